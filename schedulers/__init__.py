@@ -1,0 +1,7 @@
+"""Schedulers decide which trials go on training."""
+
+from tune.core.scheduler import Clone, Resume, Start, Stop, TrialScheduler
+from tune.core.trial import Decision
+from tune.schedulers.fifo import FIFOScheduler
+
+__all__ = ["Clone", "Decision", "FIFOScheduler", "Resume", "Start", "Stop", "TrialScheduler"]

@@ -1,0 +1,5 @@
+"""The schedulers that a string can name, as `module:class`, so that none is imported until it is used."""
+
+SCHEDULERS = {
+    "fifo": "tune.schedulers.fifo:FIFOScheduler",
+}

@@ -1,0 +1,138 @@
+"""Grid and random search."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Event, TrialCreated
+from tune.core.policy import RunContext
+from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
+from tune.core.seeds import derive_unit
+from tune.core.trial import Trial
+from tune.space.domains import Grid
+from tune.space.grid import GridPoint, expand, grid_size
+from tune.space.tree import Path, path_name
+from tune.space.values import merged
+
+__all__ = ["BasicVariantGenerator"]
+
+_MOST_COUNTED = 10_000
+_Key = tuple[int | None, frozenset[tuple[str, str]]]
+
+
+class BasicVariantGenerator(SearchAlgorithm):
+    """Every grid point, `num_samples` times, with the other parameters drawn at random.
+
+    Args:
+        points_to_evaluate: Configs to try first, each in place of one sample. What they leave out is
+            drawn or expanded as usual.
+        max_concurrent: The most trials to run at once; 0 for no limit.
+        constant_grid_search: Draw the random parameters once for a whole pass over the grid.
+        random_state: A seed to use in place of the run's.
+    """
+
+    slow = False
+    counts_samples = True
+
+    def __init__(
+        self,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        max_concurrent: int = 0,
+        constant_grid_search: bool = False,
+        random_state: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not all(isinstance(point, Mapping) for point in points_to_evaluate or ()):
+            raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
+        if not isinstance(max_concurrent, int) or max_concurrent < 0:
+            raise ConfigError(f"max_concurrent must be a whole number, 0 or more, not {max_concurrent!r}.")
+        if random_state is not None and not isinstance(random_state, int):
+            raise ConfigError(f"random_state must be a whole number, not {random_state!r}.")
+        self.points_to_evaluate = [dict(point) for point in points_to_evaluate or ()]
+        self.max_concurrent = max_concurrent
+        self.constant_grid_search = constant_grid_search
+        self.random_state = random_state
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        tree = context.space.tree
+        for key in itertools.chain.from_iterable(self.points_to_evaluate):
+            if key not in tree:
+                raise ConfigError(
+                    f"points_to_evaluate has {key!r}; the config does not.{did_you_mean(key, tree)}"
+                )
+        self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
+        self._has_computed_grids = grid_size(tree) is None
+        self._already_run: Counter[_Key] = Counter()
+        self._resuming = True
+        self._remaining = self._not_yet_run()
+
+    def planned_trials(self) -> int | None:
+        samples = self.context.num_samples
+        if samples is None:
+            return None
+        if self._has_computed_grids:
+            counted = sum(1 for _ in itertools.islice(self._variants(), _MOST_COUNTED + 1))
+            return counted if counted <= _MOST_COUNTED else None
+        given = min(len(self.points_to_evaluate), samples)
+        sizes = [grid_size(self._tree(sample)) or 1 for sample in range(given + 1)]
+        return sum(sizes[:given]) + (samples - given) * sizes[given]
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        if (
+            self._resuming
+            and isinstance(event, TrialCreated)
+            and event.role == "search"
+            and not event.replicate
+        ):
+            self._already_run[event.search_note.get("point"), frozenset(self._grid_point(event).items())] += 1
+
+    def caught_up(self) -> None:
+        self._resuming = False
+
+    def propose(self, number: int) -> Suggestion | NoSuggestion:
+        return next(self._remaining, NoSuggestion.EXHAUSTED)
+
+    def _grid_point(self, event: TrialCreated) -> GridPoint:
+        """Where a past trial lies on today's grid. The space or the searcher may have changed since."""
+        found: GridPoint = {}
+        point = self.context.space.encode(event.config) if self._grids else {}
+        for item in self._grids:
+            if item.name in point and isinstance(item.domain, Grid):
+                name = path_name(item.path)
+                found[name] = found.get(name, "") + item.domain.key(int(point[item.name]))
+        noted = event.search_note.get("grid", {})
+        if "point" in event.search_note:
+            return dict(noted)
+        axes = {path_name(item.path) for item in self._grids}
+        return found | {name: key for name, key in noted.items() if name in axes or self._has_computed_grids}
+
+    def _not_yet_run(self) -> Iterator[Suggestion]:
+        for suggestion in self._variants():
+            key = suggestion.note.get("point"), frozenset(suggestion.note.get("grid", {}).items())
+            if self._already_run[key] > 0:
+                self._already_run[key] -= 1
+            else:
+                yield suggestion
+
+    def _variants(self) -> Iterator[Suggestion]:
+        for sample in itertools.islice(itertools.count(), self.context.num_samples):
+            given = {"point": sample} if sample < len(self.points_to_evaluate) else {}
+            for point, config in expand(self._tree(sample), partial(self._draw, sample)):
+                yield Suggestion(config, {**given, "grid": point} if point else given)
+
+    def _tree(self, sample: int) -> dict[str, Any]:
+        tree = self.context.space.tree
+        return (
+            merged(tree, self.points_to_evaluate[sample]) if sample < len(self.points_to_evaluate) else tree
+        )
+
+    def _draw(self, sample: int, point: GridPoint, path: Path) -> float:
+        seed = self.context.seed if self.random_state is None else self.random_state
+        grid = [] if self.constant_grid_search else sorted(point.items())
+        return derive_unit(seed, "config", sample, grid, path_name(path))

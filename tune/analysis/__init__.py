@@ -1,0 +1,3 @@
+"""Questions answered from the journal. Internal."""
+
+__all__: list[str] = []

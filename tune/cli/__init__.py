@@ -1,0 +1,3 @@
+"""The command line. Internal."""
+
+__all__: list[str] = []

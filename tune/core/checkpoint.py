@@ -1,0 +1,97 @@
+"""The handle that users hold on a checkpoint's files."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tune.core.errors import TuneError
+
+DICT_FILE = "checkpoint_dict.pkl"
+
+
+class Checkpoint:
+    """A folder of files that a trial can continue from.
+
+    `metrics` is the result that it was reported with. A stored checkpoint never changes: copy it with
+    `to_directory` before writing to it.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], metrics: Mapping[str, Any] | None = None) -> None:
+        self._path: str | None = os.path.abspath(path)
+        self._pickled: bytes | None = None
+        self.metrics: Mapping[str, Any] = metrics or {}
+
+    @classmethod
+    def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        """The files in a folder. `report` copies them, so the folder may be reused afterwards."""
+        if not os.path.isdir(path):
+            raise TuneError(f"A checkpoint is a folder, and {os.fspath(path)!r} is not one.")
+        return cls(path)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Checkpoint:
+        """A snapshot of picklable values."""
+        import cloudpickle
+
+        if not isinstance(data, Mapping):
+            raise TuneError(f"Checkpoint.from_dict needs a dict, not a {type(data).__name__}.")
+        checkpoint = cls.__new__(cls)
+        checkpoint._path, checkpoint._pickled, checkpoint.metrics = None, cloudpickle.dumps(data), {}
+        return checkpoint
+
+    @property
+    def path(self) -> str:
+        if self._path is None:
+            raise TuneError(
+                "This checkpoint is only in memory. Use to_dict(), or as_directory() for its files."
+            )
+        return self._path
+
+    def to_dict(self) -> dict[str, Any]:
+        """What was given to `from_dict`. This unpickles, so use it on experiments that you trust."""
+        if self._pickled is not None:
+            return dict(pickle.loads(self._pickled))
+        if DICT_FILE not in (names := os.listdir(self.path)):
+            raise TuneError(
+                f"This checkpoint holds files ({', '.join(names)}), not a dict. Use as_directory()."
+            )
+        with open(os.path.join(self.path, DICT_FILE), "rb") as file:
+            return dict(pickle.load(file))
+
+    def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Copies the files to `path`, or to a new temporary folder, and returns it."""
+        target = tempfile.mkdtemp(prefix="checkpoint_") if path is None else os.fspath(path)
+        if self._pickled is None:
+            shutil.copytree(self.path, target, dirs_exist_ok=True)
+            return target
+        os.makedirs(target, exist_ok=True)
+        with open(os.path.join(target, DICT_FILE), "wb") as file:
+            file.write(self._pickled)
+        return target
+
+    @contextmanager
+    def as_directory(self) -> Iterator[str]:
+        """A folder with the files, to read from."""
+        if self._path is not None:
+            yield self._path
+            return
+        with tempfile.TemporaryDirectory(prefix="checkpoint_") as folder:
+            yield self.to_directory(folder)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and (self._path, self._pickled) == (other._path, other._pickled)
+
+    def __hash__(self) -> int:
+        return hash((self._path, self._pickled))
+
+    def __repr__(self) -> str:
+        return "Checkpoint(in memory)" if self._path is None else f"Checkpoint({self._path!r})"

@@ -1,0 +1,27 @@
+"""Errors whose message is meant for the user, and help with writing them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class TuneError(Exception):
+    """A run could not start, could not go on, or had trials that failed."""
+
+
+class ConfigError(TuneError, ValueError):
+    """A setting is wrong."""
+
+
+class UnknownOptionError(ConfigError, TypeError):
+    """A setting's name is wrong. It is a TypeError too, as for any unknown keyword."""
+
+
+def did_you_mean(word: object, valid: Iterable[object]) -> str:
+    """A sentence, with a leading space, that names the nearest valid word or else lists them."""
+    names = {str(name).lower(): str(name) for name in valid}
+    if close := difflib.get_close_matches(str(word).lower(), names, n=1):
+        return f" Did you mean {names[close[0]]!r}?"
+    listed = sorted(names.values())
+    return f" Choose from: {', '.join(listed[:50])}{', ...' if len(listed) > 50 else ''}." if listed else ""

@@ -1,0 +1,147 @@
+"""What can happen in an experiment. Each event is one journal record, so these fields are the stored format."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from tune.core.ranking import Objective
+from tune.core.trial import Decision, Role, Status, StopReason
+
+
+class Event(msgspec.Struct, frozen=True, tag_field="type", omit_defaults=True, gc=False):
+    time: float
+    """Seconds since 1970, on the executor's clock."""
+
+
+class RunStarted(Event, frozen=True, tag="run_started"):
+    """A driver took the experiment on, for the first time or to resume it."""
+
+    seed: int
+    objectives: list[Objective]
+    space: dict[str, Any]
+    settings: dict[str, Any]
+    planned: int | None
+    """How many trials the experiment should have in all, if that is known."""
+    parallelism: int
+    mutated: list[str] = msgspec.field(default_factory=list)
+    """Parameters, as `a/b`, that the scheduler changes while trials run."""
+
+
+class SearchEnded(Event, frozen=True, tag="search_ended"):
+    """This run will create no more trials for the search. A resumed one may."""
+
+
+class RunEnded(Event, frozen=True, tag="run_ended"):
+    reason: str
+
+
+class TrialEvent(Event, frozen=True):
+    trial_id: str
+
+
+class TrialCreated(TrialEvent, frozen=True, tag="created"):
+    config: dict[str, Any]
+    seed: int
+    config_id: int
+    resources: dict[str, float]
+    replicate: int = 0
+    role: Role = "search"
+    name: str | None = None
+    folder: str | None = None
+    search_note: dict[str, Any] = msgspec.field(default_factory=dict)
+    """What the searcher wants to be told about this trial again on resume."""
+    schedule_note: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The same for the scheduler."""
+
+
+class TrialStarted(TrialEvent, frozen=True, tag="started"):
+    attempt: int
+
+
+class Reported(TrialEvent, frozen=True, tag="result"):
+    """A result, and the decision taken on it."""
+
+    attempt: int
+    index: int
+    """The result's place in the trial's history, from 0."""
+    metrics: dict[str, Any]
+    seconds: float
+    """How long this step took."""
+    decision: Decision = Decision.CONTINUE
+    stop_reason: StopReason | None = None
+    checkpoint: str | None = None
+    worker: tuple[str, int] | None = None
+    """Host name and process id, with an attempt's first result."""
+
+
+class CheckpointSaved(TrialEvent, frozen=True, tag="saved"):
+    """A class trainable saved the state of its latest result."""
+
+    checkpoint: str
+
+
+class CheckpointDeleted(TrialEvent, frozen=True, tag="deleted"):
+    checkpoint: str
+
+
+class TrialPaused(TrialEvent, frozen=True, tag="paused"):
+    pass
+
+
+class TrialCloned(TrialEvent, frozen=True, tag="cloned"):
+    """A paused trial took over a donor's checkpoint, with a new config. It is still paused."""
+
+    donor_id: str
+    donor_checkpoint: str
+    donor_results: int
+    """How many of the donor's results came before that checkpoint."""
+    checkpoint: str
+    """This trial's own copy."""
+    iteration: int
+    seconds: float
+    metrics: dict[str, Any]
+    config: dict[str, Any]
+
+
+class TrialInterrupted(TrialEvent, frozen=True, tag="interrupted"):
+    """A running trial lost its worker. It is pending, and the runner will start it again."""
+
+    cause: Literal["failure", "lost_node", "driver"]
+    error: str | None = None
+
+
+class TrialRewound(TrialEvent, frozen=True, tag="rewound"):
+    """A trial went back to its latest checkpoint or its start. Results from index `kept` on are superseded."""
+
+    kept: int
+
+
+class TrialEnded(TrialEvent, frozen=True, tag="ended"):
+    reason: StopReason
+    error: str | None = None
+
+
+class TrialReopened(TrialEvent, frozen=True, tag="reopened"):
+    """A resume took up an ended trial: to retry it, or because its limit was raised."""
+
+    status: Status
+
+
+EVENT_TYPES: tuple[type[Event], ...] = (
+    RunStarted,
+    SearchEnded,
+    RunEnded,
+    TrialCreated,
+    TrialStarted,
+    Reported,
+    CheckpointSaved,
+    CheckpointDeleted,
+    TrialPaused,
+    TrialCloned,
+    TrialInterrupted,
+    TrialRewound,
+    TrialEnded,
+    TrialReopened,
+)

@@ -1,0 +1,63 @@
+"""What passes between the runner and a trial, through an executor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    """One attempt at a trial. Paths are absolute, on the driver's machine."""
+
+    trial_id: str
+    attempt: int
+    name: str
+    config: dict[str, Any]
+    seed: int
+    resources: dict[str, float]
+    trial_dir: str
+    checkpoint: str | None = None
+    checkpoint_metrics: dict[str, Any] = msgspec.field(default_factory=dict)
+    iteration: int = 0
+    """Steps trained up to the checkpoint."""
+
+
+class Report(msgspec.Struct, frozen=True):
+    """A result. The trial waits for the reply."""
+
+    metrics: dict[str, Any]
+    seconds: float
+    staged: str | None = None
+    """A checkpoint's folder under the job's staging folder, for the driver to commit."""
+    can_save: bool = False
+    """Whether the trial can save when the reply asks."""
+    is_last: bool = False
+    """Whether this is the value that the function returned."""
+    worker: tuple[str, int] | None = None
+    """Host name and process id, with an attempt's first report."""
+    ignored_checkpoint: bool = False
+    """With a first report: the function was given a checkpoint and did not ask for it."""
+
+
+class Saved(msgspec.Struct, frozen=True):
+    """The checkpoint that a reply asked for. The trial waits for the reply."""
+
+    staged: str
+
+
+class Exited(msgspec.Struct, frozen=True):
+    """The attempt is over and its resources are free. Every attempt ends with exactly one of these."""
+
+    error: str | None = None
+    lost_node: bool = False
+    """Its machine went away, which may not be the trial's fault."""
+
+
+Message = Report | Saved | Exited
+
+
+class Reply(msgspec.Struct, frozen=True):
+    stop: bool = False
+    """Unwind and exit; a class trainable saves first if asked."""
+    save: bool = False

@@ -1,0 +1,54 @@
+"""A trial's result: what it reported, and the fields added to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+ITERATION = "training_iteration"
+RETURNED_NUMBER = "_metric"
+ADDED_FIELDS = frozenset(
+    {
+        ITERATION,
+        "time_this_iter_s",
+        "time_total_s",
+        "timestamp",
+        "time_since_restore",
+        "iterations_since_restore",
+        "done",
+        "trial_id",
+        "hostname",
+        "pid",
+        "config",
+    }
+)
+
+_ABSENT: Any = object()
+
+
+def lookup(result: Mapping[str, Any], key: str, default: Any = None) -> Any:
+    """The value at `key`, which may lead into nested dicts as `a/b`."""
+    if key in result:
+        return result[key]
+    cut = key.find("/")
+    while cut != -1:
+        inner = result[key[:cut]] if key[:cut] in result else None  # noqa: SIM401 (Result.get calls this)
+        if isinstance(inner, dict) and (value := lookup(inner, key[cut + 1 :], _ABSENT)) is not _ABSENT:
+            return value
+        cut = key.find("/", cut + 1)
+    return default
+
+
+class Result(dict[str, Any]):
+    """A dict in which `result["a/b"]` and `result.get("a/b")` also find `result["a"]["b"]`."""
+
+    __slots__ = ()
+
+    def __missing__(self, key: str) -> Any:
+        value = lookup(self, key, _ABSENT) if isinstance(key, str) else _ABSENT
+        if value is _ABSENT:
+            raise KeyError(key)
+        return value
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return lookup(self, key, default)

@@ -1,0 +1,80 @@
+"""The scheduler interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.core.policy import Policy
+from tune.core.result import Result
+from tune.core.trial import Decision, Trial
+
+
+@dataclass(frozen=True)
+class Start:
+    """Start a new trial. `note` is journalled, and comes back as `TrialCreated.schedule_note`."""
+
+    note: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Continue a paused trial from its latest checkpoint."""
+
+    trial_id: str
+
+
+@dataclass(frozen=True)
+class Clone:
+    """Give a paused trial the donor's latest checkpoint and this config. It stays paused until resumed.
+
+    A trial may be its own donor.
+    """
+
+    trial_id: str
+    donor_id: str
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End a paused trial."""
+
+    trial_id: str
+
+
+Work = Start | Resume | Clone | Stop
+
+
+class TrialScheduler(Policy):
+    """Decides which trials train. As it stands here, it runs each to its end, in order.
+
+    `decide`, `next_work` and `prepare` must change no state: what they return becomes an event, and
+    `observe` is told of that. The runner itself restarts pending trials, and ends those that are still
+    paused when nothing else is left.
+    """
+
+    def limits(self) -> Mapping[str, float]:
+        """Where a trial is fully trained, as `{time_attr: max_t}`. The runner stops it there."""
+        return {}
+
+    def mutated_keys(self) -> Sequence[str]:
+        """The parameters, as `a/b`, that cloning may change. TensorBoard shows them as curves."""
+        return ()
+
+    def prepare(self, config: dict[str, Any], number: int) -> dict[str, Any]:
+        """The config that a new trial starts with, given the searcher's."""
+        return config
+
+    def decide(self, trial: Trial, result: Result) -> Decision:
+        """Answers a result that is not yet in `trial`, and has not been observed.
+
+        A pause that a function cannot take yet stays in force until its next checkpoint; only STOP
+        overrides it.
+        """
+        return Decision.CONTINUE
+
+    def next_work(self, can_start: bool) -> Work | None:
+        """What a free worker should do, or None for nothing now. `can_start` says if `Start` is allowed."""
+        return Start() if can_start else None

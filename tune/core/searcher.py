@@ -1,0 +1,52 @@
+"""The searcher interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from tune.core.policy import Policy
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A config to try. `note` is journalled, and comes back as `TrialCreated.search_note`."""
+
+    config: dict[str, Any]
+    note: Mapping[str, Any] = field(default_factory=dict)
+
+
+class NoSuggestion(Enum):
+    NOT_NOW = "not now"
+    """Ask again after the next event."""
+    EXHAUSTED = "exhausted"
+
+
+class SearchAlgorithm(Policy, ABC):
+    """Chooses configs. It is never called from two threads at once.
+
+    It is asked for one trial at a time, and observes that trial's `TrialCreated` before it is asked again.
+    """
+
+    slow = True
+    """Whether to run it on a side thread, so that reports never wait for it."""
+
+    counts_samples = False
+    """Whether it ends the search by itself. If not, the runner does after `num_samples` trials."""
+
+    max_concurrent: int | None = None
+    """The most trials that may run at once, if the algorithm has a limit. The runner keeps to it."""
+
+    def caught_up(self) -> None:
+        """Called in every run once any past events have been observed, before the first `propose`."""
+
+    def planned_trials(self) -> int | None:
+        """How many trials the experiment will have, if that is known. Asked before any event."""
+        return self.context.num_samples
+
+    @abstractmethod
+    def propose(self, number: int) -> Suggestion | NoSuggestion:
+        """The config for the trial with this number, counted from 0."""

@@ -1,0 +1,156 @@
+"""A trial, as an unchanging snapshot."""
+
+from __future__ import annotations
+
+import os
+from enum import StrEnum
+from typing import Any, Literal
+
+import msgspec
+
+from tune.core.checkpoint import Checkpoint
+from tune.core.result import Result
+
+Role = Literal["search", "confirmation"]
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    TERMINATED = "TERMINATED"
+    ERROR = "ERROR"
+
+
+class StopReason(StrEnum):
+    COMPLETED = "completed"
+    """The trainable returned, or reported `done=True`."""
+    MAX_T = "max_t"
+    STOP = "stop"
+    """The `stop` option ended this trial."""
+    SCHEDULER = "scheduler"
+    """It was stopped early for being behind."""
+    TIMEOUT = "timeout"
+    USER = "user"
+    ERROR = "error"
+    NOT_PROMOTED = "not_promoted"
+    """It was still paused when nothing else was left to run."""
+    TIME_BUDGET = "time_budget"
+    STOP_ALL = "stop_all"
+    """A stopper ended the whole run."""
+    FAIL_FAST = "fail_fast"
+    """Another trial failed."""
+
+
+FULLY_TRAINED = frozenset({StopReason.COMPLETED, StopReason.MAX_T, StopReason.STOP})
+"""After these, a trial's last score is final. After any other it is an early one."""
+
+CUT_SHORT = frozenset(
+    {StopReason.NOT_PROMOTED, StopReason.TIME_BUDGET, StopReason.STOP_ALL, StopReason.FAIL_FAST}
+)
+"""The run ended, not the trial: a resume takes it up where it was."""
+
+
+class Decision(StrEnum):
+    """What a trial does after a result."""
+
+    CONTINUE = "continue"
+    CHECKPOINT = "checkpoint"
+    """Go on; a class trainable saves first."""
+    PAUSE = "pause"
+    """Give the worker back. A function does so at its next report that has a checkpoint."""
+    STOP = "stop"
+
+
+class Progress(msgspec.Struct, frozen=True, gc=False):
+    """How far a trial has come: everything that going back to a checkpoint restores."""
+
+    results: int = 0
+    """How many results its history holds."""
+    iteration: int = 0
+    """Steps trained. A clone takes over its donor's, so this can differ from `results`."""
+    seconds: float = 0.0
+    last: Result = msgspec.field(default_factory=Result)
+    scored: Result = msgspec.field(default_factory=Result)
+    """The latest result that has the experiment's metric."""
+
+
+class SavedPoint(msgspec.Struct, frozen=True, gc=False):
+    """A stored checkpoint and where it stands in the trial."""
+
+    path: str
+    """Relative to the experiment's folder."""
+    progress: Progress
+    metrics: Result
+    borrowed: bool = False
+    """Taken from a donor, so it belongs to none of this trial's results."""
+
+    def under(self, root: str) -> Checkpoint:
+        return Checkpoint(os.path.join(root, self.path), self.metrics)
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """One config's training, at one moment. Snapshots of the same trial compare equal."""
+
+    trial_id: str
+    number: int
+    name: str
+    config: dict[str, Any]
+    seed: int
+    resources: dict[str, float]
+    config_id: int
+    replicate: int
+    role: Role
+    experiment_path: str
+    folder: str
+    status: Status = Status.PENDING
+    stop_reason: StopReason | None = None
+    error: str | None = None
+    attempt: int = 0
+    """How many times it has been started."""
+    failures: int = 0
+    progress: Progress = msgspec.field(default_factory=Progress)
+    started_from: Progress = msgspec.field(default_factory=Progress)
+    saved: SavedPoint | None = None
+    """Its latest checkpoint."""
+    decision: Decision = Decision.CONTINUE
+    """What it was told after its latest result. Starting again resets this."""
+    hostname: str = ""
+    pid: int = 0
+
+    @property
+    def last_result(self) -> Result:
+        return self.progress.last
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest checkpoint that is kept."""
+        return None if self.saved is None else self.saved.under(self.experiment_path)
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.experiment_path, self.folder)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status is Status.TERMINATED or self.status is Status.ERROR
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether its latest checkpoint holds all of its work."""
+        return self.saved is not None and self.saved.progress.results == self.progress.results
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trial) and self.trial_id == other.trial_id and self.path == other.path
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.trial_id)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"Trial({self.trial_id}, {self.status})"

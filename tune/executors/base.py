@@ -1,0 +1,88 @@
+"""The executor interface."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.messages import Message, Reply, Task
+
+Handler = Callable[[str, int, Message], Reply]
+"""Takes a trial's id, its attempt and a message; returns the reply, which `Exited` does not need."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What all the trials of a run share."""
+
+    trainable: Any
+    experiment_name: str
+    experiment_path: str
+    staging: str
+    """A folder on the experiment's file system for checkpoints on their way. It is emptied after the run."""
+    bundle: str
+    """The folder with the pickled trainable, for executors that send it."""
+    libraries: tuple[str, ...] = ()
+    """Installed modules that the trainable uses, worth importing ahead of time."""
+    reuse_workers: bool = False
+    chdir_to_trial_dir: bool = False
+    output_files: tuple[str, str] | None = None
+    """Names in the trial's folder for standard output and error, or None to leave them alone."""
+    metrics: tuple[str, ...] = ()
+    notify: Callable[[str], None] = print
+
+
+@dataclass(frozen=True)
+class Capacity:
+    trials: int
+    """How many trials fit at once."""
+    reason: str
+    """Why, as in "8 CPUs, 2 for each trial"."""
+
+
+class Executor(ABC):
+    """Runs attempts and carries their messages. One object can serve several runs, one after another."""
+
+    sends_trainable = True
+    """Whether trials run elsewhere, from the pickled bundle, and so can be ended from outside."""
+
+    @abstractmethod
+    def capacity(self, resources: Mapping[str, float]) -> Capacity:
+        """Raises ConfigError if a trial with these needs can never run. May be called before `open`."""
+
+    @abstractmethod
+    def open(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        """Whether such a trial could start now."""
+
+    @abstractmethod
+    def start(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def poll(self, timeout: float, handle: Handler) -> None:
+        """Waits up to `timeout` seconds for messages, passes each to `handle` and sends its reply."""
+
+    @abstractmethod
+    def kill(self, trial_id: str, grace: float = 0.0) -> None:
+        """Ends a running trial from outside; with a `grace`, asks it to unwind first. `Exited` follows."""
+
+    @abstractmethod
+    def wake(self) -> None:
+        """Makes the current or next `poll` return. Safe from any thread and from a signal handler."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends every process that was started, without further messages."""
+
+    def interrupt(self) -> None:
+        """Called from a signal handler when the run is to stop."""
+        self.wake()
+
+    def now(self) -> float:
+        """Seconds since 1970. This is the run's only clock."""
+        return time.time()

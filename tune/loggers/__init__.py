@@ -1,0 +1,3 @@
+"""Files and terminal output that follow the journal. Internal."""
+
+__all__: list[str] = []

@@ -1,0 +1,45 @@
+"""The types that a scheduler or searcher is handed."""
+
+from tune.core.events import (
+    CheckpointDeleted,
+    CheckpointSaved,
+    Event,
+    Reported,
+    RunEnded,
+    RunStarted,
+    SearchEnded,
+    TrialCloned,
+    TrialCreated,
+    TrialEnded,
+    TrialEvent,
+    TrialInterrupted,
+    TrialPaused,
+    TrialReopened,
+    TrialRewound,
+    TrialStarted,
+)
+from tune.core.policy import RunContext
+from tune.core.ranking import Objective
+from tune.core.result import Result
+
+__all__ = [
+    "CheckpointDeleted",
+    "CheckpointSaved",
+    "Event",
+    "Objective",
+    "Reported",
+    "Result",
+    "RunContext",
+    "RunEnded",
+    "RunStarted",
+    "SearchEnded",
+    "TrialCloned",
+    "TrialCreated",
+    "TrialEnded",
+    "TrialEvent",
+    "TrialInterrupted",
+    "TrialPaused",
+    "TrialReopened",
+    "TrialRewound",
+    "TrialStarted",
+]

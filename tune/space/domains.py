@@ -1,0 +1,230 @@
+"""The kinds of values that a parameter can range over."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+from tune.space.values import fingerprint, native
+
+
+class SpaceError(ValueError):
+    """A search space that cannot be searched."""
+
+
+class Domain(ABC):
+    """A set of values to draw from. `kind` and `args` are the call that made it."""
+
+    def __init__(self, kind: str, args: tuple[Any, ...]) -> None:
+        self.kind = kind
+        self.args = args
+
+    def sample(self, config: Any = None, size: int = 1, random_state: Any = None) -> Any:
+        """One value, or a list of `size` of them.
+
+        `random_state` is a seed, or a generator from `random` or numpy. `config` is what a
+        `sample_from` function may refer to.
+        """
+        from tune.space.resolve import sample  # Options may hold further domains.
+
+        random_state = native(random_state)
+        generator = random.Random(random_state) if isinstance(random_state, int) else random_state or random
+        values = [sample(self, config or {}, generator.random) for _ in range(size)]
+        return values[0] if size == 1 else values
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(map(repr, self.args))})"
+
+
+class Numeric(Domain):
+    """Numbers from `lower` to `upper`, both included, laid out evenly by probability on [0, 1]."""
+
+    lower: float
+    upper: float
+    log = False
+    step: float | None = None
+    integer = False
+    count: int | None = None
+    """How many values there are, or None for infinitely many."""
+
+    @abstractmethod
+    def from_unit(self, unit: float) -> float:
+        """The value at a position in [0, 1]."""
+
+    @abstractmethod
+    def to_unit(self, value: float) -> float:
+        """The position of a value: for a stepped one, the middle of its share."""
+
+    def nearest(self, value: float) -> float:
+        """The closest value of the domain, in the domain's type."""
+        return float(min(max(value, self.lower), self.upper))
+
+    def __contains__(self, value: Any) -> bool:
+        value = native(value)
+        if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+            return False
+        return math.isclose(self.nearest(value), value, rel_tol=1e-12)
+
+
+class Continuous(Numeric):
+    def __init__(self, kind: str, args: tuple[Any, ...], lower: float, upper: float, *, log: bool) -> None:
+        super().__init__(kind, args)
+        self.lower, self.upper, self.log = float(lower), float(upper), log
+        self._start, self._end = (math.log(lower), math.log(upper)) if log else (self.lower, self.upper)
+
+    def from_unit(self, unit: float) -> float:
+        position = (1 - unit) * self._start + unit * self._end
+        return self.nearest(math.exp(position) if self.log else position)
+
+    def to_unit(self, value: float) -> float:
+        position = math.log(value) if self.log else value
+        return (position - self._start) / (self._end - self._start)
+
+
+class Stepped(Numeric):
+    """The multiples of `step` between two bounds."""
+
+    step: float
+    count: int
+
+    def __init__(
+        self,
+        kind: str,
+        args: tuple[Any, ...],
+        lower: float,
+        upper: float,
+        step: float,
+        *,
+        log: bool,
+        integer: bool,
+    ) -> None:
+        super().__init__(kind, args)
+        self.step, self.log, self.integer = step, log, integer
+        self._exact_step = _as_written(step)
+        slack = 0 if integer else Fraction(1, 10**9)  # For a bound that was computed, as 0.1 * 3 is.
+        self._first = math.ceil(_as_written(lower) / self._exact_step - slack)
+        self._first = max(self._first, 1) if log else self._first
+        self._last = math.floor(_as_written(upper) / self._exact_step + slack)
+        self.count = self._last - self._first + 1
+        if self.count < 1:
+            raise SpaceError(f"{self!r} is empty: no multiple of {step} lies in it. Use a smaller q.")
+        self.lower, self.upper = self.value_at(0), self.value_at(self.count - 1)
+
+    def value_at(self, index: int) -> float:
+        """The index-th value, counting from the lowest."""
+        index = min(max(index, 0), self.count - 1)
+        if self.integer:
+            return (self._first + index) * int(self.step)
+        return float((self._first + index) * self._exact_step)
+
+    def index_of(self, value: float) -> int:
+        """The index of the nearest value."""
+        value = min(max(native(value), self.lower), self.upper)
+        return round(Fraction(value) / self._exact_step) - self._first
+
+    def nearest(self, value: float) -> float:
+        return self.value_at(self.index_of(value))
+
+    def from_unit(self, unit: float) -> float:
+        if not self.log:
+            return self.value_at(int(unit * self.count))
+        start, end = self._log_span()
+        return self.value_at(round(math.exp(start + unit * (end - start))) - self._first)
+
+    def to_unit(self, value: float) -> float:
+        if not self.log:
+            return (self.index_of(value) + 0.5) / self.count
+        start, end = self._log_span()
+        return (math.log(self._first + self.index_of(value)) - start) / (end - start)
+
+    def _log_span(self) -> tuple[float, float]:
+        return math.log(self._first - 0.5), math.log(self._last + 0.5)
+
+
+class Normal(Numeric):
+    lower, upper = -math.inf, math.inf
+
+    def __init__(self, kind: str, args: tuple[Any, ...], mean: float, sd: float, step: float | None) -> None:
+        from statistics import NormalDist
+
+        super().__init__(kind, args)
+        self.mean, self.sd, self.step = mean, sd, step
+        self._distribution = NormalDist(mean, sd)
+
+    def from_unit(self, unit: float) -> float:
+        return self.nearest(self._distribution.inv_cdf(min(max(unit, 1e-16), 1 - 1e-16)))
+
+    def to_unit(self, value: float) -> float:
+        return self._distribution.cdf(value)
+
+    def nearest(self, value: float) -> float:
+        if self.step is None:
+            return float(value)
+        return float(round(value / self.step) * _as_written(self.step))
+
+
+class Choice(Domain):
+    """One of several options. An option that holds domains makes them conditional on it."""
+
+    def __init__(self, kind: str, categories: Sequence[Any]) -> None:
+        super().__init__(kind, (categories,))
+        self.categories = categories
+        self.count = len(categories)
+
+    def from_unit(self, unit: float) -> int:
+        """The index of the option at a position in [0, 1]."""
+        return min(int(unit * self.count), self.count - 1)
+
+    def key(self, index: int) -> str:
+        """What an option is known by, wherever it stands in the list."""
+        return repr(self.categories[index]) if isinstance(self.categories, range) else self._keys[index]
+
+    def index_of(self, value: Any) -> int | None:
+        """The index of the option that is `value`, or None."""
+        if isinstance(self.categories, range):
+            value = native(value)
+            return self.categories.index(value) if type(value) is int and value in self.categories else None
+        found = self._index_by_id.get(id(value))
+        if found is not None and self.categories[found] is value:  # Ids go stale in a pickled copy.
+            return found
+        return self._index_by_key.get(fingerprint(value))
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        seen: Counter[str] = Counter()
+        keys = []
+        for key in map(fingerprint, self.categories):
+            seen[key] += 1
+            keys.append(key if seen[key] == 1 else f"{key}#{seen[key]}")
+        return keys
+
+    @cached_property
+    def _index_by_key(self) -> dict[str, int]:
+        return {key: index for index, key in enumerate(self._keys)}
+
+    @cached_property
+    def _index_by_id(self) -> dict[int, int]:
+        return {id(option): index for index, option in reversed(list(enumerate(self.categories)))}
+
+
+class Grid(Choice):
+    """Options that the default searcher tries every one of."""
+
+
+class Function(Domain):
+    """A value computed from the rest of the config."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__("sample_from", (function,))
+        self.function = function
+
+
+def _as_written(number: float) -> Fraction:
+    """0.1 as one tenth, so that its multiples come out as people write them."""
+    return Fraction(repr(number))

@@ -1,0 +1,155 @@
+"""A search space as searchers see it: a flat list of parameters, holding numbers and indices."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune.space.domains import Choice, Domain, Function, Numeric, SpaceError
+from tune.space.resolve import resolve
+from tune.space.tree import (
+    Branch,
+    Path,
+    as_domain,
+    children,
+    conditional_options,
+    domains_in,
+    holds_domain,
+    path_name,
+    value_at,
+)
+from tune.space.values import fingerprint
+
+Point = dict[str, float]
+"""By parameter name: the number, or the index of the option. Inactive parameters are absent."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    """Unique in the space: the path as `a/b`, with `#2` added if another option has the same path."""
+    domain: Numeric | Choice
+    path: Path
+    parent: str | None = None
+    """The choice that this parameter depends on."""
+    option: int | None = None
+    """The parent's option under which it is active."""
+
+    def is_active(self, point: Mapping[str, float]) -> bool:
+        """`point` must hold active parameters only, at least those before this one."""
+        return self.parent is None or point.get(self.parent) == self.option
+
+
+class Space:
+    def __init__(self, tree: Mapping[str, Any]) -> None:
+        self.tree = dict(tree)
+        self.has_functions = False
+        self._by_place: dict[tuple[Path, Branch], Parameter] = {}
+        self._names: set[str] = set()
+        self._conditional: dict[str, list[tuple[int, Any]]] = {}
+        if as_domain(self.tree) is not None:
+            raise SpaceError('A grid needs a parameter\'s name: write config={"name": grid_search([...])}.')
+        self._collect(self.tree, (), (), None)
+        self.parameters = tuple(self._by_place.values())
+        """Parents come before the parameters that depend on them."""
+
+    def _collect(self, tree: Any, prefix: Path, branch: Branch, parent: str | None) -> None:
+        for path, domain in domains_in(tree, prefix):
+            if not isinstance(domain, Numeric | Choice):
+                self.has_functions = True
+                continue
+            name, copies = path_name(path), 1
+            while name in self._names:
+                copies += 1
+                name = f"{path_name(path)}#{copies}"
+            self._names.add(name)
+            self._by_place[path, branch] = Parameter(
+                name, domain, path, parent, branch[-1] if branch else None
+            )
+            if isinstance(domain, Choice):
+                self._conditional[name] = list(conditional_options(domain))
+                for index, option in self._conditional[name]:
+                    self._collect(option, path, (*branch, index), name)
+
+    def decode(self, point: Mapping[str, float], seed: int = 0) -> dict[str, Any]:
+        """The config for a point. What it lacks, and domains that functions return, are drawn with `seed`."""
+        uniform = random.Random(seed).random
+
+        def pick(path: Path, branch: Branch, domain: Numeric | Choice) -> float:
+            parameter = self._by_place.get((path, branch))
+            if parameter is None or parameter.name not in point:
+                return domain.from_unit(uniform())
+            value = point[parameter.name]
+            return int(value) if isinstance(domain, Choice) else domain.nearest(value)
+
+        config: dict[str, Any] = resolve(self.tree, pick, lambda _: uniform())
+        return config
+
+    def encode(self, config: Mapping[str, Any]) -> Point:
+        """The point for a config, found by value. A value that is missing or outside its domain is left out."""
+        point: Point = {}
+        for parameter in self.parameters:
+            if not parameter.is_active(point):
+                continue
+            try:
+                value = value_at(config, parameter.path)
+            except LookupError:
+                continue
+            if isinstance(parameter.domain, Numeric):
+                if value in parameter.domain:
+                    point[parameter.name] = parameter.domain.nearest(value)
+            elif (index := self._option_of(parameter.name, parameter.domain, value)) is not None:
+                point[parameter.name] = index
+        return point
+
+    def _option_of(self, name: str, choice: Choice, value: Any) -> int | None:
+        if (index := choice.index_of(value)) is not None:
+            return index
+        return next((index for index, option in self._conditional[name] if _fits(option, value)), None)
+
+    def is_complete(self, point: Mapping[str, float]) -> bool:
+        """Whether the point has every parameter that is active in it."""
+        return all(parameter.name in point for parameter in self.parameters if parameter.is_active(point))
+
+    def sample(self, uniform: Callable[[], float]) -> Point:
+        """A random point, from a source of numbers in [0, 1)."""
+        point: Point = {}
+        for parameter in self.parameters:
+            if parameter.is_active(point):
+                point[parameter.name] = parameter.domain.from_unit(uniform())
+        return point
+
+    @property
+    def size(self) -> int | None:
+        """The number of distinct points, or None for infinitely many. Functions count as one value."""
+        if any(parameter.domain.count is None for parameter in self.parameters):
+            return None
+        return self._size_under(None, None)
+
+    def _size_under(self, parent: str | None, option: int | None) -> int:
+        sizes = []
+        for parameter in self.parameters:
+            if (parameter.parent, parameter.option) == (parent, option):
+                options = self._conditional.get(parameter.name, [])
+                extra = sum(self._size_under(parameter.name, index) - 1 for index, _ in options)
+                sizes.append((parameter.domain.count or 0) + extra)
+        return math.prod(sizes)
+
+
+def _fits(option: Any, value: Any) -> bool:
+    """Whether `value` could have come from `option`."""
+    domain: Domain | None = as_domain(option)
+    if isinstance(domain, Function):
+        return True
+    if isinstance(domain, Numeric):
+        return value in domain
+    if isinstance(domain, Choice):
+        below = (item for _, item in conditional_options(domain))
+        return domain.index_of(value) is not None or any(_fits(item, value) for item in below)
+    if not holds_domain(option):
+        return fingerprint(option) == fingerprint(value)
+    expected, found = dict(children(option)), dict(children(value))
+    return expected.keys() == found.keys() and all(_fits(item, found[key]) for key, item in expected.items())

@@ -1,0 +1,3 @@
+"""The table of options, and experiment files. Internal."""
+
+__all__: list[str] = []

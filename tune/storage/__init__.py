@@ -1,0 +1,3 @@
+"""The journal, checkpoints, folder layout and lock. Internal."""
+
+__all__: list[str] = []

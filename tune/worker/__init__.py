@@ -1,0 +1,3 @@
+"""What runs inside a trial. Internal."""
+
+__all__: list[str] = []
