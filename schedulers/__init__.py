@@ -2,6 +2,17 @@
 
 from tune.core.scheduler import Clone, Resume, Start, Stop, TrialScheduler
 from tune.core.trial import Decision
+from tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
 from tune.schedulers.fifo import FIFOScheduler
 
-__all__ = ["Clone", "Decision", "FIFOScheduler", "Resume", "Start", "Stop", "TrialScheduler"]
+__all__ = [
+    "ASHAScheduler",
+    "AsyncHyperBandScheduler",
+    "Clone",
+    "Decision",
+    "FIFOScheduler",
+    "Resume",
+    "Start",
+    "Stop",
+    "TrialScheduler",
+]

@@ -2,4 +2,6 @@
 
 SCHEDULERS = {
     "fifo": "tune.schedulers.fifo:FIFOScheduler",
+    "asha": "tune.schedulers.async_hyperband:ASHAScheduler",
+    "async_hyperband": "tune.schedulers.async_hyperband:ASHAScheduler",
 }
