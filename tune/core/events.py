@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from tune.core.ranking import Objective
+from tune.core.ranking import Constraint, Objective
 from tune.core.trial import Decision, Role, Status, StopReason
 
 
@@ -27,6 +27,7 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     parallelism: int
     mutated: list[str] = msgspec.field(default_factory=list)
     """Parameters, as `a/b`, that the scheduler changes while trials run."""
+    constraints: list[Constraint] = msgspec.field(default_factory=list)
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

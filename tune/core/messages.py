@@ -23,6 +23,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     """Steps trained up to the checkpoint."""
 
 
+class Began(msgspec.Struct, frozen=True):
+    """The attempt has its worker. A trial's time limit counts from here, or else from its first report."""
+
+
 class Report(msgspec.Struct, frozen=True):
     """A result. The trial waits for the reply."""
 
@@ -54,7 +58,7 @@ class Exited(msgspec.Struct, frozen=True):
     """Its machine went away, which may not be the trial's fault."""
 
 
-Message = Report | Saved | Exited
+Message = Began | Report | Saved | Exited
 
 
 class Reply(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.events import Event
-from tune.core.ranking import Objective, parse_mode
+from tune.core.ranking import Constraint, Objective, parse_mode
 from tune.core.trial import Trial
 from tune.space.space import Space
 
@@ -28,6 +28,7 @@ class RunContext:
 
     space: Space
     objectives: tuple[Objective, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
     seed: int = 0
     num_samples: int | None = None
     """None when only a budget ends the run."""

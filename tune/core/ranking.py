@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -43,3 +44,56 @@ class Objective(msgspec.Struct, frozen=True):
         if value is None or value != value:
             return math.inf
         return min(value if self.mode == "min" else -value, sys.float_info.max)
+
+
+class Constraint(msgspec.Struct, frozen=True):
+    """A bound on a metric, such as `size <= 1e6`."""
+
+    metric: str
+    operator: Literal["<=", "<", ">=", ">"]
+    bound: float
+
+    def violation(self, result: Mapping[str, Any]) -> float:
+        """0 when it is met, else how far off; `math.inf` for a NaN or missing value."""
+        below = self.operator.startswith("<")
+        excess = Objective(self.metric, "min" if below else "max").loss(result) - (self.bound if below else -self.bound)
+        return sys.float_info.min if excess == 0 and "=" not in self.operator else max(excess, 0.0)
+
+    def __str__(self) -> str:
+        return f"{self.metric} {self.operator} {self.bound:g}"
+
+
+def parse_constraint(text: object) -> Constraint:
+    match = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", str(text))
+    if match is None:
+        raise ConfigError(f"The constraint {text!r} must be a metric, one of <= < >= >, and a number: 'size <= 1e6'.")
+    return msgspec.convert({"metric": match[1], "operator": match[2], "bound": float(match[3])}, Constraint)
+
+
+def dominates(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether the first losses are nowhere worse, and somewhere better."""
+    return all(a <= b for a, b in zip(first, second, strict=True)) and tuple(first) != tuple(second)
+
+
+def pareto_ranks(losses: Sequence[Sequence[float]]) -> list[int]:
+    """For each row its non-dominated front, from 0. Rows with a NaN or missing value share the last."""
+    ranks = [0] * len(losses)
+    fronts: list[list[Sequence[float]]] = []
+    for row in sorted(range(len(losses)), key=lambda row: (math.inf in losses[row], tuple(losses[row]))):
+        low, high = 0, len(fronts)
+        if math.inf in losses[row]:
+            ranks[row] = high
+            continue
+        # Whatever dominates a row sorts before it, and a front that does implies that all earlier ones do.
+        while low < high:
+            middle = (low + high) // 2
+            rivals = fronts[middle][-1:] if len(losses[row]) == 2 else reversed(fronts[middle])
+            if any(dominates(rival, losses[row]) for rival in rivals):
+                low = middle + 1
+            else:
+                high = middle
+        if low == len(fronts):
+            fronts.append([])
+        fronts[low].append(losses[row])
+        ranks[row] = low
+    return ranks

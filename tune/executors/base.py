@@ -11,7 +11,7 @@ from typing import Any
 from tune.core.messages import Message, Reply, Task
 
 Handler = Callable[[str, int, Message], Reply]
-"""Takes a trial's id, its attempt and a message; returns the reply, which `Exited` does not need."""
+"""Takes a trial's id, its attempt and a message; returns the reply, which only `Report` and `Saved` need."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,9 @@ class Executor(ABC):
 
     sends_trainable = True
     """Whether trials run elsewhere, from the pickled bundle, and so can be ended from outside."""
+
+    has_files = True
+    """False for a simulation, whose checkpoints are mere names."""
 
     @abstractmethod
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
