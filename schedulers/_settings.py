@@ -26,8 +26,8 @@ def number(
         checked: float = value
         return checked
     bounds = {"above": above, "of at least": at_least, "at most": at_most}
-    wanted = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if math.isfinite(bound))
-    raise ConfigError(f"{name} must be a number {wanted}, not {value!r}. {hint}".rstrip())
+    wanted = " and".join(f" {words} {bound:g}" for words, bound in bounds.items() if math.isfinite(bound))
+    raise ConfigError(f"{name} must be a number{wanted}, not {value!r}. {hint}".rstrip())
 
 
 def count(name: str, value: Any) -> int:

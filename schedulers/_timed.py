@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tune.core.errors import did_you_mean
 from tune.core.events import Event, Reported, TrialEnded
 from tune.core.policy import RunContext
@@ -13,7 +15,7 @@ from tune.schedulers import _settings
 
 
 class TimedScheduler(TrialScheduler):
-    """Reads `time_attr` and the objectives from results, and says so if trials never report them."""
+    """Reads `time_attr` and the objectives from results, and says so if trials give it nothing to judge."""
 
     def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
         super().__init__(metric, mode)
@@ -22,22 +24,29 @@ class TimedScheduler(TrialScheduler):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._objectives = self._choose_objectives()
-        self._has_read = False
+        self._has_read = self._has_judged = False
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if self._has_read or trial is None:
+        if self._has_judged or trial is None:
             return
-        if isinstance(event, Reported):
-            self._has_read = self._scored_time(trial.last_result) is not None
+        if isinstance(event, Reported) and (time := self._scored_time(trial.last_result)) is not None:
+            self._has_read, self._has_judged = True, time >= self._first_judgement()[1]
         elif isinstance(event, TrialEnded) and event.reason in FULLY_TRAINED and trial.last_result:
-            self.context.notify(self._unreadable(trial.last_result))
+            if self._has_read:
+                self._warn_of_short_trials()
+            else:
+                self._warn_of_missing_keys(trial.last_result)
 
     def _choose_objectives(self) -> tuple[Objective, ...]:
         return (self.single_objective(),)
 
+    def _first_judgement(self) -> tuple[str, float]:
+        """The setting that puts off the first comparison, and until when."""
+        return "", -math.inf
+
     def _time(self, result: Result) -> float | None:
         time = result.get(self.time_attr)
-        return time if isinstance(time, int | float) and time == time else None
+        return time if isinstance(time, int | float) and math.isfinite(time) else None
 
     def _scored_time(self, result: Result) -> float | None:
         """The time of a result that can be judged. NaN is a score; a missing metric is not."""
@@ -46,10 +55,18 @@ class TimedScheduler(TrialScheduler):
                 return None
         return self._time(result)
 
-    def _unreadable(self, result: Result) -> str:
+    def _warn_of_short_trials(self) -> None:
+        setting, time = self._first_judgement()
+        by_steps = ", or count steps with time_attr='training_iteration'" * (self.time_attr == "time_total_s")
+        self.context.notify(
+            f"A trial ended before {type(self).__name__} had compared any: it starts to when "
+            f"{self.time_attr} reaches {time:g}. Lower {setting}{by_steps}."
+        )
+
+    def _warn_of_missing_keys(self, result: Result) -> None:
         needed = [self.time_attr, *(objective.metric for objective in self._objectives)]
         absent = next((key for key in needed if result.get(key) is None), None)
-        return (
+        self.context.notify(
             f"{type(self).__name__} cannot compare trials: it needs numbers for "
             f"{' and '.join(map(repr, needed))} in one report."
             + (f" {absent!r} is missing.{did_you_mean(absent, result)}" if absent else "")

@@ -1,0 +1,275 @@
+"""Selection and turn-taking in a population. PBT and PB2 add their ways to explore."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tune.core import events as ev
+from tune.core.errors import ConfigError
+from tune.core.policy import RunContext
+from tune.core.result import Result
+from tune.core.scheduler import Clone, Resume, Start, Work
+from tune.core.seeds import derive_seed
+from tune.core.trial import Decision, Status, Trial
+from tune.schedulers import _settings
+from tune.schedulers._mutations import draw, put
+from tune.schedulers._timed import TimedScheduler
+from tune.space.domains import Domain
+from tune.space.global_random import seeded_globals
+from tune.space.tree import Path, path_name, value_at
+from tune.space.values import copy_containers, flatten
+
+Config = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Mark:
+    """Where an interval starts: at a result that ended the one before, or at a clone."""
+
+    index: int
+    """The latest result that it rests on. Going back before that undoes it."""
+    time: float
+    loss: float
+    """What the trial ranks by. A clone keeps its own until it has a new one, so the quantiles hold still."""
+    generation: int
+    config: Config
+    """What it was trained with up to here."""
+    weights_loss: float
+    """The same as `loss`, but for a clone the donor's."""
+    held: bool = False
+    """Told to pause, and not resumed since."""
+    is_clone: bool = False
+
+
+@dataclass(slots=True)
+class Member:
+    trial: Trial
+    marks: list[Mark] = field(default_factory=list)
+    is_cleared: bool = False
+    """Paused, but past selection: it only waits for a worker."""
+
+    @property
+    def generation(self) -> int:
+        return self.marks[-1].generation if self.marks else -1
+
+    @property
+    def can_donate(self) -> bool:
+        """A borrowed checkpoint is never passed on, or the population could be set back for ever."""
+        saved = self.trial.saved
+        is_own = saved is not None and not saved.borrowed and not self.marks[-1].is_clone
+        return is_own and self.trial.decision is not Decision.STOP
+
+
+class PopulationScheduler(TimedScheduler, ABC):
+    _domains: dict[Path, Domain]
+    """The parameters that change."""
+
+    def __init__(
+        self,
+        *,
+        time_attr: str,
+        metric: str | None,
+        mode: str | None,
+        perturbation_interval: float,
+        burn_in_period: float,
+        quantile_fraction: float,
+        custom_explore_fn: Callable[[Config], Config] | None,
+        log_config: bool,
+        require_attrs: bool,
+        synch: bool,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        self.perturbation_interval = _settings.number("perturbation_interval", perturbation_interval, above=0)
+        self.burn_in_period = _settings.number("burn_in_period", burn_in_period, at_least=0)
+        self.quantile_fraction = _settings.number(
+            "quantile_fraction", quantile_fraction, at_least=0, at_most=0.5
+        )
+        if custom_explore_fn is not None and not callable(custom_explore_fn):
+            raise ConfigError(
+                f"custom_explore_fn must be a function from a config to a config, not {custom_explore_fn!r}."
+            )
+        self.custom_explore_fn = custom_explore_fn
+        self.log_config = _settings.flag("log_config", log_config)
+        self.require_attrs = _settings.flag("require_attrs", require_attrs)
+        self.synch = _settings.flag("synch", synch)
+
+    @abstractmethod
+    def _explore(self, config: Config, member: Member, donor: Member, rng: random.Random) -> None:
+        """Changes `config`, a copy of the donor's, for `member` to go on with."""
+
+    def mutated_keys(self) -> list[str]:
+        return [path_name(path) for path in self._domains]
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        name = type(self).__name__
+        if context.num_samples is None:
+            raise ConfigError(f"num_samples is the size of {name}'s population, so it cannot be -1. Try 8.")
+        if not self.log_config:
+            context.notify(f"log_config=False has no effect: {name}'s changes are always in the journal.")
+        self._members: dict[str, Member] = {}
+        self._live: dict[str, Member] = {}
+        self._search_ended = False
+
+    def _first_judgement(self) -> tuple[str, float]:
+        if self.burn_in_period > self.perturbation_interval:
+            return "burn_in_period", self.burn_in_period
+        return "perturbation_interval", self.perturbation_interval
+
+    def _warn_of_missing_keys(self, result: Result) -> None:
+        if self.require_attrs:
+            super()._warn_of_missing_keys(result)
+
+    def prepare(self, config: Config, number: int) -> Config:
+        return self._completed(config, random.Random(derive_seed(self.context.seed, "population", number)))
+
+    def _completed(self, config: Config, rng: random.Random) -> Config:
+        """A copy, with a drawn value for each changing parameter that it lacks."""
+        completed: Config = copy_containers(config)
+        for path, domain in self._domains.items():
+            try:
+                value_at(completed, path)
+            except LookupError:
+                put(completed, path, draw(domain, completed, rng))
+                name = path_name(path)
+                close = difflib.get_close_matches(name, flatten(config).keys() - self.mutated_keys(), n=1)
+                self.context.notify(
+                    f"The config has no {name!r}, so {type(self).__name__} draws its first values."
+                    + (f" Did you mean {close[0]!r}?" if close else "")
+                )
+        return completed
+
+    def decide(self, trial: Trial, result: Result) -> Decision:
+        member = self._members[trial.trial_id]
+        mark = self._new_mark(member, result, trial.progress.results)
+        if mark is None:
+            return Decision.PAUSE if member.marks and member.marks[-1].held else Decision.CONTINUE
+        if self.synch or self._others_wait(mark.generation):
+            return Decision.PAUSE
+        top, bottom = self._quantiles({trial.trial_id: mark.loss})
+        # Any trial may be in the top by the time that another looks, so all save.
+        return Decision.PAUSE if top and trial.trial_id in bottom else Decision.CHECKPOINT
+
+    def _new_mark(self, member: Member, result: Result, index: int) -> Mark | None:
+        """The mark that a result makes, if it ends an interval."""
+        time = self._scored_time(result)
+        due = (
+            member.marks[-1].time + self.perturbation_interval if member.marks else self._first_judgement()[1]
+        )
+        if time is None or (time < due and not math.isclose(time, due, rel_tol=1e-12)):
+            return None
+        loss, generation = self._objectives[0].loss(result), int(time // self.perturbation_interval)
+        return Mark(index, time, loss, generation, member.trial.config, loss)
+
+    def _others_wait(self, generation: int) -> bool:
+        return not self._search_ended or any(
+            member.trial.status is not Status.RUNNING and member.generation <= generation
+            for member in self._live.values()
+        )
+
+    def _quantiles(self, newer: dict[str, float]) -> tuple[list[str], list[str]]:
+        """The top, best first, and the bottom, worst first. Every NaN trial is in the bottom."""
+        losses = {name: member.marks[-1].loss for name, member in self._live.items() if member.marks} | newer
+        ranked = sorted(losses, key=lambda name: (losses[name], self._members[name].trial.number))
+        size = min(math.ceil(len(ranked) * _settings.exact(self.quantile_fraction)), len(ranked) // 2)
+        finite = sum(loss < math.inf for loss in losses.values())
+        return ranked[: min(size, finite)], ranked[min(len(ranked) - size, finite) :][::-1]
+
+    def next_work(self, can_start: bool) -> Work | None:
+        if can_start:
+            return Start()
+        paused = [member for member in self._live.values() if member.trial.status is Status.PAUSED]
+        if not paused:
+            return None
+        first = min(paused, key=lambda it: (not it.is_cleared, it.generation, it.trial.number))
+        if first.is_cleared:
+            return Resume(first.trial.trial_id)
+        if self.synch and (len(paused) < len(self._live) or not self._search_ended):
+            return None
+        return self._exploit(self._cohort(first)) or Resume(first.trial.trial_id)
+
+    def _cohort(self, first: Member) -> dict[str, Member]:
+        """The paused trials that go through selection before `first` resumes.
+
+        Selecting when a generation's turn comes, not as each trial pauses, compares trials that have trained
+        equally long even when they share one worker.
+        """
+        return {
+            name: member
+            for name, member in self._live.items()
+            if member.trial.status is Status.PAUSED
+            and not member.is_cleared
+            and (self.synch or member.generation <= first.generation)
+        }
+
+    def _exploit(self, cohort: dict[str, Member]) -> Clone | None:
+        top, bottom = self._quantiles({})
+        donors = [self._live[name] for name in top if self._live[name].can_donate]
+        member = next(
+            (cohort[it] for it in bottom if it in cohort and not cohort[it].marks[-1].is_clone), None
+        )
+        if member is None or not donors:
+            return None
+        trial = member.trial
+        rng = random.Random(derive_seed(self.context.seed, "exploit", trial.number, trial.progress.results))
+        donor = rng.choice(donors)
+        config = self._completed(donor.trial.config, rng)
+        self._explore(config, member, donor, rng)
+        if self.custom_explore_fn is not None:
+            with seeded_globals(rng.getrandbits(31)):
+                config = self.custom_explore_fn(config)
+            if not isinstance(config, dict):
+                raise ConfigError(
+                    f"custom_explore_fn must return the new config, and it returned {config!r}."
+                )
+        return Clone(trial.trial_id, donor.trial.trial_id, config)
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        super().observe(event, trial)
+        if isinstance(event, ev.RunStarted | ev.SearchEnded):
+            self._search_ended = isinstance(event, ev.SearchEnded)
+        if trial is None:
+            return
+        if isinstance(event, ev.TrialCreated):
+            self._members[trial.trial_id] = Member(trial)
+        member = self._members[trial.trial_id]
+        if isinstance(event, ev.TrialStarted) and member.trial.status is Status.PAUSED:
+            self._release(member)
+        member.trial = trial
+        self._update_marks(member, event)
+        if trial.is_finished:
+            self._live.pop(trial.trial_id, None)
+        else:
+            self._live[trial.trial_id] = member
+
+    def _release(self, member: Member) -> None:
+        if not member.is_cleared:
+            for other in self._cohort(member).values():
+                other.is_cleared = True
+        member.is_cleared = False
+        if member.marks:
+            member.marks[-1].held = False
+
+    def _update_marks(self, member: Member, event: ev.Event) -> None:
+        if isinstance(event, ev.Reported):
+            if (mark := self._new_mark(member, member.trial.last_result, event.index)) is not None:
+                mark.held = event.decision is Decision.PAUSE
+                member.marks.append(mark)
+        elif isinstance(event, ev.TrialRewound):
+            while member.marks and member.marks[-1].index >= event.kept:
+                member.marks.pop()
+        elif isinstance(event, ev.TrialCloned):
+            # A function's checkpoint may be later than its mark. In step with the others, the mark counts.
+            start, saved = self._members[event.donor_id].marks[-1], Result(event.metrics)
+            if not self.synch and (time := self._scored_time(saved)) is not None:
+                start = replace(start, time=time, weights_loss=self._objectives[0].loss(saved))
+            own, index = member.marks[-1], member.trial.progress.results - 1
+            member.marks.append(
+                replace(own, index=index, time=start.time, weights_loss=start.weights_loss, is_clone=True)
+            )

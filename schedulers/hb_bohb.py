@@ -1,0 +1,13 @@
+"""The scheduling half of BOHB (Falkner et al., 2018, arXiv:1807.01774)."""
+
+from tune.schedulers.hyperband import HyperBandScheduler
+
+__all__ = ["HyperBandForBOHB"]
+
+
+class HyperBandForBOHB(HyperBandScheduler):
+    """HyperBand, to pair with the `TuneBOHB` searcher.
+
+    BOHB needs promotions to come before new trials, each config to be drawn only when a worker is free for
+    it, and the searcher to hear the results at which trials stop. `HyperBandScheduler` does all three.
+    """

@@ -1,0 +1,194 @@
+"""HyperBand (Li et al., 2018, arXiv:1603.06560, Algorithm 1)."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.core import events as ev
+from tune.core.policy import RunContext
+from tune.core.result import ITERATION, Result
+from tune.core.scheduler import Resume, Start, Stop, Work
+from tune.core.trial import Decision, Status, Trial
+from tune.schedulers import _settings
+from tune.schedulers._timed import TimedScheduler
+
+__all__ = ["HyperBandScheduler"]
+
+
+@dataclass(slots=True)
+class _Bracket:
+    steps: list[float]
+    """Its rungs. All but the last are barriers."""
+    size: int
+    created: int = 0
+    cutoffs: list[float] = field(default_factory=list)
+    """The worst loss that was kept at each halving so far."""
+    awaited: set[str] = field(default_factory=set)
+    """Live trials on their way to the next barrier."""
+    arrived: dict[str, _Member] = field(default_factory=dict)
+
+    @property
+    def barriers(self) -> int:
+        return len(self.steps) - 1
+
+    @property
+    def has_room(self) -> bool:
+        return self.created < self.size and not self.cutoffs
+
+
+@dataclass(slots=True)
+class _Member:
+    trial: Trial
+    bracket: _Bracket
+    halvings: int = 0
+    """How many it has survived."""
+    scores: list[tuple[float, int]] = field(default_factory=list)
+    """For each barrier reached, the loss and the index of its result."""
+    is_dropped: bool = False
+
+    @property
+    def is_at_barrier(self) -> bool:
+        return len(self.scores) > self.halvings
+
+
+class HyperBandScheduler(TimedScheduler):
+    """Runs brackets of successive halving, from the most aggressive to plain full training, and then again.
+
+    Trials pause at each rung until the rest of their bracket has come as far, so they need checkpoints.
+
+    Args:
+        time_attr: The key of the results that measures training. It must not go down.
+        metric, mode: What to compare. By default the run's.
+        max_t: Where a trial is fully trained: the paper's R.
+        reduction_factor: One trial in this many goes on at each rung: the paper's eta.
+        stop_last_trials: Whether to stop trials at `max_t`. If not, the survivors run until they end.
+    """
+
+    def __init__(
+        self,
+        time_attr: str = ITERATION,
+        metric: str | None = None,
+        mode: str | None = None,
+        max_t: float = 81,
+        reduction_factor: float = 3,
+        stop_last_trials: bool = True,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        self.max_t = _settings.number("max_t", max_t, above=0)
+        self.reduction_factor = _settings.reduction_factor(reduction_factor)
+        self.stop_last_trials = _settings.flag("stop_last_trials", stop_last_trials)
+
+    def limits(self) -> dict[str, float]:
+        return {self.time_attr: self.max_t} if self.stop_last_trials else {}
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._eta = _settings.exact(self.reduction_factor)
+        self._s_max = 0
+        while self._eta ** (self._s_max + 1) <= self.max_t:
+            self._s_max += 1
+        self._brackets: list[_Bracket] = []
+        self._members: dict[str, _Member] = {}
+        self._to_stop: dict[str, None] = {}
+        self._to_resume: dict[str, None] = {}
+        self._search_ended = False
+
+    def decide(self, trial: Trial, result: Result) -> Decision:
+        member = self._members[trial.trial_id]
+        if member.is_dropped:
+            return Decision.STOP
+        if member.is_at_barrier or self._barriers_reached(member, result) > member.halvings:
+            return Decision.PAUSE
+        return Decision.CONTINUE
+
+    def next_work(self, can_start: bool) -> Work | None:
+        if self._to_stop:
+            return Stop(next(iter(self._to_stop)))
+        if self._to_resume:
+            return Resume(next(iter(self._to_resume)))
+        return Start(self._place_for_new_trial()) if can_start else None
+
+    def _place_for_new_trial(self) -> dict[str, Any]:
+        """The bracket's shape is journalled with each trial, so that it outlasts a change of `max_t`."""
+        newest = self._brackets[-1] if self._brackets else None
+        if newest is not None and newest.has_room:
+            return {"bracket": len(self._brackets) - 1, "steps": newest.steps, "size": newest.size}
+        s = newest.barriers - 1 if newest is not None and newest.barriers else self._s_max
+        steps = [_settings.exact(self.max_t) / self._eta**k for k in range(s, -1, -1)]
+        rounded = math.floor if self.max_t == int(self.max_t) else _settings.plain
+        return {
+            "bracket": len(self._brackets),
+            "steps": [rounded(step) for step in steps],
+            "size": math.ceil((self._s_max + 1) * self._eta**s / (s + 1)),
+        }
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        super().observe(event, trial)
+        if trial is None:
+            if isinstance(event, ev.RunStarted | ev.SearchEnded):
+                self._search_ended = isinstance(event, ev.SearchEnded)
+                if self._brackets:
+                    self._halve_when_ready(self._brackets[-1])
+            return
+        if isinstance(event, ev.TrialCreated):
+            self._enrol(trial, event.schedule_note)
+        member = self._members[trial.trial_id]
+        member.trial = trial
+        if isinstance(event, ev.Reported):
+            new = self._barriers_reached(member, trial.last_result) - len(member.scores)
+            if new <= 0:
+                return
+            member.scores += [(self._objectives[0].loss(trial.last_result), event.index)] * new
+        elif isinstance(event, ev.TrialRewound):
+            member.scores = [score for score in member.scores if score[1] < event.kept]
+        self._file(member)
+        self._halve_when_ready(member.bracket)
+
+    def _enrol(self, trial: Trial, note: dict[str, Any]) -> None:
+        note = note or self._place_for_new_trial()
+        if note["bracket"] == len(self._brackets):
+            self._brackets.append(_Bracket(list(note["steps"]), note["size"]))
+        bracket = self._brackets[note["bracket"]]
+        bracket.created += 1
+        self._members[trial.trial_id] = _Member(trial, bracket)
+
+    def _barriers_reached(self, member: _Member, result: Result) -> int:
+        time = self._scored_time(result)
+        return 0 if time is None else bisect_right(member.bracket.steps, time, hi=member.bracket.barriers)
+
+    def _file(self, member: _Member) -> None:
+        """Puts a trial in the lists that its state calls for, and takes it out of the others."""
+        bracket, trial = member.bracket, member.trial
+        # A trial that missed halvings, having failed and been retried, has to beat the worst that they kept.
+        while member.halvings < len(bracket.cutoffs) and member.is_at_barrier and not member.is_dropped:
+            member.is_dropped = member.scores[member.halvings][0] >= bracket.cutoffs[member.halvings]
+            member.halvings += not member.is_dropped
+        bracket.awaited.discard(trial.trial_id)
+        for listed in (bracket.arrived, self._to_stop, self._to_resume):
+            listed.pop(trial.trial_id, None)
+        if not member.is_dropped and member.halvings == len(bracket.cutoffs) < bracket.barriers:
+            if member.is_at_barrier and trial.status is not Status.ERROR:
+                bracket.arrived[trial.trial_id] = member
+            elif not trial.is_finished:
+                bracket.awaited.add(trial.trial_id)
+        if trial.status is Status.PAUSED and member.is_dropped:
+            self._to_stop[trial.trial_id] = None
+        elif trial.status is Status.PAUSED and not member.is_at_barrier:
+            self._to_resume[trial.trial_id] = None
+
+    def _halve_when_ready(self, bracket: _Bracket) -> None:
+        if bracket.has_room and not self._search_ended:
+            return
+        while not bracket.awaited and len(bracket.cutoffs) < bracket.barriers:
+            rung = len(bracket.cutoffs)
+            # Ties go by trial number, not arrival, so the number of workers changes nothing.
+            ranked = sorted(bracket.arrived.values(), key=lambda it: (it.scores[rung][0], it.trial.number))
+            kept = max(len(ranked) // self._eta, 1)
+            bracket.cutoffs.append(ranked[kept - 1].scores[rung][0] if ranked else math.inf)
+            for place, member in enumerate(ranked):
+                member.is_dropped = place >= kept
+                member.halvings += not member.is_dropped
+                self._file(member)

@@ -1,0 +1,184 @@
+"""The median stopping rule (Golovin et al., 2017, "Google Vizier")."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from typing import NamedTuple
+
+from sortedcontainers import SortedList
+
+from tune.core import events as ev
+from tune.core.policy import RunContext
+from tune.core.result import Result
+from tune.core.scheduler import Resume, Start, Work
+from tune.core.trial import Decision, Trial
+from tune.schedulers import _settings
+from tune.schedulers._timed import TimedScheduler
+
+__all__ = ["MedianStoppingRule"]
+
+
+class _Point(NamedTuple):
+    """A trial's losses up to one result. NaN counts in neither the mean nor the best."""
+
+    time: float = -math.inf
+    mean: float = math.inf
+    best: float = math.inf
+    counted: int = 0
+    result_index: int = -1
+
+    def then(self, time: float, loss: float, index: int) -> _Point:
+        time = max(time, self.time)
+        if loss == math.inf:
+            return self._replace(time=time, result_index=index)
+        # This form is exact for a constant curve, so equal trials stay tied.
+        mean = self.mean + (loss - self.mean) / (self.counted + 1) if self.counted else loss
+        mean = min(loss, self.mean) if mean != mean else mean
+        return _Point(time, mean, min(self.best, loss), self.counted + 1, index)
+
+
+class _Curves:
+    """Every trial's running mean at every time."""
+
+    def __init__(self) -> None:
+        self._points: dict[str, list[_Point]] = {}
+        self._reach = SortedList()
+        self._means_at: dict[float, list[float]] = {}
+
+    def last(self, trial_id: str) -> _Point:
+        points = self._points.get(trial_id)
+        return points[-1] if points else _Point()
+
+    def append(self, trial_id: str, point: _Point) -> None:
+        self._move(trial_id, self.last(trial_id), point, forward=True)
+        self._points.setdefault(trial_id, []).append(point)
+
+    def rewind(self, trial_id: str, kept: int) -> None:
+        while self.last(trial_id).result_index >= kept:
+            undone = self._points[trial_id].pop()
+            self._move(trial_id, undone, self.last(trial_id), forward=False)
+
+    def _move(self, trial_id: str, old: _Point, new: _Point, *, forward: bool) -> None:
+        self._reach.discard((old.time, trial_id))
+        self._reach.add((new.time, trial_id))
+        if old.time == new.time or not forward:
+            means = self._means_at[old.time]
+            del means[bisect_left(means, old.mean)]
+        if old.time == new.time or forward:
+            insort(self._means_at.setdefault(new.time, []), new.mean)
+
+    def peer_count(self, trial_id: str, time: float) -> int:
+        """How many other trials have come as far."""
+        return int(len(self._reach) - self._reach.bisect_left((time,))) - (self.last(trial_id).time >= time)
+
+    def peer_means(self, trial_id: str, time: float) -> list[float]:
+        """Their running means at that time, in order."""
+        means = self._means_at.get(time, [])
+        if self.last(trial_id).time < time and len(means) == self.peer_count(trial_id, time):
+            return means  # All of them reported at this very time, as is usual with steps.
+        curves = (self._points[peer] for _, peer in self._reach.irange((time,)) if peer != trial_id)
+        ends = ((points, bisect_right(points, time, key=lambda point: point.time)) for points in curves)
+        return sorted(points[end - 1].mean for points, end in ends if end)
+
+
+class MedianStoppingRule(TimedScheduler):
+    """Stops a trial whose best value is worse than the median of its peers' running means at that time.
+
+    Args:
+        time_attr: The key of the results that measures training. It must not go down.
+        metric, mode: What to compare. By default the run's.
+        grace_period: No trial is judged before this time.
+        min_samples_required: How many peers must have come as far for a trial to be judged.
+        min_time_slice: If above 0, a trial that has too few peers gives its worker to others after
+            training this long, so that they can catch up. This needs checkpoints.
+        hard_stop: If False, trials that are behind are paused, and run to their end once no new trial is
+            left to start. This needs checkpoints.
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "time_total_s",
+        metric: str | None = None,
+        mode: str | None = None,
+        grace_period: float = 60.0,
+        min_samples_required: int = 3,
+        min_time_slice: float = 0,
+        hard_stop: bool = True,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        self.grace_period = _settings.number("grace_period", grace_period, at_least=0)
+        self.min_samples_required = _settings.count("min_samples_required", min_samples_required)
+        self.min_time_slice = _settings.number("min_time_slice", min_time_slice, at_least=0)
+        self.hard_stop = _settings.flag("hard_stop", hard_stop)
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._curves = _Curves()
+        self._slice_starts: dict[str, float] = {}
+        self._yielded: dict[str, None] = {}
+        self._set_aside: dict[str, None] = {}
+        self._reprieved: set[str] = set()
+        self._search_ended = False
+
+    def _first_judgement(self) -> tuple[str, float]:
+        return "grace_period", self.grace_period
+
+    def decide(self, trial: Trial, result: Result) -> Decision:
+        point = self._point(trial.trial_id, result, trial.progress.results)
+        if point is None or point.time < self.grace_period or trial.trial_id in self._reprieved:
+            return Decision.CONTINUE
+        is_behind = self._is_behind(trial.trial_id, point)
+        if is_behind is None:
+            others_wait = self._yielded or not self._search_ended
+            trained = point.time - self._slice_starts[trial.trial_id]
+            return Decision.PAUSE if others_wait and 0 < self.min_time_slice <= trained else Decision.CONTINUE
+        if not is_behind:
+            return Decision.CONTINUE
+        return Decision.STOP if self.hard_stop else Decision.PAUSE
+
+    def _is_behind(self, trial_id: str, point: _Point) -> bool | None:
+        """None when there are too few peers to say."""
+        means = self._curves.peer_means(trial_id, point.time)
+        if len(means) < self.min_samples_required:
+            return None
+        return point.best > means[(len(means) - 1) // 2] / 2 + means[len(means) // 2] / 2
+
+    def _point(self, trial_id: str, result: Result, index: int) -> _Point | None:
+        if (time := self._scored_time(result)) is None:
+            return None
+        return self._curves.last(trial_id).then(time, self._objectives[0].loss(result), index)
+
+    def next_work(self, can_start: bool) -> Work | None:
+        for trial_id in self._yielded:
+            if (
+                self._curves.peer_count(trial_id, self._curves.last(trial_id).time)
+                >= self.min_samples_required
+            ):
+                return Resume(trial_id)
+        if can_start:
+            return Start()
+        waiting = self._yielded or (self._set_aside if self._search_ended else {})
+        return Resume(next(iter(waiting))) if waiting else None
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        super().observe(event, trial)
+        if isinstance(event, ev.RunStarted | ev.SearchEnded):
+            self._search_ended = isinstance(event, ev.SearchEnded)
+        if trial is None:
+            return
+        trial_id = trial.trial_id
+        if isinstance(event, ev.Reported):
+            if (point := self._point(trial_id, trial.last_result, event.index)) is not None:
+                self._curves.append(trial_id, point)
+        elif isinstance(event, ev.TrialRewound):
+            self._curves.rewind(trial_id, event.kept)
+        elif isinstance(event, ev.TrialPaused):
+            is_behind = not self.hard_stop and self._is_behind(trial_id, self._curves.last(trial_id))
+            (self._set_aside if is_behind else self._yielded)[trial_id] = None
+        elif isinstance(event, ev.TrialStarted | ev.TrialEnded):
+            if trial_id in self._set_aside:
+                self._reprieved.add(trial_id)
+            self._set_aside.pop(trial_id, None)
+            self._yielded.pop(trial_id, None)
+            self._slice_starts[trial_id] = max(self._curves.last(trial_id).time, 0)

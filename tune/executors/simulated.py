@@ -1,0 +1,198 @@
+"""An executor with a virtual clock, to try a scheduler on hundreds of workers in seconds."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import threading
+import traceback
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+from tune.core.errors import ConfigError, TuneError
+from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
+from tune.core.seeds import derive_unit
+from tune.executors.base import Capacity, Executor, Handler, Job
+from tune.space.values import copy_containers
+
+__all__ = ["SimulatedExecutor"]
+
+_UNITS = 10**6
+"""Resources are counted in millionths, so that fractions add up exactly."""
+
+_TOKEN = "simulated"
+
+_Script = Generator[tuple[float, Message], Reply, None]
+"""An attempt: each message with the virtual seconds that pass before it."""
+
+
+@dataclass(slots=True)
+class _Attempt:
+    task: Task
+    script: _Script
+    ticket: int = 0
+    """That of its one message in the queue which still counts."""
+
+
+class SimulatedExecutor(Executor):
+    """Runs the real runner, scheduler and journal, with trials that take no real time.
+
+    The trainable is a model of one step of training: `model(config, step, previous)` gets the step's number,
+    from 1, and the previous result, which is empty at first and the donor's after a clone. It returns the
+    step's result, or None when training is over. Checkpoints are journalled, but have no files.
+
+    Args:
+        cpus, gpus, resources: What the imagined cluster has. A trial needs one CPU unless the run says more.
+        step_time: Virtual seconds a step takes, or a function from a config to that.
+        startup_time: Virtual seconds before an attempt's first step.
+        stragglers: Each attempt is slower by a factor of `1 + |z|`, with z normal and this its deviation.
+        failure_rate: The chance that a worker dies, for each step and for each save.
+        checkpoint_every: None acts as a class trainable, which saves when asked. A number acts as a function
+            that reports a checkpoint every so many steps; 0 as one that never does.
+        seed: Fixes the stragglers and the failures.
+    """
+
+    sends_trainable = False
+    has_files = False
+
+    def __init__(
+        self,
+        cpus: float = 1,
+        gpus: float = 0,
+        resources: Mapping[str, float] | None = None,
+        *,
+        step_time: float | Callable[[dict[str, Any]], float] = 1.0,
+        startup_time: float = 0.0,
+        stragglers: float = 0.0,
+        failure_rate: float = 0.0,
+        checkpoint_every: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        amounts = {"cpus": cpus, "gpus": gpus, **(resources or {})}
+        times = {"startup_time": startup_time, "step_time": 0 if callable(step_time) else step_time}
+        others = {"stragglers": stragglers, "failure_rate": failure_rate}
+        for name, value in {**amounts, **times, **others, "checkpoint_every": checkpoint_every or 0}.items():
+            if not isinstance(value, int | float) or not 0 <= value < math.inf:
+                raise ConfigError(f"{name} must be a number of at least 0, not {value!r}.")
+        if failure_rate > 1:
+            raise ConfigError(f"failure_rate is a probability, so it is at most 1, not {failure_rate!r}.")
+        self._total = _in_units({"cpu": cpus, "gpu": gpus, **(resources or {})})
+        self._step_time, self._startup_time = step_time, startup_time
+        self._stragglers, self._failure_rate = stragglers, failure_rate
+        self._checkpoint_every, self._seed = checkpoint_every, seed
+        self._now = 0.0
+        self._tickets = itertools.count(1)
+        self._woken = threading.Semaphore(0)
+        self.close()
+
+    def capacity(self, resources: Mapping[str, float]) -> Capacity:
+        needs = _in_units(resources)
+        if not needs:
+            raise ConfigError("A simulated trial must need some resource, or all would run at once.")
+        scarce = min(needs, key=lambda name: self._total.get(name, 0) // needs[name])
+        total = self._total.get(scarce, 0)
+        reason = f"{total / _UNITS:g} simulated {scarce}, {resources[scarce]:g} for each trial"
+        if total < needs[scarce]:
+            raise ConfigError(f"No trial can run: there are {reason}. Give SimulatedExecutor more.")
+        return Capacity(total // needs[scarce], reason)
+
+    def open(self, job: Job) -> None:
+        self._model = job.trainable
+
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        return all(self._free.get(name, 0) >= need for name, need in _in_units(resources).items())
+
+    def start(self, task: Task) -> None:
+        if task.trial_id in self._attempts or not self.has_room(task.resources):
+            raise TuneError(f"{task.trial_id} was started while it was running, or with no room for it.")
+        for name, need in _in_units(task.resources).items():
+            self._free[name] -= need
+        attempt = self._attempts[task.trial_id] = _Attempt(task, self._script(task))
+        self._send(attempt, *next(attempt.script))
+
+    def poll(self, timeout: float, handle: Handler) -> None:
+        """Jumps to the next message, however far off. With nothing running, it waits in real time."""
+        if not self._attempts:
+            self._woken.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
+            return
+        while True:
+            time, _, ticket, attempt, message = heapq.heappop(self._queue)
+            if ticket == attempt.ticket:
+                break
+        self._now, task = time, attempt.task
+        if isinstance(message, Exited):
+            del self._attempts[task.trial_id]
+            for name, need in _in_units(task.resources).items():
+                self._free[name] += need
+        reply = handle(task.trial_id, task.attempt, message)
+        if not isinstance(message, Exited) and ticket == attempt.ticket:
+            self._send(attempt, *attempt.script.send(reply))
+
+    def kill(self, trial_id: str, grace: float = 0.0) -> None:
+        if (attempt := self._attempts.get(trial_id)) is not None:
+            self._send(attempt, 0.0, Exited("The simulated worker was killed."))
+
+    def wake(self) -> None:
+        self._woken.release()
+
+    def close(self) -> None:
+        self._free = dict(self._total)
+        self._attempts: dict[str, _Attempt] = {}
+        self._queue: list[tuple[float, bool, int, _Attempt, Message]] = []
+
+    def now(self) -> float:
+        return self._now
+
+    def _send(self, attempt: _Attempt, delay: float, message: Message) -> None:
+        attempt.ticket = next(self._tickets)
+        # Saving and exiting take no time, so they come before other trials' results of the same moment.
+        entry = (self._now + delay, isinstance(message, Report), attempt.ticket, attempt, message)
+        heapq.heappush(self._queue, entry)
+
+    def _script(self, task: Task) -> _Script:
+        config, result, delay = copy_containers(task.config), task.checkpoint_metrics, self._startup_time
+        every = self._checkpoint_every
+        for step in itertools.count(task.iteration + 1):
+            try:
+                seconds = self._seconds_a_step(task)
+                result = self._model(config, step, result)
+                if result is not None and not isinstance(result, dict):
+                    raise TypeError(f"A simulated step returns a dict, or None at the end, not {result!r}.")
+            except Exception:
+                yield delay, Exited(traceback.format_exc())
+                return
+            if result is None:
+                break
+            if self._dies(task, step, "step"):
+                yield delay + seconds / 2, Exited("The simulated worker died during a step.")
+                return
+            staged = _TOKEN if every and step % every == 0 else None
+            reply = yield delay + seconds, Report(dict(result), seconds, staged, can_save=every is None)
+            delay, stop = 0.0, reply.stop
+            if reply.save and every is None:
+                if self._dies(task, step, "save"):
+                    yield 0.0, Exited("The simulated worker died while saving.")
+                    return
+                stop |= (yield 0.0, Saved(_TOKEN)).stop
+            if stop:
+                break
+        yield delay, Exited()
+
+    def _seconds_a_step(self, task: Task) -> float:
+        seconds = self._step_time(task.config) if callable(self._step_time) else self._step_time
+        if not self._stragglers:
+            return float(seconds)
+        unit = derive_unit(self._seed, "straggler", task.trial_id, task.attempt)
+        return seconds * (1 + self._stragglers * NormalDist().inv_cdf(0.5 + unit * 0.499999))
+
+    def _dies(self, task: Task, step: int, during: str) -> bool:
+        rate = self._failure_rate
+        return rate > 0 and derive_unit(self._seed, during, task.trial_id, task.attempt, step) < rate
+
+
+def _in_units(resources: Mapping[str, float]) -> dict[str, int]:
+    # Needs round down, so that three thirds fit in one.
+    return {name: int(amount * _UNITS + 1e-6) for name, amount in resources.items() if amount * _UNITS >= 1}
