@@ -20,3 +20,90 @@ from tune.space.constructors import (
     sample_from,
     uniform,
 )
+
+if TYPE_CHECKING:
+    from tune.analysis.experiment import ExperimentAnalysis
+    from tune.api import run
+    from tune.core.checkpoint import Checkpoint
+    from tune.core.errors import ConfigError, TuneError
+    from tune.core.stopper import Stopper
+    from tune.core.trial import Status, StopReason, Trial
+    from tune.loggers.callbacks import Callback
+    from tune.loggers.overview import ProgressReporter
+    from tune.spec.named import register_trainable
+    from tune.worker.session import get_checkpoint, get_context, report
+    from tune.worker.trainable import Trainable
+    from tune.worker.wrappers import with_parameters, with_resources
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Callback",
+    "Checkpoint",
+    "ConfigError",
+    "ExperimentAnalysis",
+    "ProgressReporter",
+    "Status",
+    "StopReason",
+    "Stopper",
+    "Trainable",
+    "Trial",
+    "TuneError",
+    "choice",
+    "get_checkpoint",
+    "get_context",
+    "grid_search",
+    "lograndint",
+    "loguniform",
+    "qlograndint",
+    "qloguniform",
+    "qrandint",
+    "qrandn",
+    "quniform",
+    "randint",
+    "randn",
+    "register_trainable",
+    "report",
+    "run",
+    "sample_from",
+    "uniform",
+    "with_parameters",
+    "with_resources",
+]
+
+_HOMES = {
+    "tune.analysis.experiment": ("ExperimentAnalysis",),
+    "tune.api": ("run",),
+    "tune.core.checkpoint": ("Checkpoint",),
+    "tune.core.errors": ("ConfigError", "TuneError"),
+    "tune.core.stopper": ("Stopper",),
+    "tune.core.trial": ("Status", "StopReason", "Trial"),
+    "tune.loggers.callbacks": ("Callback",),
+    "tune.loggers.overview": ("ProgressReporter",),
+    "tune.spec.named": ("register_trainable",),
+    "tune.worker.session": ("get_checkpoint", "get_context", "report"),
+    "tune.worker.trainable": ("Trainable",),
+    "tune.worker.wrappers": ("with_parameters", "with_resources"),
+}
+_SUBMODULES = ("executors", "plugins", "schedulers", "search", "stopper", "testing")
+
+
+def _load(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"tune.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(module), name)
+            return globals()[name]
+    from tune.core.errors import did_you_mean
+
+    hint = did_you_mean(name, [*__all__, *_SUBMODULES])
+    raise AttributeError(f"module 'tune' has no attribute {name!r}.{hint if 'mean' in hint else ''}")
+
+
+if not TYPE_CHECKING:  # Or type checkers would accept any name.
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

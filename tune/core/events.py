@@ -1,4 +1,4 @@
-"""What can happen in an experiment. Each event is one journal record, so these fields are the stored format."""
+"""What can happen in an experiment. Each event is one journal record: these fields are the stored format."""
 
 from __future__ import annotations
 
@@ -8,6 +8,12 @@ import msgspec
 
 from tune.core.ranking import Constraint, Objective
 from tune.core.trial import Decision, Role, Status, StopReason
+
+Outcome = Literal["finished", "time_budget", "stop_all", "fail_fast", "interrupted", "user"]
+"""Why a run ended."""
+
+Cause = Literal["failure", "lost_node", "driver"]
+"""Why an attempt was interrupted. Only a failure counts towards `max_failures`."""
 
 
 class Event(msgspec.Struct, frozen=True, tag_field="type", omit_defaults=True, gc=False):
@@ -35,7 +41,7 @@ class SearchEnded(Event, frozen=True, tag="search_ended"):
 
 
 class RunEnded(Event, frozen=True, tag="run_ended"):
-    reason: str
+    reason: Outcome
 
 
 class TrialEvent(Event, frozen=True):
@@ -59,6 +65,10 @@ class TrialCreated(TrialEvent, frozen=True, tag="created"):
 
 class TrialStarted(TrialEvent, frozen=True, tag="started"):
     attempt: int
+    config: dict[str, Any] | None = None
+    """Its config from now on, if a resume added a parameter or edited a constant."""
+    resources: dict[str, float] | None = None
+    """Its needs from now on, if they have changed."""
 
 
 class Reported(TrialEvent, frozen=True, tag="result"):
@@ -75,6 +85,8 @@ class Reported(TrialEvent, frozen=True, tag="result"):
     checkpoint: str | None = None
     worker: tuple[str, int] | None = None
     """Host name and process id, with an attempt's first result."""
+    skipped: int = 0
+    """Steps just before this one whose records a repair could not save."""
 
 
 class CheckpointSaved(TrialEvent, frozen=True, tag="saved"):
@@ -109,12 +121,12 @@ class TrialCloned(TrialEvent, frozen=True, tag="cloned"):
 class TrialInterrupted(TrialEvent, frozen=True, tag="interrupted"):
     """A running trial lost its worker. It is pending, and the runner will start it again."""
 
-    cause: Literal["failure", "lost_node", "driver"]
+    cause: Cause
     error: str | None = None
 
 
 class TrialRewound(TrialEvent, frozen=True, tag="rewound"):
-    """A trial went back to its latest checkpoint or its start. Results from index `kept` on are superseded."""
+    """A trial went back to its latest checkpoint or its start. Results from `kept` on are superseded."""
 
     kept: int
 

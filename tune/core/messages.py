@@ -56,6 +56,10 @@ class Exited(msgspec.Struct, frozen=True):
     error: str | None = None
     lost_node: bool = False
     """Its machine went away, which may not be the trial's fault."""
+    returned: bool = False
+    """The trainable came to its end by itself."""
+    disk_full: bool = False
+    """It failed while the disk had no room, which stops the run and is not held against the trial."""
 
 
 Message = Began | Report | Saved | Exited

@@ -75,8 +75,10 @@ class Policy:
 
     def describe(self) -> dict[str, Any]:
         """The settings to journal and to compare on resume: constructor arguments kept as attributes."""
-        names = list(inspect.signature(type(self).__init__).parameters)[1:]
-        return {
-            "type": type(self).__name__,
-            **{name: getattr(self, name) for name in names if hasattr(self, name)},
-        }
+        return {"type": type(self).__name__, **settings_of(self)}
+
+
+def settings_of(instance: object) -> dict[str, Any]:
+    """The constructor's arguments that an object keeps as attributes of the same names."""
+    names = list(inspect.signature(type(instance).__init__).parameters)[1:]
+    return {name: getattr(instance, name) for name in names if hasattr(instance, name)}

@@ -56,7 +56,9 @@ class Constraint(msgspec.Struct, frozen=True):
     def violation(self, result: Mapping[str, Any]) -> float:
         """0 when it is met, else how far off; `math.inf` for a NaN or missing value."""
         below = self.operator.startswith("<")
-        excess = Objective(self.metric, "min" if below else "max").loss(result) - (self.bound if below else -self.bound)
+        excess = Objective(self.metric, "min" if below else "max").loss(result) - (
+            self.bound if below else -self.bound
+        )
         return sys.float_info.min if excess == 0 and "=" not in self.operator else max(excess, 0.0)
 
     def __str__(self) -> str:
@@ -64,9 +66,13 @@ class Constraint(msgspec.Struct, frozen=True):
 
 
 def parse_constraint(text: object) -> Constraint:
-    match = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", str(text))
+    match = re.fullmatch(
+        r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", str(text)
+    )
     if match is None:
-        raise ConfigError(f"The constraint {text!r} must be a metric, one of <= < >= >, and a number: 'size <= 1e6'.")
+        raise ConfigError(
+            f"The constraint {text!r} must be a metric, one of <= < >= >, and a number: 'size <= 1e6'."
+        )
     return msgspec.convert({"metric": match[1], "operator": match[2], "bound": float(match[3])}, Constraint)
 
 

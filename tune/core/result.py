@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tune.space.values import flatten
+
 ITERATION = "training_iteration"
 RETURNED_NUMBER = "_metric"
 ADDED_FIELDS = frozenset(
@@ -37,6 +39,11 @@ def lookup(result: Mapping[str, Any], key: str, default: Any = None) -> Any:
             return value
         cut = key.find("/", cut + 1)
     return default
+
+
+def reported_values(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the added fields, and flat."""
+    return flatten({key: value for key, value in result.items() if key not in ADDED_FIELDS})
 
 
 class Result(dict[str, Any]):

@@ -19,20 +19,25 @@ def trial_id_for(number: int) -> str:
     return f"trial_{number:05d}"
 
 
+def number_of(trial_id: str) -> int:
+    digits = trial_id.rpartition("_")[2]
+    return int(digits) if digits.isdecimal() else 0
+
+
 def full_result(trial: Trial, event: ev.Reported) -> Result:
     """What was reported, with the added fields. `trial` is the snapshot from before the event."""
     progress, start = trial.progress, trial.started_from
-    seconds = progress.seconds + event.seconds
+    seconds, iteration = progress.seconds + event.seconds, progress.iteration + 1 + event.skipped
     hostname, pid = event.worker or (trial.hostname, trial.pid)
     result = Result(event.metrics)
     # A trainable that counts its own steps or time is believed.
-    result.setdefault(ITERATION, progress.iteration + 1)
+    result.setdefault(ITERATION, iteration)
     result.setdefault("time_this_iter_s", event.seconds)
     result.setdefault("time_total_s", seconds)
     result.update(
         timestamp=event.time,
         time_since_restore=seconds - start.seconds,
-        iterations_since_restore=progress.iteration + 1 - start.iteration,
+        iterations_since_restore=iteration - start.iteration,
         done=event.decision is Decision.STOP,
         trial_id=trial.trial_id,
         hostname=hostname,
@@ -53,6 +58,8 @@ class ExperimentState:
         self.ended: ev.RunEnded | None = None
         self.search_ended = False
         self.latest_time = 0.0
+        self.carried_s = 0.0
+        """How long the interrupted runs just before this one took, which counts against a time budget."""
         self._numbers: dict[str, int] = {}
         self._checkpoints: dict[str, dict[str, SavedPoint]] = {}
 
@@ -68,7 +75,7 @@ class ExperimentState:
 
     def apply(self, event: ev.Event) -> Trial | None:
         """Returns the event's trial, as it is afterwards."""
-        self.latest_time = event.time
+        previous_time, self.latest_time = self.latest_time, event.time
         if isinstance(event, ev.TrialCreated):
             return self._create(event)
         if isinstance(event, ev.TrialEvent):
@@ -80,6 +87,8 @@ class ExperimentState:
                 self.counts[after.status] += 1
             return after
         if isinstance(event, ev.RunStarted):
+            was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
+            self.carried_s = self.carried_s + previous_time - self.run.time if self.run and was_cut else 0.0
             self.run, self.objectives, self.ended, self.search_ended = event, event.objectives, None, False
         elif isinstance(event, ev.SearchEnded):
             self.search_ended = True
@@ -88,8 +97,8 @@ class ExperimentState:
         return None
 
     def _create(self, event: ev.TrialCreated) -> Trial:
-        trial = new_trial(event, len(self.trials), self.path)
-        self._numbers[trial.trial_id] = trial.number
+        trial = new_trial(event, self.path)
+        self._numbers[trial.trial_id] = len(self.trials)
         self.trials.append(trial)
         self.counts[trial.status] += 1
         return trial
@@ -118,7 +127,11 @@ class ExperimentState:
         has_metric = not self.objectives or self.objectives[0].value(result) is not None
         scored = result if has_metric else before.scored
         progress = Progress(
-            event.index + 1, before.iteration + 1, before.seconds + event.seconds, result, scored
+            event.index + 1,
+            before.iteration + 1 + event.skipped,
+            before.seconds + event.seconds,
+            result,
+            scored,
         )
         trial = replace(trial, progress=progress, decision=event.decision, stop_reason=event.stop_reason)
         if event.worker:
@@ -132,10 +145,33 @@ class ExperimentState:
         return replace(trial, saved=point)
 
 
-def new_trial(event: ev.TrialCreated, number: int, experiment_path: str) -> Trial:
+def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:
+    """Why the event cannot come next, which shows that records before it are missing or doubled."""
+    if not isinstance(event, ev.TrialEvent):
+        return None
+    if isinstance(event, ev.TrialCreated):
+        expected = trial_id_for(len(state.trials))
+        return None if event.trial_id == expected else f"it creates {event.trial_id} where {expected} is due"
+    if event.trial_id not in state:
+        return f"{event.trial_id} was never created"
+    trial = state[event.trial_id]
+    if isinstance(event, ev.Reported) and event.index != trial.progress.results:
+        return f"it has result {event.index} of {event.trial_id} where result {trial.progress.results} is due"
+    if isinstance(event, ev.TrialRewound) and event.kept not in (
+        0,
+        trial.saved and trial.saved.progress.results,
+    ):
+        return f"{event.trial_id} goes back to a checkpoint that was never saved"
+    if isinstance(event, ev.CheckpointDeleted):
+        known = any(point.path == event.checkpoint for point in state.checkpoints(event.trial_id))
+        return None if known else f"it deletes {event.checkpoint}, which was never saved"
+    return None
+
+
+def new_trial(event: ev.TrialCreated, experiment_path: str) -> Trial:
     return Trial(
         trial_id=event.trial_id,
-        number=number,
+        number=number_of(event.trial_id),
         name=event.name or event.trial_id,
         config=event.config,
         seed=event.seed,
@@ -157,6 +193,8 @@ def _with_new_status(trial: Trial, event: ev.TrialEvent) -> Trial:
                 trial,
                 status=Status.RUNNING,
                 attempt=event.attempt,
+                config=trial.config if event.config is None else event.config,
+                resources=event.resources or trial.resources,
                 started_from=trial.progress,
                 decision=Decision.CONTINUE,
                 stop_reason=None,

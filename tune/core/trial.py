@@ -85,6 +85,10 @@ class SavedPoint(msgspec.Struct, frozen=True, gc=False):
     borrowed: bool = False
     """Taken from a donor, so it belongs to none of this trial's results."""
 
+    def own_metrics(self) -> dict[str, Any]:
+        """Without the config, which may hold objects that are costly to store or send again."""
+        return {key: value for key, value in self.metrics.items() if key != "config"}
+
     def under(self, root: str) -> Checkpoint:
         return Checkpoint(os.path.join(root, self.path), self.metrics)
 

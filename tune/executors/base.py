@@ -6,9 +6,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tune.core.messages import Message, Reply, Task
+from tune.worker.wrappers import Wrapped
 
 Handler = Callable[[str, int, Message], Reply]
 """Takes a trial's id, its attempt and a message; returns the reply, which only `Report` and `Saved` need."""
@@ -18,7 +18,7 @@ Handler = Callable[[str, int, Message], Reply]
 class Job:
     """What all the trials of a run share."""
 
-    trainable: Any
+    trainable: Wrapped
     experiment_name: str
     experiment_path: str
     staging: str
@@ -27,6 +27,8 @@ class Job:
     """The folder with the pickled trainable, for executors that send it."""
     libraries: tuple[str, ...] = ()
     """Installed modules that the trainable uses, worth importing ahead of time."""
+    own_modules: tuple[str, ...] = ()
+    """The user's modules that it imports, which another machine would lack."""
     reuse_workers: bool = False
     chdir_to_trial_dir: bool = False
     output_files: tuple[str, str] | None = None
@@ -49,6 +51,9 @@ class Executor(ABC):
     sends_trainable = True
     """Whether trials run elsewhere, from the pickled bundle, and so can be ended from outside."""
 
+    shares_terminal = False
+    """Whether trials read and write the terminal, so that no live table may be drawn on it."""
+
     has_files = True
     """False for a simulation, whose checkpoints are mere names."""
 
@@ -64,7 +69,8 @@ class Executor(ABC):
         """Whether such a trial could start now."""
 
     @abstractmethod
-    def start(self, task: Task) -> None: ...
+    def start(self, task: Task) -> None:
+        """When no trial is running this may be called without room: the task then waits for it."""
 
     @abstractmethod
     def poll(self, timeout: float, handle: Handler) -> None:

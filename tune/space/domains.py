@@ -18,7 +18,7 @@ class SpaceError(ValueError):
     """A search space that cannot be searched."""
 
 
-class Domain(ABC):
+class Domain:
     """A set of values to draw from. `kind` and `args` are the call that made it."""
 
     def __init__(self, kind: str, args: tuple[Any, ...]) -> None:
@@ -42,7 +42,7 @@ class Domain(ABC):
         return f"{self.kind}({', '.join(map(repr, self.args))})"
 
 
-class Numeric(Domain):
+class Numeric(Domain, ABC):
     """Numbers from `lower` to `upper`, both included, laid out evenly by probability on [0, 1]."""
 
     lower: float

@@ -89,7 +89,7 @@ class Space:
         return config
 
     def encode(self, config: Mapping[str, Any]) -> Point:
-        """The point for a config, found by value. A value that is missing or outside its domain is left out."""
+        """The point for a config, by value. What is missing, or outside its domain, is left out."""
         point: Point = {}
         for parameter in self.parameters:
             if not parameter.is_active(point):

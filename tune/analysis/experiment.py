@@ -1,0 +1,266 @@
+"""ExperimentAnalysis."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from tune.core.checkpoint import Checkpoint
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Reported
+from tune.core.ranking import Objective, parse_mode
+from tune.core.result import ITERATION, Result, reported_values
+from tune.core.standings import standings
+from tune.core.trial import SavedPoint, Trial
+from tune.space.values import flatten
+from tune.storage.folder import existing_folder
+from tune.storage.reader import JournalReader
+
+if TYPE_CHECKING:
+    import pandas
+
+_AVERAGED = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
+_SCOPES = ("last", "all", *_AVERAGED)
+
+
+class ExperimentAnalysis:
+    """An experiment as it stood when this was made, finished or not. Opening one never unpickles anything.
+
+    `default_metric` and `default_mode` replace the experiment's own.
+    """
+
+    def __init__(
+        self,
+        experiment_path: str | os.PathLike[str],
+        default_metric: str | None = None,
+        default_mode: str | None = None,
+    ) -> None:
+        self._adopt(JournalReader(existing_folder(experiment_path)).read_all(), default_metric, default_mode)
+
+    @classmethod
+    def _from_reader(cls, reader: JournalReader) -> ExperimentAnalysis:
+        """At the end of a run, when the configs still hold the user's own objects."""
+        analysis = cls.__new__(cls)
+        analysis._adopt(reader, None, None)
+        return analysis
+
+    def _adopt(self, reader: JournalReader, metric: str | None, mode: str | None) -> None:
+        self._reader, self._state = reader, reader.state
+        self.default_metric = metric
+        self.default_mode: str | None = None if mode is None else parse_mode(mode)
+        if metric is None and len(reader.state.objectives) == 1:
+            self.default_metric = reader.state.objectives[0].metric
+            self.default_mode = self.default_mode or reader.state.objectives[0].mode
+
+    @property
+    def experiment_path(self) -> str:
+        return self._state.path
+
+    @property
+    def trials(self) -> list[Trial]:
+        return list(self._state.trials)
+
+    @property
+    def best_trial(self) -> Trial | None:
+        """By each trial's last score. None, with a warning, if no trial has one."""
+        return self.get_best_trial()
+
+    @property
+    def best_config(self) -> dict[str, Any] | None:
+        return self.get_best_config()
+
+    @property
+    def best_result(self) -> dict[str, Any] | None:
+        """The best trial's last result that has the metric."""
+        trial = self.best_trial
+        return None if trial is None else self._last_scored(trial, self._objective(None, None))
+
+    @property
+    def best_checkpoint(self) -> Checkpoint | None:
+        """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
+        if (trial := self.best_trial) is None:
+            return None
+        step = self._last_scored(trial, self._objective(None, None))
+        if not (points := self._own_checkpoints(trial)):
+            warnings.warn(f"The best trial, {trial.trial_id}, saved no checkpoint.", stacklevel=2)
+            return None
+        nearest = min(reversed(points), key=lambda point: _distance(point.metrics, step))
+        if _distance(nearest.metrics, step) != (0, 0):
+            warnings.warn(
+                f"The best result is from step {step[ITERATION]} of "
+                f"{trial.trial_id}, which has no checkpoint kept. "
+                f"This one is from step {nearest.metrics[ITERATION]}: see its .metrics.",
+                stacklevel=2,
+            )
+        return nearest.under(self.experiment_path)
+
+    def get_best_trial(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> Trial | None:
+        """`scope` is `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`."""
+        if scope not in _SCOPES:
+            raise ConfigError(f"There is no scope {scope!r}.{did_you_mean(scope, _SCOPES)}")
+        objective, run = self._objective(metric, mode), self._state.run
+        constraints = run.constraints if run else []
+        trials = [_scored_by(trial, self._summary(trial, objective, scope)) for trial in self._state.trials]
+        ranked = standings(trials, objective, constraints)
+        if ranked and ranked[0].can_win:
+            return self._state[ranked[0].trials[0].trial_id]
+        if any(entry.loss < math.inf for entry in ranked):
+            warnings.warn(
+                f"No trial meets the constraints: {', '.join(map(str, constraints))}.", stacklevel=2
+            )
+        else:
+            keys = {key for trial in trials for key in reported_values(trial.last_result)} - {
+                objective.metric
+            }
+            warnings.warn(
+                f"No trial has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}",
+                stacklevel=2,
+            )
+        return None
+
+    def get_best_config(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> dict[str, Any] | None:
+        trial = self.get_best_trial(metric, mode, scope)
+        return None if trial is None else trial.config
+
+    def get_best_checkpoint(
+        self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
+    ) -> Checkpoint | None:
+        """The kept checkpoint with the best score: of one trial or, by default, of the whole experiment."""
+        objective, run = self._objective(metric, mode), self._state.run
+        trials = self._state.trials if trial is None else [self._trial(trial)]
+        points = [
+            point
+            for each in trials
+            for point in reversed(self._own_checkpoints(each))
+            if objective.loss(point.metrics) < math.inf
+            and not any(bound.violation(point.metrics) for bound in (run.constraints if run else ()))
+        ]
+        best = min(points, key=lambda point: objective.loss(point.metrics), default=None)
+        return None if best is None else best.under(self.experiment_path)
+
+    @property
+    def results_df(self) -> pandas.DataFrame:
+        """Each trial's last result, by trial id, with its parameters as `config/name`."""
+        return self.dataframe().set_index("trial_id")
+
+    def dataframe(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
+        """A row for each trial: its last result or, given a `metric` or `mode`, its best one."""
+        import pandas
+
+        objective = self._objective(metric, mode) if metric or mode else None
+        rows = [
+            self._row(
+                trial,
+                self._summary(trial, objective, "all")
+                if objective
+                else {**trial.progress.scored, **trial.last_result},
+            )
+            for trial in self._state.trials
+        ]
+        return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["trial_id", "status"])
+
+    @cached_property
+    def trial_dataframes(self) -> dict[str, pandas.DataFrame]:
+        """By trial id, a row for each result."""
+        import pandas
+
+        return {
+            trial.trial_id: pandas.DataFrame(map(flatten, self._results(trial)))
+            for trial in self._state.trials
+        }
+
+    def pbt_schedule(self, trial: Trial | str | None = None) -> pandas.DataFrame:
+        """The configs that led to a trial, by default the best: from which step, and from which donor."""
+        from tune.analysis.pbt import pbt_schedule
+
+        chosen = self.best_trial if trial is None else self._trial(trial)
+        if chosen is None:
+            raise ConfigError("No trial has a score, so there is no winner. Name a trial.")
+        return pbt_schedule(self._reader.again().read(), chosen.trial_id)
+
+    def __repr__(self) -> str:
+        return f"ExperimentAnalysis({self.experiment_path!r}, {len(self._state.trials)} trials)"
+
+    def _objective(self, metric: str | None, mode: str | None) -> Objective:
+        modes = {objective.metric: objective.mode for objective in self._state.objectives}
+        if (metric := metric or self.default_metric) is None:
+            if len(modes) > 1:
+                raise ConfigError(
+                    "This experiment has several objectives, so no single best. "
+                    f"Use pareto_front, or name one: {', '.join(modes)}."
+                )
+            raise ConfigError(
+                "The run had no metric. Pass metric= and mode= to tune.run(), or to get_best_trial()."
+            )
+        # Another metric may point the other way, so the run's mode is not assumed for it.
+        mode = mode or (self.default_mode if metric == self.default_metric else None) or modes.get(metric)
+        if mode is None:
+            raise ConfigError(
+                f"Say whether a lower or a higher {metric!r} is better, with mode='min' or mode='max'."
+            )
+        return Objective(metric, parse_mode(mode))
+
+    def _trial(self, trial: Trial | str) -> Trial:
+        trial_id = trial if isinstance(trial, str) else trial.trial_id
+        if trial_id not in self._state:
+            known = [each.trial_id for each in self._state.trials[:1000]]
+            raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
+        return self._state[trial_id]
+
+    def _results(self, trial: Trial) -> list[Result]:
+        history = self._reader.history(trial.trial_id)
+        results = [then.last_result for event, then in history if isinstance(event, Reported)]
+        return [*results[:-1], trial.last_result] if results else []
+
+    def _last_scored(self, trial: Trial, objective: Objective) -> Result:
+        if objective.value(trial.last_result) is not None:
+            return trial.last_result
+        if objective.metric in [goal.metric for goal in self._state.objectives[:1]]:
+            return trial.progress.scored
+        return next(
+            (result for result in reversed(self._results(trial)) if objective.value(result) is not None),
+            Result(),
+        )
+
+    def _summary(self, trial: Trial, objective: Objective, scope: str) -> Result:
+        """The result that stands for a trial in a scope."""
+        if scope == "last":
+            return self._last_scored(trial, objective)
+        results = [result for result in self._results(trial) if objective.value(result) is not None]
+        if scope == "all" or not results:
+            return min(results, key=objective.loss, default=Result())
+        values = [result[objective.metric] for result in results[-_AVERAGED[scope] :]]
+        return Result({**results[-1], objective.metric: sum(values) / len(values)})
+
+    def _own_checkpoints(self, trial: Trial) -> list[SavedPoint]:
+        return [point for point in self._state.checkpoints(trial.trial_id) if not point.borrowed]
+
+    @staticmethod
+    def _row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
+        about = {
+            "status": str(trial.status),
+            "stop_reason": trial.stop_reason and str(trial.stop_reason),
+            "logdir": trial.path,
+        }
+        row = flatten({"trial_id": trial.trial_id, **result, "config": result.get("config", trial.config)})
+        row.pop("config", None)
+        return row | {key: value for key, value in about.items() if key not in row}
+
+
+def _scored_by(trial: Trial, result: Result) -> Trial:
+    if result is trial.progress.scored:
+        return trial
+    return replace(trial, progress=replace(trial.progress, scored=result))
+
+
+def _distance(first: Result, second: Result) -> tuple[float, float]:
+    return abs(first[ITERATION] - second[ITERATION]), abs(first["timestamp"] - second["timestamp"])

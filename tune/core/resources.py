@@ -1,0 +1,35 @@
+"""What a trial needs, in one spelling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from tune.core.errors import ConfigError
+from tune.space.values import native
+
+_BUILT_IN = {"cpu": "cpu", "cpus": "cpu", "gpu": "gpu", "gpus": "gpu", "memory": "memory"}
+
+
+def parse_resources(request: object) -> dict[str, float]:
+    """`cpu` (1 unless given), `gpu`, `memory` in bytes, and custom resources by their own names."""
+    if not isinstance(request, Mapping):
+        raise ConfigError(f'Resources must be a dict such as {{"cpu": 2, "gpu": 0.5}}, not {request!r}.')
+    amounts = dict(request)
+    custom = amounts.pop("custom_resources", None) or {}
+    if not isinstance(custom, Mapping):
+        raise ConfigError(f'custom_resources must be a dict such as {{"licence": 1}}, not {custom!r}.')
+    resources: dict[str, float] = {"cpu": 1}
+    for name, given in {**amounts, **custom}.items():
+        amount = native(given)
+        if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
+            raise ConfigError(
+                f"The amount of the resource {name!r} must be a number, 0 or more, not {given!r}."
+            )
+        resources[_BUILT_IN.get(str(name).lower(), str(name))] = amount
+    gpus = resources.get("gpu", 0)
+    if gpus > 1 and gpus != int(gpus):
+        raise ConfigError(f"A trial can have part of one GPU or a whole number of them, not {gpus}.")
+    if not any(resources.values()):
+        raise ConfigError('A trial must need something, or all would start at once. Try {"cpu": 0.1}.')
+    return {name: amount for name, amount in resources.items() if amount}

@@ -1,0 +1,44 @@
+"""Which of a trial's checkpoints may go."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tune.core.ranking import Objective
+from tune.core.trial import SavedPoint, StopReason, Trial
+
+_NEVER_CONTINUED = (StopReason.COMPLETED, StopReason.SCHEDULER)
+
+
+@dataclass(frozen=True)
+class Retention:
+    keep: int
+    score: Objective | None = None
+    """Keep the best by this. Without it the latest are kept, and the best by the run's objective."""
+
+    def surplus(
+        self, trial: Trial, points: Sequence[SavedPoint], objectives: Sequence[Objective]
+    ) -> list[SavedPoint]:
+        """`points` are oldest first. Donors need no rule: a clone has its own copy."""
+        if len(points) <= self.keep:
+            return []
+        newest_first = [point for point in reversed(points) if not point.borrowed or point is points[-1]]
+        if self.score is not None:
+            score = self.score
+            kept = sorted(newest_first, key=lambda point: _loss(score, point))[: self.keep]
+        else:
+            best = [min(newest_first, key=lambda point: _loss(objectives[0], point))] if objectives else []
+            kept = [*best, *(point for point in newest_first if not best or point is not best[0])][
+                : self.keep
+            ]
+        may_continue = not trial.is_finished or trial.stop_reason not in _NEVER_CONTINUED
+        if may_continue or self.score is None or len(objectives) > 1:
+            kept.append(points[-1])
+        paths = {point.path for point in kept}
+        return [point for point in points if point.path not in paths]
+
+
+def _loss(objective: Objective, point: SavedPoint) -> float:
+    return math.inf if point.borrowed else objective.loss(point.metrics)

@@ -1,0 +1,28 @@
+"""The stopper interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tune.core.result import lookup
+
+
+class Stopper:
+    """Ends single trials, or the whole run. On resume it is shown the earlier results again."""
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Whether this trial should end with this result."""
+        return False
+
+    def stop_all(self) -> bool:
+        """Whether the run should end now. Asked after every result, and a few times a second."""
+        return False
+
+
+def reaches(result: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
+    for key, limit in limits.items():
+        value = lookup(result, key)
+        if isinstance(value, int | float) and value >= limit:
+            return True
+    return False

@@ -1,0 +1,19 @@
+"""What the runner tells loggers, callbacks and the terminal."""
+
+from __future__ import annotations
+
+from tune.core.events import Event
+from tune.core.trial import Trial
+
+
+class View:
+    """Follows a run and has no say in it. A view's fault never ends a run."""
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        """Called with each of this run's events once it is in the journal, `RunStarted` first."""
+
+    def tick(self, now: float) -> None:
+        """Called a few times a second."""
+
+    def close(self) -> None:
+        """Called last, however the run ends."""

@@ -1,0 +1,152 @@
+"""Runs trials as processes on this machine."""
+
+from __future__ import annotations
+
+import copy
+import math
+import socket
+import sys
+from collections.abc import Mapping
+
+from tune.core.errors import ConfigError
+from tune.core.messages import Exited, Message, Reply, Task
+from tune.executors import machine
+from tune.executors.base import Capacity, Executor, Handler, Job
+from tune.executors.pool import Allocation, ResourcePool
+from tune.executors.workers import WorkerProcesses
+from tune.worker.process import Setup
+from tune.worker.shipping import pack
+
+__all__ = ["LocalExecutor"]
+
+
+class LocalExecutor(Executor):
+    """Gives each trial a process of its own, forked from a template that has its libraries loaded.
+
+    Args:
+        cpus: How many CPUs to hand out. By default, those that this process may use.
+        gpus: How many GPUs. By default, those in `CUDA_VISIBLE_DEVICES`, or all.
+        resources: Amounts of custom resources, or of `memory` in bytes.
+        grace_s: How long a stopped trial may take to unwind before it is killed.
+    """
+
+    def __init__(
+        self,
+        cpus: float | None = None,
+        gpus: int | None = None,
+        resources: Mapping[str, float] | None = None,
+        grace_s: float = 10.0,
+    ) -> None:
+        self.cpus, self.gpus, self.resources, self.grace_s = cpus, gpus, dict(resources or {}), grace_s
+        for name, amount in {"cpus": cpus, "gpus": gpus, "grace_s": grace_s, **self.resources}.items():
+            if amount is not None and (not isinstance(amount, int | float) or not 0 <= amount < math.inf):
+                raise ConfigError(f"LocalExecutor's {name} must be a number, 0 or more, not {amount!r}.")
+        if gpus is not None and gpus != int(gpus):
+            raise ConfigError(f"LocalExecutor's gpus counts whole devices, so it cannot be {gpus}.")
+        totals = {
+            "cpu": machine.available_cpus() if cpus is None else cpus,
+            "memory": machine.available_memory(),
+        }
+        self._pool = ResourcePool(totals | self.resources, _devices(gpus))
+        self._processes: WorkerProcesses | None = None
+
+    def _sibling(self) -> LocalExecutor:
+        """An executor that draws on the same resources, for an experiment that runs in another thread."""
+        return copy.copy(self)
+
+    def capacity(self, resources: Mapping[str, float]) -> Capacity:
+        return self._pool.capacity(resources)
+
+    def open(self, job: Job) -> None:
+        self._allocations: dict[str, Allocation] = {}
+        self._waiting: list[Task] = []
+        self._never_started: list[tuple[Task, Exited]] = []
+        self._processes = WorkerProcesses(setup_for(job, socket.gethostname()), job.libraries, self.grace_s)
+        self._pool.listeners.add(self.wake)
+
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        return not self._waiting and self._pool.fits(resources)
+
+    def start(self, task: Task) -> None:
+        assert self._processes is not None
+        try:
+            packed = pack(task.config).pickled
+        except Exception as error:
+            self._never_started.append((task, Exited(f"The config cannot be sent to a trial: {error}")))
+            return
+        if (allocation := self._pool.acquire(task.resources)) is None:
+            self._waiting.append(task)  # Another experiment was quicker.
+            return
+        self._allocations[task.trial_id] = allocation
+        visible = (
+            {"CUDA_VISIBLE_DEVICES": ",".join(allocation.devices)}
+            if self._pool.devices or self.gpus == 0
+            else {}
+        )
+        self._processes.start(task, packed, visible)
+
+    def poll(self, timeout: float, handle: Handler) -> None:
+        assert self._processes is not None
+
+        def release_and_handle(trial_id: str, attempt: int, message: Message) -> Reply:
+            if isinstance(message, Exited):
+                self._pool.release(self._allocations.pop(trial_id))
+            return handle(trial_id, attempt, message)
+
+        waiting, self._waiting = self._waiting, []
+        for task in waiting:
+            self.start(task)
+        while self._never_started:
+            task, outcome = self._never_started.pop(0)
+            handle(task.trial_id, task.attempt, outcome)
+            timeout = 0
+        if self._pool.devices and len(self._pool.listeners) > 1:
+            self._processes.retire_idle()  # Nothing took them, and another experiment may need their GPUs.
+        self._processes.poll(timeout, release_and_handle)
+
+    def kill(self, trial_id: str, grace: float = 0.0) -> None:
+        assert self._processes is not None
+        self._never_started += [(task, Exited()) for task in self._waiting if task.trial_id == trial_id]
+        self._waiting = [task for task in self._waiting if task.trial_id != trial_id]
+        self._processes.kill(trial_id, grace)
+
+    def wake(self) -> None:
+        if (processes := self._processes) is not None:
+            processes.wake()
+
+    def close(self) -> None:
+        processes, self._processes = self._processes, None
+        if processes is None:
+            return
+        try:
+            processes.close()
+        finally:
+            for allocation in self._allocations.values():
+                self._pool.release(allocation)
+            self._pool.listeners.discard(self.wake)
+
+
+def setup_for(job: Job, node_id: str) -> Setup:
+    return Setup(
+        bundle=job.bundle,
+        staging=job.staging,
+        experiment_name=job.experiment_name,
+        metrics=job.metrics,
+        argv=sys.argv,
+        reuse=job.reuse_workers,
+        chdir_to_trial_dir=job.chdir_to_trial_dir,
+        output_files=job.output_files,
+        node_id=node_id,
+    )
+
+
+def _devices(gpus: int | None) -> list[str]:
+    found = [] if gpus == 0 else machine.visible_gpus()
+    if gpus is None or gpus <= len(found):
+        return found[: None if gpus is None else int(gpus)]
+    if found:
+        raise ConfigError(
+            f"LocalExecutor(gpus={gpus}) asks for more than the {len(found)} visible here. "
+            'To share a GPU between trials, use resources_per_trial={"gpu": 0.5}.'
+        )
+    return [str(index) for index in range(int(gpus))]

@@ -1,0 +1,78 @@
+"""What this process may use of the machine."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def available_cpus(
+    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> float:
+    """The CPUs that this process may run on, or its container's quota if that is less."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = []
+    for group in _groups(cgroups, membership, "cpu"):
+        numbers = _numbers(group / "cpu.max") or _numbers(
+            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        )
+        if len(numbers) == 2:
+            quotas.append(numbers[0] / numbers[1])
+    # A quota below one CPU slows a trial down, but does not keep it from running.
+    return max(1, min([cpus, *quotas]))
+
+
+def available_memory(
+    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for group in _groups(cgroups, membership, "memory"):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _groups(cgroups: Path, membership: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and those above it, in version 1 or 2."""
+    for line in _text(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            yield from (
+                cgroups / (controller if controllers else "") / part for part in (relative, *relative.parents)
+            )
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Nothing if there is no limit, which is written as `max` or -1."""
+    words = [word for file in files for word in _text(file).split()]
+    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def visible_gpus() -> list[str]:
+    """Device names for `CUDA_VISIBLE_DEVICES`, found without loading any GPU library."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        devices: list[str] = []
+        for name in map(str.strip, listed.split(",")):
+            if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
+                break  # As CUDA does: the list ends at the first name that is no device, such as -1.
+            devices.append(name)
+        return devices
+    if (program := shutil.which("nvidia-smi")) is None:
+        return []
+    try:
+        listing = subprocess.run(
+            [program, "-L"], capture_output=True, text=True, timeout=30, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]

@@ -1,0 +1,115 @@
+"""Keeps count of a machine's resources."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tune.core.errors import ConfigError, did_you_mean
+from tune.executors.base import Capacity
+
+_WHOLE = 1_000_000
+"""Amounts are counted in millionths and rounded down, so three thirds fit and sums never drift."""
+
+
+def _units(amount: float) -> int:
+    return max(1, math.floor(amount * _WHOLE + 1e-6)) if amount else 0
+
+
+def _amount(name: str, amount: float) -> str:
+    if name == "memory":
+        return f"{amount / 1e9:.3g} GB of memory"
+    return (
+        f"{amount:g} {name.upper()}{'s' * (amount != 1)}"
+        if name in ("cpu", "gpu")
+        else f"{amount:g} {name!r}"
+    )
+
+
+@dataclass(frozen=True)
+class Allocation:
+    resources: Mapping[str, float]
+    devices: tuple[str, ...]
+
+
+class ResourcePool:
+    """Safe to share between the executors of experiments that run side by side."""
+
+    def __init__(self, totals: Mapping[str, float], devices: Sequence[str]) -> None:
+        self.devices = tuple(devices)
+        self.listeners: set[Callable[[], None]] = set()
+        self._totals = {**totals, "gpu": len(devices)}
+        self._free = {name: _units(amount) for name, amount in self._totals.items()}
+        self._free_on_device = dict.fromkeys(devices, _WHOLE)
+        self._lock = threading.Lock()
+
+    def capacity(self, resources: Mapping[str, float]) -> Capacity:
+        fits = {name: self._how_many(name, amount) for name, amount in resources.items()}
+        name = min(fits, key=lambda name: (fits[name], name == "cpu"))
+        if fits[name] == 0:
+            raise ConfigError(self._explain_shortage(name, resources[name]))
+        each = _amount(name, resources[name]) if name == "memory" else f"{resources[name]:g}"
+        reason = f"{_amount(name, self._totals[name])}, {each} for each trial"
+        if self.devices and "gpu" not in resources:
+            reason += (
+                f'; {_amount("gpu", len(self.devices))} unused, ask with resources_per_trial={{"gpu": 1}}'
+            )
+        return Capacity(fits[name], reason)
+
+    def _how_many(self, name: str, amount: float) -> int:
+        if name == "gpu" and amount < 1:
+            return len(self.devices) * (_WHOLE // _units(amount))
+        return _units(self._totals.get(name, 0)) // _units(amount)
+
+    def _explain_shortage(self, name: str, amount: float) -> str:
+        needs = f"Each trial needs {_amount(name, amount)}"
+        if name not in self._totals:
+            return (
+                f"{needs}, which is no resource of this machine.{did_you_mean(name, self._totals)} "
+                f"To declare it, pass executor=LocalExecutor(resources={{{name!r}: {amount:g}}})."
+            )
+        declare = (
+            f"{name}s={math.ceil(amount)}"
+            if name in ("cpu", "gpu")
+            else f"resources={{{name!r}: {amount:g}}}"
+        )
+        return (
+            f"{needs}, but this machine has {_amount(name, self._totals[name])}. "
+            f"Lower resources_per_trial, or declare more with executor=LocalExecutor({declare})."
+        )
+
+    def fits(self, resources: Mapping[str, float]) -> bool:
+        if any(self._free.get(name, 0) < _units(amount) for name, amount in resources.items()):
+            return False
+        return self._devices_for(resources.get("gpu", 0)) is not None
+
+    def _devices_for(self, gpus: float) -> tuple[str, ...] | None:
+        if not gpus:
+            return ()
+        # The fullest device that fits, so that fractions pack and leave whole devices free.
+        roomy = [name for name, free in self._free_on_device.items() if free >= _units(min(gpus, 1))]
+        roomy.sort(key=self._free_on_device.__getitem__)
+        return tuple(roomy[: math.ceil(gpus)]) if len(roomy) >= gpus else None
+
+    def acquire(self, resources: Mapping[str, float]) -> Allocation | None:
+        with self._lock:
+            if not self.fits(resources):
+                return None
+            allocation = Allocation(resources, self._devices_for(resources.get("gpu", 0)) or ())
+            self._count(allocation, -1)
+            return allocation
+
+    def release(self, allocation: Allocation) -> None:
+        with self._lock:
+            self._count(allocation, +1)
+        if len(self.listeners) > 1:
+            for wake in list(self.listeners):
+                wake()
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        for name, amount in allocation.resources.items():
+            self._free[name] += sign * _units(amount)
+        for device in allocation.devices:
+            self._free_on_device[device] += sign * _units(min(allocation.resources["gpu"], 1))

@@ -1,0 +1,303 @@
+"""The driver's side of worker processes: starts them through templates, carries messages, ends them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tune.core.messages import Began, Exited, Reply, Task
+from tune.executors.base import Handler
+from tune.worker.channel import Channel
+from tune.worker.exits import describe_exit, last_lines
+from tune.worker.process import Finished, Order, Setup
+from tune.worker.template import python_command
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
+_CLOSING_GRACE_S = 3.0
+
+
+@dataclass(eq=False)
+class _Template:
+    process: subprocess.Popen[bytes]
+    channel: Channel
+    threads: int
+    imported: set[str]
+
+    def command(self, *command: object, descriptor: int | None = None) -> None:
+        with suppress(ConnectionError):  # Its death is noticed, and dealt with, on the next poll.
+            self.channel.send(command, descriptor)
+
+
+@dataclass(eq=False)
+class _Worker:
+    id: int
+    template: _Template
+    channel: Channel
+    environment: dict[str, str]
+    pid: int | None = None
+    task: Task | None = None
+    outcome: Exited | None = None
+    """How its attempt ended, if that is known before the process has gone."""
+    kill_at: float = math.inf
+    is_listening: bool = True
+    is_signalled: bool = False
+
+
+class WorkerProcesses:
+    """Runs whatever it is given; resources are its owner's concern. Only `wake` is for other threads."""
+
+    def __init__(self, setup: Setup, libraries: Sequence[str], grace_s: float) -> None:
+        self._setup, self._libraries, self._grace_s = setup, list(libraries), grace_s
+        self._selector = selectors.DefaultSelector()
+        self._wakeups, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._selector.register(self._wakeups, selectors.EVENT_READ, lambda _: self._wakeups.recv(4096))
+        self._templates: dict[int, _Template] = {}
+        self._workers: dict[int, _Worker] = {}
+        self._by_trial: dict[str, _Worker] = {}
+        self._idle: list[_Worker] = []
+        self._doomed: set[_Worker] = set()
+        self._began: list[Task] = []
+        self._ids = itertools.count()
+
+    def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
+        threads = max(1, int(task.resources.get("cpu", 1)))
+        worker = next(
+            (
+                idle
+                for idle in self._idle
+                if (idle.template.threads, idle.environment) == (threads, environment)
+            ),
+            None,
+        )
+        if worker is None:
+            self.retire_idle()
+            worker = self._spawn(threads, environment, plain="gpu" in task.resources)
+        else:
+            self._idle.remove(worker)
+            self._began.append(task)
+        worker.task, worker.outcome = task, None
+        self._by_trial[task.trial_id] = worker
+        with suppress(ConnectionError):
+            worker.channel.send(Order(self._setup, replace(task, config={}), packed_config, environment))
+
+    def _spawn(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
+        template = self._templates.get(threads) or self._start_template(threads)
+        if not plain:
+            self._preload(template, self._libraries)
+        ours, theirs = socket.socketpair()
+        worker = _Worker(next(self._ids), template, Channel(ours), environment)
+        with theirs:
+            template.command("fork", worker.id, plain, descriptor=theirs.fileno())
+        self._workers[worker.id] = worker
+        self._selector.register(
+            worker.channel, selectors.EVENT_READ, lambda handle: self._hear(worker, handle)
+        )
+        return worker
+
+    def _start_template(self, threads: int) -> _Template:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                python_command("tune.worker.template", "main", theirs.fileno()),
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env={
+                    **os.environ,
+                    **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+                    "TUNE_ORIG_WORKING_DIR": os.getcwd(),
+                },
+            )
+        template = self._templates[threads] = _Template(process, Channel(ours), threads, set())
+        self._selector.register(
+            template.channel, selectors.EVENT_READ, lambda handle: self._hear_template(template, handle)
+        )
+        return template
+
+    def _preload(self, template: _Template, names: list[str]) -> None:
+        if not template.imported.issuperset(names):
+            template.command("import", [name for name in names if name not in template.imported])
+            template.imported.update(names)
+
+    def poll(self, timeout: float, handle: Handler) -> None:
+        while self._began:
+            task = self._began.pop()
+            handle(task.trial_id, task.attempt, Began())
+        for worker in list(self._doomed):
+            if (left := worker.kill_at - time.monotonic()) <= 0:
+                self._doomed.remove(worker)
+                self._signal(worker, signal.SIGKILL)
+            else:
+                timeout = min(timeout, left)
+        for key, _ in self._selector.select(timeout):
+            key.data(handle)
+
+    def _hear(self, worker: _Worker, handle: Handler) -> None:
+        if not worker.is_listening:
+            return
+        if (messages := worker.channel.available()) is None:
+            self._stop_listening(worker)
+        for message in messages or ():
+            if isinstance(message, Finished):
+                self._finish(worker, message, handle)
+            elif worker.task is not None:
+                self._reply(worker, handle(worker.task.trial_id, worker.task.attempt, message))
+
+    def _reply(self, worker: _Worker, reply: Reply) -> None:
+        with suppress(ConnectionError):
+            worker.channel.send(reply)
+        if reply.stop and not reply.save:
+            worker.outcome = Exited()
+            self._doom(worker, self._grace_s)
+
+    def _finish(self, worker: _Worker, finished: Finished, handle: Handler) -> None:
+        worker.outcome = finished.outcome
+        if finished.stays and not worker.is_signalled:
+            self._doomed.discard(worker)
+            worker.kill_at = math.inf
+            self._idle.append(worker)
+            self._end_attempt(worker, finished.outcome, handle)
+        else:
+            self._retire(worker, self._grace_s)
+            known = set(self._libraries) if finished.imported else set()
+            self._libraries += [name for name in finished.imported if name not in known]
+
+    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
+        task, worker.task = worker.task, None
+        if task is not None:
+            del self._by_trial[task.trial_id]
+            handle(task.trial_id, task.attempt, outcome)
+
+    def _hear_template(self, template: _Template, handle: Handler) -> None:
+        if (messages := template.channel.available()) is None:
+            self._lose_template(template, handle)
+        for kind, worker_id, number in messages or ():
+            worker = self._workers[worker_id]
+            if kind == "gone":
+                self._hear(worker, handle)
+                self._forget(worker, worker.outcome or Exited(self._explain_exit(worker, number)), handle)
+            else:
+                worker.pid = number
+                if worker.task is not None:
+                    handle(worker.task.trial_id, worker.task.attempt, Began())
+
+    def _lose_template(self, template: _Template, handle: Handler) -> None:
+        self._selector.unregister(template.channel)
+        template.channel.close()
+        del self._templates[template.threads]
+        error = f"The process that starts trials {describe_exit(template.process.wait())}."
+        self._libraries = []  # In case importing one of them is what ended it.
+        for worker in [worker for worker in self._workers.values() if worker.template is template]:
+            if worker.pid is not None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(worker.pid, signal.SIGKILL)
+            self._forget(worker, worker.outcome or Exited(error, lost_node=True), handle)
+
+    def _forget(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
+        self._stop_listening(worker)
+        worker.channel.close()
+        del self._workers[worker.id]
+        self._doomed.discard(worker)
+        if worker in self._idle:
+            self._idle.remove(worker)
+        self._end_attempt(worker, outcome, handle)
+
+    def _stop_listening(self, worker: _Worker) -> None:
+        if worker.is_listening:
+            worker.is_listening = False
+            self._selector.unregister(worker.channel)
+
+    def _explain_exit(self, worker: _Worker, code: int) -> str:
+        error = f"The trial's process {describe_exit(code)}."
+        if worker.task is None or self._setup.output_files is None:
+            return error
+        tail = last_lines(os.path.join(worker.task.trial_dir, self._setup.output_files[1]))
+        return f"Its last output:\n{tail}\n{error}" if tail else error
+
+    def kill(self, trial_id: str, grace: float) -> None:
+        if (worker := self._by_trial.get(trial_id)) is not None:
+            if grace > 0 and worker.outcome is None:
+                self._signal(worker, signal.SIGTERM)
+            worker.is_signalled = True
+            self._doom(worker, grace)
+
+    def _signal(self, worker: _Worker, number: int) -> None:
+        worker.is_signalled = True
+        worker.template.command("signal", worker.id, int(number))
+
+    def _doom(self, worker: _Worker, grace: float) -> None:
+        worker.kill_at = min(worker.kill_at, time.monotonic() + grace)
+        self._doomed.add(worker)
+
+    def _retire(self, worker: _Worker, grace: float) -> None:
+        worker.channel.finish_sending()
+        self._doom(worker, grace)
+
+    def retire_idle(self) -> None:
+        """Waits until they have gone, since one may hold a GPU that the next trial is about to get."""
+        idle, self._idle = self._idle, []
+        for worker in idle:
+            self._retire(worker, _CLOSING_GRACE_S)
+        deadline = time.monotonic() + _CLOSING_GRACE_S
+        for worker in idle:
+            while _is_alive(worker.pid) and time.monotonic() < deadline + 1:
+                if time.monotonic() > deadline and not worker.is_signalled:
+                    self._signal(worker, signal.SIGKILL)
+                time.sleep(0.001)
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._waker.send(b"\0")
+
+    def close(self) -> None:
+        try:
+            self.retire_idle()  # So that kept instances can clean up.
+        finally:
+            for template in self._templates.values():
+                template.channel.finish_sending()
+            for template in self._templates.values():
+                try:
+                    template.process.wait(timeout=2 * _CLOSING_GRACE_S)
+                except subprocess.TimeoutExpired:
+                    template.process.kill()
+                    template.process.wait()
+                template.channel.close()
+            for worker in self._workers.values():
+                worker.channel.close()
+            self._selector.close()
+            self._wakeups.close()
+            self._waker.close()
+
+
+def _is_alive(pid: int | None) -> bool:
+    if pid is None:
+        return False
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

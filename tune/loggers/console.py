@@ -1,0 +1,176 @@
+"""What a run prints: a live table in a terminal, a few lines anywhere else."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tune.core import events as ev
+from tune.core.state import ExperimentState
+from tune.core.trial import Trial
+from tune.core.view import View
+from tune.loggers.overview import Overview, ProgressReporter, status_word
+from tune.loggers.text import counted, error_kind, pairs, printable, short, users_frames
+
+if TYPE_CHECKING:
+    from tune.loggers.table import LiveTable
+
+_REDRAW_S, _IDLE_REDRAW_S, _LOG_LINE_S = 0.5, 2.0, 30.0
+_MOST_ERRORS_SHOWN = 10
+
+
+class Printer:
+    """Prints above the live table when there is one. Notices go to standard error, each once."""
+
+    def __init__(self, verbose: int, prefix: str = "") -> None:
+        self.verbose, self.prefix = verbose, prefix
+        self.table: LiveTable | None = None
+        self._noticed: set[str] = set()
+        self._lock = threading.Lock()
+
+    def say(self, text: str) -> None:
+        if self.verbose:
+            self._print(text, is_notice=False)
+
+    def notify(self, text: str) -> None:
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._print(text, is_notice=True)
+
+    def _print(self, text: str, *, is_notice: bool) -> None:
+        stream, text = sys.stderr if is_notice else sys.stdout, printable(self.prefix + text)
+        with self._lock, suppress(OSError, ValueError):  # A closed pipe must not end the run.
+            if self.table is not None and (not is_notice or os.isatty(2)):
+                self.table.print(text, is_notice=is_notice)
+            else:
+                encoding = getattr(stream, "encoding", None) or "utf-8"
+                print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class Progress(View):
+    def __init__(
+        self,
+        state: ExperimentState,
+        printer: Printer,
+        reporter: ProgressReporter,
+        why_parallel: str,
+        *,
+        may_draw: bool,
+    ) -> None:
+        self._state, self._printer, self._reporter, self._why_parallel = (
+            state,
+            printer,
+            reporter,
+            why_parallel,
+        )
+        self._is_live = may_draw and bool(printer.verbose) and _is_terminal()
+        self._interval = reporter.max_report_frequency
+        if self._interval is None:
+            self._interval = _REDRAW_S if self._is_live else _LOG_LINE_S
+        self._overview: Overview | None = None
+        self._shown_at = 0.0
+        self._has_news = False
+        self._error_kinds: set[str] = set()
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        if isinstance(event, ev.RunStarted) and self._printer.verbose:
+            self._overview, self._shown_at = Overview(self._state, event, self._reporter), event.time
+            self._printer.say(self._opening(event))
+        if self._overview is None or trial is None:
+            return
+        self._has_news = True
+        self._overview.observe(event, trial)
+        if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
+            self._show_error(trial, event.error, will_retry=isinstance(event, ev.TrialInterrupted))
+        if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
+            scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._state.objectives}
+            steps = counted(trial.progress.iteration, "step")
+            self._printer.say(
+                f"{short(trial.name)} {status_word(trial)} after {steps}: {pairs({**scores, **trial.config})}"
+            )
+        elif isinstance(event, ev.Reported) and self._printer.verbose >= 3:
+            self._printer.say(f"{short(trial.name)} step {trial.progress.iteration}: {pairs(event.metrics)}")
+
+    def _opening(self, run: ev.RunStarted) -> str:
+        existing, samples, seeds = (
+            len(self._state.trials),
+            run.settings["num_samples"],
+            run.settings["seeds_per_config"],
+        )
+        amount = (
+            "trials until the search or a budget ends"
+            if run.planned is None
+            else counted(run.planned, "trial")
+        )
+        points = (run.planned or 0) // seeds // samples
+        factors = [
+            f"{points:,} grid points" if points > 1 else "",
+            counted(samples, "sample"),
+            f"{seeds} seeds" if seeds > 1 else "",
+        ]
+        if (
+            run.planned
+            and run.planned == points * samples * seeds
+            and ((points > 1 and samples > 1) or seeds > 1)
+        ):
+            amount += f" ({' x '.join(filter(None, factors))})"
+        finished = sum(trial.is_finished for trial in self._state.trials)
+        return (
+            (
+                f"{'Resuming' if existing else 'Running'} {amount}, {run.parallelism:,} "
+                f"at a time ({self._why_parallel})."
+            )
+            + (f" {finished:,} finished before." if existing else "")
+            + f"\nResults go to {self._state.path} (seed {run.seed})."
+        )
+
+    def _show_error(self, trial: Trial, error: str, *, will_retry: bool) -> None:
+        kind = error_kind(error)
+        if kind not in self._error_kinds and len(self._error_kinds) < _MOST_ERRORS_SHOWN:
+            self._error_kinds.add(kind)
+            retry = ", and will be tried again" if will_retry else ""
+            self._printer.notify(
+                f"{short(trial.name)} failed{retry}. "
+                f"The same error will not be shown twice.\n{users_frames(error)}"
+            )
+
+    def tick(self, now: float) -> None:
+        assert self._interval is not None
+        if self._overview is None or now - self._shown_at < self._interval:
+            return
+        if self._is_live and (self._has_news or now - self._shown_at >= _IDLE_REDRAW_S):
+            if self._printer.table is None:
+                from tune.loggers.table import LiveTable  # Only now, so that a short run never loads it.
+
+                self._printer.table = LiveTable(self._overview)
+            self._printer.table.draw(now)
+        elif self._has_news:
+            self._printer.say(f"{self._overview.progress_line(now)}. {self._overview.best_line()}".rstrip())
+        else:
+            return
+        self._shown_at, self._has_news = now, False
+
+    def close(self) -> None:
+        table, self._printer.table = self._printer.table, None
+        if table is not None:
+            table.close()
+        if self._overview is not None and (
+            trials := self._overview.shown_trials(self._reporter.max_progress_rows)
+        ):
+            rows = self._overview.cells(trials, shutil.get_terminal_size((120, 0)).columns)
+            self._printer.say("\n" + aligned(rows) + "\n")
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _is_terminal() -> bool:
+    """Notebooks and IDE consoles may claim to be one, and cannot redraw."""
+    is_tty = getattr(sys.stdout, "isatty", bool)()
+    return bool(is_tty) and "ipykernel" not in sys.modules and os.environ.get("TERM") != "dumb"

@@ -1,0 +1,135 @@
+"""A trial's `params.json`, `result.json` and `progress.csv`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from tune.core import events as ev
+from tune.core.trial import Trial
+from tune.loggers.text import json_ready, spreadsheet_cell
+from tune.space.values import flatten
+
+_encoder = msgspec.json.Encoder()
+
+
+class TrialWriter(ABC):
+    """Writes one format for one trial. It holds no file open, so thousands of trials cost no handles."""
+
+    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
+        self.folder, self.mutated = folder, mutated
+
+    @staticmethod
+    @abstractmethod
+    def owns(file_name: str) -> bool: ...
+
+    @abstractmethod
+    def add(self, event: ev.TrialEvent, trial: Trial) -> None: ...
+
+    @abstractmethod
+    def flush(self) -> None: ...
+
+    def write(self, name: str, data: bytes, *, append: bool = True) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
+        descriptor = os.open(os.path.join(self.folder, name), flags, 0o666)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+
+
+class JsonWriter(TrialWriter):
+    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
+        super().__init__(folder, mutated)
+        self._config: dict[str, Any] | None = None
+        self._config_json = msgspec.Raw()
+        self._has_new_config = False
+        self._lines: list[bytes] = []
+
+    @staticmethod
+    def owns(file_name: str) -> bool:
+        return file_name in ("params.json", "result.json")
+
+    def add(self, event: ev.TrialEvent, trial: Trial) -> None:
+        if trial.config is not self._config:
+            self._config, self._has_new_config = trial.config, True
+            self._config_json = msgspec.Raw(_to_json(trial.config))
+        if isinstance(event, ev.Reported):
+            result = trial.last_result
+            try:
+                self._lines.append(_encoder.encode({**result, "config": self._config_json}))
+            except (TypeError, ValueError):
+                self._lines.append(_to_json(result))
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if self._has_new_config:
+            self._has_new_config = False
+            self.write("params.json", msgspec.json.format(bytes(self._config_json)) + b"\n", append=False)
+        if lines:
+            self.write("result.json", b"\n".join(lines) + b"\n")
+
+
+def _to_json(value: Any) -> bytes:
+    return _encoder.encode(json_ready(value))
+
+
+class CsvWriter(TrialWriter):
+    _FILE = "progress.csv"
+
+    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
+        super().__init__(folder, mutated)
+        self._columns: dict[str, None] = {}
+        self._columns_written = 0
+        self._rows: list[dict[str, Any]] = []
+
+    @staticmethod
+    def owns(file_name: str) -> bool:
+        return file_name == CsvWriter._FILE
+
+    def add(self, event: ev.TrialEvent, trial: Trial) -> None:
+        if isinstance(event, ev.Reported):
+            row = dict(trial.last_result)
+            del row["config"]
+            if any(type(value) is dict for value in event.metrics.values()):
+                row = flatten(row)
+            if not row.keys() <= self._columns.keys():
+                self._columns.update(dict.fromkeys(row))
+            self._rows.append(row)
+
+    def flush(self) -> None:
+        if not (rows := self._rows):
+            return
+        self._rows, text = [], io.StringIO()
+        writer, has_new_columns = csv.writer(text), len(self._columns) > self._columns_written
+        if has_new_columns:
+            writer.writerow(map(spreadsheet_cell, self._columns))
+            writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in self._rows_written())
+        writer.writerows([spreadsheet_cell(row.get(column)) for column in self._columns] for row in rows)
+        data = text.getvalue().encode(errors="backslashreplace")
+        if has_new_columns and self._columns_written:
+            self.write(f"{self._FILE}.partial", data, append=False)
+            os.replace(
+                os.path.join(self.folder, f"{self._FILE}.partial"), os.path.join(self.folder, self._FILE)
+            )
+        else:
+            self.write(self._FILE, data, append=not has_new_columns)
+        self._columns_written = len(self._columns)
+
+    def _rows_written(self) -> list[list[str]]:
+        path = os.path.join(self.folder, self._FILE)
+        if not self._columns_written or not os.path.exists(path):
+            return []
+        usual_limit = csv.field_size_limit(1 << 30)
+        try:
+            with open(path, encoding="utf-8", newline="") as file:
+                return list(csv.reader(file))[1:]
+        finally:
+            csv.field_size_limit(usual_limit)

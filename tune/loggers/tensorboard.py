@@ -1,0 +1,125 @@
+"""A trial's TensorBoard events: a curve for each metric, and a row in the HParams tab."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import struct
+import sys
+import time
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import google_crc32c
+
+from tune.core import events as ev
+from tune.core.trial import Status, Trial
+from tune.loggers.formats import TrialWriter
+from tune.loggers.text import printable
+from tune.space.values import flatten, label, native
+
+_FILE_PREFIX, _FILE_SUFFIX = "events.out.tfevents.", ".tune"
+_NOT_CURVES = ("done", "training_iteration", "timestamp", "pid")
+_LARGEST_EXACT_INT = 2**53
+
+
+@functools.cache
+def _protos() -> types.SimpleNamespace:
+    """tensorboardX's message classes, without its `__init__`, which imports torch and takes seconds."""
+    spec = None if "tensorboardX" in sys.modules else importlib.util.find_spec("tensorboardX")
+    if spec is not None:
+        sys.modules["tensorboardX"] = importlib.util.module_from_spec(spec)
+    try:
+        names = ("event", "plugin_hparams", "api")
+        return types.SimpleNamespace(
+            **{name: importlib.import_module(f"tensorboardX.proto.{name}_pb2") for name in names}
+        )
+    finally:
+        for name in [name for name in list(sys.modules) if spec and name.partition(".")[0] == "tensorboardX"]:
+            del sys.modules[name]  # So that a later import gets the whole package.
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+@functools.lru_cache(maxsize=1024)
+def _record_header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
+
+
+class TensorBoardWriter(TrialWriter):
+    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
+        super().__init__(folder, mutated)
+        self._protos = _protos()
+        # TensorBoard reads files in the order of their names, and a rewritten one needs a new name.
+        self._name = f"{_FILE_PREFIX}{time.time():.6f}{_FILE_SUFFIX}"
+        self._chunks: list[bytes] = []
+
+    @staticmethod
+    def owns(file_name: str) -> bool:
+        return file_name.startswith(_FILE_PREFIX) and file_name.endswith(_FILE_SUFFIX)
+
+    def add(self, event: ev.TrialEvent, trial: Trial) -> None:
+        if isinstance(event, ev.Reported):
+            self._add_scalars(event, trial)
+        elif isinstance(event, ev.TrialCreated):
+            self._keep(self._protos.event.Event(wall_time=event.time, file_version="brain.Event:2"))
+            self._add_session_start(event.time, trial)
+        elif isinstance(event, ev.TrialEnded):
+            self._add_session_end(event.time, trial)
+
+    def _add_scalars(self, event: ev.Reported, trial: Trial) -> None:
+        # By the result's place: a clone's training_iteration can go back, which would erase its curve.
+        record = self._protos.event.Event(wall_time=event.time, step=event.index + 1)
+        values = flatten(event.metrics)
+        if self.mutated:
+            config = flatten(trial.config)
+            values.update({f"config/{key}": native(config.get(key)) for key in self.mutated})
+        add = record.summary.value.add
+        for tag, value in values.items():
+            if isinstance(value, int | float) and tag not in _NOT_CURVES:
+                add(tag=tag if tag.isascii() else printable(tag), simple_value=value)
+        if record.summary.value:
+            self._keep(record)
+
+    def _add_session_start(self, now: float, trial: Trial) -> None:
+        # No experiment summary is written: with one, TensorBoard hides the columns that it does not name.
+        data = self._protos.plugin_hparams.HParamsPluginData()
+        data.session_start_info.start_time_secs = now
+        for key, value in flatten(trial.config).items():
+            cell, value = data.session_start_info.hparams[printable(key)], native(value)
+            if isinstance(value, bool):
+                cell.bool_value = value
+            elif isinstance(value, int | float) and abs(value) <= _LARGEST_EXACT_INT:
+                cell.number_value = value
+            else:
+                cell.string_value = printable(label(value))
+        self._add_hparams(now, "session_start_info", data)
+
+    def _add_session_end(self, now: float, trial: Trial) -> None:
+        data, statuses = self._protos.plugin_hparams.HParamsPluginData(), self._protos.api
+        data.session_end_info.end_time_secs = now
+        data.session_end_info.status = (
+            statuses.STATUS_FAILURE if trial.status is Status.ERROR else statuses.STATUS_SUCCESS
+        )
+        self._add_hparams(now, "session_end_info", data)
+
+    def _add_hparams(self, now: float, tag: str, data: Any) -> None:
+        record = self._protos.event.Event(wall_time=now)
+        plugin = record.summary.value.add(tag=f"_hparams_/{tag}").metadata.plugin_data
+        plugin.plugin_name, plugin.content = "hparams", data.SerializeToString()
+        self._keep(record)
+
+    def _keep(self, record: Any) -> None:
+        data = record.SerializeToString()
+        self._chunks += (_record_header(len(data)), data, _checksum(data))
+
+    def flush(self) -> None:
+        if chunks := self._chunks:
+            self._chunks = []
+            self.write(self._name, b"".join(chunks))

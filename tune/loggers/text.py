@@ -1,0 +1,91 @@
+"""Values as text, for people and for other programs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tune.space.values import flatten, label, native
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+_LIBRARY_FRAME = re.compile(
+    r'^  File "[^"\n]*[/\\](?:site|dist)-packages[/\\].*\n(?:    .*\n)*', re.MULTILINE
+)
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal, or that cannot be encoded."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def short(value: Any, width: int = 40) -> str:
+    """One line, with floats to about five figures whatever their size."""
+    value = native(value)
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e9 else f"{value:.5g}"
+    text = printable(label(value)).replace("\n", "\\n").replace("\t", " ")
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def pairs(values: Mapping[str, Any], width: int = 40) -> str:
+    return ", ".join(f"{printable(key)}={short(value, width)}" for key, value in flatten(values).items())
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02d} min" if hours else f"{minutes} min {seconds:02d} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def users_frames(error: str) -> str:
+    """A traceback without the frames of installed libraries, unless those are all that it has."""
+    trimmed = _LIBRARY_FRAME.sub("", error)
+    return printable(trimmed if '  File "' in trimmed else error)
+
+
+def error_kind(error: str) -> str:
+    """What errors share when they differ only in their numbers and quoted values."""
+    places = re.findall(r'^  File "[^"\n]*", line \d+', error, re.MULTILINE)
+    raised = re.findall(r"^[A-Za-z_][\w.]*(?=:|$)", error, re.MULTILINE)
+    if places and raised:
+        return f"{places[-1]} {raised[-1]}"
+    return re.sub(r"(?<!code )(?<![\w.])-?\d[\d.e+-]*", "#", error.rstrip().rpartition("\n")[2])
+
+
+def json_ready(value: Any) -> Any:
+    """For strict JSON that any program can read: NaN and infinities as null, objects by their names."""
+    kind = type(value)
+    if kind is float:
+        return value if math.isfinite(value) else None
+    if kind is str:
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if value is None or kind is int or kind is bool:
+        return value
+    if isinstance(value, dict):
+        return {json_ready(str(key)): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if (
+        kind.__module__ == "numpy"
+        and getattr(value, "size", math.inf) <= 100_000
+        and value.dtype.kind in "biufU"
+    ):
+        return json_ready(value.astype(float).tolist() if value.dtype.kind == "f" else value.tolist())
+    return json_ready(str.__str__(label(value)))
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """A number as it is; text such that a spreadsheet cannot take it for a formula."""
+    if type(value) in (int, float, bool) or value is None or isinstance(value := native(value), int | float):
+        return value
+    text = label(value)
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,137 @@
+"""Keeps each trial's folder in step with the journal."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from tune.core import events as ev
+from tune.core.trial import Trial
+from tune.core.view import View
+from tune.loggers.formats import CsvWriter, JsonWriter, TrialWriter
+from tune.storage.reader import JournalReader
+
+FORMATS = ("json", "csv", "tensorboard")
+ERROR_FILE = "error.txt"
+
+_FLUSH_EVERY_S = 1.0
+_MOST_LAGGING_TRIALS = 32
+
+
+def _writer_type(name: str) -> type[TrialWriter]:
+    if name == "tensorboard":
+        from tune.loggers.tensorboard import TensorBoardWriter
+
+        return TensorBoardWriter
+    return {"json": JsonWriter, "csv": CsvWriter}[name]
+
+
+class TrialFiles(View):
+    """Files are appended to once a second, and written anew from the journal when a trial goes back."""
+
+    def __init__(self, reader: JournalReader, formats: Sequence[str], notify: Callable[[str], None]) -> None:
+        self._reader, self._notify = reader, notify
+        self._types = [_writer_type(name) for name in formats]
+        self._writers: dict[str, list[TrialWriter]] = {}
+        self._unflushed: set[str] = set()
+        self._next_flush = 0.0
+        self._mutated: Sequence[str] = ()
+        # If the last driver died, these may have been cut off between their records and their files.
+        self._lagging = [] if reader.state.ended else reader.latest_trials(_MOST_LAGGING_TRIALS)
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        if isinstance(event, ev.RunStarted):
+            self._mutated = event.mutated
+            self._catch_up()
+        if trial is None or not isinstance(event, ev.TrialEvent) or isinstance(event, ev.CheckpointDeleted):
+            return
+        if self._types:
+            self._log(event, trial)
+        if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
+            self._write_errors(trial)
+
+    def _log(self, event: ev.TrialEvent, trial: Trial) -> None:
+        if isinstance(event, ev.TrialCreated):
+            self._open(trial)
+        if trial.trial_id in self._writers and not isinstance(event, ev.TrialRewound):
+            self._add(event, trial)
+        else:
+            self._rewrite(trial)
+        if isinstance(event, ev.TrialEnded | ev.TrialPaused):
+            self._flush(trial)
+
+    def _open(self, trial: Trial) -> None:
+        self._writers[trial.trial_id] = [kind(trial.path, self._mutated) for kind in self._types]
+
+    def _add(self, event: ev.TrialEvent, trial: Trial) -> None:
+        self._unflushed.add(trial.trial_id)
+        for writer in self._writers[trial.trial_id]:
+            try:
+                writer.add(event, trial)
+            except Exception as error:
+                self._note_fault(writer, error)
+
+    def _flush(self, trial: Trial) -> None:
+        self._unflushed.discard(trial.trial_id)
+        writers = self._writers.pop(trial.trial_id) if trial.is_finished else self._writers[trial.trial_id]
+        if not os.path.isdir(trial.path):
+            os.makedirs(trial.path, exist_ok=True)
+        for writer in writers:
+            try:
+                writer.flush()
+            except Exception as error:
+                self._note_fault(writer, error)
+
+    def _note_fault(self, writer: TrialWriter, error: Exception) -> None:
+        cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        self._notify(
+            f"{type(writer).__name__} failed ({cause}). The run goes on, and the journal has every result."
+        )
+
+    def _rewrite(self, trial: Trial) -> None:
+        for name in _names_in(trial.path):
+            if any(kind.owns(name) for kind in self._types):
+                os.remove(os.path.join(trial.path, name))
+        self._open(trial)
+        history = self._reader.history(trial.trial_id)
+        endings = [event for event, _ in history if isinstance(event, ev.TrialEnded)]
+        for event, then in history:
+            # TensorBoard believes a trial's first ending, so one that was reopened is left out.
+            if not isinstance(event, ev.TrialEnded) or (trial.is_finished and event is endings[-1]):
+                self._add(event, then)
+
+    def _write_errors(self, trial: Trial) -> None:
+        events = (event for event, _ in self._reader.history(trial.trial_id))
+        errors = [error for event in events if (error := getattr(event, "error", None))]
+        os.makedirs(trial.path, exist_ok=True)
+        with open(os.path.join(trial.path, ERROR_FILE), "w", encoding="utf-8") as file:
+            file.write("\n\nThe trial was started again.\n\n".join(errors) + "\n")
+
+    def _catch_up(self) -> None:
+        lagging = set(self._lagging)
+        for trial in self._reader.state.trials:
+            names = _names_in(trial.path)
+            is_missing = trial.progress.results and not all(
+                any(map(kind.owns, names)) for kind in self._types
+            )
+            if self._types and (is_missing or trial.trial_id in lagging):
+                self._rewrite(trial)
+                self._flush(trial)
+            if trial.error and ERROR_FILE not in names:
+                self._write_errors(trial)
+
+    def tick(self, now: float) -> None:
+        if now >= self._next_flush:
+            self._next_flush = now + _FLUSH_EVERY_S
+            self.close()
+
+    def close(self) -> None:
+        for trial_id in list(self._unflushed):
+            self._flush(self._reader.state[trial_id])
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,274 @@
+"""The running trials: each one's way from its start, through its results, to its end."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from tune.core import events as ev
+from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
+from tune.core.result import RETURNED_NUMBER
+from tune.core.state import full_result
+from tune.core.trial import Decision, Status, StopReason, Trial
+from tune.runner.ledger import Ledger
+from tune.runner.referee import Referee
+from tune.space.values import flatten
+from tune.storage.checkpoints import result_checkpoint_path
+
+UNWIND_S = 3.0
+"""How long a trial that is ended from outside has for `finally` blocks, or to finish its step and save."""
+
+_MOST_LOST_NODES = 3
+_REPORTS_BEFORE_PAUSE_WARNING = 25
+_GO_ON, _STOP = Reply(), Reply(stop=True)
+
+_CANNOT_PAUSE = """\
+The scheduler wants to pause trials, but they give no checkpoint, so they keep running. In a function:
+    checkpoint = tune.get_checkpoint()    # at the start
+    state = checkpoint.to_dict() if checkpoint else {"step": 0}
+    tune.report(metrics, checkpoint=tune.Checkpoint.from_dict(state))    # after each step
+In a Trainable class, define save_checkpoint and load_checkpoint."""
+_IGNORED_CHECKPOINT = """\
+A trial had a checkpoint to continue from but did not ask for it, so it trains from its start again. Add:
+    checkpoint = tune.get_checkpoint()    # before the first report; None for a new trial"""
+
+
+@dataclass
+class _Attempt:
+    was_paused: bool
+    deadline: float | None = None
+    can_save: bool = False
+    is_pausing: bool = False
+    is_saving: bool = False
+    is_recalled: bool = False
+    """Whether it is being ended from outside."""
+    recall_reason: StopReason | None = None
+    """Why, if the trial ends with it. None when only the run does."""
+    fault: str | None = None
+    reports_awaiting_pause: int = 0
+    keys: dict[str, None] = field(default_factory=dict)
+    """What it has reported, for as long as that lacks the metric."""
+
+
+class Attempts:
+    def __init__(self, ledger: Ledger, is_interrupted: Callable[[], bool]) -> None:
+        self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
+        self._is_interrupted = is_interrupted
+        self._referee = Referee(ledger.plan)
+        self._lost_nodes: Counter[str] = Counter()
+        self._has_seen_checkpoint = False
+        self.running: dict[str, _Attempt] = {}
+        self.pending: deque[str] = deque()
+        self.has_failure = False
+
+    def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
+        """From its latest checkpoint. Results after that are superseded."""
+        ledger, was_paused = self._ledger, trial.status is Status.PAUSED
+        while trial.saved is not None and not ledger.files.exists(trial.saved.path):
+            ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
+            trial = ledger.record(ev.CheckpointDeleted(ledger.now(), trial.trial_id, trial.saved.path))
+        if (kept := trial.saved.progress.results if trial.saved else 0) != trial.progress.results:
+            ledger.record(ev.TrialRewound(ledger.now(), trial.trial_id, kept))
+        new_needs = None if resources == trial.resources else resources
+        trial = ledger.record(
+            ev.TrialStarted(ledger.now(), trial.trial_id, trial.attempt + 1, config, new_needs)
+        )
+        self.running[trial.trial_id] = _Attempt(was_paused)
+        task = Task(
+            trial_id=trial.trial_id,
+            attempt=trial.attempt,
+            name=trial.name,
+            config=trial.config,
+            seed=trial.seed,
+            resources=trial.resources,
+            trial_dir=trial.path,
+            checkpoint=os.path.join(trial.experiment_path, trial.saved.path)
+            if trial.saved
+            else self._plan.restore,
+            checkpoint_metrics=trial.saved.own_metrics() if trial.saved else {},
+            iteration=trial.progress.iteration,
+        )
+        self._plan.executor.start(task)
+
+    def handle(self, trial_id: str, attempt_number: int, message: Message) -> Reply:
+        trial, attempt = self._state[trial_id], self.running.get(trial_id)
+        if attempt is None or attempt_number != trial.attempt:
+            return _STOP  # A late word from an attempt that was given up.
+        if attempt.deadline is None:
+            attempt.deadline = (
+                self._ledger.now() + (self._plan.trial_timeout_s or math.inf) - trial.progress.seconds
+            )
+        match message:
+            case Report():
+                return self._take_result(trial, attempt, message)
+            case Saved():
+                return self._take_checkpoint(trial, attempt, message)
+            case Exited():
+                del self.running[trial_id]
+                self._settle(trial, attempt, message)
+            case Began():
+                pass
+        return _GO_ON
+
+    def _take_result(self, trial: Trial, attempt: _Attempt, report: Report) -> Reply:
+        ledger = self._ledger
+        if report.ignored_checkpoint:
+            trial = self._start_over(trial, attempt)
+        index, metrics = trial.progress.results, self._named(trial, report.metrics)
+        event = ev.Reported(
+            ledger.now(), trial.trial_id, trial.attempt, index, metrics, report.seconds, worker=report.worker
+        )
+        result = full_result(trial, event)
+        if fault := self._referee.fault_in(result):
+            attempt.fault = fault
+            return _STOP
+        decision, reason = self._referee.judge(trial, result, report)
+        path = self._commit(report.staged, trial, index) if report.staged else None
+        trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=path))
+        if path:
+            ledger.trim_checkpoints(trial)
+        if not trial.progress.scored:
+            attempt.keys.update(dict.fromkeys(flatten(metrics)))
+        return self._reply(trial, attempt, report)
+
+    def _reply(self, trial: Trial, attempt: _Attempt, report: Report) -> Reply:
+        attempt.can_save = report.can_save
+        if trial.decision is Decision.PAUSE:
+            attempt.is_pausing = report.can_save or report.staged is not None
+            attempt.reports_awaiting_pause += not attempt.is_pausing
+            if attempt.reports_awaiting_pause == _REPORTS_BEFORE_PAUSE_WARNING:
+                self._warn_if_unpausable()
+        is_recalled = attempt.is_recalled or self._is_interrupted()
+        attempt.is_saving = report.can_save and (is_recalled or self._referee.wants_save(trial))
+        return Reply(trial.decision is Decision.STOP or attempt.is_pausing or is_recalled, attempt.is_saving)
+
+    def _take_checkpoint(self, trial: Trial, attempt: _Attempt, saved: Saved) -> Reply:
+        path = self._commit(saved.staged, trial, trial.progress.results - 1)
+        self._ledger.trim_checkpoints(
+            self._ledger.record(ev.CheckpointSaved(self._ledger.now(), trial.trial_id, path))
+        )
+        attempt.is_saving = False
+        is_recalled = attempt.is_recalled or self._is_interrupted()
+        return Reply(stop=trial.decision is Decision.STOP or attempt.is_pausing or is_recalled)
+
+    def _commit(self, staged: str, trial: Trial, index: int) -> str:
+        self._has_seen_checkpoint = True
+        self._ledger.files.commit(staged, path := result_checkpoint_path(trial, index))
+        return path
+
+    def _named(self, trial: Trial, metrics: dict[str, Any]) -> dict[str, Any]:
+        """A bare number is the metric, unless the trial has been reporting that by name."""
+        objectives, scored = self._state.objectives, trial.progress.scored
+        if (
+            len(metrics) == len(objectives) == 1
+            and RETURNED_NUMBER in metrics
+            and (not scored or RETURNED_NUMBER in scored)
+        ):
+            return {objectives[0].metric: metrics[RETURNED_NUMBER], **metrics}
+        return metrics
+
+    def _start_over(self, trial: Trial, attempt: _Attempt) -> Trial:
+        """A trial that ignores its checkpoint repeats its first steps, which must not count twice."""
+        self._ledger.notify(_IGNORED_CHECKPOINT)
+        if attempt.was_paused or not trial.progress.results:  # It would be paused at the same step for ever.
+            return trial
+        self._ledger.delete_checkpoints(
+            trial, [point.path for point in self._state.checkpoints(trial.trial_id)]
+        )
+        return self._ledger.record(ev.TrialRewound(self._ledger.now(), trial.trial_id, 0))
+
+    def _settle(self, trial: Trial, attempt: _Attempt, exited: Exited) -> None:
+        ledger = self._ledger
+        if attempt.reports_awaiting_pause and not attempt.is_pausing:
+            self._warn_if_unpausable()
+        is_recalled = attempt.is_recalled or self._is_interrupted()
+        if exited.disk_full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if attempt.fault:
+            self.fail(trial, attempt.fault)
+        elif exited.error and not exited.lost_node and not is_recalled:
+            self._retry_or_fail(trial, exited.error)
+        elif trial.decision is Decision.STOP:
+            self.finish(trial, trial.stop_reason or StopReason.SCHEDULER, attempt.keys)
+        elif attempt.recall_reason and not exited.returned:
+            ledger.end(trial, attempt.recall_reason)
+        elif attempt.is_pausing and trial.is_saved:
+            ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
+        elif is_recalled and not exited.returned:
+            self.requeue(trial, "driver")
+        elif exited.lost_node:
+            self._move_elsewhere(trial, exited.error or "Its node was lost.")
+        else:
+            self.finish(trial, StopReason.COMPLETED, attempt.keys)
+
+    def finish(self, trial: Trial, reason: StopReason, keys: dict[str, None]) -> None:
+        if error := self._referee.missing_metric(trial, keys):
+            self.fail(trial, error)
+            return
+        self._ledger.end(trial, reason)
+        if reason is not StopReason.SCHEDULER:
+            self._referee.warn_of_unseen_keys()
+
+    def fail(self, trial: Trial, error: str) -> None:
+        self.has_failure = True
+        self._ledger.end(trial, StopReason.ERROR, error)
+
+    def requeue(self, trial: Trial, cause: ev.Cause, error: str | None = None) -> None:
+        self._ledger.record(ev.TrialInterrupted(self._ledger.now(), trial.trial_id, cause, error))
+        self.pending.append(trial.trial_id)
+
+    def _retry_or_fail(self, trial: Trial, error: str) -> None:
+        if self._plan.max_failures == -1 or trial.failures < self._plan.max_failures:
+            self.requeue(trial, "failure", error)
+        else:
+            self.fail(trial, error)
+
+    def _move_elsewhere(self, trial: Trial, error: str) -> None:
+        self._lost_nodes[trial.trial_id] += 1
+        if (count := self._lost_nodes[trial.trial_id]) > _MOST_LOST_NODES:
+            self.fail(
+                trial, f"{error} That has happened to this trial {count} times, so it may be the cause."
+            )
+        else:
+            self.requeue(trial, "lost_node", error)
+
+    def _warn_if_unpausable(self) -> None:
+        if not self._has_seen_checkpoint:
+            self._ledger.notify(_CANNOT_PAUSE)
+
+    def recall(self, trial_id: str, reason: StopReason | None = None) -> None:
+        """Ends an attempt from outside. A class trainable first gets a moment to finish its step and save."""
+        attempt = self.running[trial_id]
+        if attempt.is_recalled:
+            return
+        attempt.is_recalled, attempt.recall_reason = True, reason
+        if attempt.can_save and reason is not StopReason.TIMEOUT:
+            attempt.deadline = self._ledger.now() + UNWIND_S * (10 if attempt.is_saving else 1)
+        else:
+            self._kill(trial_id, UNWIND_S)
+
+    def enforce_deadlines(self, now: float) -> None:
+        for trial_id, attempt in self.running.items():
+            if attempt.deadline is None or now < attempt.deadline:
+                continue
+            if attempt.is_recalled:
+                self._kill(trial_id, 1.0)
+            elif self._state[trial_id].decision is not Decision.STOP:
+                self._ledger.notify(
+                    f"Trials that run for over {self._plan.trial_timeout_s:g} "
+                    "s (trial_timeout_s) are being ended."
+                )
+                self.recall(trial_id, StopReason.TIMEOUT)
+            else:
+                self.recall(trial_id)
+
+    def _kill(self, trial_id: str, grace: float) -> None:
+        self.running[trial_id].deadline = math.inf
+        self._plan.executor.kill(trial_id, grace)

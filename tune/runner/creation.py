@@ -1,0 +1,143 @@
+"""Makes new trials: from the searcher's configs, as replicates of them, and to confirm the best."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tune.core import events as ev
+from tune.core.errors import ConfigError
+from tune.core.searcher import NoSuggestion, Suggestion
+from tune.core.seeds import derive_seed
+from tune.core.standings import standings
+from tune.core.state import new_trial, trial_id_for
+from tune.core.trial import FULLY_TRAINED, Role, Trial
+from tune.runner.ledger import Ledger
+from tune.runner.plan import Confirmation
+from tune.runner.suggestions import Suggestions
+from tune.storage.folder import RESERVED_NAMES, plain_folder_name
+
+
+class TrialMaker:
+    def __init__(self, ledger: Ledger, suggestions: Suggestions) -> None:
+        self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
+        self._suggestions = suggestions
+        searched = [trial for trial in self._state.trials if trial.role == "search"]
+        self._latest = searched[-1] if searched else None
+        self._folders = {trial.folder.lower() for trial in self._state.trials} | RESERVED_NAMES
+
+    @property
+    def _configs(self) -> int:
+        return 0 if self._latest is None else self._latest.config_id + 1
+
+    @property
+    def _owes_replicate(self) -> bool:
+        return self._latest is not None and self._latest.replicate + 1 < self._plan.seeds_per_config
+
+    def end_search_if_complete(self) -> None:
+        limit = None if self._plan.searcher.counts_samples else self._plan.context.num_samples
+        if limit is not None and self._configs >= limit and not self._owes_replicate:
+            self.end_search()
+
+    def end_search(self) -> None:
+        if not self._state.search_ended:
+            self._ledger.record_run(ev.SearchEnded(self._ledger.now()))
+
+    def next_trial(self, schedule_note: Mapping[str, Any]) -> Trial | NoSuggestion | None:
+        """None while the searcher is thinking."""
+        number, seed = len(self._state.trials), self._plan.context.seed
+        if self._latest is not None and self._owes_replicate:
+            suggestion, config_id, replicate = (
+                Suggestion(self._latest.config),
+                self._latest.config_id,
+                self._latest.replicate + 1,
+            )
+        elif isinstance(answer := self._suggestions.take(number), Suggestion):
+            suggestion = Suggestion(self._plan.scheduler.prepare(answer.config, number), answer.note)
+            config_id, replicate = self._configs, 0
+        else:
+            if answer is NoSuggestion.EXHAUSTED:
+                self._note_early_end()
+                self.end_search()
+            return answer
+        # Replicates share their seeds between configs, so that the luck of a seed cancels in comparisons.
+        is_replicated = self._plan.seeds_per_config > 1
+        trial_seed = (
+            derive_seed(seed, "replicate", replicate) if is_replicated else derive_seed(seed, "trial", number)
+        )
+        self._latest = self._create(suggestion, trial_seed, config_id, replicate, "search", schedule_note)
+        self.end_search_if_complete()
+        return self._latest
+
+    def _note_early_end(self) -> None:
+        if not self._plan.searcher.counts_samples:
+            self._ledger.notify(
+                f"The search ends after {self._configs} configs: "
+                f"{type(self._plan.searcher).__name__} has no new ones."
+            )
+
+    def create_confirmations(self, confirmation: Confirmation) -> None:
+        """The fresh runs that the best configs still lack. Each config gets the same seeds."""
+        context = self._plan.context
+        ranked = standings(self._state.trials, context.objectives[0], context.constraints)
+        finalists = [entry for entry in ranked if entry.can_win and entry.scored]
+        # A score from the first epochs says less than a final one.
+        finalists.sort(key=lambda entry: entry.trials[0].stop_reason not in FULLY_TRAINED)
+        done = {
+            (trial.config_id, trial.replicate) for trial in self._state.trials if trial.role == "confirmation"
+        }
+        for repeat in range(confirmation.repeats):
+            seed = derive_seed(context.seed, "confirmation", repeat)
+            for best in (entry.trials[0] for entry in finalists[: confirmation.top]):
+                if (best.config_id, repeat) not in done:
+                    self._create(Suggestion(best.config), seed, best.config_id, repeat, "confirmation", {})
+
+    def _create(
+        self,
+        suggestion: Suggestion,
+        seed: int,
+        config_id: int,
+        replicate: int,
+        role: Role,
+        schedule_note: Mapping[str, Any],
+    ) -> Trial:
+        plan, config = self._plan, suggestion.config
+        event = ev.TrialCreated(
+            self._ledger.now(),
+            trial_id_for(len(self._state.trials)),
+            config,
+            seed,
+            config_id,
+            plan.resources(config) if callable(plan.resources) else plan.resources,
+            replicate,
+            role,
+            search_note=dict(suggestion.note),
+            schedule_note=dict(schedule_note),
+        )
+        if plan.trial_name_creator:
+            name = str(plan.trial_name_creator(new_trial(event, self._state.path)))
+            event = replace(event, name=name.encode(errors="backslashreplace").decode())
+        if plan.trial_dirname_creator:
+            event = replace(
+                event,
+                folder=self._folder_for(
+                    plan.trial_dirname_creator(new_trial(event, self._state.path)), event
+                ),
+            )
+        return self._ledger.record(event)
+
+    def _folder_for(self, wanted: object, event: ev.TrialCreated) -> str:
+        if not isinstance(wanted, str | os.PathLike):
+            raise ConfigError(f"trial_dirname_creator must return a folder's name, not {wanted!r}.")
+        folder = plain_folder_name(os.fspath(wanted)) or event.trial_id
+        if folder.lower() in self._folders:
+            folder = f"{folder}_{event.trial_id}"
+        if folder != os.fspath(wanted):
+            self._ledger.notify(
+                "Some names from trial_dirname_creator were adjusted, to be plain, short and distinct."
+            )
+        self._folders.add(folder.lower())
+        return folder

@@ -1,0 +1,141 @@
+"""What a resume has changed: says it, refuses what cannot be honoured, and updates unfinished trials."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.core.events import RunStarted
+from tune.core.ranking import Objective
+from tune.core.trial import Trial
+from tune.runner.plan import Plan
+from tune.space.domains import Domain
+from tune.space.tree import children, holds_domain
+from tune.space.values import Opaque, fingerprint, flatten, label
+from tune.storage import codec
+
+_ABSENT: Any = object()
+_START_ANEW = "Put it back, or start a new experiment under another name."
+
+
+def _same(first: Any, second: Any) -> bool:
+    """As the journal sees them, since one may have been read from it."""
+    if first is _ABSENT or second is _ABSENT:
+        return first is second
+    return fingerprint(codec.encode(first)) == fingerprint(codec.encode(second))
+
+
+def _show(value: Any) -> str:
+    stored = None if value is _ABSENT else codec.decode(codec.encode(value))
+    return (
+        "not set" if stored is None else repr(stored) if isinstance(stored, str | Domain) else label(stored)
+    )
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    pairs = ((key, old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in {**old, **new})
+    return [(key, before, after) for key, before, after in pairs if not _same(before, after)]
+
+
+def _objectives(objectives: Sequence[Objective], field: str) -> Any:
+    values = [getattr(objective, field) for objective in objectives]
+    return values[0] if len(values) == 1 else values or None
+
+
+def refuse_impossible_changes(past: RunStarted, plan: Plan) -> None:
+    fixed = {
+        "metric": (_objectives(past.objectives, "metric"), _objectives(plan.context.objectives, "metric")),
+        "mode": (_objectives(past.objectives, "mode"), _objectives(plan.context.objectives, "mode")),
+        "seed": (past.seed, plan.context.seed),
+        "seeds_per_config": (past.settings.get("seeds_per_config", 1), plan.seeds_per_config),
+    }
+    old, new = past.settings.get("scheduler", {}), plan.settings["scheduler"]
+    if old.get("type") != new["type"]:
+        fixed["scheduler"] = old.get("type"), new["type"]
+    for name, before, after in _differences(old, new):
+        is_raised = (
+            name == "max_t"
+            and isinstance(before, int | float)
+            and isinstance(after, int | float)
+            and after > before
+        )
+        # A later release may give a scheduler new settings. Its own metric may move to `run`, or back.
+        is_moved = (
+            name in ("metric", "mode") and None in (before, after) and (before or after) == fixed[name][0]
+        )
+        if not is_raised and not is_moved and _ABSENT is not before and _ABSENT is not after:
+            fixed[f"the scheduler's {name}"] = before, after
+    for name, (before, after) in fixed.items():
+        if not _same(before, after):
+            raise ConfigError(
+                f"Cannot resume with {name} changed from {_show(before)} to {_show(after)}: "
+                f"the trials so far were run and judged by it. {_START_ANEW}"
+            )
+
+
+def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
+    old = flatten({**past.settings, "config": past.space})
+    new = flatten({**plan.settings, "config": plan.context.space.tree})
+    changes = _differences(old, new)
+    retyped = tuple(key.removesuffix("type") for key, _, _ in changes if key == "search_alg/type")
+    return [
+        f"{key.removesuffix('/type') if key.startswith(retyped) else key}: {_show(before)} -> {_show(after)}"
+        for key, before, after in changes
+        if key != "name"
+        and (not key.startswith(retyped) or key.endswith("/type"))
+        and _show(before) != _show(after)
+    ]
+
+
+def limits_differ(past: RunStarted, plan: Plan) -> bool:
+    return not all(_same(past.settings.get(key), plan.settings.get(key)) for key in ("stop", "scheduler"))
+
+
+class ConfigUpdates:
+    """An unfinished trial keeps the values drawn for it, and takes new parameters and edited constants."""
+
+    def __init__(self, past_runs: Sequence[RunStarted], plan: Plan, first_new_trial: int) -> None:
+        self._space, self._first_new_trial = plan.context.space, first_new_trial
+        self._past_trees = [run.space for run in past_runs if not _same(run.space, self._space.tree)]
+        self._notify = plan.context.notify
+
+    def config_for(self, trial: Trial) -> dict[str, Any] | None:
+        """None if its config stands."""
+        if not self._past_trees or trial.number >= self._first_new_trial:
+            return None
+        fresh = self._space.decode(self._space.encode(trial.config), trial.seed)
+        updated = _updated(trial.config, fresh, self._space.tree, self._past_trees)
+        if _same(updated, trial.config):
+            return None
+        self._notify("Earlier trials that go on take the config's new parameters and edited constants.")
+        return updated
+
+    def check_loaded(self, trial: Trial) -> None:
+        if trial.number < self._first_new_trial and (
+            lost := _first_placeholder(self.config_for(trial) or trial.config)
+        ):
+            raise ConfigError(
+                f"The config holds {lost.name}, which is no longer in the space and could not be loaded."
+            )
+
+
+def _updated(
+    config: dict[str, Any], fresh: dict[str, Any], tree: dict[str, Any], past_trees: list[Any]
+) -> dict[str, Any]:
+    updated = dict(config)
+    for key, now in tree.items():
+        earlier = [past[key] for past in past_trees if isinstance(past, dict) and key in past]
+        if key not in config:
+            updated[key] = fresh[key]
+        elif all(type(each) is dict for each in (now, config[key], fresh[key])) and "grid_search" not in now:
+            updated[key] = _updated(config[key], fresh[key], now, earlier)
+        elif not holds_domain(now) and any(_same(before, config[key]) for before in earlier):
+            updated[key] = now
+    return updated
+
+
+def _first_placeholder(value: Any) -> Opaque | None:
+    if isinstance(value, Opaque):
+        return value
+    return next(filter(None, (_first_placeholder(item) for _, item in children(value))), None)

@@ -1,0 +1,54 @@
+"""Everything that the runner needs to know, already checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.core.policy import RunContext
+from tune.core.retention import Retention
+from tune.core.scheduler import TrialScheduler
+from tune.core.searcher import SearchAlgorithm
+from tune.core.stopper import Stopper
+from tune.core.trial import Trial
+from tune.executors.base import Executor
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """Train the `top` configs again, each on `repeats` fresh seeds."""
+
+    top: int = 3
+    repeats: int = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    context: RunContext
+    scheduler: TrialScheduler
+    searcher: SearchAlgorithm
+    """Both have been set up with `context`."""
+    executor: Executor
+    settings: dict[str, Any]
+    """For the journal, and for telling what a resume has changed."""
+    planned: int | None
+    resources: dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]
+    max_concurrent: int | None = None
+    stop: Mapping[str, float] = field(default_factory=dict)
+    stopper: Stopper | None = None
+    time_budget_s: float | None = None
+    trial_timeout_s: float | None = None
+    max_failures: int = 0
+    fail_fast: bool = False
+    retry_errored: bool = False
+    checkpoint_freq: int = 0
+    checkpoint_at_end: bool | None = None
+    retention: Retention | None = None
+    restore: str | None = None
+    trial_name_creator: Callable[[Trial], str] | None = None
+    trial_dirname_creator: Callable[[Trial], str] | None = None
+    seeds_per_config: int = 1
+    confirmation: Confirmation | None = None
+    searches: bool = True
+    """False to leave the search as it stands, and only confirm."""

@@ -1,0 +1,113 @@
+"""Takes up an experiment where its journal ends. For a new one, that is nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tune.core import events as ev
+from tune.core.stopper import reaches
+from tune.core.trial import CUT_SHORT, Decision, Status, StopReason, Trial
+from tune.runner.attempts import Attempts
+from tune.runner.growth import describe_changes, limits_differ, refuse_impossible_changes
+from tune.runner.ledger import Audience, Ledger
+from tune.runner.plan import Plan
+from tune.storage.reader import JournalReader
+
+_MOST_LISTED = 10
+
+
+@dataclass
+class Past:
+    runs: list[ev.RunStarted] = field(default_factory=list)
+    stopper_would_end: set[str] = field(default_factory=set)
+    """The trials that today's stopper ends at their latest result."""
+    was_paused: set[str] = field(default_factory=set)
+    """The trials that were paused, not running, when they last did anything."""
+
+
+def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
+    """Shows the journal to the scheduler, searcher and stopper. Nothing is decided again, or written."""
+    past = Past()
+    for event, trial in reader.read():
+        if isinstance(event, ev.RunStarted):
+            refuse_impossible_changes(event, plan)
+            past.runs.append(event)
+        elif isinstance(event, ev.TrialPaused):
+            past.was_paused.add(event.trial_id)
+        elif isinstance(event, ev.TrialStarted):
+            past.was_paused.discard(event.trial_id)
+        elif plan.stopper is not None and trial is not None and isinstance(event, ev.Reported):
+            ends = plan.stopper(trial.trial_id, trial.last_result)
+            (past.stopper_would_end.add if ends else past.stopper_would_end.discard)(trial.trial_id)
+        audience.tell(event, trial, is_past=True)
+    return past
+
+
+def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
+    plan, state = ledger.plan, ledger.state
+    if past.runs and plan.searches and (changes := describe_changes(past.runs[-1], plan)):
+        ledger.notify("Changed since the last run:\n" + "\n".join(f"  {change}" for change in changes))
+    for path in list(ledger.files.unrecorded(state)):
+        ledger.files.delete(path)
+    for trial in list(state.trials):
+        if trial.status is Status.PENDING:
+            attempts.pending.append(trial.trial_id)
+        elif trial.status is Status.RUNNING:
+            _settle_orphan(ledger, attempts, trial)
+    if not plan.searches:
+        return
+    at_old_limit = _below_todays_limits(ledger, past)
+    continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
+    for trial in list(state.trials):
+        if trial.stop_reason in CUT_SHORT - {StopReason.NOT_PROMOTED} and trial.trial_id in past.was_paused:
+            ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))
+        elif trial.trial_id in continued or _should_run_again(trial, plan):
+            ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PENDING))
+            attempts.pending.append(trial.trial_id)
+    if continued:
+        ledger.notify(
+            "Trials that had reached the old limit continue from their checkpoints: "
+            f"{_listed(sorted(continued))}."
+        )
+    if (stuck := [trial.trial_id for trial in at_old_limit if trial.saved is None]) and limits_differ(
+        past.runs[-1], plan
+    ):
+        ledger.notify(
+            "Trials that had reached the old limit but have no checkpoint stay as they are: "
+            f"{_listed(stuck)}."
+        )
+
+
+def _settle_orphan(ledger: Ledger, attempts: Attempts, trial: Trial) -> None:
+    """Its driver died. What was decided on its last result stands."""
+    if trial.decision is Decision.STOP:
+        attempts.finish(trial, trial.stop_reason or StopReason.SCHEDULER, {})
+    elif trial.decision is Decision.PAUSE and trial.is_saved:
+        ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
+    else:
+        attempts.requeue(trial, "driver")
+
+
+def _should_run_again(trial: Trial, plan: Plan) -> bool:
+    if trial.status is Status.ERROR:
+        return plan.retry_errored
+    return trial.stop_reason in CUT_SHORT and trial.stop_reason is not StopReason.NOT_PROMOTED
+
+
+def _below_todays_limits(ledger: Ledger, past: Past) -> list[Trial]:
+    plan = ledger.plan
+    if not any(limits_differ(run, plan) for run in past.runs):
+        return []
+    return [
+        trial
+        for trial in ledger.state.trials
+        if trial.stop_reason in (StopReason.MAX_T, StopReason.STOP)
+        and not reaches(trial.last_result, plan.stop)
+        and not reaches(trial.last_result, plan.scheduler.limits())
+        and trial.trial_id not in past.stopper_would_end
+    ]
+
+
+def _listed(trial_ids: list[str]) -> str:
+    more = len(trial_ids) - _MOST_LISTED
+    return ", ".join(trial_ids[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

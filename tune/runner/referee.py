@@ -1,0 +1,118 @@
+"""Decides on each result, and notices what a trainable fails to report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tune.core.errors import TuneError, did_you_mean
+from tune.core.messages import Report
+from tune.core.result import Result, lookup, reported_values
+from tune.core.stopper import reaches
+from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
+from tune.runner.plan import Plan
+from tune.space.values import label
+
+_RESULTS_BEFORE_WARNING = 50
+_MOST_KEYS_REMEMBERED = 500
+
+
+class Referee:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._max_t = dict(plan.scheduler.limits())
+        self._metrics = [objective.metric for objective in plan.context.objectives]
+        score = plan.retention.score if plan.retention else None
+        keys_by_user: dict[str, list[object]] = {
+            "a constraint": [bound.metric for bound in plan.context.constraints],
+            "the scheduler": [*self._max_t, plan.scheduler.metric],
+            "the searcher": [plan.searcher.metric],
+            "stop": [*plan.stop, getattr(plan.stopper, "metric", None)],
+            "checkpoint_score_attr": [score and score.metric],
+        }
+        self._unseen = {
+            key: user
+            for user, keys in keys_by_user.items()
+            for key in keys
+            if isinstance(key, str) and key not in self._metrics
+        }
+        self._reported: dict[str, None] = {}
+        self._results = 0
+
+    def fault_in(self, result: Result) -> str | None:
+        for metric in self._metrics:
+            if not isinstance(value := lookup(result, metric), int | float | None):
+                return (
+                    f"The metric {metric!r} must be a number, but the trial reported "
+                    f"the {type(value).__name__} {label(value)!r}."
+                )
+        return None
+
+    def judge(self, trial: Trial, result: Result, report: Report) -> tuple[Decision, StopReason | None]:
+        plan = self._plan
+        if self._unseen:
+            self._look_for_keys(result)
+        # The stopper sees every result, also one that ends the trial anyway.
+        is_stopped = plan.stopper is not None and plan.stopper(trial.trial_id, result)
+        if report.is_last or (isinstance(done := report.metrics.get("done"), int) and done):
+            return Decision.STOP, StopReason.COMPLETED
+        if is_stopped or reaches(result, plan.stop):
+            return Decision.STOP, StopReason.STOP
+        if reaches(result, self._max_t):
+            return Decision.STOP, StopReason.MAX_T
+        decision = plan.scheduler.decide(trial, result) if trial.role == "search" else Decision.CONTINUE
+        if not isinstance(decision, Decision):
+            raise TuneError(
+                f"{type(plan.scheduler).__name__}.decide returned {decision!r}, which is no Decision."
+            )
+        if decision is Decision.STOP:
+            return decision, StopReason.SCHEDULER
+        return (Decision.PAUSE if trial.decision is Decision.PAUSE else decision), None
+
+    def wants_save(self, trial: Trial) -> bool:
+        """Whether a class trainable should save after the result just recorded."""
+        every, at_end = self._plan.checkpoint_freq, self._plan.checkpoint_at_end
+        if every and trial.progress.iteration % every == 0:
+            return True
+        if trial.decision is Decision.STOP:
+            return trial.stop_reason in FULLY_TRAINED if at_end is None else at_end
+        return trial.decision is not Decision.CONTINUE
+
+    def missing_metric(self, trial: Trial, reported: Iterable[str]) -> str | None:
+        """The error for a trial that has ended without a score."""
+        missing = [metric for metric in self._metrics if lookup(trial.progress.scored, metric) is None]
+        if not missing:
+            return None
+        keys = list(dict.fromkeys([*reported, *reported_values(trial.last_result)]))
+        if not keys:
+            return (
+                "The trial ended without reporting anything. "
+                f"Call tune.report({{{missing[0]!r}: value}}), or return that dict."
+            )
+        if trial.progress.scored:
+            return (
+                f"The trial's last result with {self._metrics[0]!r} lacks {missing[0]!r}. "
+                "Report all the objectives together."
+            )
+        close = did_you_mean(missing[0], keys) if missing[0] not in keys else " Its value was always None."
+        hint = "" if close.startswith(" Choose") else close
+        return (
+            f"The trial ended without reporting the metric {missing[0]!r}. It reported: "
+            f"{', '.join(keys)}.{hint}"
+        )
+
+    def _look_for_keys(self, result: Result) -> None:
+        self._unseen = {key: user for key, user in self._unseen.items() if lookup(result, key) is None}
+        if self._unseen and len(self._reported) < _MOST_KEYS_REMEMBERED:
+            self._reported.update(dict.fromkeys(reported_values(result)))
+        self._results += 1
+        if self._results == _RESULTS_BEFORE_WARNING:
+            self.warn_of_unseen_keys()
+
+    def warn_of_unseen_keys(self) -> None:
+        if self._results:
+            for key, user in self._unseen.items():
+                hint = did_you_mean(key, [*self._reported, "training_iteration", "time_total_s"])
+                self._plan.context.notify(
+                    f"No result so far has the key {key!r}, which {user} waits for.{hint}"
+                )
+            self._unseen = {}

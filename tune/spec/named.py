@@ -1,0 +1,88 @@
+"""Schedulers, searchers, executors and trainables that are given by name."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
+from tune.spec.kinds import Kind, instance_of
+
+_TRAINABLES: dict[str, Any] = {}
+
+
+def register_trainable(name: str, trainable: Any) -> None:
+    """Lets `tune.run` and experiment files refer to a trainable by a name."""
+    if not isinstance(name, str) or not callable(trainable):
+        raise ConfigError("register_trainable takes a name, then a function or a Trainable subclass.")
+    _TRAINABLES[name] = trainable
+
+
+def trainable_named(name: str) -> Any:
+    if name in _TRAINABLES:
+        return _TRAINABLES[name]
+    if ":" in name:
+        return load_reference(name)
+    raise ConfigError(
+        f"No trainable is registered as {name!r}.{did_you_mean(name, _TRAINABLES)} "
+        "Pass the function itself, write module:function, or call tune.register_trainable."
+    )
+
+
+def load_reference(reference: str) -> Any:
+    """The object at `module:attribute`."""
+    module_name, _, attributes = reference.rpartition(":")
+    try:
+        found: Any = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"Cannot load {reference!r}: there is no module {error.name!r}.") from error
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            public = [name for name in dir(found) if not name.startswith("_")]
+            raise ConfigError(
+                f"Cannot load {reference!r}: there is no {attribute!r}.{did_you_mean(attribute, public)}"
+            )
+        found = getattr(found, attribute)
+    return found
+
+
+def refuse_unknown(given: Iterable[Any], known: Iterable[str], owner: str) -> None:
+    known = list(known)
+    for name in given:
+        if name not in known:
+            raise UnknownOptionError(f"{owner} has no option {name!r}.{did_you_mean(name, known)}")
+
+
+def construct(factory: Any, arguments: Mapping[str, Any]) -> Any:
+    signature = inspect.signature(factory)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        refuse_unknown(arguments, signature.parameters, factory.__name__)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ConfigError(f"{factory.__name__} is {error}.") from None
+    return factory(**arguments)
+
+
+def plug_in(base: type, registry: Mapping[str, str], description: str) -> Kind:
+    """An instance, a name, or a dict with the name as `type` and the arguments beside it."""
+    instance = instance_of(base, f"{description}, or the name of one")
+
+    def parse(option: str, value: Any) -> Any:
+        if not isinstance(value, str | Mapping):
+            return instance.parse(option, value)
+        arguments = {"type": value} if isinstance(value, str) else dict(value)
+        if not isinstance(name := arguments.pop("type", None), str):
+            raise ConfigError(f"{option} needs a type.{did_you_mean('', registry)}")
+        by_class = {reference.rpartition(":")[2].lower(): reference for reference in registry.values()}
+        reference = name if ":" in name else registry.get(name.lower()) or by_class.get(name.lower())
+        if reference is None:
+            raise ConfigError(f"There is no {option} called {name!r}.{did_you_mean(name, registry)}")
+        return instance.parse(option, construct(load_reference(reference), arguments))
+
+    names = {"anyOf": [{"enum": list(registry)}, {"type": "string", "pattern": ":"}]}
+    return Kind(
+        parse, {"anyOf": [names, {"type": "object", "properties": {"type": names}, "required": ["type"]}]}
+    )

@@ -1,0 +1,248 @@
+"""Turns checked options into the runner's plan, and refuses those that do not go together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.core.policy import History, Policy, RunContext, settings_of
+from tune.core.ranking import Objective, parse_mode
+from tune.core.resources import parse_resources
+from tune.core.result import RETURNED_NUMBER
+from tune.core.retention import Retention
+from tune.core.stopper import Stopper
+from tune.executors.base import Capacity
+from tune.runner.plan import Plan
+from tune.space.space import Space
+from tune.space.values import fingerprint, label
+from tune.storage.folder import existing_folder
+from tune.storage.reader import JournalReader
+from tune.worker.trainable import overrides
+from tune.worker.wrappers import Wrapped, name_of
+
+_PASSED_ON = (
+    "time_budget_s",
+    "trial_timeout_s",
+    "max_failures",
+    "fail_fast",
+    "checkpoint_freq",
+    "checkpoint_at_end",
+    "seeds_per_config",
+)
+_ALSO_JOURNALLED = (
+    "name",
+    "num_samples",
+    "max_concurrent_trials",
+    "reuse_actors",
+    "keep_checkpoints_num",
+    "checkpoint_score_attr",
+    "chdir_to_trial_dir",
+    "loggers",
+)
+
+
+def make_plan(
+    trainable: Wrapped, options: Mapping[str, Any], seed: int, notify: Callable[[str], None]
+) -> tuple[Plan, Capacity]:
+    scheduler, searcher = options["scheduler"], options["search_alg"]
+    objectives = _objectives(options)
+    resources = _resources(trainable, options["resources_per_trial"])
+    limit = min(filter(None, (options["max_concurrent_trials"], searcher.max_concurrent)), default=None)
+    capacity = _capacity(options, resources, limit)
+    stop = options["stop"] if isinstance(options["stop"], dict) else {}
+    context = RunContext(
+        space=Space(options["config"] or {}),
+        objectives=objectives,
+        constraints=tuple(options["constraints"] or ()),
+        seed=seed,
+        num_samples=None if options["num_samples"] == -1 else options["num_samples"],
+        parallelism=capacity.trials,
+        limits=_limits(scheduler.limits(), stop),
+        notify=notify,
+        load_history=_load_history,
+    )
+    # Described first, because setting up fills in a metric and a mode.
+    settings = _settings(trainable, options, resources)
+    scheduler.setup(context)
+    searcher.setup(context)
+    _check_combinations(trainable, options, context)
+    configs = searcher.planned_trials()
+    plan = Plan(
+        context=context,
+        scheduler=scheduler,
+        searcher=searcher,
+        executor=options["executor"],
+        settings=settings,
+        planned=None if configs is None else configs * options["seeds_per_config"],
+        resources=resources,
+        max_concurrent=limit,
+        stop=stop,
+        stopper=_stopper(options["stop"]),
+        retry_errored=options["resume"] == "errored",
+        retention=_retention(options, objectives, notify),
+        restore=options["restore"],
+        trial_name_creator=options["trial_name_creator"],
+        trial_dirname_creator=options["trial_dirname_creator"],
+        confirmation=options["confirm"],
+        **{name: options[name] for name in _PASSED_ON},
+    )
+    return plan, capacity
+
+
+def _load_history(path: str) -> History:
+    return JournalReader(existing_folder(path)).read()
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _objectives(options: Mapping[str, Any]) -> tuple[Objective, ...]:
+    """From `run`, or else from the searcher or the scheduler."""
+    policies: list[Policy] = [options["search_alg"], options["scheduler"]]
+    metrics = options["metric"] or next((_listed(policy.metric) for policy in policies if policy.metric), [])
+    agreeing = [policy for policy in policies if _listed(policy.metric) in ([], metrics) and policy.mode]
+    modes = options["mode"] or next(([*map(parse_mode, _listed(policy.mode))] for policy in agreeing), [])
+    for policy in agreeing:
+        if [*map(parse_mode, _listed(policy.mode))] != modes:
+            raise ConfigError(
+                f"{type(policy).__name__} has mode={policy.mode!r}, but the run has {', '.join(modes)!r}. "
+                "Give it once."
+            )
+    metrics = metrics or [RETURNED_NUMBER] * len(modes[:1])
+    if metrics and not modes:
+        raise ConfigError(
+            f"Say whether a lower or a higher {metrics[0]!r} is better, with mode='min' or mode='max'."
+        )
+    if len(modes) != len(metrics) or len(set(metrics)) != len(metrics):
+        raise ConfigError(
+            f"metric and mode must list distinct metrics and one mode for each, not {metrics} and {modes}."
+        )
+    return tuple(map(Objective, metrics, modes))
+
+
+def _resources(
+    trainable: Wrapped, per_trial: Any
+) -> dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]:
+    if trainable.resources is not None and per_trial is not None:
+        raise ConfigError(
+            "Resources are given twice, by with_resources and by resources_per_trial. Keep one."
+        )
+    request = trainable.resources or per_trial or {}
+    return (
+        (lambda config: parse_resources(request(config))) if callable(request) else parse_resources(request)
+    )
+
+
+def _capacity(options: Mapping[str, Any], resources: Any, limit: int | None) -> Capacity:
+    capacity: Capacity = options["executor"].capacity({"cpu": 1} if callable(resources) else resources)
+    if callable(resources):
+        capacity = Capacity(capacity.trials, "or so: each config has its own needs")
+    if limit is not None and limit < capacity.trials:
+        source = (
+            "max_concurrent_trials" if limit == options["max_concurrent_trials"] else "the searcher's limit"
+        )
+        return Capacity(limit, source)
+    if (options["max_concurrent_trials"] or 0) > capacity.trials:
+        return Capacity(capacity.trials, f"{capacity.reason}; max_concurrent_trials can only lower that")
+    return capacity
+
+
+def _limits(max_t: Mapping[str, float], stop: Mapping[str, float]) -> dict[str, float]:
+    return {key: min(limits[key] for limits in (max_t, stop) if key in limits) for key in {**max_t, **stop}}
+
+
+def _stopper(stop: Any) -> Stopper | None:
+    if stop is None or isinstance(stop, dict):
+        return None
+    from tune.stopper import FunctionStopper
+
+    return stop if isinstance(stop, Stopper) else FunctionStopper(stop)
+
+
+def _retention(
+    options: Mapping[str, Any], objectives: tuple[Objective, ...], notify: Callable[[str], None]
+) -> Retention | None:
+    keep, attribute = options["keep_checkpoints_num"], options["checkpoint_score_attr"]
+    if keep is None:
+        if attribute is not None:
+            notify(
+                "checkpoint_score_attr has no effect without keep_checkpoints_num: all checkpoints are kept."
+            )
+        return None
+    if attribute is None:
+        return Retention(keep)
+    if attribute.startswith(("min-", "max-")):
+        return Retention(keep, Objective(attribute[4:], parse_mode(attribute[:3])))
+    return Retention(
+        keep, next((goal for goal in objectives if goal.metric == attribute), Objective(attribute, "max"))
+    )
+
+
+def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context: RunContext) -> None:
+    target, executor = trainable.target, options["executor"]
+    if options["trial_timeout_s"] and executor.shares_terminal:
+        raise ConfigError(
+            'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".'
+        )
+    if options["restore"] and not os.path.isdir(options["restore"]):
+        raise ConfigError(f"restore must be a checkpoint's folder, and {options['restore']} is not a folder.")
+    if options["confirm"] and len(context.objectives) != 1:
+        raise ConfigError("confirm ranks configs, so it needs a single metric and mode.")
+    if options["constraints"] and not context.objectives:
+        raise ConfigError("constraints decide which trials can be best, so they need a metric and a mode.")
+    if options["scheduler"].mutated_keys() and (options["confirm"] or options["seeds_per_config"] > 1):
+        raise ConfigError(
+            "confirm and seeds_per_config repeat fixed configs, and "
+            f"{type(options['scheduler']).__name__} changes them. "
+            "To check its winner, use PopulationBasedTrainingReplay."
+        )
+    can_save = isinstance(target, type) and overrides(target, "save_checkpoint")
+    for name in ("checkpoint_freq", "checkpoint_at_end"):
+        if options[name] and not can_save and executor.has_files:
+            context.notify(
+                f"{name} has no effect: it is for a Trainable class with save_checkpoint. "
+                "A function saves with tune.report(metrics, checkpoint=...)."
+            )
+    if (
+        context.num_samples is None
+        and not options["time_budget_s"]
+        and not isinstance(options["stop"], Stopper)
+    ):
+        context.notify("With num_samples=-1 and no time_budget_s, this run goes on until it is stopped.")
+
+
+def _settings(trainable: Wrapped, options: Mapping[str, Any], resources: Any) -> dict[str, Any]:
+    confirm = options["confirm"]
+    return {
+        **{name: options[name] for name in (*_ALSO_JOURNALLED, *_PASSED_ON)},
+        "trainable": name_of(trainable),
+        "scheduler": options["scheduler"].describe(),
+        "search_alg": options["search_alg"].describe(),
+        "executor": type(options["executor"]).__name__,
+        "resources_per_trial": "by config" if callable(resources) else resources,
+        "stop": _described(options["stop"]),
+        "constraints": [str(bound) for bound in options["constraints"] or ()],
+        "confirm": confirm and {"top": confirm.top, "repeats": confirm.repeats},
+    }
+
+
+def _described(stop: Any) -> Any:
+    """A stop condition in plain values, which differ when it is edited."""
+    if isinstance(stop, Stopper):
+        return {
+            "type": type(stop).__name__,
+            **{name: _described(value) for name, value in settings_of(stop).items()},
+        }
+    if isinstance(stop, tuple | list):
+        return [_described(each) for each in stop]
+    if code := getattr(stop, "__code__", None):
+        used = {
+            name: value
+            for name, value in stop.__globals__.items()
+            if name in code.co_names and isinstance(value, int | float)
+        }
+        return f"{label(stop)} {fingerprint(frozenset([fingerprint([stop, code.co_consts, used])]))}"
+    return stop

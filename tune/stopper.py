@@ -1,0 +1,166 @@
+"""Ready-made conditions for `stop=`."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.core.ranking import Objective, parse_mode
+from tune.core.result import ITERATION
+from tune.core.stopper import Stopper, reaches
+
+__all__ = [
+    "CombinedStopper",
+    "ExperimentPlateauStopper",
+    "FunctionStopper",
+    "MaximumIterationStopper",
+    "Stopper",
+    "TimeoutStopper",
+    "TrialPlateauStopper",
+]
+
+
+def _at_least(name: str, value: Any, least: int, kind: Any = int) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind) or not value >= least:
+        raise ConfigError(
+            f"{name} must be a {'whole ' * (kind is int)}number, {least} or more, not {value!r}."
+        )
+
+
+def _spread(values: Any) -> float:
+    return statistics.pstdev(values) if all(map(math.isfinite, values)) else math.inf
+
+
+class FunctionStopper(Stopper):
+    """Ends a trial when `function(trial_id, result)` is true."""
+
+    def __init__(self, function: Callable[[str, dict[str, Any]], bool]) -> None:
+        self.function = function
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return bool(self.function(trial_id, result))
+
+
+class MaximumIterationStopper(Stopper):
+    """Ends a trial after `max_iter` steps."""
+
+    def __init__(self, max_iter: int) -> None:
+        _at_least("max_iter", max_iter, 1)
+        self.max_iter = max_iter
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return reaches(result, {ITERATION: self.max_iter})
+
+
+class TrialPlateauStopper(Stopper):
+    """Ends a trial when its last `num_results` values have a standard deviation below `std`.
+
+    It waits for `grace_period` steps and, if `metric_threshold` is given, for a value at least that good
+    by `mode`.
+    """
+
+    def __init__(
+        self,
+        metric: str,
+        std: float = 0.01,
+        num_results: int = 4,
+        grace_period: int = 4,
+        metric_threshold: float | None = None,
+        mode: str | None = None,
+    ) -> None:
+        _at_least("std", std, 0, int | float)
+        _at_least("num_results", num_results, 2)
+        _at_least("grace_period", grace_period, 0)
+        if metric_threshold is not None and mode is None:
+            raise ConfigError("metric_threshold needs mode='min' or mode='max', to say which side is good.")
+        self.metric, self.std, self.num_results, self.grace_period = metric, std, num_results, grace_period
+        self.metric_threshold, self.mode = metric_threshold, mode
+        self._objective = Objective(metric, parse_mode(mode or "min"))
+        self._recent: defaultdict[str, deque[tuple[int, float]]] = defaultdict(
+            lambda: deque(maxlen=num_results)
+        )
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        if self._objective.value(result) is None:
+            return False
+        recent, loss = self._recent[trial_id], self._objective.loss(result)
+        step = result.get(ITERATION, recent[-1][0] + 1 if recent else 1)
+        while recent and recent[-1][0] >= step:  # The trial went back to a checkpoint.
+            recent.pop()
+        recent.append((step, loss))
+        if self.metric_threshold is not None and loss > self._objective.loss(
+            {self.metric: self.metric_threshold}
+        ):
+            return False
+        is_due = step >= self.grace_period and len(recent) == self.num_results
+        return is_due and _spread([value for _, value in recent]) < self.std
+
+
+class ExperimentPlateauStopper(Stopper):
+    """Ends the run when the `top` best results have a standard deviation of at most `std`.
+
+    That must hold for `patience` results in a row.
+    """
+
+    def __init__(
+        self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0
+    ) -> None:
+        _at_least("std", std, 0, int | float)
+        _at_least("top", top, 2)
+        _at_least("patience", patience, 0)
+        self.metric, self.std, self.top, self.mode, self.patience = metric, std, top, mode, patience
+        self._objective = Objective(metric, parse_mode(mode))
+        self._best: dict[tuple[str, Any], float] = {}
+        self._results_on_plateau = 0
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        if (loss := self._objective.loss(result)) < math.inf:
+            # By trial and step, so that a step that is trained again counts once.
+            self._best[trial_id, result.get(ITERATION, object())] = loss
+            if len(self._best) > self.top:
+                del self._best[max(self._best, key=self._best.__getitem__)]
+            is_flat = len(self._best) == self.top and _spread(list(self._best.values())) <= self.std
+            self._results_on_plateau = self._results_on_plateau + 1 if is_flat else 0
+        return False
+
+    def stop_all(self) -> bool:
+        return self._results_on_plateau >= max(self.patience, 1)
+
+
+class TimeoutStopper(Stopper):
+    """Ends the run `timeout` seconds after it starts."""
+
+    def __init__(self, timeout: float | datetime.timedelta) -> None:
+        self.timeout = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
+        _at_least("timeout", self.timeout, 0, int | float)
+        self._deadline: float | None = None
+
+    def stop_all(self) -> bool:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + self.timeout
+        return time.monotonic() >= self._deadline
+
+
+class CombinedStopper(Stopper):
+    """Stops when any of several stoppers would. Each of them sees every result."""
+
+    def __init__(self, *stoppers: Stopper) -> None:
+        if not stoppers or not all(isinstance(stopper, Stopper) for stopper in stoppers):
+            raise ConfigError(
+                "CombinedStopper takes stoppers as its arguments: CombinedStopper(first, second)."
+            )
+        self.stoppers = stoppers
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        answers = [stopper(trial_id, result) for stopper in self.stoppers]
+        return any(answers)
+
+    def stop_all(self) -> bool:
+        answers = [stopper.stop_all() for stopper in self.stoppers]
+        return any(answers)

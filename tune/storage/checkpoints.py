@@ -1,0 +1,98 @@
+"""Checkpoint folders. Each appears and disappears by a rename, so none is ever seen half written."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Collection, Iterator
+
+from tune.core.state import ExperimentState
+from tune.core.trial import Trial
+from tune.storage.files import fsync_path
+from tune.storage.folder import ExperimentFolder
+
+_OURS = re.compile(r"checkpoint_\d{6,}(_from_trial_\d+(_again)*)?")
+
+
+def result_checkpoint_path(trial: Trial, index: int) -> str:
+    return f"{trial.folder}/checkpoint_{index:06d}"
+
+
+def clone_checkpoint_path(trial: Trial, donor: Trial, taken: Collection[str]) -> str:
+    path = f"{result_checkpoint_path(trial, trial.progress.results)}_from_{donor.trial_id}"
+    while path in taken:
+        path += "_again"
+    return path
+
+
+class CheckpointFiles:
+    """Paths are relative to the experiment's folder."""
+
+    def __init__(self, folder: ExperimentFolder) -> None:
+        self._folder = folder
+
+    def commit(self, staged: str, path: str) -> None:
+        for parent, _, names in os.walk(staged):
+            for name in names:
+                fsync_path(os.path.join(parent, name))
+            fsync_path(parent)
+        target = self._absolute(path)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        self.delete(path)
+        os.rename(staged, target)
+        fsync_path(os.path.dirname(target))
+
+    def copy(self, source: str, path: str) -> None:
+        staged = self._scratch()
+        shutil.copytree(self._absolute(source), staged, copy_function=_link_or_copy)
+        self.commit(staged, path)
+
+    def delete(self, path: str) -> None:
+        if self.exists(path):
+            doomed = self._scratch()
+            os.rename(self._absolute(path), doomed)
+            shutil.rmtree(doomed, ignore_errors=True)
+
+    def exists(self, path: str) -> bool:
+        return os.path.isdir(self._absolute(path))
+
+    def unrecorded(self, state: ExperimentState) -> Iterator[str]:
+        """Checkpoints that the journal does not have: a crash came between the files and their record."""
+        for trial in state.trials:
+            try:
+                names = [name for name in os.listdir(trial.path) if _OURS.fullmatch(name)]
+            except FileNotFoundError:
+                continue
+            recorded = {point.path for point in state.checkpoints(trial.trial_id)}
+            yield from (path for name in names if (path := f"{trial.folder}/{name}") not in recorded)
+
+    def _absolute(self, path: str) -> str:
+        return os.path.join(self._folder.path, path)
+
+    def _scratch(self) -> str:
+        return os.path.join(self._folder.staging, uuid.uuid4().hex)
+
+
+class NoCheckpointFiles(CheckpointFiles):
+    """For a simulation, whose checkpoints are mere names."""
+
+    def commit(self, staged: str, path: str) -> None:
+        pass
+
+    def copy(self, source: str, path: str) -> None:
+        pass
+
+    def delete(self, path: str) -> None:
+        pass
+
+    def exists(self, path: str) -> bool:
+        return True
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

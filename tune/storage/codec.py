@@ -1,0 +1,120 @@
+"""Values as strict JSON and back. What JSON lacks is written as an object with a `$` key."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tune.space.constructors import CONSTRUCTORS
+from tune.space.domains import Domain, Function
+from tune.space.tree import children, holds_domain, rebuilt
+from tune.space.values import Opaque, fingerprint, label
+
+_SCALARS = (type(None), bool, int)
+_LARGEST_CONFIG_ARRAY = 1000
+
+StoreObject = Callable[[Any], str | None]
+"""Puts an object in a side file and gives the file's name, or None if it is not kept."""
+
+
+def is_plain(values: dict[str, Any]) -> bool:
+    """Whether a dict is flat and needs no encoding: the usual result, checked quickly."""
+    for key, value in values.items():
+        kind = type(value)
+        if type(key) is not str or key[:1] == "$" or not key.isascii():
+            return False
+        if not (
+            math.isfinite(value) if kind is float else kind in _SCALARS or (kind is str and value.isascii())
+        ):
+            return False
+    return True
+
+
+def encode(value: Any, store: StoreObject | None = None) -> Any:
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else {"$float": repr(value)}
+    if kind is str:
+        return value if _is_unicode(value) else {"$text": _base64(value.encode(errors="surrogatepass"))}
+    if kind is list:
+        return [encode(item, store) for item in value]
+    if kind is tuple:
+        return {"$tuple": [encode(item, store) for item in value]}
+    if kind is dict:
+        if all(type(key) is str and key[:1] != "$" and _is_unicode(key) for key in value):
+            return {key: encode(item, store) for key, item in value.items()}
+        return {"$dict": [[encode(key, store), encode(item, store)] for key, item in value.items()]}
+    return _encode_special(value, store)
+
+
+def _encode_special(value: Any, store: StoreObject | None) -> Any:
+    if type(value) is bytes:
+        return {"$bytes": _base64(value)}
+    if type(value) is range:
+        return {"$range": [value.start, value.stop, value.step]}
+    if isinstance(value, Function):
+        return {"$domain": value.kind, "args": [_encode_special(value.function, None)]}
+    if isinstance(value, Domain):
+        return {"$domain": value.kind, "args": [encode(arg, store) for arg in value.args]}
+    if holds_domain(value):
+        plain = rebuilt(value, [item for _, item in children(value)])
+        return encode(tuple(plain) if isinstance(plain, tuple) else plain, store)
+    if _is_small_numpy(value, limited=store is not None):
+        shape = list(value.shape) if type(value).__name__ == "ndarray" else None
+        return {"$numpy": encode(value.tolist()), "dtype": value.dtype.str, "shape": shape}
+    file = store(value) if store and not isinstance(value, Opaque) else None
+    return {"$object": encode(label(value)), "fingerprint": fingerprint(value), "file": file}
+
+
+def _is_small_numpy(value: Any, *, limited: bool) -> bool:
+    if type(value).__module__ != "numpy" or not hasattr(value, "tolist") or not hasattr(value, "dtype"):
+        return False
+    fits_python = value.dtype.kind in "biuU" or (value.dtype.kind == "f" and value.dtype.itemsize <= 8)
+    return fits_python and (not limited or value.size <= _LARGEST_CONFIG_ARRAY)
+
+
+def decode(value: Any, load: Callable[[str, Opaque], Any] | None = None) -> Any:
+    """Without `load`, objects from side files come back as `Opaque` names, and nothing is unpickled."""
+    if type(value) is list:
+        return [decode(item, load) for item in value]
+    if type(value) is not dict:
+        return value
+    tag = next(iter(value), "")
+    if tag[:1] != "$":
+        return {key: decode(item, load) for key, item in value.items()}
+    content = decode(value[tag], load)
+    if tag == "$object":
+        name = Opaque(content, value["fingerprint"])
+        return load(value["file"] or "", name) if load else name
+    if tag == "$domain":
+        args = decode(value["args"], load)
+        return Function(args[0]) if content == "sample_from" else CONSTRUCTORS[content](*args)
+    if tag == "$numpy":
+        import numpy
+
+        array = numpy.array(content, dtype=value["dtype"])
+        return array[()] if value["shape"] is None else array.reshape(value["shape"])
+    return _SIMPLE_TAGS[tag](content)
+
+
+_SIMPLE_TAGS: dict[str, Callable[[Any], Any]] = {
+    "$float": float,
+    "$tuple": tuple,
+    "$dict": dict,
+    "$range": lambda bounds: range(*bounds),
+    "$bytes": base64.b64decode,
+    "$text": lambda text: base64.b64decode(text).decode(errors="surrogatepass"),
+}
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _is_unicode(text: str) -> bool:
+    """False for the lone surrogates that undecodable file names have."""
+    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)

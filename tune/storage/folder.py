@@ -1,0 +1,98 @@
+"""Where everything lies in an experiment's folder, and which folder a run gets."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import shutil
+from dataclasses import dataclass
+
+from tune.core.errors import did_you_mean
+from tune.storage.files import StorageError
+
+JOURNAL = "journal.jsonl"
+RESERVED_NAMES = {JOURNAL, "objects", "trainable"}
+
+_LONGEST_NAME = 180
+
+
+@dataclass(frozen=True)
+class ExperimentFolder:
+    path: str
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def journal(self) -> str:
+        return os.path.join(self.path, JOURNAL)
+
+    @property
+    def lock(self) -> str:
+        return os.path.join(self.path, ".lock")
+
+    @property
+    def objects(self) -> str:
+        return os.path.join(self.path, "objects")
+
+    @property
+    def bundle(self) -> str:
+        return os.path.join(self.path, "trainable")
+
+    @property
+    def staging(self) -> str:
+        return os.path.join(self.path, ".staging")
+
+    @property
+    def stop_requests(self) -> str:
+        """Holds an empty file named after each trial that should stop, or `all`."""
+        return os.path.join(self.staging, "stop")
+
+    def clear_staging(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+
+def plain_folder_name(text: str) -> str:
+    """The text as one visible folder's name, short enough for any file system. It may be empty."""
+    plain = re.sub(r"[/\\\x00-\x1f]", "_", text).strip().lstrip(".")
+    return plain.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
+
+
+def existing_folder(path: str | os.PathLike[str]) -> ExperimentFolder:
+    """The experiment at `path`, which may also be its journal."""
+    path = os.path.abspath(os.path.expanduser(path))
+    folder = ExperimentFolder(os.path.dirname(path) if os.path.basename(path) == JOURNAL else path)
+    if os.path.isfile(folder.journal):
+        return folder
+    if inside := [found.path for found in experiments_in(path)]:
+        raise StorageError(
+            f"{path} holds experiments but is not one. Name one of them, such as {inside[-1]}."
+        )
+    beside = [found.name for found in experiments_in(os.path.dirname(path))]
+    raise StorageError(
+        f"There is no experiment at {path}: it has no {JOURNAL}.{did_you_mean(folder.name, beside)}"
+    )
+
+
+def experiments_in(storage_path: str) -> list[ExperimentFolder]:
+    names = sorted(os.listdir(storage_path)) if os.path.isdir(storage_path) else []
+    folders = (ExperimentFolder(os.path.join(storage_path, name)) for name in names)
+    return [folder for folder in folders if os.path.isfile(folder.journal)]
+
+
+def create_folder(storage_path: str, name: str) -> ExperimentFolder:
+    """A new folder called `name`, or if that is in use `name_2` and so on."""
+    for number in itertools.count(1):
+        folder = ExperimentFolder(os.path.join(storage_path, name if number == 1 else f"{name}_{number}"))
+        try:
+            os.makedirs(folder.path, exist_ok=True)
+            if not os.listdir(folder.path):
+                # Only one of several runs that start together can create it.
+                os.close(os.open(folder.journal, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+                break
+        except FileExistsError:
+            if not os.path.isdir(storage_path):
+                raise
+    return folder

@@ -1,0 +1,146 @@
+"""Reading a journal. It takes no lock, so it works on a running experiment."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import re
+import shlex
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from tune.core import events as ev
+from tune.core.state import ExperimentState, inconsistency
+from tune.core.trial import Trial
+from tune.space.values import Opaque
+from tune.storage.files import StorageError
+from tune.storage.folder import ExperimentFolder, experiments_in
+from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line
+
+
+class JournalReader:
+    """Folds the journal into `state`, and remembers where each trial's records lie."""
+
+    def __init__(self, folder: ExperimentFolder, load: Callable[[str, Opaque], Any] | None = None) -> None:
+        self.folder = folder
+        self.state = ExperimentState(folder.path)
+        self.size = 0
+        """The bytes read so far, all of them whole records."""
+        self._lines = 0
+        self._load = load
+        self._offsets: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
+
+    def read(self) -> Iterator[tuple[ev.Event, Trial | None]]:
+        """The events since the last call, each with its trial. A torn last record is left unread."""
+        with open(self.folder.journal, "rb") as file:
+            file.seek(self.size)
+            if self.size == 0 and not self._read_header(file.readline()):
+                return
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                if line.isspace():
+                    self.size, self._lines = self.size + len(line), self._lines + 1
+                    continue
+                try:
+                    event = from_line(line, self._load)
+                except BadRecordError as error:
+                    # After a power cut, blocks that never reached the disk read as zeros.
+                    if b"\0" in line and not file.read().strip(b"\0"):
+                        return
+                    raise self._damage(str(error)) from None
+                if problem := inconsistency(self.state, event):
+                    raise self._damage(problem)
+                yield event, self.take(event, len(line))
+
+    def again(self) -> JournalReader:
+        """A reader at the start of the same journal."""
+        return JournalReader(self.folder, self._load)
+
+    def read_all(self) -> JournalReader:
+        for _ in self.read():
+            pass
+        return self
+
+    def take(self, event: ev.Event, length: int) -> Trial | None:
+        """Folds in the event that lies next in the file."""
+        if isinstance(event, ev.TrialEvent):
+            self._offsets[event.trial_id].append(self.size)
+        self.size += length
+        self._lines += 1
+        return self.state.apply(event)
+
+    def history(self, trial_id: str, *, superseded: bool = False) -> list[tuple[ev.TrialEvent, Trial]]:
+        """One trial's events, each with the trial as it was then. Superseded results only on request."""
+        state = ExperimentState(self.folder.path, self.state.objectives)
+        history: list[tuple[ev.TrialEvent, Trial]] = []
+        for event in self._events_at(self._offsets[trial_id]):
+            trial = state.apply(event)
+            assert trial is not None and isinstance(event, ev.TrialEvent)
+            if isinstance(event, ev.TrialRewound) and not superseded:
+                history = [(past, then) for past, then in history if getattr(past, "index", -1) < event.kept]
+            history.append((event, trial))
+        return history
+
+    def latest_trials(self, count: int) -> list[str]:
+        """The ids of the trials that were written about last."""
+        return heapq.nlargest(count, self._offsets, key=lambda trial_id: self._offsets[trial_id][-1])
+
+    def _events_at(self, offsets: Iterable[int]) -> Iterator[ev.Event]:
+        with open(self.folder.journal, "rb") as file:
+            for offset in offsets:
+                file.seek(offset)
+                try:
+                    yield from_line(file.readline(), self._load)
+                except BadRecordError:
+                    raise StorageError(f"{self.folder.journal} was rewritten. Open it again.") from None
+
+    def _read_header(self, line: bytes) -> bool:
+        if not line.endswith(b"\n") and header_line().startswith(line):
+            return False
+        check_format(self.folder, line)
+        if format_in(line) is None:
+            raise self._damage("it is not a journal's first line")
+        self.size, self._lines = len(line), 1
+        return True
+
+    def _damage(self, problem: str) -> StorageError:
+        return StorageError(
+            f"{self.folder.journal} is damaged at line {self._lines + 1}: {problem}. Nothing was changed. "
+            "To keep the original and save all that can be saved, run: "
+            f"tune repair {shlex.quote(self.folder.path)}"
+        )
+
+
+def check_format(folder: ExperimentFolder, first_line: bytes) -> None:
+    if (found := format_in(first_line) or 0) > FORMAT:
+        raise StorageError(
+            f"{folder.journal} has format version {found}, and this release of tune reads up to version "
+            f"{FORMAT}. Upgrade tune to open it."
+        )
+
+
+def first_run(folder: ExperimentFolder) -> ev.RunStarted | None:
+    """The settings that the experiment began with, read without the rest."""
+    try:
+        return next(
+            (event for event, _ in JournalReader(folder).read() if isinstance(event, ev.RunStarted)), None
+        )
+    except StorageError:
+        return None
+
+
+def newest_run(storage_path: str, name: str) -> ExperimentFolder | None:
+    """The last experiment started under `name`, which may lie in `name_2` and so on."""
+    runs = []
+    for folder in experiments_in(storage_path):
+        if re.fullmatch(re.escape(name) + r"(_\d+)?", folder.name):
+            run = first_run(folder)
+            if run is None:  # Damaged, perhaps: passing over it would look like starting again.
+                runs.append((os.path.getmtime(folder.journal), folder.path))
+            elif name in (folder.name, run.settings.get("name")):
+                runs.append((run.time, folder.path))
+    return ExperimentFolder(max(runs)[1]) if runs else None

@@ -1,0 +1,77 @@
+"""One event as one checksummed line of JSON, and back."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tune.core import events as ev
+from tune.space.values import Opaque
+from tune.storage import codec
+
+FORMAT = 1
+
+_PREFIX = len(b'{"crc":"00000000",')
+_HEADER = re.compile(rb'"type":\s*"journal",\s*"format":\s*(\d+)')
+_VALUE_FIELDS: dict[type[ev.Event], tuple[str, ...]] = {
+    ev.RunStarted: ("space", "settings"),
+    ev.TrialCreated: ("config", "search_note", "schedule_note"),
+    ev.TrialStarted: ("config",),
+    ev.Reported: ("metrics",),
+    ev.TrialCloned: ("metrics", "config"),
+}
+_NEVER_PICKLED = ("settings", "space", "metrics")
+
+_encoder = msgspec.json.Encoder()
+_decoder = msgspec.json.Decoder(functools.reduce(operator.or_, ev.EVENT_TYPES))
+
+
+class BadRecordError(Exception):
+    pass
+
+
+def _sealed(body: bytes) -> bytes:
+    return b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
+
+
+def header_line() -> bytes:
+    return _sealed(b'"type":"journal","format":%d}' % FORMAT)
+
+
+def format_in(line: bytes) -> int | None:
+    """Read without the checksum, which a later format may compute differently."""
+    match = _HEADER.search(line[:200])
+    return int(match[1]) if match else None
+
+
+def to_line(event: ev.Event, store: codec.StoreObject | None = None) -> bytes:
+    for name in _VALUE_FIELDS.get(type(event), ()):
+        values = getattr(event, name)
+        if values and not codec.is_plain(values):
+            event = replace(
+                event, **{name: codec.encode(dict(values), None if name in _NEVER_PICKLED else store)}
+            )
+    if error := getattr(event, "error", None):
+        event = replace(event, error=error.encode(errors="backslashreplace").decode())
+    return _sealed(_encoder.encode(event)[1:])
+
+
+def from_line(line: bytes, load: Callable[[str, Opaque], Any] | None = None) -> ev.Event:
+    line = line.rstrip(b"\r\n")
+    if line[:_PREFIX] != b'{"crc":"%08x",' % zlib.crc32(line[_PREFIX:]):
+        raise BadRecordError("its checksum does not match")
+    try:
+        event: ev.Event = _decoder.decode(line)
+        if b'{"$' not in line:
+            return event
+        fields = _VALUE_FIELDS.get(type(event), ())
+        return replace(event, **{name: codec.decode(getattr(event, name), load) for name in fields})
+    except (msgspec.MsgspecError, ValueError, KeyError, TypeError) as error:
+        raise BadRecordError(f"it is no known record ({error})") from error

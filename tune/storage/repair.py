@@ -1,0 +1,161 @@
+"""Rewrites a damaged journal with all that can be saved, and keeps the original."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from tune.core import events as ev
+from tune.core.seeds import derive_seed
+from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
+from tune.core.trial import Status, StopReason
+from tune.storage.checkpoints import CheckpointFiles
+from tune.storage.files import write_atomically
+from tune.storage.folder import ExperimentFolder
+from tune.storage.lock import DriverLock
+from tune.storage.reader import check_format
+from tune.storage.records import BadRecordError, format_in, from_line, header_line, to_line
+
+_RECORD_START = b'{"crc":"'
+
+
+@dataclass
+class RepairReport:
+    dropped_lines: list[int] = field(default_factory=list)
+    mended: int = 0
+    """Records that were renumbered or made up to bridge the dropped ones."""
+    trials: int = 0
+    results: int = 0
+    original: str | None = None
+    """Where the damaged journal now lies; None if it was sound."""
+
+
+def repair(folder: ExperimentFolder) -> RepairReport:
+    lock = DriverLock(folder)
+    try:
+        mender = _Mender(folder)
+        with open(folder.journal, "rb") as file:
+            for number, line in enumerate(file, start=1):
+                mender.take(number, line)
+        mender.end_trials_without_config()
+        if mender.report.dropped_lines or mender.report.mended:
+            _replace_journal(folder, mender)
+        return mender.report
+    finally:
+        lock.release()
+
+
+def _replace_journal(folder: ExperimentFolder, mender: _Mender) -> None:
+    names = (f"{folder.journal}.damaged{f'_{number}' if number > 1 else ''}" for number in itertools.count(1))
+    mender.report.original = next(name for name in names if not os.path.exists(name))
+    shutil.copy2(folder.journal, mender.report.original)
+    # A resume would take these for leftovers of a crash, and delete them.
+    for path in list(CheckpointFiles(folder).unrecorded(mender.state)):
+        os.rename(os.path.join(folder.path, path), os.path.join(folder.path, f"{path}.unrecorded"))
+    write_atomically(folder.journal, *mender.lines)
+
+
+class _Mender:
+    def __init__(self, folder: ExperimentFolder) -> None:
+        self.folder = folder
+        self.state = ExperimentState(folder.path)
+        self.lines = [header_line()]
+        self.report = RepairReport()
+        self._without_config: list[str] = []
+        self._seen: set[bytes] = set()
+        self._skipped: dict[str, int] = {}
+
+    def take(self, number: int, line: bytes) -> None:
+        if number == 1:
+            check_format(self.folder, line)
+            self.report.mended += format_in(line) is None
+        if line.isspace() or (number == 1 and format_in(line) and line.count(_RECORD_START) == 1):
+            return
+        kept = [self._keep(piece) for piece in _pieces(line)]
+        if not all(kept):
+            self.report.dropped_lines.append(number)
+        self.report.mended += len(kept) > 1
+
+    def _keep(self, line: bytes) -> bool:
+        try:
+            event = from_line(line)
+        except BadRecordError:
+            return False
+        if line in self._seen:
+            return False
+        self._seen.add(line)
+        if isinstance(event, ev.TrialEvent):
+            self._create_missing_trials(event)
+        mended = self._bridged(event)
+        if inconsistency(self.state, mended):
+            return False
+        self._append(mended, line if mended is event else None)
+        return True
+
+    def _append(self, event: ev.Event, original_line: bytes | None = None) -> None:
+        self.state.apply(event)
+        self.lines.append(original_line or to_line(event))
+        self.report.mended += original_line is None
+        self.report.trials = len(self.state.trials)
+        self.report.results += isinstance(event, ev.Reported)
+
+    def _bridged(self, event: ev.Event) -> ev.Event:
+        if not isinstance(event, ev.Reported | ev.TrialRewound) or not inconsistency(self.state, event):
+            return event
+        trial = self.state[event.trial_id]
+        if isinstance(event, ev.TrialRewound):
+            return replace(event, kept=trial.saved.progress.results if trial.saved and event.kept else 0)
+        if event.index < trial.progress.results:  # The lost record was a rewind.
+            self._append(self._bridged(ev.TrialRewound(event.time, event.trial_id, event.index)))
+            trial = self.state[event.trial_id]
+        # Later steps keep their true numbers, though their places in the history move up.
+        gap = max(event.index - trial.progress.results, 0)
+        skipped = max(gap - self._skipped.get(event.trial_id, 0), 0)
+        self._skipped[event.trial_id] = gap
+        return replace(event, index=trial.progress.results, skipped=skipped)
+
+    def _create_missing_trials(self, event: ev.TrialEvent) -> None:
+        run = self.state.run
+        for number in range(
+            len(self.state.trials), number_of(event.trial_id) + (not isinstance(event, ev.TrialCreated))
+        ):
+            trial_id = trial_id_for(number)
+            seed = derive_seed(run.seed if run else 0, "trial", number)
+            self._without_config.append(trial_id)
+            self._append(
+                ev.TrialCreated(event.time, trial_id, self._logged_config(trial_id), seed, number, {"cpu": 1})
+            )
+
+    def _logged_config(self, trial_id: str) -> dict[str, Any]:
+        try:
+            with open(os.path.join(self.folder.path, trial_id, "params.json"), encoding="utf-8") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def end_trials_without_config(self) -> None:
+        """`params.json` is good enough to show, but it keeps no tuples or objects to train with."""
+        for trial_id in self._without_config:
+            if self.state[trial_id].status not in (Status.TERMINATED, Status.ERROR):
+                error = "The record of this trial's config was lost when the journal was damaged."
+                self._append(ev.TrialEnded(self.state.latest_time, trial_id, StopReason.ERROR, error))
+
+
+def _pieces(line: bytes) -> Iterator[bytes]:
+    """Damage that hits a line break joins records, which may each be whole."""
+    try:
+        from_line(line)
+    except BadRecordError:
+        before, *records = line.split(_RECORD_START)
+        if before:
+            yield before
+        yield from (_RECORD_START + record[: record.rfind(b"}") + 1] + b"\n" for record in records)
+    else:
+        yield line.rstrip(b"\r\n") + b"\n"

@@ -1,0 +1,155 @@
+"""Runs attempts at trials in this process, whichever executor started it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import inspect
+import os
+import traceback
+from typing import Any
+
+from tune.core.messages import Exited, Task
+from tune.core.seeds import derive_seed
+from tune.worker.metrics import is_result
+from tune.worker.seeding import seed_globals, stop_seeding_imports
+from tune.worker.session import Session, StopTrial, Surroundings, active
+from tune.worker.trainable import Trainable, overrides, save_into
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LONGEST_ERROR = 20_000
+
+
+class AttemptRunner:
+    def __init__(self, target: Any, surroundings: Surroundings, *, keep_instance: bool = False) -> None:
+        self._target, self._surroundings, self._keep_instance = target, surroundings, keep_instance
+        self._instance: Trainable | None = None
+
+    @property
+    def holds_instance(self) -> bool:
+        return self._instance is not None
+
+    def run(self, task: Task, parameters: dict[str, Any]) -> Exited:
+        """Only KeyboardInterrupt gets out."""
+        session = Session(task, self._surroundings)
+        moves = self._surroundings.chdir_to_trial_dir
+        try:
+            with (
+                active(session),
+                contextlib.chdir(session.context.trial_dir) if moves else contextlib.nullcontext(),
+            ):
+                # By the starting step, so that a resumed trial does not replay its first shuffles.
+                seed_globals(
+                    derive_seed(task.seed, "attempt", task.iteration) if task.iteration else task.seed
+                )
+                if isinstance(self._target, type):
+                    self._run_class(session, parameters)
+                else:
+                    self._run_function(session, parameters)
+        except StopTrial:
+            return Exited()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return _outcome(error, session)
+        finally:
+            stop_seeding_imports()
+        return Exited(returned=not session.is_stopping)
+
+    def _run_function(self, session: Session, parameters: dict[str, Any]) -> None:
+        returned = self._target(session.task.config, **parameters)
+        if inspect.iscoroutine(returned):
+            import asyncio
+
+            returned = asyncio.run(returned)
+        if inspect.isgenerator(returned):
+            with contextlib.closing(returned) as results:
+                returned = _report_each(results, session)
+        # A function that has reported may return anything, such as its model, for other callers.
+        if returned is not None and (not session.reports or is_result(returned)):
+            session.report(returned, is_last=True)
+
+    def _run_class(self, session: Session, parameters: dict[str, Any]) -> None:
+        instance = self._instance_for(session.task.config, parameters)
+        save = functools.partial(save_into, instance) if overrides(self._target, "save_checkpoint") else None
+        iteration = instance._iteration = session.task.iteration
+        keep = False
+        try:
+            if (checkpoint := session.checkpoint()) is not None:
+                instance.restore(checkpoint)
+            while True:
+                result = instance.step()
+                iteration = instance._iteration = iteration + 1
+                session.report(result, save=save)
+        except StopTrial:
+            keep = self._keep_instance and overrides(self._target, "reset_config")
+            raise
+        finally:
+            if not keep:
+                self.close()
+
+    def _instance_for(self, config: dict[str, Any], parameters: dict[str, Any]) -> Trainable:
+        if self._instance is not None:
+            instance, self._instance = self._instance, None
+            instance.config = config
+            if instance.reset_config(config):
+                self._instance = instance
+                return instance
+            instance.cleanup()
+        created: Trainable = self._target(config, **parameters)
+        self._instance = created
+        return created
+
+    def close(self) -> None:
+        instance, self._instance = self._instance, None
+        if instance is not None:
+            instance.cleanup()
+
+
+def _report_each(results: Any, session: Session) -> Any:
+    """Returns what the generator returns."""
+    while True:
+        try:
+            result = next(results)
+        except StopIteration as end:
+            return end.value
+        session.report(result)
+
+
+def _outcome(error: BaseException, session: Session) -> Exited:
+    if isinstance(error, SystemExit) and (error.code in (0, None) or session.is_stopping):
+        return Exited()
+    if isinstance(error, BaseExceptionGroup) and error.split(StopTrial)[1] is None:
+        return Exited()
+    return Exited(describe_error(error), disk_full=_is_full_disk(session.surroundings.staging))
+
+
+def _is_full_disk(staging: str) -> bool:
+    """Libraries word a failed write in their own ways, so the disk itself is asked."""
+    try:
+        with open(probe := os.path.join(staging, f"probe_{os.getpid()}"), "wb") as file:
+            os.remove(probe)
+            file.write(bytes(1 << 16))
+    except OSError as refusal:
+        return refusal.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False
+
+
+def describe_error(error: BaseException) -> str:
+    """The traceback, without this package's frames."""
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = [
+            frame for frame in link.stack if not frame.filename.startswith((_PACKAGE, "<frozen"))
+        ]
+        if link.__context__ and "StopTrial" in "".join(link.__context__.format_exception_only())[:80]:
+            link.__context__ = None
+        pending.extend(filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())]))
+    text = "".join(summary.format()).rstrip()
+    if type(error).__name__ == "BdbQuit":
+        text += ': a debugger needs the terminal. Run with executor="inline".'
+    half = _LONGEST_ERROR // 2
+    return text if len(text) <= _LONGEST_ERROR else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,0 +1,95 @@
+"""Pickled messages over a socket pair, which only the two processes hold."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import socket
+import struct
+from typing import Any
+
+_HEADER = struct.Struct("<I")
+_CHUNK = 1 << 16
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._buffer = bytearray()
+
+    @classmethod
+    def adopt(cls, descriptor: int) -> Channel:
+        os.set_inheritable(descriptor, False)
+        return cls(socket.socket(fileno=descriptor))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: Any, descriptor: int | None = None) -> None:
+        pickled = pickle.dumps(message, protocol=5)
+        frame = _HEADER.pack(len(pickled)) + pickled
+        if descriptor is not None:
+            frame = frame[socket.send_fds(self._socket, [frame], [descriptor]) :]
+        if frame:
+            self._socket.sendall(frame)
+
+    def receive(self) -> Any:
+        """Waits for one message. Raises EOFError when the other side has gone."""
+        while (pickled := self._take_frame()) is None:
+            self._fill(0)
+        return pickle.loads(pickled)
+
+    def receive_with_descriptor(self) -> tuple[Any, int | None]:
+        """Reads no further than this message, so that the next one keeps its own descriptor."""
+        header, descriptors, _, _ = socket.recv_fds(self._socket, _HEADER.size, 1)
+        if not header:
+            raise EOFError
+        header += self._exactly(_HEADER.size - len(header))
+        return pickle.loads(self._exactly(_HEADER.unpack(header)[0])), descriptors[0] if descriptors else None
+
+    def available(self) -> list[Any] | None:
+        """The whole messages that have arrived, without waiting; None when the other side has gone."""
+        try:
+            while self._fill(socket.MSG_DONTWAIT) == _CHUNK:
+                pass
+        except BlockingIOError:
+            pass
+        except EOFError:
+            return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)] or None
+        return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)]
+
+    def _fill(self, flags: int) -> int:
+        try:
+            data = self._socket.recv(_CHUNK, flags)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise EOFError
+        self._buffer += data
+        return len(data)
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self._socket.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    def _take_frame(self) -> bytearray | None:
+        buffer = self._buffer
+        if len(buffer) < _HEADER.size or len(buffer) < (end := _HEADER.size + _HEADER.unpack_from(buffer)[0]):
+            return None
+        frame = buffer[_HEADER.size : end]
+        del buffer[:end]
+        return frame
+
+    def finish_sending(self) -> None:
+        """The other side sees the end, even if a forked process holds a copy of this socket."""
+        try:
+            self._socket.shutdown(socket.SHUT_WR)
+        except OSError:
+            return
+
+    def close(self) -> None:
+        self._socket.close()

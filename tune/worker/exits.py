@@ -1,0 +1,40 @@
+"""Says how a process ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+_LIKELY_CAUSES = {
+    "SIGKILL": "often the system's answer to running out of memory",
+    "SIGSEGV": "a segmentation fault",
+    "SIGABRT": "a library aborted",
+    "SIGBUS": "often a full /dev/shm",
+}
+
+
+def describe_exit(code: int) -> str:
+    """The end of a sentence, from an exit code that is negative for a signal."""
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        name = signal.Signals(-code).name
+    except ValueError:
+        name = f"signal {-code}"
+    return f"was killed by {name}" + (f" ({_LIKELY_CAUSES[name]})" if name in _LIKELY_CAUSES else "")
+
+
+def last_lines(path: str, count: int = 20) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 4000))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    telling = [
+        line
+        for line in lines
+        if line.strip() and ours not in line and not line.startswith("Extension modules")
+    ]
+    return "\n".join(f"  {line}" for line in telling[-count:])

@@ -1,0 +1,55 @@
+"""Linux's help with ending whole process trees. Elsewhere, process groups alone do it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def signal_on_parent_death(signal_number: int) -> None:
+    """0 turns it off."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Descendants whose parents die become this process's children, even those in a session of their own."""
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def child_pids() -> list[int]:
+    """The children of this process's main thread."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as file:
+            return [int(pid) for pid in file.read().split()]
+    except FileNotFoundError:
+        import psutil
+
+        return [child.pid for child in psutil.Process().children()]
+
+
+def has_children() -> bool:
+    """Reaps those that have ended."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def native_thread_names() -> list[str]:
+    names = []
+    for thread in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ():
+        try:
+            with open(f"/proc/self/task/{thread}/comm") as file:
+                names.append(file.read().strip())
+        except OSError:
+            continue
+    return names

@@ -1,0 +1,56 @@
+"""Tells installed libraries, which the template may import, from the user's own code, which it must not."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from collections.abc import Iterable
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+def source_file(name: str) -> str | None:
+    # Through the dict, because lazy modules load themselves when an attribute is read.
+    try:
+        file = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")
+    except (KeyError, AttributeError):
+        return None
+    return file if isinstance(file, str) else None
+
+
+def is_installed(name: str) -> bool:
+    file = source_file(name)
+    if file is None or name.endswith("__main__"):
+        return False
+    return (
+        name.startswith("tune.")
+        or file.startswith(_STANDARD_LIBRARY)
+        or any(map(file.__contains__, _INSTALL_FOLDERS))
+    )
+
+
+def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The installed modules and the user's own among `modules` and all that the user's own refer to."""
+    installed, own = set(), set()
+    pending = list(modules)
+    while pending:
+        name = pending.pop()
+        if name in own or name in installed or name in ("__main__", "tune") or source_file(name) is None:
+            continue
+        if is_installed(name):
+            installed.add(name)
+            continue
+        own.add(name)
+        for value in list(vars(sys.modules[name]).values()):
+            if issubclass(type(value), types.ModuleType):
+                pending.append(value.__name__)
+            elif issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType):
+                pending.append(str(value.__module__))
+    in_import_order = [name for name in list(sys.modules) if name in installed]
+    return [name for name in in_import_order if not _is_driver_only(name)], sorted(own)
+
+
+def _is_driver_only(name: str) -> bool:
+    return name.startswith("tune.") and not name.startswith(("tune.integration", "tune.compat"))

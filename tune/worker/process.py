@@ -1,0 +1,178 @@
+"""A worker process: takes orders from its channel until it is no longer needed."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from tune.core.messages import Exited, Reply, Report, Saved, Task
+from tune.worker import kernel
+from tune.worker.attempt import AttemptRunner, describe_error
+from tune.worker.channel import Channel
+from tune.worker.libraries import is_installed
+from tune.worker.session import StopTrial, Surroundings, stop_current_trial
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, unpack, unpack_file
+
+LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
+"""Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
+
+_SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    """The same for every worker of a run."""
+
+    bundle: str
+    staging: str
+    experiment_name: str
+    metrics: tuple[str, ...]
+    argv: list[str]
+    reuse: bool
+    chdir_to_trial_dir: bool
+    output_files: tuple[str, str] | None
+    node_id: str
+
+
+class Order(msgspec.Struct, frozen=True):
+    setup: Setup
+    task: Task
+    packed_config: bytes
+    """Unpacked last, because that can import libraries."""
+    environment: dict[str, str]
+
+
+class Finished(msgspec.Struct, frozen=True):
+    outcome: Exited
+    stays: bool
+    """Whether the worker waits for another order."""
+    imported: list[str]
+    """Installed modules that the trial had to import, which the template could have ready."""
+
+
+class _Worker:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._runner: AttemptRunner | None = None
+        self._was_terminated = False
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGTERM, self._unwind)
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        try:
+            while self._carry_out(self._channel.receive()):
+                pass
+        finally:
+            if self._runner is not None:
+                self._runner.close()
+
+    def _unwind(self, *_: object) -> None:
+        if not self._was_terminated:
+            self._was_terminated = True
+            stop_current_trial()
+
+    def _carry_out(self, order: Order) -> bool:
+        os.environ.update(order.environment)
+        is_first = self._runner is None
+        modules, environment = (len(sys.modules), dict(os.environ)) if is_first else (0, {})
+        try:
+            _redirect_output(order.task.trial_dir, order.setup.output_files)
+            outcome = self._attempt(order)
+        except StopTrial:
+            outcome = Exited()
+        except BaseException as error:
+            outcome = Exited(describe_error(error))
+        if self._was_terminated and not outcome.returned:
+            outcome = Exited("The trial's process was told to end by SIGTERM.")
+        _flush_output()
+        # A worker with children goes, and they with it, unless a kept instance may own them.
+        keeps_instance = self._runner is not None and self._runner.holds_instance
+        stays = order.setup.reuse and outcome.error is None and (keeps_instance or not kernel.has_children())
+        imported = _newly_imported(modules, environment) if is_first and not stays else []
+        self._channel.send(Finished(outcome, stays, imported))
+        return stays
+
+    def _attempt(self, order: Order) -> Exited:
+        setup = order.setup
+        sys.argv[:] = setup.argv
+        os.environ[LOADING_VARIABLE] = "1"
+        try:
+            if self._runner is None:
+                surroundings = Surroundings(
+                    send=self._send,
+                    staging=setup.staging,
+                    experiment_name=setup.experiment_name,
+                    metrics=setup.metrics,
+                    node_id=setup.node_id,
+                    chdir_to_trial_dir=setup.chdir_to_trial_dir,
+                )
+                target = unpack_file(setup.bundle, TRAINABLE_FILE)
+                self._runner = AttemptRunner(target, surroundings, keep_instance=setup.reuse)
+            parameters = unpack_file(setup.bundle, PARAMETERS_FILE)
+            task = replace(order.task, config=unpack(order.packed_config))
+        finally:
+            del os.environ[LOADING_VARIABLE]
+        return self._runner.run(task, parameters)
+
+    def _send(self, message: Report | Saved) -> Reply:
+        try:
+            self._channel.send(message)
+            reply: Reply = self._channel.receive()
+        except (EOFError, ConnectionError):
+            return Reply(stop=True)
+        return reply
+
+
+def _redirect_output(trial_dir: str, names: tuple[str, str] | None) -> None:
+    if names is None:
+        return
+    os.makedirs(trial_dir, exist_ok=True)
+    for stream, name in enumerate(names, start=1):
+        descriptor = os.open(os.path.join(trial_dir, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(descriptor, stream)
+        os.close(descriptor)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def _newly_imported(modules_before: int, environment_before: dict[str, str]) -> list[str]:
+    if len(sys.modules) <= modules_before:
+        return []
+    names = list(sys.modules)
+    new = [name for name in names[modules_before:] if is_installed(name)]
+    changed = (key for key, value in os.environ.items() if environment_before.get(key) != value)
+    if all(key.startswith(_SET_BY_LIBRARIES) for key in changed):
+        return new
+    # The trial may have set a variable that a library reads as it is imported, such as KERAS_BACKEND.
+    loaded = set(names[:modules_before])
+    return [name for name in new if name.partition(".")[0] in loaded]
+
+
+def serve_and_exit(descriptor: int) -> NoReturn:
+    """Ends as Python would, with threads joined and exit handlers run, but without the slow teardown."""
+    try:
+        faulthandler.enable()
+        stdout: Any = sys.stdout
+        stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+        with suppress(EOFError, ConnectionError, StopTrial):
+            _Worker(Channel.adopt(descriptor)).serve()
+    except BaseException as error:
+        print(describe_error(error), file=sys.stderr)
+    finally:
+        with suppress(BaseException):
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+        _flush_output()
+        os._exit(0)

@@ -1,0 +1,199 @@
+"""What a running trial can call: `report`, `get_checkpoint` and `get_context`."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from tune.core.checkpoint import Checkpoint
+from tune.core.errors import TuneError
+from tune.core.messages import Reply, Report, Saved, Task
+from tune.worker.metrics import plain_metrics
+
+_LARGE_FILE = 1 << 20
+
+
+class StopTrial(BaseException):
+    """Unwinds a trial that is to stop or pause. Not an `Exception`, so `except Exception` lets it pass."""
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    """Which trial this is."""
+
+    trial_id: str
+    trial_name: str
+    experiment_name: str
+    seed: int
+    """The same for the whole trial, through pauses and retries."""
+    node_id: str
+    resources: Mapping[str, float]
+    _trial_dir: str = field(repr=False)
+
+    @property
+    def trial_dir(self) -> str:
+        """A folder for this trial's own files."""
+        os.makedirs(self._trial_dir, exist_ok=True)
+        return self._trial_dir
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surroundings:
+    """What an executor gives all the attempts in one process."""
+
+    send: Callable[[Report | Saved], Reply]
+    staging: str
+    experiment_name: str
+    metrics: tuple[str, ...] = ()
+    node_id: str = field(default_factory=socket.gethostname)
+    chdir_to_trial_dir: bool = False
+
+
+class Session:
+    """One attempt's line to the runner."""
+
+    def __init__(self, task: Task, surroundings: Surroundings) -> None:
+        self.task, self.surroundings = task, surroundings
+        self.context = TrialContext(
+            task.trial_id,
+            task.name,
+            surroundings.experiment_name,
+            task.seed,
+            surroundings.node_id,
+            task.resources,
+            task.trial_dir,
+        )
+        self.is_stopping = False
+        self._checkpoint = (
+            None if task.checkpoint is None else Checkpoint(task.checkpoint, task.checkpoint_metrics)
+        )
+        self._checkpoint_was_read = False
+        self.reports = 0
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._step_began = time.perf_counter()
+
+    def checkpoint(self) -> Checkpoint | None:
+        self._checkpoint_was_read = True
+        return self._checkpoint
+
+    def report(
+        self,
+        metrics: Any,
+        checkpoint: Checkpoint | None = None,
+        *,
+        save: Callable[[str], None] | None = None,
+        is_last: bool = False,
+    ) -> None:
+        """`save` writes the trial's state to a folder, if the runner asks for it."""
+        if os.getpid() != self._pid:
+            raise TuneError(
+                "tune.report() was called in a child process. Call it in the trial's own process."
+            )
+        with self._lock:
+            if self.is_stopping:
+                raise StopTrial
+            seconds, is_first = time.perf_counter() - self._step_began, self.reports == 0
+            message = Report(
+                plain_metrics(metrics),
+                seconds,
+                staged=None if checkpoint is None else self._stage(checkpoint.to_directory),
+                can_save=save is not None,
+                is_last=is_last,
+                worker=(socket.gethostname(), self._pid) if is_first else None,
+                ignored_checkpoint=is_first
+                and self._checkpoint is not None
+                and not self._checkpoint_was_read,
+            )
+            self.reports += 1
+            reply = self.surroundings.send(message)
+            if reply.save and save is not None:
+                is_stopping = self.surroundings.send(Saved(self._stage(save))).stop
+                reply = Reply(stop=reply.stop or is_stopping)
+            if reply.stop:
+                self.is_stopping = True
+                raise StopTrial
+            self._step_began = time.perf_counter()
+
+    def _stage(self, write: Callable[[str], object]) -> str:
+        staged = os.path.join(self.surroundings.staging, os.urandom(8).hex())
+        os.makedirs(staged)
+        write(staged)
+        # The driver syncs every file. Doing the large ones here keeps other trials from waiting for it.
+        for parent, _, names in os.walk(staged):
+            for path in (os.path.join(parent, name) for name in names):
+                if os.path.getsize(path) > _LARGE_FILE:
+                    with open(path, "rb") as file:
+                        os.fsync(file.fileno())
+        return staged
+
+
+_session: Session | None = None
+
+
+@contextmanager
+def active(session: Session) -> Iterator[None]:
+    global _session
+    outer, _session = _session, session
+    try:
+        yield
+    finally:
+        _session = outer
+
+
+def stop_current_trial() -> NoReturn:
+    """For signal handlers. If the trial swallows this, its next report raises it again."""
+    if _session is not None:
+        _session.is_stopping = True
+    raise StopTrial
+
+
+def current_session() -> Session | None:
+    return _session
+
+
+def report(
+    metrics: Mapping[str, Any] | float | None = None,
+    *,
+    checkpoint: Checkpoint | str | os.PathLike[str] | None = None,
+    **more_metrics: Any,
+) -> None:
+    """Records a result, as a dict or as keywords, with a checkpoint or a folder to make one from.
+
+    When it returns, both are stored. If the trial is to stop or pause it does not return, but unwinds
+    the function, so that `finally` blocks run.
+    """
+    if isinstance(checkpoint, str | os.PathLike) and not isinstance(checkpoint, Checkpoint):
+        checkpoint = Checkpoint.from_directory(checkpoint)
+    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+        raise TuneError(
+            f"checkpoint= cannot be a {type(checkpoint).__name__}. "
+            "Use tune.Checkpoint.from_dict(...) or tune.Checkpoint.from_directory(...)."
+        )
+    if metrics is None:
+        metrics = more_metrics
+    elif more_metrics:
+        metrics = {**plain_metrics(metrics), **more_metrics}
+    if _session is None:
+        warnings.warn("tune.report() was called outside a trial, so nothing is recorded.", stacklevel=2)
+    else:
+        _session.report(metrics, checkpoint)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """The checkpoint that this trial should continue from, or None if it starts afresh."""
+    return None if _session is None else _session.checkpoint()
+
+
+def get_context() -> TrialContext:
+    """This trial's id, folder and seed. Outside a trial: seed 0 and the working directory."""
+    if _session is None:
+        return TrialContext("no_trial", "no_trial", "", 0, socket.gethostname(), {}, os.getcwd())
+    return _session.context

@@ -1,0 +1,87 @@
+"""Pickles the trainable and configs for other processes, and loads them there."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import pickle
+import struct
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+TRAINABLE_FILE = "trainable.pkl"
+PARAMETERS_FILE = "parameters.pkl"
+
+_ALIGNMENT = 64
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    pickled: bytes
+    buffers: list[memoryview]
+    """Arrays' memory, uncopied."""
+    modules: frozenset[str]
+    """The modules that loading it imports."""
+
+    def chunks(self) -> list[bytes | memoryview]:
+        """The file: a count, each part's length, then the parts, aligned so that arrays can be mapped."""
+        parts: list[bytes | memoryview] = [self.pickled, *self.buffers]
+        table = b"".join(_LENGTH.pack(number) for number in (len(parts), *map(len, parts)))
+        return [chunk for part in (table, *parts) for chunk in (part, bytes(-len(part) % _ALIGNMENT))]
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer] | None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=None if buffers is None else buffers.append)
+        self.modules: set[str] = set()
+        self.main_names: dict[str, Any] = {}
+        self._shares_memory = buffers is not None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+            self.modules.add(value.__module__ or "builtins")
+            if value.__module__ == "__main__" and value.__qualname__.isidentifier():
+                self.main_names[value.__qualname__] = value
+        elif self._shares_memory and type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
+            try:
+                return sys.modules["torch"].from_numpy, (value.numpy(),)
+            except (RuntimeError, TypeError):  # On a GPU, tracking gradients, or of a type that numpy lacks.
+                pass
+        return super().reducer_override(value)
+
+
+def pack(value: Any, *, share_memory: bool = False) -> Parcel:
+    file = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    packer = _Packer(file, buffers if share_memory else None)
+    packer.dump(value)
+    packer.dump(dict(packer.main_names))
+    return Parcel(file.getvalue(), [buffer.raw() for buffer in buffers], frozenset(packer.modules))
+
+
+def unpack(pickled: bytes | memoryview, buffers: list[memoryview] | None = None) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(pickled), buffers=buffers)
+    value = unpickler.load()
+    # Plain pickle finds a class by its name in __main__, so a trial could not save its own model otherwise.
+    vars(sys.modules["__main__"]).update(unpickler.load())
+    return value
+
+
+def unpack_file(folder: str, name: str) -> Any:
+    """Arrays are mapped copy-on-write: trials share their memory, and each may still change its own."""
+    with open(os.path.join(folder, name), "rb") as file:
+        memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    (count,) = _LENGTH.unpack_from(memory)
+    parts, end = [], _LENGTH.size * (count + 1)
+    for length in struct.unpack_from(f"<{count}Q", memory, _LENGTH.size):
+        start = end + -end % _ALIGNMENT
+        parts.append(memory[start : (end := start + length)])
+    return unpack(parts[0], parts[1:])

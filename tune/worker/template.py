@@ -1,0 +1,211 @@
+"""The template process: imports libraries once, forks a worker for each trial, and ends what they leave.
+
+It is started by exec and runs no user code, because a child forked after one OpenMP call hangs. It has
+its own session, so it outlives a driver that is killed, and then ends every worker.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import select
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NoReturn
+
+from tune.worker import kernel
+from tune.worker.channel import Channel
+from tune.worker.process import serve_and_exit
+
+_CANNOT_FORK = frozenset({"jax", "jaxlib", "tensorflow"})
+_HARMLESS_THREADS = ("jemalloc_bg_thd",)
+
+
+def python_command(module: str, function: str, descriptor: int) -> list[str]:
+    """Calls `function(descriptor)` in a new Python that has this one's `sys.path`."""
+    code = (
+        f"import sys; sys.path[:] = sys.argv[2:]; from {module} import {function} as f; f(int(sys.argv[1]))"
+    )
+    flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
+    return [
+        sys.executable,
+        *flags,
+        "-c",
+        code,
+        str(descriptor),
+        *(os.path.abspath(entry) for entry in sys.path),
+    ]
+
+
+def main(descriptor: int) -> NoReturn:
+    template = _Template(Channel.adopt(descriptor))
+    try:
+        with suppress(EOFError, ConnectionError):
+            template.serve()
+    finally:
+        template.end_everything()
+    os._exit(0)
+
+
+class _Template:
+    """Obeys `("import", names)`, `("fork", id, plain)` with a socket, and `("signal", id, number)`.
+
+    Answers `("began", id, pid)`, and `("gone", id, exit code)` once the worker's whole tree has ended.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._driver = os.getppid()
+        self._workers: dict[int, int] = {}
+        self._can_fork = sys.platform == "linux"
+        self._wakeups, self._wakeup_writer = os.pipe()
+        os.set_blocking(self._wakeup_writer, False)
+        kernel.adopt_orphans()
+        self._watch_signals()
+
+    def _watch_signals(self) -> None:
+        signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
+        # A job scheduler signals every process; the driver decides how the run ends.
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    def serve(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._channel, select.POLLIN)
+        waiting.register(self._wakeups, select.POLLIN)
+        # The socket stays open if a fork of the driver holds it, so the parent is watched as well.
+        while os.getppid() == self._driver:
+            for descriptor, _ in waiting.poll(1000):
+                if descriptor == self._wakeups:
+                    os.read(self._wakeups, 4096)
+                    self._reap()
+                else:
+                    self._obey(*self._channel.receive_with_descriptor())
+
+    def _obey(self, command: tuple[object, ...], descriptor: int | None) -> None:
+        match command:
+            case ("import", list(names)):
+                self._import(names)
+            case ("fork", int(worker_id), bool(plain)) if descriptor is not None:
+                self._fork(worker_id, descriptor, plain=plain or not self._can_fork)
+            case ("signal", int(worker_id), int(number)):
+                for pid in [pid for pid, known in self._workers.items() if known == worker_id]:
+                    _signal(pid, number, group=number == signal.SIGKILL)
+
+    def _import(self, names: list[str]) -> None:
+        self._can_fork = self._can_fork and _CANNOT_FORK.isdisjoint(name.partition(".")[0] for name in names)
+        if not self._can_fork:
+            return
+        # An import can take long. Until it is over, a dead driver must end this process some other way.
+        finished = threading.Event()
+        watcher = threading.Thread(target=self._end_if_driver_goes, args=(finished,))
+        watcher.start()
+        _import_all(names)
+        finished.set()
+        watcher.join()
+        self._watch_signals()
+        self._can_fork = _CANNOT_FORK.isdisjoint(sys.modules) and not _has_threads()
+        gc.freeze()  # Or each child's first collection would copy every page.
+
+    def _end_if_driver_goes(self, finished: threading.Event) -> None:
+        hangup = select.poll()
+        hangup.register(self._channel, getattr(select, "POLLRDHUP", select.POLLHUP))
+        while not finished.wait(0.1):
+            if os.getppid() != self._driver or hangup.poll(0):
+                self.end_everything()
+                os._exit(0)
+
+    def _fork(self, worker_id: int, descriptor: int, *, plain: bool) -> None:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pid = os.fork()
+        if pid == 0:
+            self._become_worker(descriptor, plain=plain)
+        os.close(descriptor)
+        with suppress(OSError):
+            os.setpgid(pid, pid)  # Here too, so that the group exists before any signal is sent to it.
+        self._workers[pid] = worker_id
+        self._channel.send(("began", worker_id, pid))
+
+    def _become_worker(self, descriptor: int, *, plain: bool) -> NoReturn:
+        try:
+            os.setpgid(0, 0)
+            kernel.signal_on_parent_death(signal.SIGKILL)
+            kernel.adopt_orphans()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            self._channel.close()
+            os.close(self._wakeups)
+            os.close(self._wakeup_writer)
+            if plain:
+                os.set_inheritable(descriptor, True)
+                os.execv(sys.executable, python_command("tune.worker.process", "serve_and_exit", descriptor))
+            serve_and_exit(descriptor)
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        ended = []
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if (worker_id := self._workers.pop(reaped[0], None)) is not None:
+                    _signal(reaped[0], signal.SIGKILL, group=True)
+                    ended.append((worker_id, os.waitstatus_to_exitcode(reaped[1])))
+        if ended:
+            self._end_orphans()
+        for worker_id, code in ended:
+            self._channel.send(("gone", worker_id, code))
+
+    def _end_orphans(self) -> None:
+        """A live worker adopts its own orphans, so any other child of this process is a dead worker's."""
+        out_of_reach: set[int] = set()
+        while orphans := set(kernel.child_pids()) - self._workers.keys() - out_of_reach:
+            out_of_reach.update(pid for pid in orphans if not _signal(pid, signal.SIGKILL, group=False))
+            for pid in orphans - out_of_reach:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
+
+    def end_everything(self) -> None:
+        for pid in self._workers:
+            _signal(pid, signal.SIGKILL, group=True)
+        self._workers.clear()
+        self._end_orphans()
+
+
+def _signal(pid: int, number: int, *, group: bool) -> bool:
+    try:
+        (os.killpg if group else os.kill)(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _import_all(names: Iterable[str]) -> None:
+    """A module that fails here fails again in the trial, where the error is reported."""
+    for name in names:
+        if name not in sys.modules:
+            with suppress(BaseException):
+                importlib.import_module(name)
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")
+
+
+def _has_threads() -> bool:
+    """Threads do not survive a fork, and a library that waits for one of its own would hang."""
+    if threading.active_count() > 1:
+        return True
+    for _ in range(20):  # A thread that has just been joined is listed for a moment longer.
+        if sum(name not in _HARMLESS_THREADS for name in kernel.native_thread_names()) <= 1:
+            return False
+        # OpenBLAS ends its threads before any fork, so those do not count.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            if (pid := os.fork()) == 0:
+                os._exit(0)
+        os.waitpid(pid, 0)
+    return True
