@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
 from tune.analysis.experiment import ExperimentAnalysis
@@ -33,10 +33,16 @@ def _takes_arguments_of(
     return decorate
 
 
+def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
+    from tune.compat.translate import translated
+
+    return Launch(*translated(trainable, options), **how)
+
+
 @_takes_arguments_of(Options)
 def run(trainable: Any, **options: Any) -> ExperimentAnalysis:
     """Tunes a function, a `Trainable` subclass, a registered name or a `tune.command`."""
-    launch = Launch(trainable, options)
+    launch = _launch(trainable, options)
     interrupts = Interrupts()
     with interrupts.caught():
         return launch.run(interrupts)

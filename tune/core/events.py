@@ -34,6 +34,8 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     mutated: list[str] = msgspec.field(default_factory=list)
     """Parameters, as `a/b`, that the scheduler changes while trials run."""
     constraints: list[Constraint] = msgspec.field(default_factory=list)
+    environment: dict[str, str] = msgspec.field(default_factory=dict)
+    """Versions by name, and `git_commit`."""
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

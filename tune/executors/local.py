@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import socket
 import sys
@@ -50,9 +49,14 @@ class LocalExecutor(Executor):
         self._pool = ResourcePool(totals | self.resources, _devices(gpus))
         self._processes: WorkerProcesses | None = None
 
+    def __reduce__(self) -> tuple[type[LocalExecutor], tuple[object, ...]]:
+        return type(self), (self.cpus, self.gpus, self.resources, self.grace_s)
+
     def _sibling(self) -> LocalExecutor:
         """An executor that draws on the same resources, for an experiment that runs in another thread."""
-        return copy.copy(self)
+        sibling = object.__new__(type(self))
+        vars(sibling).update(vars(self), _processes=None)
+        return sibling
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
         return self._pool.capacity(resources)

@@ -32,6 +32,7 @@ class Plan:
     executor: Executor
     settings: dict[str, Any]
     """For the journal, and for telling what a resume has changed."""
+    environment: dict[str, str] = field(default_factory=dict)
     planned: int | None
     resources: dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]
     max_concurrent: int | None = None

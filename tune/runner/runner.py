@@ -163,6 +163,7 @@ class TrialRunner:
             parallelism=context.parallelism,
             mutated=list(plan.scheduler.mutated_keys()),
             constraints=list(context.constraints),
+            environment=plan.environment,
         )
         self._ledger.record_run(started)
         if plan.time_budget_s is not None:

@@ -27,6 +27,7 @@ from tune.space.values import fingerprint
 from tune.spec.bundle import bundle, checked_trainable
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
+from tune.spec.stored import environment, pack_options, write_options
 from tune.storage import codec
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_name
@@ -79,9 +80,14 @@ class Launch:
             if first
             else secrets.randbelow(10**6)
         )
+        is_stored = options["executor"].sends_trainable and not only_confirm
+        self._packed_options = pack_options(given, self._trainable) if is_stored else None
         plan, self._capacity = make_plan(self._trainable, options, seed, self._printer.notify)
-        self._plan = replace(plan, searches=not only_confirm)
         self._bundle = bundle(self._trainable, plan.context.space) if plan.executor.sends_trainable else None
+        versions = (
+            environment(self._bundle.libraries if self._bundle else ()) if plan.executor.has_files else {}
+        )
+        self._plan = replace(plan, searches=not only_confirm, environment=versions)
 
     def run(self, interrupts: Interrupts) -> ExperimentAnalysis:
         try:
@@ -146,6 +152,8 @@ class Launch:
             os.makedirs(folder.stop_requests)
             if self._bundle is not None:
                 self._bundle.write(folder.bundle)
+            if self._packed_options is not None:
+                write_options(folder, self._packed_options)
             TrialRunner(plan, reader, journal, audience, past, self._views(reader), interrupts).run(
                 self._job(folder)
             )

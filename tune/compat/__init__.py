@@ -1,0 +1,3 @@
+"""Ray Tune's other spellings, translated onto the public API."""
+
+__all__: list[str] = []

@@ -1,0 +1,87 @@
+"""What an experiment keeps so that it can be run without its script: to debug, confirm or restore it."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.errors import TuneError
+from tune.storage.files import write_atomically
+from tune.storage.folder import ExperimentFolder
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
+from tune.worker.wrappers import Wrapped
+
+_OPTIONS_FILE = "options.pkl"
+_OF_ONE_RUN_ONLY = ("callbacks", "progress_reporter", "storage_path", "resume", "verbose")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    trainable: Wrapped
+    options: dict[str, Any]
+    """As they were given to the latest run, less its callbacks and how it was shown."""
+    lost_options: list[str]
+    """The names of those that could not be pickled."""
+    launch_directory: str
+
+
+def pack_options(options: Mapping[str, Any], trainable: Wrapped) -> bytes:
+    """Call this before the scheduler and the searcher are set up, while they hold no state."""
+    packed: dict[str, bytes | None] = {}
+    given = {**options, "resources_per_trial": trainable.resources or options.get("resources_per_trial")}
+    for name, value in given.items():
+        if name not in _OF_ONE_RUN_ONLY and value is not None:
+            try:
+                packed[name] = pack(value).pickled
+            except Exception:
+                packed[name] = None
+    return pickle.dumps((os.getcwd(), [os.path.abspath(entry) for entry in sys.path], packed))
+
+
+def write_options(folder: ExperimentFolder, packed: bytes) -> None:
+    write_atomically(os.path.join(folder.bundle, _OPTIONS_FILE), packed)
+
+
+def load_stored(folder: ExperimentFolder) -> StoredRun:
+    """This unpickles, so it is for commands that run trials. The run's `sys.path` is added to this one's."""
+    try:
+        with open(os.path.join(folder.bundle, _OPTIONS_FILE), "rb") as file:
+            launch_directory, path, packed = pickle.load(file)
+    except FileNotFoundError:
+        raise TuneError(
+            f"{folder.path} has no stored trainable, as after a run with the inline executor. "
+            "Run its script again."
+        ) from None
+    sys.path += [entry for entry in path if entry not in sys.path and not entry.startswith(sys.base_prefix)]
+    try:
+        trainable = Wrapped(
+            unpack_file(folder.bundle, TRAINABLE_FILE), unpack_file(folder.bundle, PARAMETERS_FILE)
+        )
+        options = {name: unpack(value) for name, value in packed.items() if value is not None}
+    except Exception as error:
+        raise TuneError(
+            f"The trainable stored in {folder.path} cannot be loaded ({type(error).__name__}: {error}). "
+            f"It needs the modules and the Python version that it ran with, in {launch_directory}."
+        ) from error
+    return StoredRun(trainable, options, [name for name in packed if name not in options], launch_directory)
+
+
+def environment(libraries: Iterable[str]) -> dict[str, str]:
+    """The versions of Python, tune and the trainable's libraries, and the git commit if there is one."""
+    found = {"python": sys.version.split()[0], "tune": sys.modules["tune"].__version__}
+    for name in sorted({library.partition(".")[0] for library in libraries} - sys.stdlib_module_names):
+        if isinstance(version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"), str):
+            found[name] = str.__str__(version)
+    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        described = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=2, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return found
+    return {**found, "git_commit": described.stdout.strip()}
