@@ -23,7 +23,7 @@ from tune.space.constructors import (
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
-    from tune.api import run
+    from tune.api import Experiment, run, run_experiments
     from tune.core.checkpoint import Checkpoint
     from tune.core.errors import ConfigError, TuneError
     from tune.core.stopper import Stopper
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from tune.loggers.callbacks import Callback
     from tune.loggers.overview import ProgressReporter
     from tune.spec.named import register_trainable
+    from tune.worker.command import command
     from tune.worker.session import get_checkpoint, get_context, report
     from tune.worker.trainable import Trainable
     from tune.worker.wrappers import with_parameters, with_resources
@@ -41,6 +42,7 @@ __all__ = [
     "Callback",
     "Checkpoint",
     "ConfigError",
+    "Experiment",
     "ExperimentAnalysis",
     "ProgressReporter",
     "Status",
@@ -50,6 +52,7 @@ __all__ = [
     "Trial",
     "TuneError",
     "choice",
+    "command",
     "get_checkpoint",
     "get_context",
     "grid_search",
@@ -65,6 +68,7 @@ __all__ = [
     "register_trainable",
     "report",
     "run",
+    "run_experiments",
     "sample_from",
     "uniform",
     "with_parameters",
@@ -73,7 +77,7 @@ __all__ = [
 
 _HOMES = {
     "tune.analysis.experiment": ("ExperimentAnalysis",),
-    "tune.api": ("run",),
+    "tune.api": ("Experiment", "run", "run_experiments"),
     "tune.core.checkpoint": ("Checkpoint",),
     "tune.core.errors": ("ConfigError", "TuneError"),
     "tune.core.stopper": ("Stopper",),
@@ -81,6 +85,7 @@ _HOMES = {
     "tune.loggers.callbacks": ("Callback",),
     "tune.loggers.overview": ("ProgressReporter",),
     "tune.spec.named": ("register_trainable",),
+    "tune.worker.command": ("command",),
     "tune.worker.session": ("get_checkpoint", "get_context", "report"),
     "tune.worker.trainable": ("Trainable",),
     "tune.worker.wrappers": ("with_parameters", "with_resources"),
