@@ -116,6 +116,7 @@ class PopulationScheduler(TimedScheduler, ABC):
         self._members: dict[str, Member] = {}
         self._live: dict[str, Member] = {}
         self._search_ended = False
+        self._planned: int | None = None
 
     def _first_judgement(self) -> tuple[str, float]:
         if self.burn_in_period > self.perturbation_interval:
@@ -168,7 +169,8 @@ class PopulationScheduler(TimedScheduler, ABC):
         return Mark(index, time, loss, generation, member.trial.config, loss)
 
     def _others_wait(self, generation: int) -> bool:
-        return not self._search_ended or any(
+        is_complete = self._search_ended or len(self._members) == self._planned
+        return not is_complete or any(
             member.trial.status is not Status.RUNNING and member.generation <= generation
             for member in self._live.values()
         )
@@ -232,8 +234,10 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         super().observe(event, trial)
-        if isinstance(event, ev.RunStarted | ev.SearchEnded):
-            self._search_ended = isinstance(event, ev.SearchEnded)
+        if isinstance(event, ev.RunStarted):
+            self._search_ended, self._planned = False, event.planned
+        elif isinstance(event, ev.SearchEnded):
+            self._search_ended = True
         if trial is None:
             return
         if isinstance(event, ev.TrialCreated):

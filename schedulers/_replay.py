@@ -8,7 +8,7 @@ from typing import Any
 
 from tune.core import events as ev
 from tune.core.errors import ConfigError
-from tune.core.lineage import Lineage, Schedule, Stage
+from tune.core.lineage import Lineage, Schedule, Stage, step_of
 from tune.core.policy import RunContext
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Clone, Resume, Start, TrialScheduler, Work
@@ -81,7 +81,6 @@ class PopulationBasedTrainingReplay(TrialScheduler):
             raise ConfigError("That trial never reported a result, so there is nothing to replay.")
         objects = {fingerprint(value): value for value in _values_in(context.space.tree)}
         self._stages = [Stage(it.step, _with_objects(it.config, objects)) for it in self._schedule.stages]
-        self._last_step = self._schedule.last_step
         self._changed_at: dict[str, int] = {}
         self._paused: dict[str, Trial] = {}
 
@@ -93,16 +92,14 @@ class PopulationBasedTrainingReplay(TrialScheduler):
         return next((stage for stage in reversed(self._stages) if since < stage.step <= step), None)
 
     def decide(self, trial: Trial, result: Result) -> Decision:
-        step = trial.progress.iteration + 1
-        if step >= self._last_step:
-            return Decision.STOP
-        return Decision.PAUSE if self._due(trial, step) else Decision.CONTINUE
+        return Decision.PAUSE if self._due(trial, step_of(result)) else Decision.CONTINUE
 
     def next_work(self, can_start: bool) -> Work | None:
         for trial_id, trial in self._paused.items():
-            if (stage := self._due(trial, trial.progress.iteration)) is None:
+            step = step_of(trial.last_result)
+            if (stage := self._due(trial, step)) is None:
                 return Resume(trial_id)
-            if stage.step != trial.progress.iteration:
+            if stage.step != step:
                 self.context.notify(
                     "The replay changes its config late: the trainable gave no checkpoint at a step where "
                     "the schedule changes. Report checkpoints at the same steps as in the first run."
@@ -114,7 +111,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
         if trial is None:
             return
         if isinstance(event, ev.TrialCloned):
-            self._changed_at[trial.trial_id] = event.iteration
+            self._changed_at[trial.trial_id] = step_of(trial.last_result)
         if trial.status is Status.PAUSED:
             self._paused[trial.trial_id] = trial
         else:

@@ -9,6 +9,8 @@ from bisect import bisect_left
 
 from sortedcontainers import SortedList
 
+from tune.core.ranking import dominates
+
 Score = tuple[float, ...]
 """One loss for each objective, lowest best. A score with a NaN in it is infinite throughout."""
 
@@ -145,7 +147,4 @@ class ParetoRung(Rung):
 
 
 def _is_dominated(score: Score, rivals: dict[str, Score]) -> bool:
-    return any(
-        rival != score and all(theirs <= ours for theirs, ours in zip(rival, score, strict=True))
-        for rival in rivals.values()
-    )
+    return any(dominates(rival, score) for rival in rivals.values())

@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 from tune.core import events as ev
 from tune.core.policy import RunContext
 from tune.core.result import Result
-from tune.core.scheduler import Resume, Start, Work
+from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Trial
 from tune.schedulers import _settings
 from tune.schedulers._timed import TimedScheduler
@@ -68,14 +68,14 @@ class _Curves:
         if old.time == new.time or forward:
             insort(self._means_at.setdefault(new.time, []), new.mean)
 
-    def peer_count(self, trial_id: str, time: float) -> int:
+    def _peer_count(self, trial_id: str, time: float) -> int:
         """How many other trials have come as far."""
         return int(len(self._reach) - self._reach.bisect_left((time,))) - (self.last(trial_id).time >= time)
 
     def peer_means(self, trial_id: str, time: float) -> list[float]:
         """Their running means at that time, in order."""
         means = self._means_at.get(time, [])
-        if self.last(trial_id).time < time and len(means) == self.peer_count(trial_id, time):
+        if self.last(trial_id).time < time and len(means) == self._peer_count(trial_id, time):
             return means  # All of them reported at this very time, as is usual with steps.
         curves = (self._points[peer] for _, peer in self._reach.irange((time,)) if peer != trial_id)
         ends = ((points, bisect_right(points, time, key=lambda point: point.time)) for points in curves)
@@ -151,10 +151,11 @@ class MedianStoppingRule(TimedScheduler):
 
     def next_work(self, can_start: bool) -> Work | None:
         for trial_id in self._yielded:
-            if (
-                self._curves.peer_count(trial_id, self._curves.last(trial_id).time)
-                >= self.min_samples_required
-            ):
+            # Judged where it waits: one step on, it would be ahead of its peers again.
+            is_behind = self._is_behind(trial_id, self._curves.last(trial_id))
+            if is_behind and self.hard_stop:
+                return Stop(trial_id)
+            if is_behind is False:
                 return Resume(trial_id)
         if can_start:
             return Start()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,15 @@ from tune.core import events as ev
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.policy import History
 from tune.core.ranking import Objective
+from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
+from tune.space.values import fingerprint
 
 
 @dataclass(frozen=True)
 class Stage:
     step: int
-    """How many steps had been trained when this config took over."""
+    """The `training_iteration` after which this config took over."""
     config: dict[str, Any]
     donor: str | None = None
     """The trial whose checkpoint it took over."""
@@ -26,6 +29,17 @@ class Schedule:
     stages: tuple[Stage, ...]
     last_step: int
 
+    def then(self, config: dict[str, Any], donor: str | None) -> Schedule:
+        """With a new config from the last step on. It replaces one that was never trained with."""
+        trained = (stage for stage in self.stages if stage.step < self.last_step)
+        return Schedule((*trained, Stage(self.last_step, config, donor)), self.last_step)
+
+
+def step_of(result: Result) -> int:
+    """Its `training_iteration`, which a trainable may count in its own way."""
+    step = result.get(ITERATION)
+    return int(step) if isinstance(step, int | float) and math.isfinite(step) else 0
+
 
 class Lineage:
     """The family tree of an experiment's trials."""
@@ -33,9 +47,9 @@ class Lineage:
     def __init__(self, history: History) -> None:
         self._trials: dict[str, Trial] = {}
         self._objectives: list[Objective] = []
-        self._stages: dict[str, tuple[Stage, ...]] = {}
-        self._stages_by_checkpoint: dict[str, tuple[Stage, ...]] = {}
-        self._results: dict[str, list[tuple[tuple[Stage, ...], int]]] = {}
+        self._so_far: dict[str, Schedule] = {}
+        self._at_checkpoints: dict[str, Schedule] = {}
+        self._at_results: dict[str, list[Schedule]] = {}
         for event, trial in history:
             if isinstance(event, ev.RunStarted):
                 self._objectives = event.objectives
@@ -46,17 +60,25 @@ class Lineage:
         name = trial.trial_id
         self._trials[name] = trial
         if isinstance(event, ev.TrialCreated) or (isinstance(event, ev.TrialRewound) and not event.kept):
-            self._stages[name], self._results[name] = (Stage(0, trial.config),), []
-        elif isinstance(event, ev.TrialRewound):
-            del self._results[name][event.kept :]
+            self._so_far[name], self._at_results[name] = Schedule((Stage(0, trial.config),), 0), []
+        elif isinstance(event, ev.TrialRewound) and trial.saved is not None:
+            self._so_far[name] = self._at_checkpoints[trial.saved.path]
+            del self._at_results[name][event.kept :]
         elif isinstance(event, ev.Reported):
-            self._results[name].append((self._stages[name], trial.progress.iteration))
+            self._so_far[name] = Schedule(self._so_far[name].stages, step_of(trial.last_result))
+            self._at_results[name].append(self._so_far[name])
         elif isinstance(event, ev.TrialCloned):
-            inherited = self._stages_by_checkpoint[event.donor_checkpoint]
-            trained = (stage for stage in inherited if stage.step < event.iteration)
-            self._stages[name] = (*trained, Stage(event.iteration, event.config, event.donor_id))
+            self._so_far[name] = self._at_checkpoints[event.donor_checkpoint].then(
+                event.config, event.donor_id
+            )
+        elif isinstance(event, ev.TrialStarted) and self._was_edited(trial):
+            self._so_far[name] = self._so_far[name].then(trial.config, None)
         if isinstance(event, ev.Reported | ev.CheckpointSaved | ev.TrialCloned) and event.checkpoint:
-            self._stages_by_checkpoint[event.checkpoint] = self._stages[name]
+            self._at_checkpoints[event.checkpoint] = self._so_far[name]
+
+    def _was_edited(self, trial: Trial) -> bool:
+        """Whether a resume gave it a new parameter or constant."""
+        return fingerprint(trial.config) != fingerprint(self._so_far[trial.trial_id].stages[-1].config)
 
     def winner(self) -> str:
         """The id of the trial with the best last score."""
@@ -74,5 +96,4 @@ class Lineage:
         """What led to the trial's last result. A clone that it never trained on is left out."""
         if trial_id not in self._trials:
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, self._trials)}")
-        results = self._results[trial_id]
-        return Schedule(*results[-1]) if results else Schedule(self._stages[trial_id], 0)
+        return (self._at_results[trial_id] or [self._so_far[trial_id]])[-1]

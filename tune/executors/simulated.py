@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import math
-import threading
+import queue
 import traceback
 from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -16,12 +18,10 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
 from tune.core.seeds import derive_unit
 from tune.executors.base import Capacity, Executor, Handler, Job
+from tune.executors.pool import Allocation, ResourcePool
 from tune.space.values import copy_containers
 
-__all__ = ["SimulatedExecutor"]
-
-_UNITS = 10**6
-"""Resources are counted in millionths, so that fractions add up exactly."""
+__all__ = ["SimulatedExecutor", "SimulatedTrainable"]
 
 _TOKEN = "simulated"
 
@@ -29,10 +29,26 @@ _Script = Generator[tuple[float, Message], Reply, None]
 """An attempt: each message with the virtual seconds that pass before it."""
 
 
+class SimulatedTrainable:
+    """A model of one step of training, to pass to `tune.run` with a `SimulatedExecutor`.
+
+    `model(config, step, previous)` gets the step's number, from 1, and the previous result, which is empty
+    at first and the donor's after a clone. It returns the step's result, or None when training is over.
+    """
+
+    def __init__(self, model: Callable[..., dict[str, Any] | None]) -> None:
+        self.model = model
+        self.__name__ = getattr(model, "__name__", "simulation")
+
+    def __call__(self, config: dict[str, Any], **parameters: Any) -> None:
+        raise ConfigError(f"{self.__name__} is only a simulation. Pass executor=SimulatedExecutor().")
+
+
 @dataclass(slots=True)
 class _Attempt:
     task: Task
     script: _Script
+    allocation: Allocation
     ticket: int = 0
     """That of its one message in the queue which still counts."""
 
@@ -40,9 +56,7 @@ class _Attempt:
 class SimulatedExecutor(Executor):
     """Runs the real runner, scheduler and journal, with trials that take no real time.
 
-    The trainable is a model of one step of training: `model(config, step, previous)` gets the step's number,
-    from 1, and the previous result, which is empty at first and the donor's after a clone. It returns the
-    step's result, or None when training is over. Checkpoints are journalled, but have no files.
+    It takes a `SimulatedTrainable`. Checkpoints are journalled, but have no files.
 
     Args:
         cpus, gpus, resources: What the imagined cluster has. A trial needs one CPU unless the run says more.
@@ -61,7 +75,7 @@ class SimulatedExecutor(Executor):
     def __init__(
         self,
         cpus: float = 1,
-        gpus: float = 0,
+        gpus: int = 0,
         resources: Mapping[str, float] | None = None,
         *,
         step_time: float | Callable[[dict[str, Any]], float] = 1.0,
@@ -79,44 +93,45 @@ class SimulatedExecutor(Executor):
                 raise ConfigError(f"{name} must be a number of at least 0, not {value!r}.")
         if failure_rate > 1:
             raise ConfigError(f"failure_rate is a probability, so it is at most 1, not {failure_rate!r}.")
-        self._total = _in_units({"cpu": cpus, "gpu": gpus, **(resources or {})})
+        self._totals, self._devices = {"cpu": cpus, **(resources or {})}, list(map(str, range(int(gpus))))
         self._step_time, self._startup_time = step_time, startup_time
         self._stragglers, self._failure_rate = stragglers, failure_rate
         self._checkpoint_every, self._seed = checkpoint_every, seed
         self._now = 0.0
         self._tickets = itertools.count(1)
-        self._woken = threading.Semaphore(0)
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # Its put is safe in a signal handler.
         self.close()
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
-        needs = _in_units(resources)
-        if not needs:
-            raise ConfigError("A simulated trial must need some resource, or all would run at once.")
-        scarce = min(needs, key=lambda name: self._total.get(name, 0) // needs[name])
-        total = self._total.get(scarce, 0)
-        reason = f"{total / _UNITS:g} simulated {scarce}, {resources[scarce]:g} for each trial"
-        if total < needs[scarce]:
-            raise ConfigError(f"No trial can run: there are {reason}. Give SimulatedExecutor more.")
-        return Capacity(total // needs[scarce], reason)
+        try:
+            real = self._pool.capacity(resources)
+        except ConfigError as error:
+            advice = str(error).replace("this machine", "the simulation").replace("Local", "Simulated")
+            raise ConfigError(advice) from None
+        return Capacity(real.trials, f"simulated: {real.reason}")
 
     def open(self, job: Job) -> None:
-        self._model = job.trainable
+        if not isinstance(target := job.trainable.target, SimulatedTrainable):
+            raise ConfigError(
+                "SimulatedExecutor runs no real training. Pass tune.run() a SimulatedTrainable(model), where "
+                "model(config, step, previous) returns a step's result."
+            )
+        self._model = functools.partial(target.model, **job.trainable.parameters)
 
     def has_room(self, resources: Mapping[str, float]) -> bool:
-        return all(self._free.get(name, 0) >= need for name, need in _in_units(resources).items())
+        return self._pool.fits(resources)
 
     def start(self, task: Task) -> None:
-        if task.trial_id in self._attempts or not self.has_room(task.resources):
+        if task.trial_id in self._attempts or (allocation := self._pool.acquire(task.resources)) is None:
             raise TuneError(f"{task.trial_id} was started while it was running, or with no room for it.")
-        for name, need in _in_units(task.resources).items():
-            self._free[name] -= need
-        attempt = self._attempts[task.trial_id] = _Attempt(task, self._script(task))
+        attempt = self._attempts[task.trial_id] = _Attempt(task, self._script(task), allocation)
         self._send(attempt, *next(attempt.script))
 
     def poll(self, timeout: float, handle: Handler) -> None:
         """Jumps to the next message, however far off. With nothing running, it waits in real time."""
         if not self._attempts:
-            self._woken.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
+            with suppress(queue.Empty):
+                self._wakes.get(timeout=min(max(timeout, 0), 3600))
             return
         while True:
             time, _, ticket, attempt, message = heapq.heappop(self._queue)
@@ -124,9 +139,7 @@ class SimulatedExecutor(Executor):
                 break
         self._now, task = time, attempt.task
         if isinstance(message, Exited):
-            del self._attempts[task.trial_id]
-            for name, need in _in_units(task.resources).items():
-                self._free[name] += need
+            self._pool.release(self._attempts.pop(task.trial_id).allocation)
         reply = handle(task.trial_id, task.attempt, message)
         if not isinstance(message, Exited) and ticket == attempt.ticket:
             self._send(attempt, *attempt.script.send(reply))
@@ -136,10 +149,11 @@ class SimulatedExecutor(Executor):
             self._send(attempt, 0.0, Exited("The simulated worker was killed."))
 
     def wake(self) -> None:
-        self._woken.release()
+        if self._wakes.empty():
+            self._wakes.put(None)
 
     def close(self) -> None:
-        self._free = dict(self._total)
+        self._pool = ResourcePool(self._totals, self._devices)
         self._attempts: dict[str, _Attempt] = {}
         self._queue: list[tuple[float, bool, int, _Attempt, Message]] = []
 
@@ -153,8 +167,8 @@ class SimulatedExecutor(Executor):
         heapq.heappush(self._queue, entry)
 
     def _script(self, task: Task) -> _Script:
-        config, result, delay = copy_containers(task.config), task.checkpoint_metrics, self._startup_time
-        every = self._checkpoint_every
+        config, delay, every = copy_containers(task.config), self._startup_time, self._checkpoint_every
+        result: dict[str, Any] | None = task.checkpoint_metrics
         for step in itertools.count(task.iteration + 1):
             try:
                 seconds = self._seconds_a_step(task)
@@ -191,8 +205,3 @@ class SimulatedExecutor(Executor):
     def _dies(self, task: Task, step: int, during: str) -> bool:
         rate = self._failure_rate
         return rate > 0 and derive_unit(self._seed, during, task.trial_id, task.attempt, step) < rate
-
-
-def _in_units(resources: Mapping[str, float]) -> dict[str, int]:
-    # Needs round down, so that three thirds fit in one.
-    return {name: int(amount * _UNITS + 1e-6) for name, amount in resources.items() if amount * _UNITS >= 1}

@@ -1,0 +1,16 @@
+"""Contract tests for the authors of schedulers and searchers, and checks for any experiment."""
+
+from tune.executors.simulated import SimulatedExecutor, SimulatedTrainable
+from tune.testing.invariants import check_invariants, read_events
+from tune.testing.schedulers import SchedulerContract
+from tune.testing.searchers import SearchDriver, SearcherContract
+
+__all__ = [
+    "SchedulerContract",
+    "SearchDriver",
+    "SearcherContract",
+    "SimulatedExecutor",
+    "SimulatedTrainable",
+    "check_invariants",
+    "read_events",
+]
