@@ -51,8 +51,9 @@ class Searcher(SearchAlgorithm):
     ) -> None:
         """Learn from a trial that this instance did not suggest."""
         self.context.notify(
-            f"{type(self).__name__} cannot be restored, and goes on without some earlier trials: asked again, it "
-            "did not suggest their configs. Seed it, or give it add_evaluated_point(parameters, value, **kwargs)."
+            f"{type(self).__name__} cannot be restored, and goes on without some earlier trials: asked "
+            "again, it did not suggest their configs. Seed it, or give it "
+            "add_evaluated_point(parameters, value, **kwargs)."
         )
 
     def setup(self, context: RunContext) -> None:

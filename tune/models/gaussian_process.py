@@ -9,83 +9,155 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import lapack
-from scipy.optimize import minimize
+
+from tune.models.descent import descend
 
 Array = NDArray[np.float64]
 Kind = Literal["number", "category", "time"]
 
-_JITTER = 1e-8
+# Log-normal priors, as medians and the spread of their logs. More inputs give two points more ways to
+# differ, so length scales grow with the root of their number (Hvarfner et al., 2024).
+_LENGTH = {"number": 0.18, "category": 0.7, "time": 0.5}
+_LENGTH_SPREAD = 0.6
+_SIGNAL_SPREAD = 0.7
+_NOISE, _NOISE_SPREAD = 0.003, 2.5
+_LEAST_NOISE = 1e-6
+_SHARED = 0.35
+"""What is left of a correlation when one number is far away."""
+_FEW_POINTS = 32
 
 
 class GaussianProcess:
-    """A Matérn 5/2 process with one length scale an input, which learns its settings from the data.
+    """A process with one length scale an input, which learns its settings from the data.
 
-    `kinds` has an entry for each column. A number lies in about [0, 1]. A category is a code, and codes
-    are either equal or not. A time, also scaled to about [0, 1], multiplies the kernel by
-    `exp(-|t - t'| / scale)`, so that old results fade.
+    The kernel has a factor for each entry of `kinds`:
+
+    - A number lies in about [0, 1]. Its factor is a constant plus a Matérn 5/2 kernel, which gives each input
+      an effect of its own besides their interactions: a trial teaches something about all that share a value.
+    - A category is a code. Its factor is `exp(-1 / scale)` between different codes.
+    - A time is scaled to about [0, 1] too. Its factor is `exp(-|t - t'| / scale)`, so old results fade.
+
+    Far from all data, the mean is `baseline` standard deviations above the data's.
     """
 
-    def __init__(self, kinds: Sequence[Kind]) -> None:
-        self._kinds = list(kinds)
-        self._times = [column for column, kind in enumerate(kinds) if kind == "time"]
-        centres = [1.5 if kind == "category" else 0.35 * math.sqrt(max(len(kinds), 2)) for kind in kinds]
-        self._prior_mean = np.log([*centres, 1.0, 0.01])
-        self._prior_sd = np.array([*[1.0] * len(kinds), 1.0, 3.0])
+    def __init__(self, kinds: Sequence[Kind], baseline: float = 0.0) -> None:
+        self._kinds, self._baseline = list(kinds), baseline
+        self._groups = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in dict.fromkeys(kinds)}
+        lengths = [_LENGTH[kind] * math.sqrt(len(kinds)) for kind in kinds]
+        self._prior_mean = np.log([*lengths, 1.0, _NOISE])
+        self._prior_sd = np.array([*[_LENGTH_SPREAD] * len(kinds), _SIGNAL_SPREAD, _NOISE_SPREAD])
         self._settings = self._prior_mean.copy()
+        """The logs of each length scale, of the signal's variance and of the noise's."""
 
     def fit(self, x: ArrayLike, y: ArrayLike) -> None:
-        """`x` has a row for each finite value in `y`, which may have any scale. Refits start from the last."""
-        self._x, values = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
-        self._offset, self._scale = float(values.mean()), float(values.std()) or 1.0
-        self._y = (values - self._offset) / self._scale
-        bounds = [
-            (mean - 4.5 * sd, mean + 4.5 * sd)
-            for mean, sd in zip(self._prior_mean, self._prior_sd, strict=True)
-        ]
-        found = minimize(
-            self._cost, self._settings, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 20}
-        )
-        self._settings = found.x
-        self._cost(self._settings)
+        """`x` has a row for each finite value in `y`, which may have any scale."""
+        self.set_inputs(x)
+        self.set_values(y)
+        self.learn()
+
+    def set_inputs(self, x: ArrayLike) -> None:
+        self._x = np.asarray(x, dtype=float)
+        self._factorise(self._covariances(self._x), self._settings)
+
+    def set_values(self, y: ArrayLike) -> None:
+        self._y, self._offset, self._scale = self._standardised(np.asarray(y, dtype=float))
+        self._weights = (self._whitener @ self._y) @ self._whitener
+
+    def learn(self) -> None:
+        """Moves the settings towards the likeliest for the data, starting from where they are."""
+        pairs = np.triu_indices(len(self._x), 1)
+        gaps = np.abs(self._x.T[:, pairs[0]] - self._x.T[:, pairs[1]])
+        bounds = [(mean - 4, mean + 4) for mean in self._prior_mean[:-1]] + [(math.log(_LEAST_NOISE), 1.0)]
+        self._settings = descend(lambda settings: self._cost(settings, pairs, gaps), self._settings, bounds)
+        self.set_inputs(self._x)
+        self._weights = (self._whitener @ self._y) @ self._whitener
 
     def predict(self, x: ArrayLike) -> tuple[Array, Array]:
         """The mean and the standard deviation, without noise, at each row of `x`."""
-        cross = self._kernel(self._gaps(np.asarray(x, dtype=float)), self._settings)[0]
-        variance = math.exp(self._settings[-2]) - ((cross @ self._inverse) * cross).sum(axis=1)
+        cross = self._covariances(np.asarray(x, dtype=float))
+        explained = cross @ self._whitener.T
+        variance = math.exp(self._settings[-2]) - np.einsum("ij,ij->i", explained, explained)
         return self._offset + self._scale * (cross @ self._weights), self._scale * np.sqrt(
             np.maximum(variance, 1e-12)
         )
 
-    def _gaps(self, x: Array) -> Array:
-        gaps = np.abs(x.T[:, :, None] - self._x.T[:, None, :])
-        for column, kind in enumerate(self._kinds):
-            if kind == "category":
-                gaps[column] = gaps[column] > 0
-        return gaps
-
-    def _kernel(self, gaps: Array, settings: Array) -> tuple[Array, Array]:
-        """The covariances, and their derivatives by each log length scale."""
-        scaled = gaps / np.exp(settings[:-2])[:, None, None]
-        squares = scaled**2
-        squares[self._times] = 0
-        r = np.sqrt(5 * squares.sum(axis=0))
-        decay = np.exp(settings[-2] - r - scaled[self._times].sum(axis=0))
-        kernel = (1 + r + r * r / 3) * decay
-        slopes = squares * (5 / 3 * (1 + r) * decay)
-        slopes[self._times] = scaled[self._times] * kernel
-        return kernel, slopes
-
-    def _cost(self, settings: Array) -> tuple[float, Array]:
-        kernel, slopes = self._kernel(self._gaps(self._x), settings)
-        noise = math.exp(settings[-1])
-        factor, _ = lapack.dpotrf(kernel + (noise + _JITTER) * np.eye(len(kernel)), lower=1)
-        half, _ = lapack.dtrtri(factor, lower=1)
-        self._inverse: Array = half.T @ half
-        self._weights = self._inverse @ self._y
-        pull = 0.5 * (self._inverse - np.outer(self._weights, self._weights))
-        gradient = np.array(
-            [*(slopes * pull).sum(axis=(1, 2)), (kernel * pull).sum(), noise * np.trace(pull)]
+    def fitted(self) -> Array:
+        """The mean at each row of the data."""
+        return np.asarray(
+            self._offset + self._scale * (self._y - math.exp(self._settings[-1]) * self._weights)
         )
+
+    def assume(self, x: ArrayLike) -> None:
+        """Adds rows as if their values had come out as predicted: the mean stays, the doubt there goes."""
+        points = np.asarray(x, dtype=float)
+        self._y = np.concatenate([self._y, (self.predict(points)[0] - self._offset) / self._scale])
+        self._weights = np.concatenate([self._weights, np.zeros(len(points))])
+        self.set_inputs(np.vstack([self._x, points]))
+
+    def misfit(self, y: Array) -> float:
+        """The negative log likelihood, up to a constant, of other values for the rows, best scaled."""
+        values, _, scale = self._standardised(y)
+        whitened = self._whitener @ values
+        return len(y) * (0.5 * math.log(max(float(whitened @ whitened), 1e-300)) + math.log(scale))
+
+    def _standardised(self, y: Array) -> tuple[Array, float, float]:
+        scale = float(y.std()) or 1.0
+        offset = float(y.mean()) + self._baseline * scale
+        return (y - offset) / scale, offset, scale
+
+    def _covariances(self, x: Array) -> Array:
+        """Between each row of `x` and each row of the data."""
+        rates = np.exp(-self._settings[:-2])
+        product = np.full((len(x), len(self._x)), math.exp(self._settings[-2]))
+        if len(x) <= _FEW_POINTS:
+            for kind, columns in self._groups.items():
+                gaps = np.abs(x.T[columns, :, None] - self._x.T[columns, None, :])
+                product *= _factor(kind, gaps, rates[columns, None, None]).prod(axis=0)
+            return product
+        for column, kind in enumerate(self._kinds):  # Many rows share values, and each is worked out once.
+            values, places = np.unique(x[:, column], return_inverse=True)
+            product *= _factor(kind, np.abs(values[:, None] - self._x[:, column]), rates[column])[places]
+        return product
+
+    def _factorise(self, covariances: Array, settings: Array) -> None:
+        """Reads the lower triangle only."""
+        noise, failed = math.exp(settings[-1]), 1
+        while failed and noise < 1e6:  # Rounding can leave the matrix just short of positive definite.
+            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise
+            factor, failed = lapack.dpotrf(covariances, lower=1)
+            noise *= 10
+        self._whitener: Array = lapack.dtrtri(factor, lower=1)[0]
+
+    def _cost(self, settings: Array, pairs: tuple[NDArray[np.intp], ...], gaps: Array) -> tuple[float, Array]:
+        """The negative log posterior and its gradient (equations 5.8 and 5.9)."""
+        rates, signal, noise = np.exp(-settings[:-2, None]), math.exp(settings[-2]), math.exp(settings[-1])
+        kernel, slopes = np.full(gaps.shape[1], signal), np.empty_like(gaps)
+        for column, kind in enumerate(self._kinds):
+            kernel *= _factor(kind, gaps[column], rates[column], slopes[column])
+        covariances = np.zeros((len(self._x), len(self._x)))
+        covariances.T[pairs] = kernel
+        self._factorise(covariances, settings)
+        weights = (self._whitener @ self._y) @ self._whitener
+        pull = self._whitener.T @ self._whitener - np.outer(weights, weights)
+        by_pair, diagonal = pull[pairs] * kernel, 0.5 * pull.trace()
+        gradient = np.array([*(slopes @ by_pair), by_pair.sum() + signal * diagonal, noise * diagonal])
         z = (settings - self._prior_mean) / self._prior_sd
-        cost = 0.5 * self._y @ self._weights + np.log(np.diag(factor)).sum() + 0.5 * z @ z
+        cost = 0.5 * self._y @ weights - np.log(self._whitener.diagonal()).sum() + 0.5 * z @ z
         return float(cost), gradient + z / self._prior_sd
+
+
+def _factor(kind: Kind, gaps: Array, rate: Array, slope: Array | None = None) -> Array:
+    """One input's part of the kernel. `slope` is filled with its log's derivative by the log length scale."""
+    if kind != "number":
+        distance = (gaps > 0) * rate if kind == "category" else gaps * rate
+        if slope is not None:
+            slope[:] = distance
+        return np.exp(-distance)
+    distance = gaps * (math.sqrt(5) * rate)
+    decay = np.exp(math.log(1 - _SHARED) - distance)
+    square = distance * distance / 3
+    distance += 1
+    factor = (distance + square) * decay + _SHARED
+    if slope is not None:
+        slope[:] = square * distance * decay / factor
+    return factor

@@ -1,0 +1,185 @@
+"""What the adapters to other libraries share."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tune.core.errors import ConfigError, TuneError
+from tune.core.policy import RunContext
+from tune.models.threads import one_blas_thread
+from tune.search._candidates import nearby
+from tune.search._encoding import Array, Column
+from tune.search._evidence import estimated_losses
+from tune.search._history import Outcome, Record
+from tune.search._model_based import Configs, Folder, ModelBasedSearcher
+from tune.space.domains import Choice, Stepped
+from tune.space.space import Point, Space
+from tune.space.tree import holds_domain
+from tune.space.values import native
+
+
+class MissingLibraryError(TuneError, ImportError):
+    """An adapter's library is not installed."""
+
+
+def require(module: str, package: str, searcher: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingLibraryError(
+            f"{searcher} needs {package}, which cannot be imported ({error}). "
+            f"Install it with: pip install {package}"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter as a library sees it: a float in [0, 1], or an index, with or without an order.
+
+    So no library rounds a value, changes its type or is handed an object that it cannot hold.
+    """
+
+    place: int
+    column: Column
+    kind: Literal["float", "index", "option"]
+    count: int
+
+    @property
+    def name(self) -> str:
+        return f"x{self.place:04d}"
+
+    def to_library(self, row: Array) -> float:
+        """An inactive or unknown parameter stands at a fixed value."""
+        entry = float(row[self.place])
+        if self.kind == "float":
+            return 0.5 if math.isnan(entry) else min(max(entry, 0.0), 1.0)
+        if math.isnan(entry):
+            return 0 if self.kind == "option" else self.count // 2
+        return int(entry * self.count if self.column.is_ordered else entry)
+
+    def to_unit(self, value: float) -> float:
+        return float(value) if self.kind == "float" else (int(value) + 0.5) / self.count
+
+
+def _axis(place: int, column: Column) -> Axis:
+    domain = column.domain
+    if isinstance(domain, Choice) and not isinstance(domain.categories, range):
+        return Axis(place, column, "option", domain.count)
+    is_even = isinstance(domain, Choice) or (isinstance(domain, Stepped) and not domain.log)
+    if is_even and domain.count is not None and domain.count < 2**31:
+        return Axis(place, column, "index", domain.count)
+    return Axis(place, column, "float", 0)
+
+
+class Adapter(ModelBasedSearcher):
+    """A searcher whose model is another library's. A resumed one is rebuilt by telling it the history."""
+
+    def __init__(
+        self,
+        space: Any,
+        metric: str | None,
+        mode: str | None,
+        points_to_evaluate: Configs | None,
+        seed: int | None,
+        warm_start: Folder | None,
+        max_concurrent: int | None,
+        evaluated_rewards: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(metric, mode, points_to_evaluate, seed, warm_start, max_concurrent)
+        if evaluated_rewards is not None and len(evaluated_rewards) != len(self.points_to_evaluate):
+            raise ConfigError(
+                f"evaluated_rewards has {len(evaluated_rewards)} values for {len(self.points_to_evaluate)} "
+                "points_to_evaluate. Give one for each."
+            )
+        self.space = space
+        self.evaluated_rewards = None if evaluated_rewards is None else list(evaluated_rewards)
+
+    @abstractmethod
+    def _translate(self, space: Any) -> dict[str, Any]:
+        """The library's own form of a space, in our domains."""
+
+    @abstractmethod
+    def _ask(self, seed: int) -> Point | None:
+        """The library's next point. It may be one that was tried."""
+
+    def _search_space(self) -> Space:
+        if self.space is None:
+            return self.context.space
+        is_ours = isinstance(self.space, Mapping) and holds_domain(dict(self.space))
+        return self._space_with(dict(self.space) if is_ours else self._translate(self.space))
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        columns = self._history.encoding.columns
+        self._axes = [_axis(place, column) for place, column in enumerate(columns) if column.count != 1]
+        self._untold: list[Record] = []
+        self._records_seen = 0
+        if self.evaluated_rewards is not None:
+            self._waiting.clear()
+            for point, reward in zip(self.points_to_evaluate, self.evaluated_rewards, strict=True):
+                self._history.add_finished(point, self._as_result(reward))
+
+    def _as_result(self, reward: Any) -> dict[str, Any]:
+        metrics = [objective.metric for objective in self._history.objectives]
+        values = [native(value) for value in (reward if isinstance(reward, list | tuple) else [reward])]
+        if len(values) != len(metrics) or not all(isinstance(value, int | float) for value in values):
+            raise ConfigError(f"evaluated_rewards has {reward!r}, which is no value of {', '.join(metrics)}.")
+        return dict(zip(metrics, values, strict=True))
+
+    def _choose(self, seed: int) -> Point | None:
+        if not self._axes:
+            return None
+        with one_blas_thread():
+            point = self._ask(seed)
+        if point is None or not self._history.is_taken(point):
+            return point
+        # A library that repeats itself has found a good place, so stay close to it.
+        encoding = self._history.encoding
+        row = nearby(encoding, encoding.row(point), self._history.taken_rows, np.random.default_rng(seed))
+        return None if row is None else encoding.point(row)
+
+    def _point(self, values: Sequence[float]) -> Point:
+        """The point for a library's value on each axis."""
+        encoding = self._history.encoding
+        units = np.full((1, encoding.width), 0.5)
+        for axis, value in zip(self._axes, values, strict=True):
+            units[0, axis.place] = axis.to_unit(value)
+        return encoding.point(encoding.rows(units)[0])
+
+    def _values(self, row: Array) -> list[float]:
+        return [axis.to_library(row) for axis in self._axes]
+
+    def _table(self) -> tuple[Array, Array]:
+        """Rows and finite losses, for a library that is fitted afresh each time.
+
+        A failure counts as the worst loss. A pending trial counts as the median one, so that the library
+        looks elsewhere.
+        """
+        history = self._history
+        losses = estimated_losses(history)[:, 0]
+        finite = losses[np.isfinite(losses)]
+        if not len(finite):
+            return history.rows[:0], finite
+        losses[history.outcomes == Outcome.FAILED] = worst_of(finite)
+        losses[history.outcomes == Outcome.PENDING] = np.median(finite)
+        known = ~np.isnan(losses)
+        return history.rows[known], losses[known]
+
+    def _newly_ended(self) -> Iterator[Record]:
+        """Each record once, when its trials are over, for a library that cannot take a value back."""
+        records = self._untold + self._history.records[self._records_seen :]
+        self._records_seen = len(self._history.records)
+        self._untold = [record for record in records if not record.has_ended]
+        return (record for record in records if record.has_ended)
+
+
+def worst_of(losses: Array) -> float:
+    """A loss that is worse than all of these, even if they are equal."""
+    return float(losses.max() + 0.1 * (np.ptp(losses) or abs(losses.max()) or 1.0))

@@ -1,0 +1,106 @@
+"""Points of a space as rows of numbers, in bulk, for the models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tune.space.domains import Choice, Normal, Numeric, Stepped
+from tune.space.space import Point, Space
+
+Array = NDArray[np.float64]
+
+
+class Column:
+    """One parameter: a position in [0, 1] if its values have an order, else the index of an option."""
+
+    def __init__(self, domain: Numeric | Choice) -> None:
+        self.domain, self.count = domain, domain.count
+        self._order = _numeric_order(domain) if isinstance(domain, Choice) else None
+        self.is_ordered = isinstance(domain, Numeric) or self._order is not None
+
+    def from_unit(self, units: Array) -> Array:
+        """The entries that positions in [0, 1] fall on."""
+        domain, units = self.domain, np.clip(units, 0, 1)
+        if isinstance(domain, Stepped) and domain.log:
+            first = round(domain.lower / domain.step)
+            last = first + domain.count - 1
+            start, span = math.log(first - 0.5), math.log((last + 0.5) / (first - 0.5))
+            steps: Array = np.clip(np.rint(np.exp(start + units * span)), first, last)
+            return (np.log(steps) - start) / span
+        if self.count is not None:
+            index = np.minimum(np.floor(units * float(self.count)), float(self.count - 1))
+            return (index + 0.5) / float(self.count) if self.is_ordered else index
+        if isinstance(domain, Normal):  # Its ends are absurd values, and a model would go for them.
+            units = np.clip(units, 1e-4, 1 - 1e-4)
+        if isinstance(domain, Numeric) and domain.step is not None:
+            return np.array([domain.to_unit(domain.from_unit(unit)) for unit in units.tolist()])
+        return units
+
+    def entry(self, value: float) -> float:
+        if isinstance(self.domain, Numeric):
+            unit = self.domain.to_unit(value)
+            return unit if self.count is None else float(self.from_unit(np.array([unit]))[0])
+        return value if self._order is None else (self._order.index(int(value)) + 0.5) / self.domain.count
+
+    def value(self, entry: float) -> float:
+        if isinstance(self.domain, Numeric):
+            return self.domain.from_unit(entry)
+        return int(entry) if self._order is None else self._order[self.domain.from_unit(entry)]
+
+
+def _numeric_order(choice: Choice) -> list[int] | range | None:
+    """The options' indices from the smallest to the largest, if all are numbers, as batch sizes are."""
+    options = choice.categories
+    if isinstance(options, range):
+        return range(len(options))
+    if len(options) > 2 and all(type(option) in (int, float) and option == option for option in options):
+        return sorted(range(len(options)), key=options.__getitem__)
+    return None
+
+
+class Encoding:
+    """A row has a column for each parameter. It holds NaN where the parameter is inactive or unknown."""
+
+    def __init__(self, space: Space) -> None:
+        self.parameters = space.parameters
+        self.columns = [Column(parameter.domain) for parameter in space.parameters]
+        self.width = len(self.columns)
+        self.ordered = np.array([column.is_ordered for column in self.columns], dtype=bool)
+        self.counts = np.array([float(column.count or math.inf) for column in self.columns])
+        self.continuous = np.isinf(self.counts)
+        places = {parameter.name: place for place, parameter in enumerate(space.parameters)}
+        self._conditions = [
+            (place, places[parameter.parent], parameter.option)
+            for place, parameter in enumerate(space.parameters)
+            if parameter.parent is not None
+        ]
+
+    def row(self, point: Mapping[str, float]) -> Array:
+        pairs = zip(self.parameters, self.columns, strict=True)
+        return np.array(
+            [column.entry(point[item.name]) if item.name in point else np.nan for item, column in pairs]
+        )
+
+    def point(self, row: Array) -> Point:
+        triples = zip(self.parameters, self.columns, row.tolist(), strict=True)
+        return {item.name: column.value(entry) for item, column, entry in triples if entry == entry}
+
+    def rows(self, units: Array) -> Array:
+        """The valid rows that points of the unit cube fall on."""
+        rows = np.empty_like(units)
+        for place, column in enumerate(self.columns):
+            rows[:, place] = column.from_unit(units[:, place])
+        for place, parent, option in self._conditions:
+            rows[rows[:, parent] != option, place] = np.nan
+        return rows
+
+    def units(self, rows: Array, generator: np.random.Generator) -> Array:
+        """The inverse of `rows`. What they lack is drawn at random."""
+        units = np.where(self.ordered, rows, (rows + 0.5) / self.counts)
+        missing = np.isnan(units)
+        units[missing] = generator.random(int(missing.sum()))
+        return units

@@ -1,0 +1,99 @@
+"""Choosing a row with Gaussian processes: one for each objective, and one for each constraint."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from tune.models.acquisition import improvement_targets, log_expected_improvement, log_hypervolume_gain
+from tune.models.gaussian_process import Kind
+from tune.models.warped_process import WarpedProcess
+from tune.search._candidates import Acquisition, best_row
+from tune.search._encoding import Array, Encoding
+from tune.search._evidence import Evidence, Indices
+
+MOST_ROWS = 200
+"""A fit costs the cube of this."""
+_MOST_PENDING = 64
+_STARTS = 5
+
+
+class GPModel:
+    def __init__(self, encoding: Encoding, objectives: int, constraints: int) -> None:
+        self._encoding = encoding
+        kinds: list[Kind] = ["number" if ordered else "category" for ordered in encoding.ordered]
+        self._objectives = [WarpedProcess(kinds) for _ in range(objectives)]
+        self._constraints = [WarpedProcess(kinds) for _ in range(constraints)]
+        self._inactive = np.where(encoding.ordered, 0.5, -1.0)
+
+    def choose(
+        self, evidence: Evidence, taken: Container[bytes], generator: np.random.Generator
+    ) -> Array | None:
+        order = evidence.order()
+        if len(order) > MOST_ROWS:
+            evidence = evidence.subset(_most_telling(order, generator))
+            order = np.arange(MOST_ROWS)
+        starts = order[:_STARTS]
+        if len(self._objectives) > 1:  # All along the front, not only at its ends.
+            starts = generator.permutation(order[: 4 * _STARTS])[:_STARTS]
+        acquisition = self._acquisition(evidence, generator)
+        return best_row(acquisition, self._encoding, evidence.rows[starts], taken, generator)
+
+    def _inputs(self, rows: Array) -> Array:
+        return np.where(np.isnan(rows), self._inactive, rows)
+
+    def _acquisition(self, evidence: Evidence, generator: np.random.Generator) -> Acquisition:
+        x, pending = self._inputs(evidence.rows), self._inputs(evidence.pending[-_MOST_PENDING:])
+        columns = [*evidence.losses.T, *evidence.excesses.T]
+        models = []
+        for model, values in zip(self._objectives + self._constraints, columns, strict=True):
+            if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
+                model.fit(x, values)
+                if len(pending):
+                    model.process.assume(pending)
+                models.append(model)
+        bounds = [(model.process, model.warp(np.zeros(1))) for model in models[len(self._objectives) :]]
+        counted = np.concatenate([np.isfinite(evidence.losses[:, 0]), np.ones(len(pending), dtype=bool)])
+        if bounds:
+            counted[: len(x)] &= (evidence.excesses <= 0).all(axis=1)
+        for process, bound in bounds:
+            counted[len(x) :] &= process.fitted()[len(x) :] <= bound
+        # Until a trial has met the constraints, meeting them is all that counts.
+        improvement = self._improvement(np.flatnonzero(counted), generator) if counted.any() else None
+
+        def acquisition(rows: Array) -> Array:
+            inputs = self._inputs(rows)
+            worth = np.zeros(len(rows)) if improvement is None else improvement(inputs)
+            for process, bound in bounds:
+                mean, sd = process.predict(inputs)
+                worth += log_ndtr((bound - mean) / sd)
+            return worth
+
+        return acquisition
+
+    def _improvement(self, counted: Indices, generator: np.random.Generator) -> Acquisition:
+        """On the models' means and not on the losses seen, of which the best may be luck."""
+        models = self._objectives
+        if len(models) == 1:
+            process = models[0].process
+            best = float(process.fitted()[counted].min())
+            return lambda inputs: log_expected_improvement(*process.predict(inputs), best)
+        losses = np.column_stack([model.unwarp(model.process.fitted()[counted]) for model in models])
+        targets, volumes = improvement_targets(losses, generator)
+        warped = np.column_stack(
+            [model.warp(column) for model, column in zip(models, targets.T, strict=True)]
+        )
+        return lambda inputs: log_hypervolume_gain(
+            [model.process.predict(inputs) for model in models], warped, volumes
+        )
+
+
+def _most_telling(order: Indices, generator: np.random.Generator) -> Indices:
+    """The best rows, in order; the latest, so that they are not tried again; and some of the rest."""
+    best, rest = order[: MOST_ROWS // 2], np.sort(order[MOST_ROWS // 2 :])
+    latest, older = rest[-(MOST_ROWS // 4) :], rest[: -(MOST_ROWS // 4)]
+    return np.concatenate(
+        [best, latest, generator.choice(older, MOST_ROWS - len(best) - len(latest), replace=False)]
+    )

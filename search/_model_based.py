@@ -1,0 +1,245 @@
+"""What every searcher that learns has in common, ours or adapted."""
+
+from __future__ import annotations
+
+import os
+import random
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Event, TrialCreated
+from tune.core.policy import RunContext
+from tune.core.ranking import Objective
+from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
+from tune.core.seeds import derive_seed
+from tune.core.trial import Trial
+from tune.search._history import History, Outcome
+from tune.space.domains import Choice, Grid, Stepped
+from tune.space.space import Parameter, Point, Space
+from tune.space.values import fingerprint, merged, native
+
+Configs = Sequence[Mapping[str, Any]]
+Folder = str | os.PathLike[str]
+
+_MOST_DRAWS = 100
+
+
+class ModelBasedSearcher(SearchAlgorithm):
+    """Keeps the history, runs given points first and never repeats a config. Subclasses write `_choose`."""
+
+    _several_objectives = False
+    _heeds_constraints = False
+
+    def __init__(
+        self,
+        metric: str | None,
+        mode: str | None,
+        points_to_evaluate: Configs | None,
+        seed: int | None,
+        warm_start: Folder | None,
+        max_concurrent: int | None,
+    ) -> None:
+        super().__init__(metric, mode)
+        if metric is not None and not isinstance(metric, str):
+            raise ConfigError(
+                f"metric must be a name, not {metric!r}. Give several objectives to tune.run()."
+            )
+        points = points_to_evaluate or ()
+        if isinstance(points, Mapping) or not all(isinstance(point, Mapping) for point in points):
+            raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
+        if warm_start is not None and not isinstance(warm_start, str | os.PathLike):
+            raise ConfigError(f"warm_start must be the folder of an earlier experiment, not {warm_start!r}.")
+        self.points_to_evaluate = [dict(point) for point in points]
+        self.seed = None if seed is None else whole_number("The seed", seed, 0)
+        self.warm_start = None if warm_start is None else os.fspath(warm_start)
+        self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0) or None
+
+    @abstractmethod
+    def _choose(self, seed: int) -> Point | None:
+        """A point that is not in `history.taken`, or None to have one drawn at random."""
+
+    def _start(self) -> None:
+        """Creates the subclass's state, once the space and the empty history exist."""
+
+    def _search_space(self) -> Space:
+        return self.context.space
+
+    def _space_with(self, own: dict[str, Any]) -> Space:
+        """The run's space, joined by the one given to the searcher."""
+        paths = {parameter.path for parameter in Space(own).parameters}
+        if twice := [item.name for item in self.context.space.parameters if item.path in paths]:
+            raise ConfigError(
+                f"{', '.join(twice)} has a range both in the config and in {type(self).__name__}'s space. "
+                "Keep one of them."
+            )
+        return Space(merged(self.context.space.tree, own))
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._space = self._search_space()
+        self._size = self._space.size
+        self._seed = context.seed if self.seed is None else self.seed
+        self._history = History(context, self._space, self._objectives())
+        self._configs: set[str] = set()
+        self._waiting = deque(self.points_to_evaluate)
+        self._given_before: set[str] = set()
+        self._unlisted = _points_under(self._space.parameters, {})
+        self._check_space()
+        self._start()
+        if self.warm_start is not None:
+            self._learn_from(self.warm_start)
+
+    def _objectives(self) -> tuple[Objective, ...]:
+        if self._several_objectives and self.metric is None and len(self.context.objectives) > 1:
+            if self.mode is not None:
+                raise ConfigError(
+                    f"{type(self).__name__} has a mode but no metric. Give it both, or neither."
+                )
+            return self.context.objectives
+        return (self.single_objective(),)
+
+    def _check_space(self) -> None:
+        name, tree = type(self).__name__, self._space.tree
+        if not self._space.parameters and not self._space.has_functions:
+            raise ConfigError(
+                f"{name} has nothing to search: every value in the config is a constant. "
+                "Give a parameter a range, such as tune.uniform(0, 1)."
+            )
+        for point in self.points_to_evaluate:
+            _check_keys(point, tree, "")
+        if grids := [item.name for item in self._space.parameters if isinstance(item.domain, Grid)]:
+            self.context.notify(
+                f"{name} searches the grid over {', '.join(grids)} as a choice, so not every value may be "
+                "tried. For the whole grid, leave search_alg out."
+            )
+        if self._history.constraints and not self._heeds_constraints:
+            self.context.notify(
+                f"{name} does not steer by constraints; they only decide which trial is best. "
+                'The searchers "auto", "gp" and "tpe" do.'
+            )
+
+    def _learn_from(self, path: str) -> None:
+        history = self._history
+        for event, trial in self.context.load_history(path):
+            self._remember(event, trial)
+        history.close_experiment()
+        history.refresh()
+        if not history.count(Outcome.FINAL, Outcome.EARLY):
+            metrics = " and ".join(repr(objective.metric) for objective in history.objectives)
+            raise ConfigError(
+                f"warm_start={path!r} has nothing to teach: none of its trials both reported {metrics} and "
+                "lies in this search space. Check the folder and the metric, or leave warm_start out."
+            )
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        if isinstance(event, TrialCreated) and "given" in event.search_note:
+            self._given_before.add(event.search_note["given"])
+        self._remember(event, trial)
+
+    def _remember(self, event: Event, trial: Trial | None) -> None:
+        self._history.observe(event, trial)
+        if isinstance(event, TrialCreated) and self._space.has_functions:
+            self._configs.add(fingerprint(event.config))
+
+    def caught_up(self) -> None:
+        self._waiting = deque(
+            point for point in self._waiting if fingerprint(point) not in self._given_before
+        )
+        if self._history.outside:
+            self.context.notify(
+                f"{self._history.outside} earlier configs lie outside the search space as it is now, "
+                f"so {type(self).__name__} does not learn from them."
+            )
+
+    def propose(self, number: int) -> Suggestion | NoSuggestion:
+        self._history.refresh()
+        seed = derive_seed(self._seed, "suggest", number)
+        if (suggestion := self._next_given(seed) or self._next_new(seed)) is not None:
+            return suggestion
+        self.context.notify(
+            f"The search space is used up: {type(self).__name__} has tried every config in it, "
+            "so the search ends here."
+        )
+        return NoSuggestion.EXHAUSTED
+
+    def _next_given(self, seed: int) -> Suggestion | None:
+        while self._waiting:
+            given = self._waiting.popleft()
+            rest = Space(merged(self._space.tree, given))
+            for attempt in range(_MOST_DRAWS if rest.parameters else 1):
+                config = rest.decode({}, seed + attempt)
+                if not self._history.is_taken(self._space.encode(config)):
+                    return Suggestion(config, {"given": fingerprint(given)})
+            self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
+        return None
+
+    def _next_new(self, seed: int) -> Suggestion | None:
+        history = self._history
+        for point in self._candidates(seed):
+            if history.is_taken(point):
+                continue
+            config = self._space.decode(point, seed)
+            # Two points give one config when a choice's options overlap.
+            is_new = not history.is_taken(self._space.encode(config))
+            history.take(point)
+            if is_new:
+                return Suggestion(config)
+        return self._recomputed(seed) if self._space.has_functions else None
+
+    def _candidates(self, seed: int) -> Iterator[Point]:
+        if self._size is not None and len(self._history.taken) >= self._size:
+            return
+        if self._space.parameters and (chosen := self._choose(seed)) is not None:
+            yield chosen
+        uniform = random.Random(seed).random
+        yield from (self._space.sample(uniform) for _ in range(_MOST_DRAWS))
+        if self._size is not None:
+            yield from self._unlisted
+
+    def _recomputed(self, seed: int) -> Suggestion | None:
+        """With every point tried, `sample_from` functions that draw at random still give new configs."""
+        uniform = random.Random(seed).random
+        for attempt in range(_MOST_DRAWS):
+            config = self._space.decode(self._space.sample(uniform), derive_seed(seed, "again", attempt))
+            if fingerprint(config) not in self._configs:
+                return Suggestion(config)
+        return None
+
+
+def _points_under(parameters: Sequence[Parameter], point: Point) -> Iterator[Point]:
+    """Every way to complete `point`, in a finite space."""
+    if not parameters:
+        yield point
+    elif not (first := parameters[0]).is_active(point):
+        yield from _points_under(parameters[1:], point)
+    else:
+        assert isinstance(first.domain, Stepped | Choice)
+        for index in range(first.domain.count):
+            value = first.domain.value_at(index) if isinstance(first.domain, Stepped) else index
+            yield from _points_under(parameters[1:], {**point, first.name: value})
+
+
+def _check_keys(point: Mapping[str, Any], tree: Mapping[str, Any], prefix: str) -> None:
+    for key, value in point.items():
+        if key not in tree:
+            raise ConfigError(
+                f"points_to_evaluate has {prefix + str(key)!r}; the config does not.{did_you_mean(key, tree)}"
+            )
+        if isinstance(value, dict) and isinstance(tree[key], dict) and "grid_search" not in tree[key]:
+            _check_keys(value, tree[key], f"{prefix}{key}/")
+
+
+def share(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 < value <= 1:
+        raise ConfigError(f"{name} must be above 0 and at most 1, not {value!r}.")
+    return value
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    value = native(value)
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return value

@@ -1,0 +1,173 @@
+"""Bayesian optimization by the bayesian-optimization package, 1.4 or 3."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
+from tune.search._adapter import Adapter, Axis, require
+from tune.search._encoding import Array
+from tune.search._history import Outcome
+from tune.search._model_based import Configs, Folder, whole_number
+from tune.space import constructors
+from tune.space.space import Point
+
+__all__ = ["BayesOptSearch"]
+
+_UTILITY = {"kind": "ucb", "kappa": 2.576, "xi": 0.0}
+_KINDS = ("ucb", "ei", "poi")
+
+
+class BayesOptSearch(Adapter):
+    """The Gaussian process of the bayesian-optimization package.
+
+    Args:
+        space: A dict of `(lower, upper)` bounds.
+        metric: The result to optimize, if not the run's.
+        mode: "min" or "max", if not the run's.
+        points_to_evaluate: Configs to try first.
+        utility_kwargs: The acquisition: `kind` ("ucb", "ei" or "poi"), `kappa` and `xi`.
+        random_state: A seed to use in place of the run's.
+        random_search_steps: How many random trials come first.
+        verbose, patience, skip_duplicate, repeat_float_precision: For scripts written for Ray Tune. No
+            config is ever repeated here, so they have no effect, and the run says so.
+        analysis: An earlier run's analysis, in place of `warm_start`.
+        warm_start: The folder of an earlier experiment to learn from.
+        max_concurrent: The most trials to run at once.
+    """
+
+    def __init__(
+        self,
+        space: Mapping[str, Any] | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        points_to_evaluate: Configs | None = None,
+        utility_kwargs: Mapping[str, Any] | None = None,
+        random_state: int | None = None,
+        random_search_steps: int = 10,
+        verbose: int = 0,
+        patience: int | None = None,
+        skip_duplicate: bool = True,
+        analysis: Any = None,
+        repeat_float_precision: int | None = None,
+        *,
+        warm_start: Folder | None = None,
+        max_concurrent: int | None = None,
+    ) -> None:
+        require("bayes_opt", "bayesian-optimization", type(self).__name__)
+        if analysis is not None:
+            if warm_start is not None or not hasattr(analysis, "experiment_path"):
+                raise ConfigError(
+                    "Give either analysis=, as tune.run() returned it, or warm_start=, its folder."
+                )
+            warm_start = analysis.experiment_path
+        super().__init__(space, metric, mode, points_to_evaluate, random_state, warm_start, max_concurrent)
+        self.utility_kwargs = _checked_utility(utility_kwargs or {})
+        self.random_state = self.seed
+        self.random_search_steps = whole_number("random_search_steps", random_search_steps, 0)
+        unused = {
+            "verbose": verbose,
+            "patience": patience is not None,
+            "skip_duplicate": not skip_duplicate,
+            "repeat_float_precision": repeat_float_precision is not None,
+        }
+        self._unused = [name for name, is_given in unused.items() if is_given]
+
+    def _start(self) -> None:
+        if self._unused:
+            self.context.notify(
+                f"BayesOptSearch does not use {', '.join(self._unused)}: it prints nothing, and replaces a "
+                "repeated config by a new one near it."
+            )
+
+    def _translate(self, space: Any) -> dict[str, Any]:
+        if not isinstance(space, Mapping):
+            raise ConfigError(
+                f"BayesOptSearch's space must be a dict such as {{'x': (0, 1)}}, not {space!r}."
+            )
+        return {
+            name: self._translate(bounds) if isinstance(bounds, Mapping) else _domain(name, bounds)
+            for name, bounds in space.items()
+        }
+
+    def _ask(self, seed: int) -> Point | None:
+        rows, losses = self._table()
+        ended = self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED)
+        if not len(rows) or ended < self.random_search_steps:
+            return None
+        inputs = {tuple(self._inputs(row)): loss for row, loss in zip(rows, losses.tolist(), strict=True)}
+        names = [f"x{index:05d}" for index in range(len(next(iter(inputs))))]  # It sorts its keys.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # scikit-learn's, about the bounds of a kernel we did not choose.
+            optimizer, arguments = self._optimizer(names, seed)
+            for values, loss in inputs.items():
+                optimizer.space.register(np.array(values), -loss)
+            suggested = optimizer.suggest(*arguments)
+        ends = np.cumsum([axis.count if axis.kind == "option" else 1 for axis in self._axes])
+        parts = np.split(np.array([suggested[name] for name in names]), ends[:-1])
+        return self._point([_value(axis, part) for axis, part in zip(self._axes, parts, strict=True)])
+
+    def _inputs(self, row: Array) -> list[float]:
+        """The library knows floats only, so an option is one input of several."""
+        inputs: list[float] = []
+        for axis, value in zip(self._axes, self._values(row), strict=True):
+            is_option = axis.kind == "option"
+            inputs += (
+                [float(value == index) for index in range(axis.count)] if is_option else [axis.to_unit(value)]
+            )
+        return inputs
+
+    def _optimizer(self, names: list[str], seed: int) -> tuple[Any, list[Any]]:
+        """A new optimizer, and the arguments of its `suggest`."""
+        import bayes_opt
+
+        settings = {
+            "f": None,
+            "pbounds": dict.fromkeys(names, (0.0, 1.0)),
+            "random_state": seed,
+            "verbose": 0,
+        }
+        utility = _UTILITY | self.utility_kwargs
+        if hasattr(bayes_opt, "UtilityFunction"):
+            return bayes_opt.BayesianOptimization(**settings), [bayes_opt.UtilityFunction(**utility)]
+        functions = bayes_opt.acquisition
+        if utility["kind"] == "ucb":
+            function = functions.UpperConfidenceBound(kappa=utility["kappa"])
+        elif utility["kind"] == "ei":
+            function = functions.ExpectedImprovement(xi=utility["xi"])
+        else:
+            function = functions.ProbabilityOfImprovement(xi=utility["xi"])
+        return bayes_opt.BayesianOptimization(**settings, acquisition_function=function), []
+
+
+def _value(axis: Axis, inputs: Array) -> float:
+    if axis.kind == "option":
+        return int(np.argmax(inputs))
+    return float(inputs[0]) if axis.kind == "float" else min(int(inputs[0] * axis.count), axis.count - 1)
+
+
+def _domain(name: str, bounds: Any) -> Any:
+    if not isinstance(bounds, list | tuple):
+        return bounds
+    if all(isinstance(bound, str) for bound in bounds):
+        return constructors.choice(bounds)
+    if len(bounds) == 3 and bounds[2] is int:
+        return constructors.qrandint(*bounds[:2])
+    if len(bounds) == 2 or (len(bounds) == 3 and bounds[2] is float):
+        return constructors.uniform(*bounds[:2])
+    raise ConfigError(f"{name!r} in BayesOptSearch's space must be (lower, upper), not {bounds!r}.")
+
+
+def _checked_utility(utility: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in utility.items():
+        if name not in _UTILITY:
+            raise UnknownOptionError(f"utility_kwargs has no {name!r}.{did_you_mean(name, _UTILITY)}")
+        if name == "kind" and value not in _KINDS:
+            raise ConfigError(f"utility_kwargs has the unknown kind {value!r}.{did_you_mean(value, _KINDS)}")
+        if name != "kind" and not (isinstance(value, int | float) and value >= 0):
+            raise ConfigError(f"{name} in utility_kwargs must be a number, 0 or more, not {value!r}.")
+    return dict(utility)

@@ -1,0 +1,67 @@
+"""A limit on how many of a searcher's trials run at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.core.events import Event, TrialCreated
+from tune.core.policy import RunContext
+from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
+from tune.core.trial import Status, Trial
+
+__all__ = ["ConcurrencyLimiter"]
+
+
+class ConcurrencyLimiter(SearchAlgorithm):
+    """Runs at most `max_concurrent` of a searcher's trials at once. Paused trials do not count.
+
+    Args:
+        searcher: The searcher to limit.
+        max_concurrent: The most trials to run at once.
+        batch: Start that many, and no more until all of them have ended or paused.
+    """
+
+    def __init__(self, searcher: SearchAlgorithm, max_concurrent: int, batch: bool = False) -> None:
+        if not isinstance(searcher, SearchAlgorithm):
+            raise ConfigError(
+                f"ConcurrencyLimiter needs a searcher object, such as AutoSearch(), not {searcher!r}. "
+                "With a searcher's name, pass max_concurrent_trials= to tune.run()."
+            )
+        if isinstance(max_concurrent, bool) or not isinstance(max_concurrent, int) or max_concurrent < 1:
+            raise ConfigError(f"max_concurrent must be a whole number, 1 or more, not {max_concurrent!r}.")
+        super().__init__(searcher.metric, searcher.mode)
+        self.searcher, self.batch = searcher, batch
+        self.max_concurrent: int = min(max_concurrent, searcher.max_concurrent or max_concurrent)
+        self.slow, self.counts_samples = searcher.slow, searcher.counts_samples
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._live: set[str] = set()
+        self._in_batch = 0
+        self.searcher.setup(context)
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        if trial is not None and trial.role == "search":
+            if isinstance(event, TrialCreated):
+                self._live.add(trial.trial_id)
+                self._in_batch += 1
+            elif trial.status is not Status.PENDING and trial.status is not Status.RUNNING:
+                self._live.discard(trial.trial_id)
+                if not self._live:
+                    self._in_batch = 0
+        self.searcher.observe(event, trial)
+
+    def caught_up(self) -> None:
+        self.searcher.caught_up()
+
+    def planned_trials(self) -> int | None:
+        return self.searcher.planned_trials()
+
+    def propose(self, number: int) -> Suggestion | NoSuggestion:
+        if self.batch and self._in_batch >= self.max_concurrent:
+            return NoSuggestion.NOT_NOW
+        return self.searcher.propose(number)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"searcher": self.searcher.describe()}

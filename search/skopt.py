@@ -1,0 +1,149 @@
+"""Bayesian optimization by scikit-optimize."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.search._adapter import Adapter, Axis, require
+from tune.search._foreign_domains import WeightedChoice
+from tune.search._history import Outcome
+from tune.search._model_based import Configs, Folder, whole_number
+from tune.space import constructors
+from tune.space.space import Point
+
+__all__ = ["SkOptSearch"]
+
+
+class SkOptSearch(Adapter):
+    """scikit-optimize's Gaussian process, or the model of an `Optimizer` that you give.
+
+    Args:
+        optimizer: A `skopt.Optimizer`, whose model, acquisition, ranges and results so far are used.
+            It is not changed. `space` then lists its dimensions' names, unless they have their own.
+        space: A dict of scikit-optimize's dimensions or bounds, or a list of named dimensions.
+        metric: The result to optimize, if not the run's.
+        mode: "min" or "max", if not the run's.
+        points_to_evaluate: Configs to try first.
+        evaluated_rewards: The metric of each of those points, which are then not run.
+        n_initial_points: How many random trials come first: 10, or the optimizer's number.
+        seed: A seed to use in place of the run's.
+        warm_start: The folder of an earlier experiment to learn from.
+        max_concurrent: The most trials to run at once.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any = None,
+        space: Any = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        points_to_evaluate: Configs | None = None,
+        evaluated_rewards: Sequence[float] | None = None,
+        *,
+        n_initial_points: int | None = None,
+        seed: int | None = None,
+        warm_start: Folder | None = None,
+        max_concurrent: int | None = None,
+    ) -> None:
+        skopt = require("skopt", "scikit-optimize", type(self).__name__)
+        if optimizer is not None and not isinstance(optimizer, skopt.Optimizer):
+            raise ConfigError(
+                f"optimizer must be a skopt.Optimizer, not {optimizer!r}. A space goes in space=."
+            )
+        if optimizer is not None:
+            space = _named(optimizer.space.dimensions, space)
+        super().__init__(
+            space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
+        )
+        if n_initial_points is None:
+            n_initial_points = 10 if optimizer is None else max(optimizer.n_initial_points_, 1)
+        self.n_initial_points = whole_number("n_initial_points", n_initial_points, 1)
+        self._template = optimizer
+
+    def _translate(self, space: Any) -> dict[str, Any]:
+        named = space if isinstance(space, Mapping) else _named(space, None)
+        return {name: _domain(name, dimension) for name, dimension in named.items()}
+
+    def _start(self) -> None:
+        if self._template is None:
+            return
+        if len(self._space.parameters) != len(self.space):
+            raise ConfigError(
+                "With optimizer=, every range must be in the optimizer's space, and none in the config."
+            )
+        objective = self._history.objectives[0]
+        for values, loss in zip(self._template.Xi, self._template.yi, strict=True):
+            value = float(loss) if objective.mode == "min" else -float(loss)
+            self._history.add_finished(dict(zip(self.space, values, strict=True)), {objective.metric: value})
+
+    def _ask(self, seed: int) -> Point | None:
+        rows, losses = self._table()
+        if (
+            not len(rows)
+            or self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) < self.n_initial_points
+        ):
+            return None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The objective has been evaluated")
+            optimizer = self._optimizer(seed)
+            optimizer.tell([self._values(row) for row in rows], losses.tolist())
+            return self._point(optimizer.ask())
+
+    def _optimizer(self, seed: int) -> Any:
+        """A new one each time, as it cannot forget a pending trial's stand-in. It refits in full anyway."""
+        from skopt import Optimizer
+        from skopt.utils import cook_estimator
+
+        dimensions, template = [_dimension(axis) for axis in self._axes], self._template
+        if template is None:
+            # By its name, "GP", this model cannot be built with scikit-learn 1.10.
+            settings = {"base_estimator": cook_estimator("GP", space=dimensions, random_state=seed)}
+        else:
+            names = ("acq_func", "acq_optimizer", "acq_func_kwargs", "acq_optimizer_kwargs")
+            settings = {"base_estimator": template.base_estimator_} | {
+                name: getattr(template, name) for name in names
+            }
+        return Optimizer(
+            dimensions, n_initial_points=1, random_state=seed, avoid_duplicates=False, **settings
+        )
+
+
+def _dimension(axis: Axis) -> Any:
+    from skopt import space
+
+    if axis.kind == "float":
+        return space.Real(0.0, 1.0)
+    return space.Integer(0, axis.count - 1) if axis.kind == "index" else space.Categorical(range(axis.count))
+
+
+def _named(dimensions: Any, names: Any) -> dict[str, Any]:
+    dimensions = list(getattr(dimensions, "dimensions", dimensions))
+    names = [getattr(dimension, "name", None) for dimension in dimensions] if names is None else list(names)
+    if len(names) != len(dimensions) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(
+            "SkOptSearch needs a name for each dimension. Write space={'lr': (0.01, 0.1)}, or "
+            "Real(0.01, 0.1, name='lr'), or beside an optimizer space=['lr']."
+        )
+    return dict(zip(names, dimensions, strict=True))
+
+
+def _domain(name: str, given: Any) -> Any:
+    from skopt import space
+
+    if isinstance(given, Mapping):
+        return {key: _domain(key, item) for key, item in given.items()}
+    if not isinstance(given, list | tuple | space.Dimension):
+        return given
+    try:
+        dimension = space.check_dimension(given)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name!r} in SkOptSearch's space is no dimension: {error}") from error
+    if isinstance(dimension, space.Categorical):
+        return WeightedChoice(dimension.categories, dimension.prior_)
+    is_log = dimension.prior == "log-uniform"
+    if isinstance(dimension, space.Integer):
+        return (constructors.qlograndint if is_log else constructors.qrandint)(dimension.low, dimension.high)
+    return (constructors.loguniform if is_log else constructors.uniform)(dimension.low, dimension.high)

@@ -1,0 +1,52 @@
+"""A Gaussian process for losses, which are rarely Gaussian: a few are huge, and the best differ by little."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tune.models.gaussian_process import Array, GaussianProcess, Kind
+
+_BASELINE = 0.3
+"""Untried places are expected to be somewhat worse than the tried ones, which were chosen for being good."""
+_SMALLEST_SHIFT = 0.3
+"""A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
+_SHIFTS = 10
+
+
+class WarpedProcess:
+    """Models `log(loss - best + shift)`, with the shift under which the losses are likeliest.
+
+    A small shift tames outliers. A large one leaves a smooth function as it is.
+    """
+
+    def __init__(self, kinds: Sequence[Kind]) -> None:
+        self.process = GaussianProcess(kinds, _BASELINE)
+        self._fits_until_learning = 0
+
+    def fit(self, x: Array, losses: Array) -> None:
+        """An infinite loss counts as worse than all others. At least one must be finite."""
+        finite = losses[np.isfinite(losses)]
+        self._best = float(finite.min())
+        worst = float(np.ptp(finite)) * 1.1 or 1.0
+        gaps = np.minimum(losses - self._best, worst)
+        above = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
+        shifts = np.geomspace(above[int(_SMALLEST_SHIFT * (len(above) - 1))], 30 * above[-1], _SHIFTS)
+        self.process.set_inputs(x)
+        # The second term is the warp's Jacobian, without which flattening everything would always win.
+        costs = [self.process.misfit(np.log1p(gaps / shift)) + np.log(gaps + shift).sum() for shift in shifts]
+        self._shift = float(shifts[np.argmin(costs)])
+        self.process.set_values(np.log1p(gaps / self._shift))
+        self._fits_until_learning -= 1
+        if self._fits_until_learning < 0:  # One more result changes the settings less and less.
+            self.process.learn()
+            self._fits_until_learning = len(x) // 10
+
+    def warp(self, losses: Array) -> Array:
+        """Losses on the process's scale. Below the best it goes on in a straight line."""
+        gaps = (losses - self._best) / self._shift
+        return np.where(gaps > 0, np.log1p(np.maximum(gaps, 0)), gaps)
+
+    def unwarp(self, values: Array) -> Array:
+        return self._best + self._shift * np.where(values > 0, np.expm1(values), values)
