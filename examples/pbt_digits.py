@@ -94,7 +94,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="how many times to run the comparison")
     parser.add_argument("--storage-path", default="tune_results")
     arguments = parser.parse_args()
-    data, rows = split_digits(), []
+    data, rows, pbt_runs = split_digits(), [], []
     line = "{:>4}  {:10.4f} {:9.1%}  {:10.4f} {:9.1%}".format
     print("The winner on the test set\nseed  fixed loss  accuracy    PBT loss  accuracy")
     for seed in range(arguments.seeds):
@@ -102,10 +102,12 @@ def main():
             search(data, seed, with_pbt=with_pbt, storage_path=arguments.storage_path, verbose=0)
             for with_pbt in (False, True)
         )
+        pbt_runs.append(evolved)
         rows.append((*scores_on_test_set(fixed, data), *scores_on_test_set(evolved, data)))
         print(line(seed, *rows[-1]), flush=True)
     print(line("mean", *map(statistics.mean, zip(*rows, strict=True))))
-    print(f"\nThe last winner's schedule:\n{evolved.pbt_schedule().to_string(index=False)}")
+    best = min(pbt_runs, key=lambda analysis: analysis.best_result["loss"])
+    print(f"\nThe best winner's schedule:\n{best.pbt_schedule().to_string(index=False)}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tune.core import events as ev
@@ -104,7 +104,8 @@ class PopulationScheduler(TimedScheduler, ABC):
         """Changes `config`, a copy of the donor's, for `member` to go on with."""
 
     def mutated_keys(self) -> list[str]:
-        return [path_name(path) for path in self._domains]
+        anything = flatten(self.context.space.tree) if self.custom_explore_fn else {}
+        return list(dict.fromkeys([*map(path_name, self._domains), *anything]))
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
@@ -139,7 +140,9 @@ class PopulationScheduler(TimedScheduler, ABC):
             except LookupError:
                 put(completed, path, draw(domain, completed, rng))
                 name = path_name(path)
-                close = difflib.get_close_matches(name, flatten(config).keys() - self.mutated_keys(), n=1)
+                close = difflib.get_close_matches(
+                    name, flatten(config).keys() - map(path_name, self._domains), n=1
+                )
                 self.context.notify(
                     f"The config has no {name!r}, so {type(self).__name__} draws its first values."
                     + (f" Did you mean {close[0]!r}?" if close else "")
@@ -269,11 +272,14 @@ class PopulationScheduler(TimedScheduler, ABC):
             while member.marks and member.marks[-1].index >= event.kept:
                 member.marks.pop()
         elif isinstance(event, ev.TrialCloned):
-            # A function's checkpoint may be later than its mark. In step with the others, the mark counts.
-            start, saved = self._members[event.donor_id].marks[-1], Result(event.metrics)
-            if not self.synch and (time := self._scored_time(saved)) is not None:
-                start = replace(start, time=time, weights_loss=self._objectives[0].loss(saved))
-            own, index = member.marks[-1], member.trial.progress.results - 1
-            member.marks.append(
-                replace(own, index=index, time=start.time, weights_loss=start.weights_loss, is_clone=True)
-            )
+            member.marks.append(self._clone_mark(member, event))
+
+    def _clone_mark(self, member: Member, event: ev.TrialCloned) -> Mark:
+        saved, donor_marks = Result(event.metrics), self._members[event.donor_id].marks
+        time, weights_loss = self._time(saved) or 0, self._objectives[0].loss(saved)
+        # A function's checkpoint may be later than its mark. In step with the others, the mark counts.
+        if donor_marks and (self.synch or self._scored_time(saved) is None):
+            time, weights_loss = donor_marks[-1].time, donor_marks[-1].weights_loss
+        loss = member.marks[-1].loss if member.marks else math.inf  # A repaired journal may lack the mark.
+        index = member.trial.progress.results - 1
+        return Mark(index, time, loss, member.generation, event.config, weights_loss, is_clone=True)

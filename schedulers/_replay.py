@@ -61,7 +61,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def describe(self) -> dict[str, Any]:
         if self._folder is not None or self._schedule is None:
             return {**super().describe(), "source": os.path.basename(self._folder or "")}
-        return {**super().describe(), "steps": [stage.step for stage in self._schedule.stages]}
+        return {**super().describe(), "schedule": {it.step: it.config for it in self._schedule.stages}}
 
     def limits(self) -> dict[str, float]:
         return {} if self._schedule is None else {ITERATION: self._schedule.last_step}

@@ -59,7 +59,7 @@ class TimedScheduler(TrialScheduler):
         setting, time = self._first_judgement()
         by_steps = ", or count steps with time_attr='training_iteration'" * (self.time_attr == "time_total_s")
         self.context.notify(
-            f"A trial ended before {type(self).__name__} had compared any: it starts to when "
+            f"A trial ended before {type(self).__name__} had compared any, which it first does when "
             f"{self.time_attr} reaches {time:g}. Lower {setting}{by_steps}."
         )
 

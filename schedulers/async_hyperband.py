@@ -108,6 +108,9 @@ class ASHAScheduler(TimedScheduler):
             return self.context.objectives
         return super()._choose_objectives()
 
+    def _first_judgement(self) -> tuple[str, float]:
+        return "grace_period", self.grace_period
+
     def _bracket(self, levels: list[float]) -> _Bracket:
         kind = SortedRung if len(self._objectives) == 1 else ParetoRung
         cost = (len(levels) + 1) * self.reduction_factor ** -len(levels)

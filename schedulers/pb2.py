@@ -20,7 +20,7 @@ from tune.schedulers._mutations import domains_by_path, put
 from tune.schedulers._population import Mark, Member, PopulationScheduler
 from tune.space.constructors import qrandint, uniform
 from tune.space.domains import Domain, Numeric
-from tune.space.tree import Path, value_at
+from tune.space.tree import Path, path_name, value_at
 from tune.space.values import native
 
 __all__ = ["PB2"]
@@ -130,19 +130,17 @@ class PB2(PopulationScheduler):
             return np.column_stack([units, np.tile(states[-1], (len(units), 1))])
 
         kinds: list[Kind] = ["number"] * (len(self._ranges) + 1)
-        model = spread = GaussianProcess([*kinds, "time"])
+        model = GaussianProcess([*kinds, "time"])
         model.fit(x, y)
         # The paper's batch rule: parameters that other clones are trying lower the variance, not the mean.
         others = [it for it in self._live.values() if it is not member and it.marks and it.marks[-1].is_clone]
         if others:
-            pending = at_origin(np.array([self._units(other.trial.config) for other in others]))
-            spread = GaussianProcess([*kinds, "time"])
-            spread.fit(np.vstack([x, pending]), np.concatenate([y, model.predict(pending)[0]]))
+            model.assume(at_origin(np.array([self._units(other.trial.config) for other in others])))
         beta = 0.2 + max(0.0, math.log(0.4 * len(intervals)))
 
         def bound(units: Array) -> Array:
             mean, sd = model.predict(at_origin(units))
-            return mean + math.sqrt(beta) * (sd if spread is model else spread.predict(at_origin(units))[1])
+            return mean + math.sqrt(beta) * sd
 
         return bound
 
@@ -154,8 +152,10 @@ class PB2(PopulationScheduler):
 
     def _completed(self, config: dict[str, Any], rng: random.Random) -> dict[str, Any]:
         completed = super()._completed(config, rng)
-        for path, name in zip(self._ranges, self.mutated_keys(), strict=True):
-            _settings.number(f"The config's {name!r}, which PB2 changes,", value_at(completed, path))
+        for path in self._ranges:
+            _settings.number(
+                f"The config's {path_name(path)!r}, which PB2 changes,", value_at(completed, path)
+            )
         return completed
 
 

@@ -7,7 +7,7 @@ import pytest
 from scheduler_helpers import scripted, simulate
 
 import tune
-from tune.plugins import CheckpointDeleted, TrialCreated, TrialPaused
+from tune.plugins import CheckpointDeleted, RunStarted, TrialCreated, TrialPaused
 from tune.schedulers import PopulationBasedTraining
 from tune.testing import SimulatedExecutor
 
@@ -193,6 +193,12 @@ def test_user_functions_are_seeded_and_leave_the_callers_generator_alone(tmp_pat
     assert [clone.config for clone in first.clones] == [clone.config for clone in second.clones]
     assert len({clone.config["extra"] for clone in first.clones}) == len(first.clones) > 1
     assert random.getstate() == state
+
+
+def test_an_explore_function_may_change_any_parameter_so_all_count_as_mutated(tmp_path):
+    config = {"x": 0.5, "net": {"width": 8}}
+    run = simulate(tmp_path, pbt({}, custom_explore_fn=dict), config=config, stop={STEPS: 3})
+    assert run.events(RunStarted)[0].mutated == ["x", "net/width"]
 
 
 def test_a_key_that_the_config_lacks_is_drawn_and_the_run_says_so(tmp_path, capsys):

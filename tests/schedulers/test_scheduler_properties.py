@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scheduler_helpers import simulate
+from scheduler_helpers import crossing_curve, simulate
 
 import tune
 from tune.core.seeds import derive_unit
 from tune.plugins import TrialEvent, TrialReopened
-from tune.testing import SimulatedExecutor
+from tune.search import BasicVariantGenerator, ConcurrencyLimiter
+from tune.storage.folder import existing_folder
+from tune.storage.repair import repair
+from tune.testing import SimulatedExecutor, SimulatedTrainable
 
 STEPS = "training_iteration"
 
@@ -173,3 +176,82 @@ def test_a_run_in_slices_of_time_ends_as_an_unbroken_one(tmp_path, scheduler):
     for budget in (5, 12, 20):
         run("sliced", time_budget_s=budget)
     assert run("sliced").steps == run("whole").steps
+
+
+POPULATION = {"time_attr": STEPS, "perturbation_interval": 2}
+HYPERBAND = {"type": "hyperband", "max_t": 4, "reduction_factor": 2}
+SYNCHRONOUS_PBT = {
+    "type": "pbt",
+    **POPULATION,
+    "hyperparam_mutations": {"x": tune.uniform(0, 1)},
+    "synch": True,
+}
+PAUSING = {
+    "asha": {"type": "asha", "max_t": 4, "reduction_factor": 2, "promote": True},
+    "hyperband": HYPERBAND,
+    "median": {"type": "median", "grace_period": 1, "min_samples_required": 1, "hard_stop": False},
+    "pbt": {**SYNCHRONOUS_PBT, "synch": False},
+    "synchronous pbt": SYNCHRONOUS_PBT,
+    "pb2": {"type": "pb2", **POPULATION, "hyperparam_bounds": {"x": [0, 1]}},
+}
+
+
+def small_run(folder, scheduler, **options):
+    options = {"num_samples": 4, "stop": {STEPS: 6}, "resume": True, "workers": 2, **options}
+    return simulate(folder, scheduler, crossing_curve, **options)
+
+
+@pytest.mark.parametrize("checkpoint_every", [None, 2])
+@pytest.mark.parametrize("scheduler", [HYPERBAND, SYNCHRONOUS_PBT], ids=lambda it: it["type"])
+def test_with_barriers_no_crash_or_failure_changes_the_outcome(tmp_path, scheduler, checkpoint_every):
+    def outcome(**cluster):
+        executor = SimulatedExecutor(2, stragglers=1.0, checkpoint_every=checkpoint_every, **cluster)
+        run = small_run(tmp_path, scheduler, executor=executor, max_failures=100)
+        return [(trial.config, trial.stop_reason) for trial in run.trials]
+
+    expected, journal = outcome(), tmp_path / "run" / "journal.jsonl"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    for kept in range(1, len(lines)):
+        journal.write_bytes(b"".join(lines[:kept]))
+        assert outcome(failure_rate=0.1 * (kept % 2), seed=kept) == expected
+
+
+@pytest.mark.parametrize("scheduler", PAUSING.values(), ids=PAUSING)
+def test_a_repaired_journal_resumes_whichever_record_it_lost(tmp_path, scheduler):
+    def resume():
+        return tune.run(
+            SimulatedTrainable(crossing_curve),
+            config={"x": tune.uniform(0, 1)},
+            metric="loss",
+            mode="min",
+            scheduler=scheduler,
+            num_samples=4,
+            stop={STEPS: 6},
+            executor=SimulatedExecutor(2),
+            storage_path=str(tmp_path),
+            name="run",
+            resume=True,
+            seed=0,
+            loggers=[],
+            verbose=0,
+            raise_on_failed_trial=False,
+        )
+
+    resume()
+    journal = tmp_path / "run" / "journal.jsonl"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    lines = lines[: len(lines) * 3 // 4]
+    for lost in range(2, len(lines)):
+        journal.write_bytes(b"".join([*lines[:lost], b"damaged\n", *lines[lost + 1 :]]))
+        repair(existing_folder(journal))
+        analysis = resume()
+        assert [trial.is_finished for trial in analysis.trials] == [True] * 4
+        assert analysis.pbt_schedule()["step"][0] == 0
+
+
+@pytest.mark.parametrize("scheduler", PAUSING.values(), ids=PAUSING)
+def test_a_searcher_that_models_or_holds_back_still_fills_every_bracket_and_population(tmp_path, scheduler):
+    searchers = {"bohb": "bohb", "batches": ConcurrencyLimiter(BasicVariantGenerator(), 2, batch=True)}
+    for name, searcher in searchers.items():
+        run = small_run(tmp_path, scheduler, search_alg=searcher, name=name, num_samples=9, workers=3)
+        assert len(run.trials) == 9 and max(run.steps) == scheduler.get("max_t", 6)

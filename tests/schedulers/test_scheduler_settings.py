@@ -104,6 +104,7 @@ def test_numpy_settings_become_plain_numbers():
         ),
         (ASHAScheduler(max_t=4, brackets=5), "ASHA runs 2 brackets, not 5"),
         (ASHAScheduler(max_t=16, promote=True), "it takes 16 trials"),
+        (ASHAScheduler(grace_period=5), "reaches 5. Lower grace_period."),
         (MedianStoppingRule(), "reaches 60. Lower grace_period, or count steps"),
         (pbt(), "reaches 60. Lower perturbation_interval"),
         (pbt(log_config=False), "log_config=False has no effect"),

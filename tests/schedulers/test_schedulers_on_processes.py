@@ -1,5 +1,6 @@
 """The schedulers with real workers and real checkpoints."""
 
+import itertools
 import json
 import os
 import runpy
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from scheduler_helpers import Run
+from threadpoolctl import threadpool_limits
 
 import tune
 from tune.executors import LocalExecutor
@@ -179,3 +181,14 @@ def test_the_example_trains_with_the_mutated_rate_not_the_checkpoints(tmp_path):
     cloned, donor = (by_id[name].checkpoint.to_dict()["model"] for name in (clone.trial_id, clone.donor_id))
     assert cloned._optimizer.learning_rate == clone.config["learning_rate_init"]
     assert cloned._optimizer.learning_rate != donor._optimizer.learning_rate
+
+
+def test_in_the_example_pbt_beats_the_same_population_without_it(tmp_path):
+    example = runpy.run_path(os.fspath(ROOT / "examples" / "pbt_digits.py"))
+    data, losses = example["split_digits"](), {False: [], True: []}
+    options = {"storage_path": str(tmp_path), "executor": "inline", "loggers": [], "verbose": 0}
+    with threadpool_limits(1):
+        for seed, with_pbt in itertools.product(range(3), losses):
+            analysis = example["search"](data, seed, with_pbt=with_pbt, **options)
+            losses[with_pbt].append(example["scores_on_test_set"](analysis, data)[0])
+    assert sum(losses[True]) < sum(losses[False])

@@ -68,9 +68,10 @@ class Lineage:
             self._so_far[name] = Schedule(self._so_far[name].stages, step_of(trial.last_result))
             self._at_results[name].append(self._so_far[name])
         elif isinstance(event, ev.TrialCloned):
-            self._so_far[name] = self._at_checkpoints[event.donor_checkpoint].then(
-                event.config, event.donor_id
-            )
+            # A repaired journal may have lost the record of that checkpoint.
+            donor = self._at_checkpoints.get(event.donor_checkpoint) or self._so_far[event.donor_id]
+            inherited = Schedule(donor.stages, step_of(Result(event.metrics)))
+            self._so_far[name] = inherited.then(event.config, event.donor_id)
         elif isinstance(event, ev.TrialStarted) and self._was_edited(trial):
             self._so_far[name] = self._so_far[name].then(trial.config, None)
         if isinstance(event, ev.Reported | ev.CheckpointSaved | ev.TrialCloned) and event.checkpoint:
