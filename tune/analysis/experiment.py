@@ -8,14 +8,13 @@ import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
+from tune.analysis.scopes import result_in_scope, results_of, scored_in_scope
+from tune.analysis.verdict import Verdict, verdict_of
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.events import Reported
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, Result, reported_values
-from tune.core.standings import standings
+from tune.core.standings import pareto_front, standings
 from tune.core.trial import SavedPoint, Trial
 from tune.space.values import flatten
 from tune.storage.folder import existing_folder
@@ -23,9 +22,6 @@ from tune.storage.reader import JournalReader
 
 if TYPE_CHECKING:
     import pandas
-
-_AVERAGED = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
-_SCOPES = ("last", "all", *_AVERAGED)
 
 
 class ExperimentAnalysis:
@@ -67,7 +63,7 @@ class ExperimentAnalysis:
 
     @property
     def best_trial(self) -> Trial | None:
-        """By each trial's last score. None, with a warning, if no trial has one."""
+        """The verdict's winner or, without one, the best by last score. None, with a warning, if no trial has one."""
         return self.get_best_trial()
 
     @property
@@ -78,14 +74,14 @@ class ExperimentAnalysis:
     def best_result(self) -> dict[str, Any] | None:
         """The best trial's last result that has the metric."""
         trial = self.best_trial
-        return None if trial is None else self._last_scored(trial, self._objective(None, None))
+        return None if trial is None else result_in_scope(self._reader, trial, self._objective(None, None))
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
         if (trial := self.best_trial) is None:
             return None
-        step = self._last_scored(trial, self._objective(None, None))
+        step = result_in_scope(self._reader, trial, self._objective(None, None))
         if not (points := self._own_checkpoints(trial)):
             warnings.warn(f"The best trial, {trial.trial_id}, saved no checkpoint.", stacklevel=2)
             return None
@@ -103,11 +99,11 @@ class ExperimentAnalysis:
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> Trial | None:
         """`scope` is `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`."""
-        if scope not in _SCOPES:
-            raise ConfigError(f"There is no scope {scope!r}.{did_you_mean(scope, _SCOPES)}")
         objective, run = self._objective(metric, mode), self._state.run
+        if scope == "last" and (winner := self._confirmed_winner(objective)):
+            return winner
         constraints = run.constraints if run else []
-        trials = [_scored_by(trial, self._summary(trial, objective, scope)) for trial in self._state.trials]
+        trials = scored_in_scope(self._reader, objective, scope)
         ranked = standings(trials, objective, constraints)
         if ranked and ranked[0].can_win:
             return self._state[ranked[0].trials[0].trial_id]
@@ -134,8 +130,9 @@ class ExperimentAnalysis:
     def get_best_checkpoint(
         self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
-        """The kept checkpoint with the best score: of one trial or, by default, of the whole experiment."""
+        """The kept checkpoint with the best score: of a trial, else of the verdict's winner, else of any."""
         objective, run = self._objective(metric, mode), self._state.run
+        trial = trial or self._confirmed_winner(objective)
         trials = self._state.trials if trial is None else [self._trial(trial)]
         points = [
             point
@@ -146,6 +143,60 @@ class ExperimentAnalysis:
         ]
         best = min(points, key=lambda point: objective.loss(point.metrics), default=None)
         return None if best is None else best.under(self.experiment_path)
+
+    @property
+    def verdict(self) -> pandas.DataFrame:
+        """The finalists by their fresh runs, best first, with 95% intervals that hold for all of them at once."""
+        import pandas
+
+        from tune.analysis.verdict_text import cautions
+
+        if (verdict := self._verdict) is None:
+            if any(trial.role == "confirmation" for trial in self._state.trials):
+                raise ConfigError(
+                    "There is no verdict yet: each finalist needs two fresh runs. "
+                    "Wait for them or, if the run was stopped, finish them with `tune confirm DIR`."
+                )
+            raise ConfigError(
+                "There is no verdict, as no config was trained again on fresh seeds. "
+                "Pass confirm=True to tune.run(), or run `tune confirm DIR`."
+            )
+        for note in cautions(verdict):
+            warnings.warn(note, stacklevel=2)
+        return pandas.DataFrame(verdict.rows()).set_index("trial_id")
+
+    def importance(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
+        """Each parameter's share in what sets good configs apart, largest first, with a 95% interval.
+
+        It warns when the shares cannot be trusted. `attrs` has `trials`, `held_out_r2` and `reliable`.
+        """
+        from tune.analysis.history import History
+        from tune.analysis.importance import importance_of
+
+        objective = self._objective(metric, mode)
+        found = importance_of(self._state, objective, History(self._reader, [objective]))
+        for note in found.notes:
+            warnings.warn(note, stacklevel=2)
+        return found.frame()
+
+    @property
+    def pareto_front(self) -> list[Trial]:
+        """The trials that meet the constraints and that no other dominates, best by the first metric first."""
+        if (run := self._state.run) is None or len(run.objectives) < 2:
+            raise ConfigError(
+                "A Pareto front needs several objectives, such as metric=['error', 'size'] with "
+                "mode=['min', 'min']. For a single one, use best_trial."
+            )
+        return [row[0].trials[0] for row in pareto_front(self._state.trials, run.objectives, run.constraints)]
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Writes one HTML file that works offline, by default `report.html` in the experiment's folder.
+
+        Returns its path.
+        """
+        from tune.analysis.report.page import write_report
+
+        return write_report(self, path)
 
     @property
     def results_df(self) -> pandas.DataFrame:
@@ -160,7 +211,7 @@ class ExperimentAnalysis:
         rows = [
             self._row(
                 trial,
-                self._summary(trial, objective, "all")
+                result_in_scope(self._reader, trial, objective, "all")
                 if objective
                 else {**trial.progress.scored, **trial.last_result},
             )
@@ -174,7 +225,7 @@ class ExperimentAnalysis:
         import pandas
 
         return {
-            trial.trial_id: pandas.DataFrame(map(flatten, self._results(trial)))
+            trial.trial_id: pandas.DataFrame(map(flatten, results_of(self._reader, trial)))
             for trial in self._state.trials
         }
 
@@ -189,6 +240,20 @@ class ExperimentAnalysis:
 
     def __repr__(self) -> str:
         return f"ExperimentAnalysis({self.experiment_path!r}, {len(self._state.trials)} trials)"
+
+    def _repr_html_(self) -> str:
+        from tune.analysis.notebook import short_table
+
+        return short_table(self)
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        return verdict_of(self._state)
+
+    def _confirmed_winner(self, objective: Objective) -> Trial | None:
+        verdict = self._verdict
+        winner = verdict.winner if verdict is not None and verdict.objective == objective else None
+        return None if winner is None else winner.trial
 
     def _objective(self, metric: str | None, mode: str | None) -> Objective:
         modes = {objective.metric: objective.mode for objective in self._state.objectives}
@@ -216,31 +281,6 @@ class ExperimentAnalysis:
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
         return self._state[trial_id]
 
-    def _results(self, trial: Trial) -> list[Result]:
-        history = self._reader.history(trial.trial_id)
-        results = [then.last_result for event, then in history if isinstance(event, Reported)]
-        return [*results[:-1], trial.last_result] if results else []
-
-    def _last_scored(self, trial: Trial, objective: Objective) -> Result:
-        if objective.value(trial.last_result) is not None:
-            return trial.last_result
-        if objective.metric in [goal.metric for goal in self._state.objectives[:1]]:
-            return trial.progress.scored
-        return next(
-            (result for result in reversed(self._results(trial)) if objective.value(result) is not None),
-            Result(),
-        )
-
-    def _summary(self, trial: Trial, objective: Objective, scope: str) -> Result:
-        """The result that stands for a trial in a scope."""
-        if scope == "last":
-            return self._last_scored(trial, objective)
-        results = [result for result in self._results(trial) if objective.value(result) is not None]
-        if scope == "all" or not results:
-            return min(results, key=objective.loss, default=Result())
-        values = [result[objective.metric] for result in results[-_AVERAGED[scope] :]]
-        return Result({**results[-1], objective.metric: sum(values) / len(values)})
-
     def _own_checkpoints(self, trial: Trial) -> list[SavedPoint]:
         return [point for point in self._state.checkpoints(trial.trial_id) if not point.borrowed]
 
@@ -254,12 +294,6 @@ class ExperimentAnalysis:
         row = flatten({"trial_id": trial.trial_id, **result, "config": result.get("config", trial.config)})
         row.pop("config", None)
         return row | {key: value for key, value in about.items() if key not in row}
-
-
-def _scored_by(trial: Trial, result: Result) -> Trial:
-    if result is trial.progress.scored:
-        return trial
-    return replace(trial, progress=replace(trial.progress, scored=result))
 
 
 def _distance(first: Result, second: Result) -> tuple[float, float]:

@@ -6,7 +6,12 @@ import shlex
 import warnings
 from collections import Counter
 
+from tune.analysis.edges import edge_notes
 from tune.analysis.experiment import ExperimentAnalysis
+from tune.analysis.verdict import Verdict
+from tune.analysis.verdict_text import cautions, explanation, figure, headline
+from tune.core.standings import by_config, pareto_front, standing
+from tune.core.state import ExperimentState
 from tune.core.result import ITERATION
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
 from tune.loggers.text import counted, duration, error_kind, pairs, printable, short, users_frames
@@ -22,10 +27,14 @@ _WHY_IT_ENDED = {
 }
 _MOST_CAUSES = 5
 _MOST_PARAMETERS = 60
+_MOST_OF_FRONT = 10
 
 
 def closing_summary(analysis: ExperimentAnalysis, *, has_tensorboard: bool) -> str:
-    lines = [_tally(analysis), *_winner(analysis)]
+    lines = [_tally(analysis)]
+    if analysis._verdict is not None:
+        lines += _verdict(analysis._verdict)
+    lines += _front(analysis._state) if len(analysis._state.objectives) > 1 else _winner(analysis)
     if has_tensorboard:
         lines.append(f"Curves: tensorboard --logdir {shlex.quote(analysis.experiment_path)}")
     return "\n".join(lines)
@@ -34,7 +43,7 @@ def closing_summary(analysis: ExperimentAnalysis, *, has_tensorboard: bool) -> s
 def _tally(analysis: ExperimentAnalysis) -> str:
     state = analysis._state
     assert state.run is not None and state.ended is not None
-    kinds = Counter(map(_kind_of_ending, state.trials))
+    kinds = Counter(map(kind_of_ending, state.trials))
     parts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
     took = duration(state.ended.time - state.run.time)
     return f"{_WHY_IT_ENDED[state.ended.reason]} after {took}: {counted(len(state.trials), 'trial')}" + (
@@ -42,13 +51,54 @@ def _tally(analysis: ExperimentAnalysis) -> str:
     )
 
 
-def _kind_of_ending(trial: Trial) -> str:
+def kind_of_ending(trial: Trial) -> str:
     if not trial.is_finished:
         return "unfinished"
     if trial.stop_reason in FULLY_TRAINED:
-        return "trained in full"
+        return "trained in full" if trial.role == "search" else "on fresh seeds"
     names = {StopReason.ERROR: "failed", StopReason.TIMEOUT: "timed out"}
     return names.get(trial.stop_reason or StopReason.SCHEDULER, "stopped early")
+
+
+def _verdict(verdict: Verdict) -> list[str]:
+    lines = [f"Verdict: {headline(verdict)}. {' '.join(explanation(verdict))}"]
+    for finalist, (low, high) in zip(verdict.finalists, verdict.intervals, strict=True):
+        mean, start, end, searched = (
+            figure(value, high - low) for value in (finalist.mean, low, high, finalist.search_score)
+        )
+        interval = f" ({start} to {end})" if low < high else ""
+        fresh = f"{mean}{interval} on fresh seeds" if finalist.scores else "no score on fresh seeds"
+        lines.append(f"  {short(finalist.trial.name)}: {fresh}, {searched} in the search")
+    return [*lines, *cautions(verdict)]
+
+
+def _front(state: ExperimentState) -> list[str]:
+    assert state.run is not None
+    front = pareto_front(state.trials, state.objectives, state.run.constraints)
+    if not front:
+        within = " within the constraints" if state.run.constraints else ""
+        return [f"The Pareto front is empty: no trial has a number for every objective{within}."]
+    shown = min(len(front), _MOST_OF_FRONT)
+    some = f" Here are {shown}, from end to end; pareto_front has all." if shown < len(front) else ""
+    lines = [f"The Pareto front has {counted(len(front), 'trial')}.{some}"]
+    for place in range(shown):
+        row = front[place * (len(front) - 1) // max(shown - 1, 1)]
+        scores = {
+            objective.metric: entry.loss if objective.mode == "min" else -entry.loss
+            for objective, entry in zip(state.objectives, row, strict=True)
+        }
+        trial = row[0].trials[0]
+        lines.append(f"  {short(trial.name)}: {pairs(scores)} with {short(pairs(trial.config), 120)}")
+    return lines
+
+
+def _mean_over_seeds(analysis: ExperimentAnalysis, trial: Trial) -> str:
+    objective = analysis._objective(None, None)
+    entry = standing(by_config(analysis._state.trials)[trial.config_id], objective)
+    if len(entry.trials) == 1 or trial.role != "search":
+        return ""
+    mean = entry.loss if objective.mode == "min" else -entry.loss
+    return f", and a mean of {short(mean)} on {counted(entry.scored, 'seed')}"
 
 
 def _winner(analysis: ExperimentAnalysis) -> list[str]:
@@ -60,7 +110,8 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
         return [str(remark.message) for remark in remarks or ()]
     result = trial.progress.scored
     score = pairs({analysis.default_metric: result[analysis.default_metric]})
-    lines = [f"Best trial: {short(trial.name)}, with {score} at step {short(result[ITERATION])}. Its config:"]
+    when = f"at step {short(result[ITERATION])}{_mean_over_seeds(analysis, trial)}"
+    lines = [f"Best trial: {short(trial.name)}, with {score} {when}. Its config:"]
     config = list(flatten(trial.config).items())
     # Floats in full, so that the config can be copied from here.
     lines += [
@@ -79,7 +130,7 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
         lines.append(
             f"Checkpoint{'' if step == result[ITERATION] else f' (of step {step})'}: {checkpoint.path}"
         )
-    return lines
+    return [*lines, *edge_notes(analysis._state, trial)]
 
 
 def failures_by_cause(trials: list[Trial]) -> list[list[Trial]]:
@@ -99,13 +150,13 @@ def failure_summary(trials: list[Trial], *, with_tracebacks: bool) -> str:
         error = users_frames(first.error or "")
         who = first.trial_id + (f" and {len(others):,} more" if others else "")
         lines.append(f"{who} ({first.path}/error.txt):")
-        lines.append(error if with_tracebacks else f"  {_headline(error)}")
+        lines.append(error if with_tracebacks else f"  {error_headline(error)}")
     if len(groups) > _MOST_CAUSES:
         lines.append(f"And {counted(len(groups) - _MOST_CAUSES, 'other cause')}.")
     return "\n".join(lines)
 
 
-def _headline(error: str) -> str:
+def error_headline(error: str) -> str:
     """The exception's own line, or else the last."""
     lines = error.splitlines() or [""]
     frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]

@@ -12,9 +12,9 @@ from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.searcher import NoSuggestion, Suggestion
 from tune.core.seeds import derive_seed
-from tune.core.standings import standings
+from tune.core.standings import contenders
 from tune.core.state import new_trial, trial_id_for
-from tune.core.trial import FULLY_TRAINED, Role, Trial
+from tune.core.trial import Role, Trial
 from tune.runner.ledger import Ledger
 from tune.runner.plan import Confirmation
 from tune.runner.suggestions import Suggestions
@@ -64,9 +64,12 @@ class TrialMaker:
                 self.end_search()
             return answer
         # Replicates share their seeds between configs, so that the luck of a seed cancels in comparisons.
+        # Others count configs, not trials, so that a confirmation does not shift the seeds that follow it.
         is_replicated = self._plan.seeds_per_config > 1
         trial_seed = (
-            derive_seed(seed, "replicate", replicate) if is_replicated else derive_seed(seed, "trial", number)
+            derive_seed(seed, "replicate", replicate)
+            if is_replicated
+            else derive_seed(seed, "trial", config_id)
         )
         self._latest = self._create(suggestion, trial_seed, config_id, replicate, "search", schedule_note)
         self.end_search_if_complete()
@@ -80,20 +83,21 @@ class TrialMaker:
             )
 
     def create_confirmations(self, confirmation: Confirmation) -> None:
-        """The fresh runs that the best configs still lack. Each config gets the same seeds."""
-        context = self._plan.context
-        ranked = standings(self._state.trials, context.objectives[0], context.constraints)
-        finalists = [entry for entry in ranked if entry.can_win and entry.scored]
-        # A score from the first epochs says less than a final one.
-        finalists.sort(key=lambda entry: entry.trials[0].stop_reason not in FULLY_TRAINED)
-        done = {
-            (trial.config_id, trial.replicate) for trial in self._state.trials if trial.role == "confirmation"
+        """The fresh runs that the finalists still lack. All get the same seeds, earlier finalists too."""
+        context, trials = self._plan.context, self._state.trials
+        fresh = [trial for trial in trials if trial.role == "confirmation"]
+        leaders = contenders(trials, context.objectives[0], context.constraints)[: confirmation.top]
+        configs = {
+            trial.config_id: trial.config for trial in (*(entry.trials[0] for entry in leaders), *fresh)
         }
-        for repeat in range(confirmation.repeats):
+        if not configs:
+            self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
+        done = {(trial.config_id, trial.replicate) for trial in fresh}
+        for repeat in range(max([confirmation.repeats, *(trial.replicate + 1 for trial in fresh)])):
             seed = derive_seed(context.seed, "confirmation", repeat)
-            for best in (entry.trials[0] for entry in finalists[: confirmation.top]):
-                if (best.config_id, repeat) not in done:
-                    self._create(Suggestion(best.config), seed, best.config_id, repeat, "confirmation", {})
+            for config_id, config in configs.items():
+                if (config_id, repeat) not in done:
+                    self._create(Suggestion(config), seed, config_id, repeat, "confirmation", {})
 
     def _create(
         self,

@@ -1,0 +1,99 @@
+"""The verdict in words, for the terminal and the report."""
+
+from __future__ import annotations
+
+import math
+
+from tune.analysis.verdict import Finalist, Verdict
+from tune.loggers.text import counted, short
+
+
+def headline(verdict: Verdict) -> str:
+    """Who won or who is tied, in a few words."""
+    names = [
+        short(each.trial.name) for each, tied in zip(verdict.finalists, verdict.tied, strict=True) if tied
+    ]
+    if not names:
+        return "No finalist held up"
+    if len(verdict.finalists) == 1:
+        return f"{names[0]} was the only finalist"
+    return f"{names[0]} wins" if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]} are tied"
+
+
+def explanation(verdict: Verdict) -> list[str]:
+    """The sentences after the headline: the score to expect, and the luck in the search's."""
+    best, (low, high) = verdict.finalists[0], verdict.intervals[0]
+    if not best.can_win:
+        return ["The best trial is the search's, and is not confirmed."]
+    is_tie = sum(verdict.tied) > 1
+    interval = (
+        f" (95% interval {figure(low, high - low)} to {figure(high, high - low)})" if low < high else ""
+    )
+    expected = (
+        f"On {counted(len(best.scores), 'fresh seed')}, {f'{short(best.trial.name)} leads with' if is_tie else 'it has'} "
+        f"a mean {short(verdict.objective.metric)} of {figure(best.mean, high - low)}{interval}"
+        f"{', but its lead could be chance' if is_tie and not verdict.ignores_seed else ''}."
+    )
+    return [expected] if verdict.ignores_seed else [expected, *_luck(verdict)]
+
+
+def cautions(verdict: Verdict) -> list[str]:
+    notes = [note for finalist in verdict.finalists for note in _mishaps(finalist, verdict.seeds)]
+    if verdict.ignores_seed:
+        notes.append(
+            "Every repeat gave the same score, so the trainable seems to ignore the seed, and luck was not "
+            "measured. Seed its data split and its model with tune.get_context().seed."
+        )
+    if verdict.newcomer is not None:
+        notes.append(
+            f"This verdict is out of date: the search went on, and {short(verdict.newcomer.name)} now leads it. "
+            "The best trial follows the search until you confirm again."
+        )
+    return notes
+
+
+def figure(value: float, spread: float) -> str:
+    """A number with no more digits than its uncertainty can bear."""
+    if not (math.isfinite(value) and 0 < spread < math.inf):
+        return short(value)
+    decimals = 1 - math.floor(math.log10(spread))
+    return f"{value:.{decimals}f}" if 0 <= decimals <= 8 else short(value)
+
+
+def _luck(verdict: Verdict) -> list[str]:
+    best = verdict.finalists[0]
+    compared = {
+        index: each for index, each in enumerate(verdict.finalists) if each.search_was_full and each.scores
+    }
+    sentences = []
+    if best.search_was_full:
+        sentences.append(f"Its search score of {_how_it_held(verdict, 0)}.")
+    else:
+        sentences.append("The search did not train it in full, so its score there cannot be compared.")
+    if leader := min(compared, key=lambda index: verdict.sign * compared[index].search_score, default=0):
+        name = short(compared[leader].trial.name)
+        sentences.append(f"The search had put {name} first, whose {_how_it_held(verdict, leader)}.")
+    return sentences
+
+
+def _how_it_held(verdict: Verdict, index: int) -> str:
+    finalist, (low, high) = verdict.finalists[index], verdict.intervals[index]
+    luck, score = (
+        verdict.sign * (finalist.mean - finalist.search_score),
+        figure(finalist.search_score, high - low),
+    )
+    return f"{score} owed about {luck:.2g} to luck" if luck > 0 else f"{score} owed nothing to luck"
+
+
+def _mishaps(finalist: Finalist, seeds: int) -> list[str]:
+    name, of_all = short(finalist.trial.name), f"of its {seeds} fresh runs"
+    notes = [
+        f"{name} broke the constraint {bound} on a fresh seed, so it cannot win." for bound in finalist.broken
+    ]
+    for count, what in (
+        (finalist.diverged, "had no finite score in"),
+        (finalist.unfinished, "did not finish"),
+    ):
+        if count:
+            notes.append(f"{name} {what} {count} {of_all}, so it ranks below finalists with more scores.")
+    return notes

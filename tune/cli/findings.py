@@ -1,0 +1,118 @@
+"""The commands that say what an experiment found: `confirm`, `report`, and the export of its winner."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tune.analysis.experiment import ExperimentAnalysis
+
+_SHAPE_TRAINING = ("config", "scheduler", "stop", "resources_per_trial", "restore")
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--top", type=click.IntRange(min=1), help="How many configs to train again.  [default: 3]")
+@click.option("--repeats", type=click.IntRange(min=2), help="On how many fresh seeds.  [default: 5]")
+@click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool) -> None:
+    """Train the best configs again on fresh seeds, and say which really wins.
+
+    Fresh runs that the experiment already has are kept. This loads the stored trainable, so use it only on
+    experiments that you trust.
+    """
+    from tune.analysis.verdict_text import cautions, explanation, headline
+    from tune.core.errors import TuneError
+    from tune.loggers.text import json_ready
+
+    asked = {name: value for name, value in (("top", top), ("repeats", repeats)) if value is not None}
+    with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
+        analysis = _confirmed(directory, asked, verbose=0 if as_json else 1)
+    if (verdict := analysis._verdict) is None:
+        raise TuneError("There is no verdict: too few fresh runs were made.")
+    if as_json:
+        best = analysis.best_trial
+        found = {
+            "metric": verdict.objective.metric,
+            "mode": verdict.objective.mode,
+            "best_trial": best and best.trial_id,
+            "summary": " ".join([f"{headline(verdict)}.", *explanation(verdict)]),
+            "cautions": cautions(verdict),
+            "verdict": verdict.rows(),
+        }
+        click.echo(json.dumps(json_ready(found), indent=2))
+    if verdict.winner is None:
+        raise TuneError("No finalist held up on the fresh seeds. Look at their errors, or raise --top.")
+
+
+def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> ExperimentAnalysis:
+    from tune.core.errors import ConfigError
+    from tune.runner.interrupts import Interrupts
+    from tune.spec.launch import Launch
+    from tune.spec.stored import load_stored
+    from tune.storage.folder import existing_folder
+
+    folder = existing_folder(directory)
+    stored = load_stored(folder)
+    if lost := [name for name in stored.lost_options if name in _SHAPE_TRAINING]:
+        raise ConfigError(
+            f"The run's {' and '.join(lost)} could not be stored, so its trials cannot be repeated from here. "
+            "Run its script again with confirm=True and resume=True."
+        )
+    for name in stored.lost_options:
+        click.echo(f"The run's {name} could not be stored, so the fresh runs go without it.", err=True)
+    earlier = stored.options.get("confirm")
+    options: dict[str, Any] = {
+        **stored.options,
+        "confirm": {**(earlier if isinstance(earlier, dict) else {}), **asked} or True,
+        "storage_path": os.path.dirname(folder.path),
+        "verbose": verbose,
+        "raise_on_failed_trial": False,  # The search's failures are old news, and the verdict counts new ones.
+    }
+    # Trials find their data from the directory that the search ran in.
+    with contextlib.chdir(stored.launch_directory if os.path.isdir(stored.launch_directory) else "."):
+        launch = Launch(
+            stored.trainable, options, resume_hint="run tune confirm again", folder=folder, only_confirm=True
+        )
+        interrupts = Interrupts()
+        with interrupts.caught():
+            return launch.run(interrupts)
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: DIR/report.html]")
+@click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
+def report(directory: str, output: str | None, as_json: bool) -> None:
+    """Write an HTML report, in one file that works offline. The experiment may still be running."""
+    from tune.analysis.experiment import ExperimentAnalysis
+
+    path = ExperimentAnalysis(directory).report(output)
+    click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
+
+
+def export_best(directory: str | os.PathLike[str], out: str | os.PathLike[str]) -> str:
+    """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
+    from tune.analysis import export
+    from tune.analysis.experiment import ExperimentAnalysis
+
+    with _warnings_as_lines():
+        return export.export_best(ExperimentAnalysis(directory), out)
+
+
+@contextlib.contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    from tune.loggers.text import printable
+
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
+        yield
+    for remark in remarks or ():
+        click.echo(printable(str(remark.message)), err=True)
