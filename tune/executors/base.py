@@ -29,6 +29,8 @@ class Job:
     """Installed modules that the trainable uses, worth importing ahead of time."""
     own_modules: tuple[str, ...] = ()
     """The user's modules that it imports, which another machine would lack."""
+    needs_vary: bool = False
+    """Whether each trial's resources come from its config."""
     reuse_workers: bool = False
     chdir_to_trial_dir: bool = False
     output_files: tuple[str, str] | None = None
@@ -87,6 +89,9 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None:
         """Ends every process that was started, without further messages."""
+
+    def expect(self, resources: Mapping[str, float], count: int) -> None:  # noqa: B027
+        """Called before a `poll` when up to `count` more such trials would start if there were room."""
 
     def interrupt(self) -> None:
         """Called from a signal handler when the run is to stop."""

@@ -82,7 +82,9 @@ class TensorBoardWriter(TrialWriter):
             values.update({f"config/{key}": native(config.get(key)) for key in self.mutated})
         add = record.summary.value.add
         for tag, value in values.items():
-            if isinstance(value, int | float) and tag not in _NOT_CURVES:
+            if (
+                type(value) is float or (isinstance(value, int) and value.bit_length() < 128)
+            ) and tag not in _NOT_CURVES:
                 add(tag=tag if tag.isascii() else printable(tag), simple_value=value)
         if record.summary.value:
             self._keep(record)

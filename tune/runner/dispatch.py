@@ -16,6 +16,7 @@ from tune.runner.ledger import Ledger
 from tune.storage.checkpoints import clone_checkpoint_path
 
 _ANY_ROOM = {"cpu": 1e-6}
+_UNBOUNDED = 10**9
 
 
 class Step(Enum):
@@ -53,7 +54,18 @@ class Dispatcher:
     def _has_room(self, needs: dict[str, float]) -> bool:
         if not (running := len(self._attempts.running)):
             return True
-        return running < (self._plan.max_concurrent or running + 1) and self._plan.executor.has_room(needs)
+        allowed = (self._plan.max_concurrent or _UNBOUNDED) - running
+        if allowed <= 0:
+            return False
+        if self._plan.executor.has_room(needs):
+            return True
+        self._plan.executor.expect(needs, min(self._trials_waiting(), allowed))
+        return False
+
+    def _trials_waiting(self) -> int:
+        state, planned = self._state, self._plan.planned
+        to_create = 0 if state.search_ended else max((planned or _UNBOUNDED) - len(state.trials), 0)
+        return len(self._attempts.pending) + state.counts[Status.PAUSED] + to_create
 
     def _needs(self, trial: Trial) -> dict[str, float]:
         """Today's, which a resume or a mutation may have changed."""

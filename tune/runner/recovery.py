@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tune.core import events as ev
+from tune.core.policy import settings_of
+from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import reaches
 from tune.core.trial import CUT_SHORT, Decision, Status, StopReason, Trial
 from tune.runner.attempts import Attempts
@@ -47,6 +49,12 @@ def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
     plan, state = ledger.plan, ledger.state
     if past.runs and plan.searches and (changes := describe_changes(past.runs[-1], plan)):
         ledger.notify("Changed since the last run:\n" + "\n".join(f"  {change}" for change in changes))
+    if state.trials and _may_learn_in_decide(plan.scheduler):
+        ledger.notify(
+            f"{type(plan.scheduler).__name__} has no observe(), so whatever "
+            "it noted in decide() cannot be restored. "
+            "Keep a scheduler's state in observe(), which a resume replays."
+        )
     for path in list(ledger.files.unrecorded(state)):
         ledger.files.delete(path)
     for trial in list(state.trials):
@@ -54,8 +62,12 @@ def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
             attempts.pending.append(trial.trial_id)
         elif trial.status is Status.RUNNING:
             _settle_orphan(ledger, attempts, trial)
-    if not plan.searches:
-        return
+    if plan.searches:
+        _reopen(ledger, attempts, past)
+
+
+def _reopen(ledger: Ledger, attempts: Attempts, past: Past) -> None:
+    plan, state = ledger.plan, ledger.state
     at_old_limit = _below_todays_limits(ledger, past)
     continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
     for trial in list(state.trials):
@@ -76,6 +88,16 @@ def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
             "Trials that had reached the old limit but have no checkpoint stay as they are: "
             f"{_listed(stuck)}."
         )
+
+
+def _may_learn_in_decide(scheduler: TrialScheduler) -> bool:
+    kind = type(scheduler)
+    has_state = vars(scheduler).keys() - {"metric", "mode", "context", *settings_of(scheduler)}
+    return (
+        bool(has_state)
+        and kind.observe is TrialScheduler.observe
+        and kind.decide is not TrialScheduler.decide
+    )
 
 
 def _settle_orphan(ledger: Ledger, attempts: Attempts, trial: Trial) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import linecache
+import marshal
 import mmap
 import os
 import pickle
@@ -44,6 +46,11 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._shares_memory = buffers is not None
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            # cloudpickle drops the file's name, and tracebacks and debuggers would show no source.
+            name = value.co_filename
+            source = None if os.path.exists(name) else linecache.getlines(name)
+            return _load_code, (sys.version_info[:2], marshal.dumps(value), source)
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
@@ -56,6 +63,18 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             except (RuntimeError, TypeError):  # On a GPU, tracking gradients, or of a type that numpy lacks.
                 pass
         return super().reducer_override(value)
+
+
+def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | None) -> types.CodeType:
+    """`source` is for code that has no file, such as a notebook's cell."""
+    if python != sys.version_info[:2]:
+        raise pickle.UnpicklingError(
+            f"This code needs Python {python[0]}.{python[1]}, which it was packed with."
+        )
+    code: types.CodeType = marshal.loads(marshalled)
+    if source:
+        linecache.cache[code.co_filename] = (sum(map(len, source)), None, source, code.co_filename)
+    return code
 
 
 def pack(value: Any, *, share_memory: bool = False) -> Parcel:

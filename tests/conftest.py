@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tune
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run_here(tmp_path):
+    """`tune.run`, quiet, with its results in `tmp_path / "exp"`."""
+
+    def run(trainable, **options):
+        return tune.run(trainable, **{"storage_path": tmp_path, "name": "exp", "verbose": 0, **options})
+
+    return run
+
+
+@pytest.fixture
+def start_script(tmp_path):
+    """Starts Python source as a user's script in `tmp_path`, and kills it at the end of the test."""
+    started = []
+
+    def start(source, *arguments, environment=(), **how):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source))
+        process = subprocess.Popen(
+            [sys.executable, "script.py", *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **dict(environment)},
+            text=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **how},
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def run_script(start_script):
+    """Runs a script to its end, checks its exit code, and gives its output."""
+
+    def run(source, *arguments, code=0, typed=None, **how):
+        process = start_script(source, *arguments, stdin=subprocess.PIPE, **how)
+        output, _ = process.communicate(typed, timeout=200)
+        assert process.returncode == code, output
+        return output
+
+    return run
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "The condition never came true."
+            time.sleep(0.02)
+        return value
+
+    return wait

@@ -1,0 +1,73 @@
+import math
+import pickle
+
+import pytest
+
+import tune
+
+CURVES = {"late": [5, 4, 1], "early": [0, 3, 3], "steady": [1.5, 1.5, 1.5], "diverged": [2, 2, math.nan]}
+
+
+def train(config):
+    for loss in CURVES[config["model"]["curve"]]:
+        tune.report(loss=loss, val={"gain": -loss})
+
+
+@pytest.fixture
+def analysis(run_here):
+    config = {"model": {"curve": tune.grid_search(list(CURVES))}}
+    return tune.ExperimentAnalysis(
+        run_here(train, config=config, metric="loss", mode="min", executor="inline").experiment_path
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "curve"),
+    [
+        ((), "late"),
+        (("loss", "min", "all"), "early"),
+        (("loss", "min", "avg"), "steady"),
+        (("loss", "max"), "early"),
+        (("val/gain", "max"), "late"),
+    ],
+)
+def test_the_best_by_scope_metric_and_mode(analysis, arguments, curve):
+    assert analysis.get_best_config(*arguments) == {"model": {"curve": curve}}
+
+
+def test_frames(analysis):
+    assert analysis.results_df.loc[
+        "trial_00001", ["loss", "val/gain", "config/model/curve", "status"]
+    ].tolist() == [3, -3, "early", "TERMINATED"]
+    assert analysis.dataframe("loss", "min")["loss"].tolist() == [1, 0, 1.5, 2]
+    assert analysis.trial_dataframes["trial_00000"]["loss"].tolist() == [5, 4, 1]
+
+
+def test_mistakes_are_explained(analysis, tmp_path):
+    with pytest.warns(UserWarning, match="Did you mean 'val/gain'"):
+        assert analysis.get_best_trial("val/gian", "max") is None
+    with pytest.raises(tune.TuneError, match="mode="):
+        analysis.get_best_trial("val/gain")
+    with pytest.raises(tune.TuneError, match=r"holds experiments but is not one.*exp"):
+        tune.ExperimentAnalysis(tmp_path)
+    with pytest.raises(tune.TuneError, match="Did you mean 'exp'"):
+        tune.ExperimentAnalysis(tmp_path / "exps")
+
+
+def test_a_running_experiment_can_be_read(run_here, tmp_path):
+    def looks_at_itself(config):
+        tune.report(loss=3)
+        live = tune.ExperimentAnalysis(tmp_path / "exp")
+        tune.report(loss=2, seen=(live.best_trial.status.value, live.best_result["loss"]))
+
+    assert run_here(looks_at_itself, metric="loss", mode="min").best_result["seen"] == ("RUNNING", 3)
+
+
+def test_opening_an_experiment_never_unpickles(run_here, monkeypatch):
+    path = run_here(lambda config: 1, config={"f": tune.choice([math.sqrt])}, mode="min").experiment_path
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, name, lambda *_: pytest.fail("unpickled"))
+    opened = tune.ExperimentAnalysis(path)
+    assert (
+        str(opened.best_config["f"]) == str(opened.trial_dataframes["trial_00000"]["config/f"][0]) == "sqrt"
+    )

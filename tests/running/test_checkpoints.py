@@ -1,0 +1,124 @@
+import math
+import os
+import pathlib
+import tempfile
+import warnings
+
+import pytest
+
+import tune
+
+SCORE = {"metric": "score", "mode": "max"}
+
+
+def following(scores):
+    def train(config):
+        with tempfile.TemporaryDirectory() as folder:
+            for score in scores:
+                pathlib.Path(folder, "score.txt").write_text(str(score))
+                tune.report(score=score, error=-score, checkpoint=tune.Checkpoint.from_directory(folder))
+
+    return train
+
+
+def on_disk(trial):
+    return [
+        float((path / "score.txt").read_text())
+        for path in sorted(pathlib.Path(trial.path).glob("checkpoint_*"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({}, [1, 5, 4, 2, 3]),
+        ({"keep_checkpoints_num": 3}, [5, 2, 3]),
+        ({"keep_checkpoints_num": 1}, [5, 3]),
+        ({"keep_checkpoints_num": 2, "checkpoint_score_attr": "score"}, [5, 4]),
+        ({"keep_checkpoints_num": 1, "checkpoint_score_attr": "min-error"}, [5]),
+        (
+            {"keep_checkpoints_num": 1, "checkpoint_score_attr": "score", "stop": {"training_iteration": 4}},
+            [5, 2],
+        ),
+    ],
+)
+def test_retention(run_here, options, kept):
+    [trial] = run_here(following([1, 5, 4, 2, 3]), **options, **SCORE).trials
+    assert on_disk(trial) == kept
+    assert trial.checkpoint.metrics["score"] == kept[-1]
+
+
+def test_a_nan_checkpoint_is_never_the_best(run_here):
+    analysis = run_here(
+        following([math.nan, 2, 1]), keep_checkpoints_num=1, checkpoint_score_attr="score", **SCORE
+    )
+    assert on_disk(analysis.trials[0]) == [2]
+    assert analysis.get_best_checkpoint(analysis.trials[0]).metrics["score"] == 2
+
+
+def test_the_best_result_and_checkpoint_belong_to_one_step(run_here):
+    analysis = run_here(following([1, 5, 3]), **SCORE)
+    with warnings.catch_warnings(action="error"):
+        assert analysis.best_checkpoint.metrics["score"] == analysis.best_result["score"] == 3
+
+
+def test_a_peak_that_alone_was_kept_comes_with_a_warning_and_its_own_metrics(run_here):
+    analysis = run_here(following([1, 5, 3]), keep_checkpoints_num=1, checkpoint_score_attr="score", **SCORE)
+    with pytest.warns(UserWarning, match="step 3.*step 2"):
+        assert analysis.best_checkpoint.metrics["score"] == 5
+    peak = analysis.get_best_checkpoint(analysis.best_trial, "score", "max")
+    with peak.as_directory() as folder:
+        assert (pathlib.Path(folder, "score.txt").read_text(), peak.metrics["training_iteration"]) == ("5", 2)
+
+
+def test_a_checkpoint_is_stored_before_report_returns(run_here):
+    def train(config):
+        tune.report(score=0, checkpoint=tune.Checkpoint.from_dict({"a": 1}))
+        return {"score": tune.Checkpoint(f"{tune.get_context().trial_dir}/checkpoint_000000").to_dict()["a"]}
+
+    assert run_here(train, **SCORE).best_result["score"] == 1
+
+
+class Saver(tune.Trainable):
+    def setup(self, config):
+        self.loaded = None
+
+    def step(self):
+        return {"score": self.iteration, "loaded": self.loaded}
+
+    def save_checkpoint(self, checkpoint_dir):
+        path = os.path.join(checkpoint_dir, "score.txt")
+        pathlib.Path(path).write_text(str(self.iteration))
+        return {"file": path, "folder": checkpoint_dir, "nothing": None}[self.config["returns"]]
+
+    def load_checkpoint(self, checkpoint):
+        self.loaded = os.path.basename(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({}, [5]),
+        ({"checkpoint_freq": 2}, [2, 4, 5]),
+        ({"checkpoint_freq": 2, "checkpoint_at_end": False}, [2, 4]),
+    ],
+)
+def test_when_a_class_is_saved(run_here, options, kept):
+    [trial] = run_here(Saver, config={"returns": "nothing"}, stop={"training_iteration": 5}, **options).trials
+    assert on_disk(trial) == kept
+
+
+@pytest.mark.parametrize(
+    ("returns", "loaded"),
+    [("file", "score.txt"), ("folder", "checkpoint_000000"), ("nothing", "checkpoint_000000")],
+)
+def test_restore_hands_a_class_what_it_returned(run_here, returns, loaded):
+    options = {"config": {"returns": returns}, "stop": {"training_iteration": 1}}
+    checkpoint = run_here(Saver, **options).trials[0].checkpoint
+    assert run_here(Saver, restore=checkpoint, **options).trials[0].last_result["loaded"] == loaded
+
+
+def test_checkpoint_options_that_cannot_apply_say_so(run_here, capsys):
+    run_here(following([1]), checkpoint_freq=1, checkpoint_score_attr="score")
+    said = capsys.readouterr().err
+    assert "checkpoint_freq has no effect" in said and "checkpoint_score_attr has no effect" in said

@@ -1,0 +1,117 @@
+import json
+import re
+import subprocess
+import sys
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import numpy as np
+import pytest
+
+import tune
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@pytest.fixture
+def tensorboard(tmp_path, wait_for):
+    log = tmp_path / "tensorboard.log"
+    command = [
+        "--logdir",
+        tmp_path / "exp",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "0",
+        "--reload_interval",
+        "1",
+        "--load_fast",
+        "false",
+    ]
+    with open(log, "w") as file:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "tensorboard.main", *command], stdout=file, stderr=file
+        )
+
+    def get(path, body=None, **query):
+        address = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()))[0]
+        url = f"{address}/data/{path}?{urllib.parse.urlencode(query)}"
+        request = urllib.request.Request(
+            url, body and json.dumps(body).encode(), {"Content-Type": "text/plain"}
+        )
+        try:
+            with _direct.open(request) as answer:
+                return json.load(answer)
+        except urllib.error.HTTPError:
+            return None  # It has not read the files yet.
+
+    yield get
+    server.kill()
+    server.wait()
+
+
+def test_tensorboard_finds_every_trials_curves_and_parameters(run_here, tensorboard, wait_for, tmp_path):
+    def train(config):
+        for step in range(3):
+            if step == 2 and config["width"] == 32 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                raise RuntimeError("once")
+            tune.report(loss=config["width"] + step, val={"accuracy": np.float32(0.5)})
+        assert config["width"] != 64
+
+    config = {
+        "width": tune.grid_search([16, 32, np.int64(64)]),
+        "model": tune.sample_from(
+            lambda spec: {"depth": 2} if spec.config.width == 16 else {"kernel": "rbf"}
+        ),
+        "shape": (1, 2),
+        "bias": True,
+        "decay": None,
+    }
+    run_here(train, config=config, max_failures=1, raise_on_failed_trial=False)
+
+    for number, width in enumerate([16, 32, 64]):
+
+        def curve(tag, run=f"trial_0000{number}"):
+            return [point[1:] for point in tensorboard("plugin/scalars/scalars", run=run, tag=tag) or ()]
+
+        wait_for(lambda width=width: curve("loss") == [[1, width], [2, width + 1], [3, width + 2]])
+        assert curve("val/accuracy") == [[1, 0.5], [2, 0.5], [3, 0.5]]
+
+    request = {"allowedStatuses": ["STATUS_SUCCESS", "STATUS_FAILURE"], "sliceSize": 10}
+    groups = wait_for(
+        lambda: (
+            len(found := tensorboard("plugin/hparams/session_groups", request)["sessionGroups"]) == 3
+            and found
+        )
+    )
+    shared = {"shape": "(1, 2)", "bias": True, "decay": "None"}
+    assert [(group["hparams"], group["sessions"][0]["status"]) for group in groups] == [
+        ({"width": 16, "model/depth": 2, **shared}, "STATUS_SUCCESS"),
+        ({"width": 32, "model/kernel": "rbf", **shared}, "STATUS_SUCCESS"),
+        ({"width": 64, "model/kernel": "rbf", **shared}, "STATUS_FAILURE"),
+    ]
+    assert {each["name"]["tag"]: each["value"] for each in groups[0]["metricValues"]} == {
+        "loss": 18,
+        "val/accuracy": 0.5,
+    }
+    columns = {
+        each["name"]: each["type"]
+        for each in tensorboard("plugin/hparams/experiment", {"experimentName": ""})["hparamInfos"]
+    }
+    assert set(columns) == {"width", "model/depth", "model/kernel", *shared}
+    assert columns["width"] == "DATA_TYPE_FLOAT64"
+
+
+def test_tensorboardx_still_imports_whole_after_a_run(run_script):
+    output = run_script(
+        """
+        import sys, tune
+        tune.run(lambda config: 1, verbose=0)
+        sys.modules["torch"] = None  # Only to keep the import quick.
+        import tensorboardX
+        print(tensorboardX.SummaryWriter.__name__, tensorboardX.proto.event_pb2.Event(step=2).step)
+        """
+    )
+    assert output.endswith("SummaryWriter 2\n")
