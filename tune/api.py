@@ -1,18 +1,25 @@
-"""`tune.run`."""
+"""`tune.run` and `tune.run_experiments`."""
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
 
 from tune.analysis.experiment import ExperimentAnalysis
+from tune.core.errors import ConfigError
+from tune.core.trial import Trial
 from tune.runner.interrupts import Interrupts
+from tune.spec.command_checks import check_command
 from tune.spec.launch import Launch
 from tune.spec.options import OPTIONS, Options
 
-__all__ = ["run"]
+__all__ = ["Experiment", "run", "run_experiments"]
 
+_STATEFUL = ("scheduler", "search_alg", "stop")
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
 
@@ -36,7 +43,9 @@ def _takes_arguments_of(
 def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
     from tune.compat.translate import translated
 
-    return Launch(*translated(trainable, options), **how)
+    trainable, options = translated(trainable, options)
+    check_command(trainable, options)
+    return Launch(trainable, options, **how)
 
 
 @_takes_arguments_of(Options)
@@ -46,3 +55,66 @@ def run(trainable: Any, **options: Any) -> ExperimentAnalysis:
     interrupts = Interrupts()
     with interrupts.caught():
         return launch.run(interrupts)
+
+
+class Experiment:
+    """A named trainable with the options of `tune.run`, for `run_experiments`."""
+
+    def __init__(self, name: str, run: Any, **options: Any) -> None:
+        self.name, self.run, self.options = name, run, options
+
+    def __repr__(self) -> str:
+        return f"Experiment({self.name!r})"
+
+
+def run_experiments(
+    experiments: str | os.PathLike[str] | Mapping[str, Any] | Experiment | Sequence[Experiment],
+    **options: Any,
+) -> list[Trial]:
+    """Runs experiments side by side, once all have been checked, and returns their trials.
+
+    Args:
+        experiments: An experiment file's path, a dict of the same form, or `Experiment` objects.
+        options: Those of `tune.run`, for every experiment and in place of its own. Each experiment gets
+            its own copy of a scheduler, searcher or stopper.
+    """
+    from tune.spec.experiment_file import read_dict, read_file
+    from tune.spec.together import prepare
+
+    if isinstance(experiments, str | os.PathLike):
+        reading = read_file(os.fspath(experiments))
+    else:
+        reading = read_dict(_by_name(experiments))
+    shared = {name: value for name, value in options.items() if value is not None}
+    merged = [replace(each, options={**each.options, **shared}) for each in reading.experiments]
+    if len(merged) > 1 and "name" in shared:
+        raise ConfigError("Several experiments cannot share one name. Leave name= out.")
+    for each in merged[1:]:
+        each.options.update(
+            {name: copy.deepcopy(each.options[name]) for name in _STATEFUL if name in each.options}
+        )
+    outcomes = prepare(replace(reading, experiments=merged), _launch, "run it again with resume=True").run()
+    trials = []
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+        trials += outcome.trials
+    return trials
+
+
+def _by_name(experiments: Any) -> Mapping[str, Any]:
+    if isinstance(experiments, Mapping) and experiments:
+        return experiments
+    listed = experiments if isinstance(experiments, list | tuple) else [experiments]
+    if not listed or not all(isinstance(each, Experiment) for each in listed):
+        raise ConfigError(
+            "run_experiments takes a file's path, a dict such as {'name': {'run': train}}, "
+            f"or tune.Experiment objects, not {experiments!r}."
+        )
+    if len({each.name for each in listed}) < len(listed):
+        raise ConfigError(f"Each experiment needs a name of its own, and these are {listed}.")
+    # Under keys of their own, since any name will do here, even one that a file would take for an option.
+    return {
+        f"experiment {number}": {**each.options, "run": each.run, "name": each.name}
+        for number, each in enumerate(listed)
+    }

@@ -19,7 +19,9 @@ class Kind:
     parse: Callable[[str, Any], Any]
     """Takes the option's name and a value; returns the value tidied, or raises ConfigError."""
     schema: Mapping[str, Any] | None = None
-    """None for an option that only Python objects can fill."""
+    """How a file writes it."""
+    registry: Mapping[str, str] | None = None
+    """The names that stand for classes, if it is an object that can be named."""
 
 
 def refusal(name: str, expected: str, value: Any, hint: str = "") -> ConfigError:
@@ -62,7 +64,7 @@ def list_of(item: Kind, *, or_single: bool = False) -> Kind:
     return Kind(parse, {"anyOf": [item.schema, schema]} if schema and or_single else schema)
 
 
-def instance_of(kind: type, description: str) -> Kind:
+def instance_of(kind: type, description: str, schema: Mapping[str, Any] | None = None) -> Kind:
     def parse(name: str, value: Any) -> Any:
         if isinstance(value, type) and issubclass(value, kind):
             raise ConfigError(f"{name} needs an instance, not the class: write {value.__name__}().")
@@ -70,7 +72,7 @@ def instance_of(kind: type, description: str) -> Kind:
             raise refusal(name, description, value)
         return value
 
-    return Kind(parse)
+    return Kind(parse, schema)
 
 
 def _seconds(name: str, value: Any) -> float:
@@ -107,4 +109,5 @@ FLAG = Kind(one_of(True, False).parse, {"type": "boolean"})
 SECONDS = Kind(_seconds, {"type": "number", "exclusiveMinimum": 0})
 TEXT = Kind(_text, {"type": "string"})
 PATH = Kind(_path, {"type": "string"})
-FUNCTION = Kind(_function)
+REFERENCE = {"type": "string", "pattern": ":"}
+FUNCTION = Kind(_function, REFERENCE)

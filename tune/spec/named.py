@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
-from tune.spec.kinds import Kind, instance_of
+from tune.spec.kinds import REFERENCE, Kind, instance_of
 
 _TRAINABLES: dict[str, Any] = {}
 
@@ -31,9 +32,10 @@ def trainable_named(name: str) -> Any:
     )
 
 
-def load_reference(reference: str) -> Any:
-    """The object at `module:attribute`."""
+def load_reference(reference: str, shown: str | None = None) -> Any:
+    """The object at `module:attribute`. `shown` is how the user wrote it."""
     module_name, _, attributes = reference.rpartition(":")
+    reference = shown or reference
     try:
         found: Any = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -76,13 +78,29 @@ def plug_in(base: type, registry: Mapping[str, str], description: str) -> Kind:
         arguments = {"type": value} if isinstance(value, str) else dict(value)
         if not isinstance(name := arguments.pop("type", None), str):
             raise ConfigError(f"{option} needs a type.{did_you_mean('', registry)}")
-        by_class = {reference.rpartition(":")[2].lower(): reference for reference in registry.values()}
-        reference = name if ":" in name else registry.get(name.lower()) or by_class.get(name.lower())
-        if reference is None:
-            raise ConfigError(f"There is no {option} called {name!r}.{did_you_mean(name, registry)}")
-        return instance.parse(option, construct(load_reference(reference), arguments))
+        return instance.parse(
+            option, construct(load_reference(reference_for(option, name, registry)), arguments)
+        )
 
-    names = {"anyOf": [{"enum": list(registry)}, {"type": "string", "pattern": ":"}]}
-    return Kind(
-        parse, {"anyOf": [names, {"type": "object", "properties": {"type": names}, "required": ["type"]}]}
-    )
+    return Kind(parse, named_schema(registry), registry)
+
+
+def reference_for(option: str, name: str, registry: Mapping[str, str]) -> str:
+    """By its short name or its class's, in any case."""
+    if ":" in name:
+        return name
+    known = {reference.rpartition(":")[2]: reference for reference in registry.values()} | dict(registry)
+    for each, reference in known.items():
+        if _squeezed(each) == _squeezed(name):
+            return reference
+    hint = did_you_mean(name, registry) or " Name your own as file.py:Class or module:Class."
+    raise ConfigError(f"There is no {option} called {name!r}.{hint}")
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def named_schema(registry: Mapping[str, str]) -> dict[str, Any]:
+    names = {"anyOf": [{"enum": list(registry)}, REFERENCE]} if registry else REFERENCE
+    return {"anyOf": [names, {"type": "object", "properties": {"type": names}, "required": ["type"]}]}

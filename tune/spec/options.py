@@ -30,6 +30,7 @@ from tune.spec.kinds import (
     FLAG,
     FUNCTION,
     PATH,
+    REFERENCE,
     SECONDS,
     TEXT,
     Kind,
@@ -39,7 +40,7 @@ from tune.spec.kinds import (
     refusal,
     whole,
 )
-from tune.spec.named import plug_in, refuse_unknown
+from tune.spec.named import named_schema, plug_in, refuse_unknown
 from tune.storage.folder import plain_folder_name
 from tune.worker.wrappers import Resources
 
@@ -90,11 +91,21 @@ def _confirm(name: str, value: Any) -> Confirmation | None:
     return Confirmation(**{key: _CONFIRM[key].parse(f"{name}'s {key}", each) for key, each in value.items()})
 
 
+STOPPERS = {
+    "maximum_iteration": "tune.stopper:MaximumIterationStopper",
+    "trial_plateau": "tune.stopper:TrialPlateauStopper",
+    "experiment_plateau": "tune.stopper:ExperimentPlateauStopper",
+    "timeout": "tune.stopper:TimeoutStopper",
+}
 _CONFIRM = {"top": whole(1), "repeats": whole(2)}
 _NUMBERS = {"type": "object", "additionalProperties": {"type": "number"}}
+_ONE_STOP = {"anyOf": [_NUMBERS, named_schema(STOPPERS)]}
 _MODE = Kind(lambda _, value: parse_mode(value), {"enum": ["min", "max"]})
 _CONSTRAINT = Kind(lambda _, value: parse_constraint(value), TEXT.schema)
-_RESOURCES = Kind(lambda _, value: value if callable(value) else parse_resources(value), {"type": "object"})
+_RESOURCES = Kind(
+    lambda _, value: value if callable(value) else parse_resources(value),
+    {"anyOf": [{"type": "object"}, REFERENCE]},
+)
 
 
 def _option(default: Any, kind: Kind, doc: str) -> Any:
@@ -143,7 +154,7 @@ class Options:
     )
     stop: Mapping[str, float] | Callable[[str, dict[str, Any]], bool] | None = _option(
         None,
-        Kind(_stop, _NUMBERS),
+        Kind(_stop, {"anyOf": [_ONE_STOP, {"type": "array", "items": _ONE_STOP}]}),
         "Ends a trial: a dict of limits (at `value >= limit`), a function "
         "of `(trial_id, result)`, or a `Stopper`.",
     )
@@ -232,7 +243,7 @@ class Options:
     )
     callbacks: Sequence[Callback] = _option(
         (),
-        list_of(instance_of(Callback, "a list of tune.Callback")),
+        list_of(instance_of(Callback, "a list of tune.Callback", named_schema({}))),
         "Objects that hear of results and endings.",
     )
     verbose: int = _option(
@@ -242,7 +253,7 @@ class Options:
     )
     progress_reporter: ProgressReporter | None = _option(
         None,
-        instance_of(ProgressReporter, "a tune.ProgressReporter"),
+        instance_of(ProgressReporter, "a tune.ProgressReporter", {"anyOf": [{"type": "object"}, REFERENCE]}),
         "Chooses the table's columns and pace.",
     )
     chdir_to_trial_dir: bool = _option(

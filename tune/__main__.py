@@ -1,0 +1,6 @@
+"""`python -m tune`."""
+
+from tune.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""The `tune` command. Each subcommand is loaded when it is needed, and loads what it needs as it runs."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import tune
+from tune.cli.output import FAILED, MISTAKE, complain
+from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.space.domains import SpaceError
+
+_HOMES = {
+    "run": "run",
+    "schema": "run",
+    "ls": "status",
+    "status": "status",
+    "best": "results",
+    "logs": "logs",
+    "stop": "upkeep",
+    "debug": "debug",
+    "confirm": "findings",
+    "report": "findings",
+    "export": "results",
+    "repair": "upkeep",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _HOMES:
+            is_file = cmd_name.endswith((".yaml", ".yml", ".json"))
+            hint = f" Did you mean 'tune run {cmd_name}'?" if is_file else did_you_mean(cmd_name, _HOMES)
+            ctx.fail(f"There is no command {cmd_name!r}.{hint}")
+        command: click.Command = getattr(importlib.import_module(f"tune.cli.{_HOMES[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (TuneError, SpaceError) as error:
+            complain(str(error))
+            ctx.exit(MISTAKE if isinstance(error, ConfigError | SpaceError) else FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:  # As after `| head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(tune.__version__, message="tune %(version)s")
+def commands() -> None:
+    """Tune the hyperparameters of any program.
+
+    \b
+    Exit codes: 0 success, 1 a trial or the command failed, 2 a mistake in the input,
+    130 after Ctrl-C, 143 after SIGTERM.
+    """
+
+
+def main() -> None:
+    show = warnings.formatwarning
+
+    def plainly(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+    ) -> str:
+        """Our own warnings are for the user, who has no use for our source lines."""
+        is_ours = filename.startswith(os.path.dirname(tune.__file__) + os.sep)
+        return f"{message}\n" if is_ours else show(message, category, filename, lineno, line)
+
+    warnings.formatwarning = plainly
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    commands(prog_name="tune")

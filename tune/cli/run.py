@@ -1,0 +1,171 @@
+"""`tune run` and `tune schema`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tune.cli.output import FAILED, MISTAKE, complain, json_option, print_json, say
+from tune.core.errors import ConfigError, TuneError
+from tune.loggers.text import counted, pairs, short
+
+if TYPE_CHECKING:
+    from tune.spec.experiment_file import Reading
+    from tune.spec.file_options import Described
+    from tune.spec.preview import Preview
+    from tune.spec.together import Outcome
+
+_CONFIGS_IN_JSON, _CONFIGS_IN_TEXT = 100, 10
+
+
+@click.command()
+@click.argument("file")
+@click.option("--resume", is_flag=True, help="Continue the newest run of each experiment, if there is one.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a setting, such as num_samples=50 or config.lr=0.01. May be repeated.",
+)
+@click.option("--executor", metavar="NAME", help="Where trials run: local, inline or ray.")
+@click.option("--scheduler", metavar="NAME", help="Such as asha, or '{type: asha, max_t: 27}'.")
+@click.option("--dry-run", is_flag=True, help="Check the file and list its trials. Import and start nothing.")
+@json_option
+def run(
+    file: str,
+    resume: bool,
+    assignments: tuple[str, ...],
+    executor: str | None,
+    scheduler: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Run the experiments in a YAML or JSON file."""
+    from tune.api import _launch
+    from tune.spec.experiment_file import read_file
+    from tune.spec.overrides import parse_override
+    from tune.spec.together import prepare
+
+    flags = {"executor": executor, "scheduler": scheduler}
+    overrides = [
+        parse_override(f"{key}={value}", f"--{key} {value}")
+        for key, value in flags.items()
+        if value is not None
+    ]
+    overrides += map(parse_override, assignments)
+    if dry_run:
+        _dry_run(read_file(file, overrides, imports=False, notify=complain), as_json)
+        return
+    with _output_to_stderr() if as_json else nullcontext():
+        reading = read_file(file, overrides, notify=complain)
+        for experiment in reading.experiments if resume else ():
+            experiment.options["resume"] = experiment.options.get("resume") or True
+        group = prepare(reading, _launch, "run it again with --resume")
+        outcomes = group.run()
+    codes = [
+        _exit_code(name, outcome, len(outcomes) > 1)
+        for name, outcome in zip(group.names, outcomes, strict=True)
+    ]
+    if as_json:
+        print_json(list(map(_summary, group.names, outcomes)))
+    sys.exit(max(codes))
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """By descriptor, so that it holds for trials and libraries too."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _exit_code(name: str, outcome: Outcome, is_one_of_several: bool) -> int:
+    from tune.space.domains import SpaceError
+    from tune.worker.attempt import describe_error
+
+    if not isinstance(outcome, Exception):
+        return 0
+    is_explained = isinstance(outcome, TuneError | SpaceError)
+    complain(f"[{name}] " * is_one_of_several + (str(outcome) if is_explained else describe_error(outcome)))
+    return MISTAKE if isinstance(outcome, ConfigError | SpaceError) else FAILED
+
+
+def _summary(name: str, outcome: Outcome) -> dict[str, Any]:
+    from tune.cli.results import best_record
+
+    analysis = getattr(outcome, "analysis", None) if isinstance(outcome, Exception) else outcome
+    trials = analysis.trials if analysis else []
+    return {
+        "name": name,
+        "path": analysis.experiment_path if analysis else None,
+        "trials": len(trials),
+        "failed": sum(trial.error is not None for trial in trials),
+        "best": best_record(analysis) if analysis and analysis.default_metric else None,
+    }
+
+
+def _dry_run(reading: Reading, as_json: bool) -> None:
+    from tune.spec.command_checks import check_command
+    from tune.spec.preview import preview
+
+    previews = []
+    for experiment in reading.experiments:
+        try:
+            check_command(experiment.trainable, experiment.options, on_this_machine=False)
+            previews.append((experiment, preview(experiment.options, _CONFIGS_IN_JSON)))
+        except Exception as error:
+            with reading.mistakes.at(experiment.blame(str(error))):
+                raise
+    reading.mistakes.raise_if_any()
+    if as_json:
+        print_json(
+            [{"name": each.name, "trials": seen.trials, "configs": seen.configs} for each, seen in previews]
+        )
+    else:
+        say("\n\n".join(_described(*each) for each in previews))
+
+
+def _described(experiment: Described, seen: Preview) -> str:
+    from tune.space.tree import domains_in
+    from tune.spec.options import parse_option
+
+    options = experiment.options
+    resources = parse_option("resources_per_trial", options.get("resources_per_trial")) or {"cpu": 1}
+    amount = (
+        "trials until the search or a budget ends" if seen.trials is None else counted(seen.trials, "trial")
+    )
+    needs = "resources that depend on its config" if callable(resources) else pairs(resources)
+    lines = [f"{short(experiment.name, 200)}: {amount}, each with {needs}"]
+    domains = list(domains_in(options.get("config") or {}))
+    searched = {path[0] for path, _ in domains}
+    for config in seen.configs[:_CONFIGS_IN_TEXT]:
+        lines.append(
+            f"  {pairs({key: value for key, value in config.items() if key in searched or not searched})}"
+        )
+    if len(seen.configs) > _CONFIGS_IN_TEXT:
+        lines.append("  ...")
+    if not seen.is_exact:
+        lines.append("These are examples: the searcher chooses by results.")
+    elif options.get("seed") is None and any(domain.kind != "grid_search" for _, domain in domains):
+        lines.append("These are for seed 0. Without `seed`, each run draws its own.")
+    return "\n".join(lines)
+
+
+@click.command()
+@click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
+def schema() -> None:
+    """Print the JSON Schema of experiment files, for editors."""
+    from tune.spec.schema import file_schema
+
+    print_json(file_schema())

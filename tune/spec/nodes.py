@@ -1,0 +1,111 @@
+"""Values that know where they were written, and the mistakes found in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.core.errors import ConfigError, TuneError
+
+DEEPEST = 64
+_LONGEST_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, a command-line flag or a Python value."""
+
+    name: str
+    folder: str
+    """What its paths are relative to."""
+    has_lines: bool = False
+    is_python: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    value: Any
+    """A dict or a list of nodes, or anything else."""
+    source: Source
+    line: int = 0
+    """In a mapping, the line of its key."""
+    spelling: str | None = None
+    """A scalar as it was typed, which tells `1.10` from `1.1`."""
+    is_tuple: bool = False
+    is_literal: bool = False
+    is_anchored: bool = False
+    has_children: bool = False
+
+    @property
+    def is_mapping(self) -> bool:
+        return self.has_children and isinstance(self.value, dict)
+
+    @property
+    def is_list(self) -> bool:
+        return self.has_children and isinstance(self.value, list)
+
+    @property
+    def place(self) -> str:
+        return f"{self.source.name}:{self.line}" if self.source.has_lines else self.source.name
+
+    def holding(self, value: Any) -> Node:
+        """Another node at the same place. A dict or a list must be one of nodes."""
+        return Node(value, self.source, self.line, has_children=isinstance(value, dict | list))
+
+    def rebuilt(self, read: Any) -> Any:
+        """Its value, with `read(child)` for each child."""
+        if self.is_mapping:
+            return {key: read(child) for key, child in self.value.items()}
+        if self.is_list:
+            return (tuple if self.is_tuple else list)(read(child) for child in self.value)
+        return self.value
+
+    def plain(self) -> Any:
+        return self.rebuilt(Node.plain)
+
+
+def node_of(value: Any, source: Source, depth: int = 0) -> Node:
+    if type(value) not in (dict, list, tuple):
+        return Node(value, source)
+    if depth > DEEPEST:
+        raise ConfigError(f"{source.name} is nested deeper than {DEEPEST} levels, or contains itself.")
+    children = (
+        {key: node_of(item, source, depth + 1) for key, item in value.items()}
+        if isinstance(value, dict)
+        else [node_of(item, source, depth + 1) for item in value]
+    )
+    return Node(children, source, is_tuple=isinstance(value, tuple), has_children=True)
+
+
+@dataclass
+class Mistakes:
+    """Gathers them, so that all can be listed at once."""
+
+    found: list[tuple[int, str]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def add(self, node: Node, message: str) -> None:
+        if len(message) > _LONGEST_MESSAGE:  # It quotes a huge value.
+            message = f"{message[: _LONGEST_MESSAGE // 2]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
+        self.found.append((node.line, f"{node.place}: {message}"))
+
+    @contextmanager
+    def at(self, node: Node, prefix: str = "") -> Iterator[None]:
+        """Notes a refusal in the block, and goes on after it."""
+        try:
+            yield
+        except TuneError as error:
+            self.add(node, f"{prefix}{error}")
+        except ValueError as error:
+            if not type(error).__module__.startswith("tune."):
+                raise
+            self.add(node, f"{prefix}{error}")
+
+    def raise_if_any(self) -> None:
+        if self.found:
+            in_order = sorted(self.found, key=lambda mistake: mistake[0])
+            raise ConfigError("\n".join(dict.fromkeys(message for _, message in in_order))) from None

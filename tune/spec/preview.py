@@ -1,0 +1,56 @@
+"""What an experiment would try, worked out without its trainable or a machine."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from tune.core.policy import RunContext
+from tune.core.searcher import Suggestion
+from tune.executors.base import Capacity
+from tune.search.basic_variant import BasicVariantGenerator
+from tune.space.space import Space
+from tune.spec.file_values import NotLoaded
+from tune.spec.options import parse_options
+from tune.spec.planning import make_plan
+from tune.worker.wrappers import Wrapped
+
+_ANY_MACHINE = SimpleNamespace(capacity=lambda _: Capacity(1, ""), shares_terminal=False, has_files=False)
+
+
+@dataclass(frozen=True)
+class Preview:
+    trials: int | None
+    """None if only a budget ends it."""
+    configs: list[dict[str, Any]]
+    is_exact: bool
+    """False if the searcher will choose by results, so that these are only draws from its space."""
+
+
+def preview(given: Mapping[str, Any], most: int) -> Preview:
+    """Refuses options that do not go together, as far as that shows without loading anything."""
+    missing = {name for name, value in given.items() if isinstance(value, NotLoaded)}
+    left_out = {*missing, "executor", "callbacks", "restore"}
+    options = parse_options({name: value for name, value in given.items() if name not in left_out})
+    seed, repeats = options["seed"] or 0, options["seeds_per_config"]
+    samples = None if options["num_samples"] == -1 else options["num_samples"]
+    searcher = copy.deepcopy(options["search_alg"])
+    is_exact = "search_alg" not in missing and isinstance(searcher, BasicVariantGenerator)
+    planned = samples and samples * repeats
+    # A policy that is not loaded may be the one that names the metric.
+    if options["metric"] or not missing & {"scheduler", "search_alg"}:
+        plan, _ = make_plan(Wrapped(None), {**options, "executor": _ANY_MACHINE}, seed, lambda _: None)
+        planned = planned if "search_alg" in missing else plan.planned
+    lister = searcher if is_exact else BasicVariantGenerator()
+    lister.setup(RunContext(space=Space(options["config"] or {}), seed=seed, num_samples=samples))
+    if is_exact:
+        planned = (count := lister.planned_trials()) and count * repeats
+    proposals = itertools.takewhile(
+        lambda each: isinstance(each, Suggestion), map(lister.propose, range(most))
+    )
+    configs = (each.config for each in proposals for _ in range(repeats))
+    return Preview(planned, list(itertools.islice(configs, min(most, planned or most))), is_exact)

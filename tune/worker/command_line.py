@@ -1,0 +1,143 @@
+"""A command's words, split once, and the placeholders in them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.space.domains import Choice, Function
+from tune.space.tree import as_domain, children
+from tune.space.values import flatten, label, native
+
+ALL_PARAMETERS = "{args}"
+BUILT_IN = ("args", "config_file", "trial_dir", "trial_id", "seed", "checkpoint_dir", "restore_dir")
+
+_NAME = r"[^\W\d][\w./-]*"
+# Other braces, as in JSON, awk or a shell's ${HOME}, are left alone.
+_PLACEHOLDER = re.compile(
+    rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})(?::(?P<format>\d*\.?\d+[defg]))?\}}"
+)
+_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|[\w./]*)|<|&>")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+
+
+def split(line: str | Sequence[Any]) -> tuple[str, ...]:
+    if isinstance(line, str):
+        line = line.replace("\\\n", " ")
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise ConfigError(f"The command cannot be split into words: {str(error).lower()}.") from None
+        for word in _QUOTED.sub("_", line).split():
+            if _SHELL_OPERATOR.fullmatch(word):
+                raise ConfigError(
+                    f"The command has {word!r}, but no shell runs it. Put the steps in a script, or in "
+                    """sh -c '... "$1"' sh {name}. Its output is saved without redirection."""
+                )
+    elif isinstance(line, list | tuple) and all(
+        isinstance(word, str | int | float | os.PathLike) for word in line
+    ):
+        words = [str(word) for word in line]
+    else:
+        raise ConfigError(f"A command is a line of text or a list of words, not {label(line)}.")
+    if not words or not words[0]:
+        raise ConfigError("The command is empty. Write one such as: python train.py {args}")
+    if re.match(r"\w+=", words[0]):
+        raise ConfigError(f"The command starts with {words[0]!r}, but no shell runs it. Put `env` before it.")
+    if any(
+        ALL_PARAMETERS in _PLACEHOLDER.sub(_unless_escaped, word) and word != ALL_PARAMETERS for word in words
+    ):
+        raise ConfigError("In a command, {args} gives several arguments, so it must be a word of its own.")
+    return tuple(words)
+
+
+def _unless_escaped(found: re.Match[str]) -> str:
+    return "" if found["escaped"] else found[0]
+
+
+def placeholders(words: Sequence[str]) -> list[str]:
+    return [found["name"] for word in words for found in _PLACEHOLDER.finditer(word) if found["name"]]
+
+
+def _dotted(name: str) -> str:
+    return name.replace("/", ".")
+
+
+def _names_in(tree: Any, prefix: str = "") -> Iterator[str]:
+    """Every name that a config may have. One that ends in a dot may have anything below it."""
+    domain = as_domain(tree)
+    if isinstance(domain, Function):
+        yield prefix
+    elif isinstance(domain, Choice) and not isinstance(domain.categories, range):
+        for option in domain.categories:
+            yield from _names_in(option, prefix)
+    for key, child in children(tree) if domain is None else ():
+        yield _dotted(f"{prefix}{key}")
+        yield from _names_in(child, _dotted(f"{prefix}{key}."))
+
+
+def check_placeholders(words: Sequence[str], space: Mapping[str, Any], added: Collection[str] = ()) -> None:
+    """`added` are parameters that a searcher or a scheduler brings."""
+    names = {*_names_in(space), *map(_dotted, added)}
+    known = [*BUILT_IN, *(name for name in names if not name.endswith("."))]
+    open_ended = tuple(name for name in names if name.endswith("."))
+    problems = [
+        f"The command has {{{name}}}, which is no parameter.{did_you_mean(name, known)} "
+        f"For the braces themselves, write {{{{{name}}}}}."
+        for name in dict.fromkeys(placeholders(words))
+        if _dotted(name) not in known and not _dotted(name).startswith(open_ended)
+    ]
+    problems += [
+        f"The command has {word}, but no shell runs it. Write {word[1:]}."
+        for word in (each.rpartition("=")[2] for each in words)
+        if word.startswith("${") and word[2:-1] in known
+    ]
+    if problems:
+        raise ConfigError(" ".join(problems))
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else label(other)
+
+    return json.dumps(value, default=plain, ensure_ascii=False, indent=indent)
+
+
+def _as_text(value: Any) -> str:
+    value = native(value)
+    if value is None or isinstance(value, bool | dict | list | tuple):
+        return as_json(value)
+    return str(value) if isinstance(value, int | float | os.PathLike) else label(value)
+
+
+def _values_in(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, child in children(tree):
+        yield _dotted(f"{prefix}{key}"), child
+        yield from _values_in(child, f"{prefix}{key}.")
+
+
+def filled(words: Sequence[str], config: Mapping[str, Any], built_in: Mapping[str, str]) -> list[str]:
+    """Each value stays within its word, and is not looked at again."""
+    values = {**built_in, **dict(_values_in(dict(config)))}
+
+    def value_of(found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return found["escaped"]
+        if (name := _dotted(found["name"])) not in values:
+            raise TuneError(
+                f"The command has {found[0]}, but this trial has no such parameter. "
+                "For parameters that only some trials have, use {args} or {config_file}."
+            )
+        return format(values[name], found["format"]) if found["format"] else _as_text(values[name])
+
+    every = [f"--{_dotted(key)}={_as_text(value)}" for key, value in flatten(config).items()]
+    return [
+        each
+        for word in words
+        for each in (every if word == ALL_PARAMETERS else [_PLACEHOLDER.sub(value_of, word)])
+    ]

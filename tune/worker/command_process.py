@@ -1,0 +1,138 @@
+"""Runs a program, and gives its lines as they are printed."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import select
+import subprocess
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TextIO
+
+import psutil
+
+_GRACE_S = 5.0
+_QUIET_S = 0.2
+_LONGEST_LINE = 2_000_000
+_MOST_READS_AFTER_EXIT = 200
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+
+
+class _Stream:
+    def __init__(self, copy: TextIO) -> None:
+        self._copy = copy
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._partial = ""
+
+    def lines(self, data: bytes) -> list[str]:
+        """No data means the end, which completes the last line."""
+        text = self._decoder.decode(data, final=not data)
+        with suppress(UnicodeError, BrokenPipeError):
+            self._copy.write(text)
+            self._copy.flush()
+        *whole, partial = (self._partial + text + ("" if data else "\n")).split("\n")
+        self._partial = partial[partial.rfind("\r", 0, len(partial.rstrip("\r"))) + 1 :][-_LONGEST_LINE:]
+        # A progress bar redraws its line, of which only the last state counts.
+        shown = (_ESCAPE_SEQUENCE.sub("", line).rstrip().rpartition("\r")[2] for line in whole)
+        return [line for line in shown if line]
+
+
+def _terminal() -> tuple[int, int]:
+    """Programs in any language print each line at once to a terminal, but fill a buffer first for a pipe."""
+    try:
+        ours, theirs = os.openpty()
+    except OSError:
+        return os.pipe()
+    tty.setraw(theirs)
+    termios.tcsetwinsize(theirs, (50, 250))
+    return ours, theirs
+
+
+class Program:
+    """It stays in the trial's process group, so it ends with the trial however that ends."""
+
+    def __init__(self, words: Sequence[str], cwd: str | None, environment: Mapping[str, str]) -> None:
+        (output, their_output), (errors, their_errors) = _terminal(), os.pipe()
+        self._streams = {output: _Stream(sys.stdout), errors: _Stream(sys.stderr)}
+        try:
+            self._process = subprocess.Popen(
+                words,
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_errors,
+            )
+        except BaseException:
+            self._close_streams()
+            raise
+        finally:
+            os.close(their_output)
+            os.close(their_errors)
+
+    def lines(self) -> Iterator[str]:
+        """Until the program ends, even if a child that it leaves behind keeps the output open."""
+        reads_left = _MOST_READS_AFTER_EXIT
+        while self._streams and reads_left:
+            has_ended = self._process.poll() is not None
+            ready = self._ready()
+            reads_left = (reads_left - 1 if ready else 0) if has_ended else reads_left
+            for descriptor in ready:
+                yield from self._read(descriptor)
+        for stream in self._streams.values():
+            yield from stream.lines(b"")
+
+    def _ready(self) -> list[int]:
+        return select.select(list(self._streams), [], [], _QUIET_S)[0]
+
+    def _read(self, descriptor: int) -> list[str]:
+        try:
+            data = os.read(descriptor, 1 << 16)
+        except OSError:  # How a terminal says that it is closed.
+            data = b""
+        lines = self._streams[descriptor].lines(data)
+        if not data:
+            del self._streams[descriptor]
+            os.close(descriptor)
+        return lines
+
+    def exit_code(self) -> int:
+        return self._process.wait()
+
+    def end(self) -> None:
+        """SIGTERM for it and its children, then SIGKILL for those that have not left."""
+        family = []
+        with suppress(psutil.Error):
+            if self._process.poll() is None:
+                family = [root := psutil.Process(self._process.pid), *root.children(recursive=True)]
+        try:
+            for member in family:
+                with suppress(psutil.Error):
+                    member.terminate()
+            deadline = time.monotonic() + _GRACE_S
+            while any(map(_is_alive, family)) and time.monotonic() < deadline:
+                for descriptor in select.select(list(self._streams), [], [], 0.005)[0]:
+                    self._read(descriptor)
+        finally:
+            for member in family:
+                with suppress(psutil.Error):
+                    member.kill()
+            self._process.wait()
+            self._close_streams()
+
+    def _close_streams(self) -> None:
+        while self._streams:
+            os.close(self._streams.popitem()[0])
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
