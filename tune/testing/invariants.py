@@ -52,6 +52,7 @@ class _Audit:
         self._counts: Counter[Status] = Counter()
         self._checkpoints: set[str] = set()
         self._parallelism = 0
+        self._can_grow = False
         self._planned: int | None = None
         self._search_ended = False
         self._last: ev.Event | None = None
@@ -60,6 +61,7 @@ class _Audit:
         self._last = event
         if isinstance(event, ev.RunStarted):
             self._parallelism, self._planned, self._search_ended = event.parallelism, event.planned, False
+            self._can_grow = event.settings.get("executor") == "RayExecutor"  # Nodes may join.
         self._search_ended |= isinstance(event, ev.SearchEnded)
         if trial is None:
             return None
@@ -83,7 +85,7 @@ class _Audit:
 
     def _problem_with_training(self, event: ev.Event, before: Trial) -> str | None:
         if isinstance(event, ev.TrialStarted):
-            if self._counts[Status.RUNNING] > self._parallelism:
+            if self._counts[Status.RUNNING] > self._parallelism and not self._can_grow:
                 return f"more trials run at once than the {self._parallelism} that fit"
             if before.progress.results and not before.is_saved:
                 return "a trial started with results that its checkpoint lacks, so they will count twice"
