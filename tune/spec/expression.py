@@ -75,7 +75,12 @@ _DRAWS = {"uniform": 2, "randint": 2, "choice": 1, "random": 0}
 _DOMAINS = {name: make for name, make in CONSTRUCTORS.items() if name != "sample_from"}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (abs, min, max, len, sum)},
-    "int": int, "float": float, "bool": bool, "str": str, "range": _range, "round": _round,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "str": str,
+    "range": _range,
+    "round": _round,
     **{f"{prefix}{name}": getattr(math, name) for name in _MATH for prefix in ("", "math.", "np.")},
     **{f"{prefix}{name}": make for name, make in _DOMAINS.items() for prefix in ("", "tune.")},
     **{f"random.{name}": _draw("random", name, count) for name, count in (_DRAWS | {"gauss": 2}).items()},
@@ -97,7 +102,7 @@ class Expression:
     def __post_init__(self) -> None:
         _parsed(self.text)
         if "np.random" in self.text:
-            importlib.import_module("numpy.random")  # Only a loaded generator gets seeded.
+            importlib.import_module("numpy")  # Its generator is seeded only if it is loaded.
 
     @property
     def __code__(self) -> CodeType:

@@ -13,10 +13,16 @@ from tune.core.result import RETURNED_NUMBER, lookup
 CHECKPOINT_KEY = "tune_checkpoint"
 
 _CHECKPOINT = re.compile(rf"(?<!\w){CHECKPOINT_KEY}\s*[=:]\s*(\S.*?)\s*$")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _NAME = r"[^\W\d][\w./@-]{0,100}"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 # Neither the start of a word, nor of `0,5`, `12:30`, `3/10` or `1.2.3`, which would be misread.
 _VALUE = rf"""["']?(?:[\w.]{{1,20}}\(\[?)?((?>{_NUMBER}))(?!\w|[.,:/-]\d)"""
+
+
+def as_displayed(line: str) -> str:
+    """Without colours and, where a progress bar redraws its line, only the last state."""
+    return _ESCAPE_SEQUENCE.sub("", line).rstrip().rpartition("\r")[2].replace("\b", "")
 
 
 def compiled(regex: str) -> re.Pattern[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import os
-import re
 import select
 import subprocess
 import sys
@@ -17,11 +16,12 @@ from typing import TextIO
 
 import psutil
 
+from tune.worker.command_output import as_displayed
+
 _GRACE_S = 5.0
 _QUIET_S = 0.2
 _LONGEST_LINE = 2_000_000
 _MOST_READS_AFTER_EXIT = 200
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 
 
 class _Stream:
@@ -38,9 +38,7 @@ class _Stream:
             self._copy.flush()
         *whole, partial = (self._partial + text + ("" if data else "\n")).split("\n")
         self._partial = partial[partial.rfind("\r", 0, len(partial.rstrip("\r"))) + 1 :][-_LONGEST_LINE:]
-        # A progress bar redraws its line, of which only the last state counts.
-        shown = (_ESCAPE_SEQUENCE.sub("", line).rstrip().rpartition("\r")[2] for line in whole)
-        return [line for line in shown if line]
+        return [line for line in map(as_displayed, whole) if line]
 
 
 def _terminal() -> tuple[int, int]:

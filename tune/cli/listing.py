@@ -1,0 +1,165 @@
+"""An experiment's trials as rows that can be filtered and sorted."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.result import ITERATION, reported_values
+from tune.core.state import ExperimentState
+from tune.core.trial import Status, StopReason, Trial
+from tune.loggers.overview import status_word
+from tune.space.tree import domains_in, path_name
+from tune.space.values import flatten, label
+from tune.spec.yaml_text import unquoted_value
+
+_TESTS: dict[str, Callable[[Any, Any], bool]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "==": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+_FILTER = re.compile(rf"\s*([^<>=!]*[^<>=!\s])\s*({'|'.join(_TESTS)})\s*([^<>=].*?)\s*")
+_STATUS_WORDS = {
+    *("done", "stopped", "timed out", "failed", "cut short", "interrupted"),
+    *(status.lower() for status in Status),
+    *map(str, StopReason),
+}
+_ABOUT = ("trial", "trial_id", "status", "stop_reason", "step", ITERATION, "time_total_s")
+_MOST_METRICS = 3
+
+
+def latest_values(trial: Trial) -> dict[str, Any]:
+    """Its last result, with the metric even if that came earlier."""
+    return {
+        key: value for key, value in (trial.progress.scored | trial.last_result).items() if key != "config"
+    }
+
+
+def status_of(trial: Trial, is_live: bool) -> Status:
+    """What was running when its driver died waits to be resumed."""
+    return Status.PENDING if trial.status is Status.RUNNING and not is_live else trial.status
+
+
+@dataclass(frozen=True)
+class Row:
+    trial: Trial
+    values: dict[str, Any]
+
+
+class Listing:
+    def __init__(self, state: ExperimentState, is_live: bool) -> None:
+        self._state, self._is_live = state, is_live
+        self.rows = [Row(trial, self._values(trial)) for trial in state.trials]
+        run = state.run
+        self._searched = (
+            [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
+        )
+        self._keys = dict.fromkeys(
+            [
+                *_ABOUT,
+                *(objective.metric for objective in state.objectives),
+                *(key for row in self.rows for key in row.values),
+                *(f"config/{name}" for name in self._searched if not self.rows),
+            ]
+        )
+
+    def _values(self, trial: Trial) -> dict[str, Any]:
+        was_cut = status_of(trial, self._is_live) is not trial.status
+        return {
+            **flatten(latest_values(trial)),
+            **flatten(trial.config, "config/"),
+            "trial": trial.name,
+            "trial_id": trial.trial_id,
+            "status": "interrupted" if was_cut else status_word(trial),
+            "stop_reason": trial.stop_reason and str(trial.stop_reason),
+        }
+
+    def column(self, word: str) -> str:
+        """A result's name wins over a parameter's, which is always there as `config/name`."""
+        for name in (word, word.replace(".", "/")):
+            for key in (name, f"config/{name}"):
+                if key in self._keys and (key != "step" or any(key in row.values for row in self.rows)):
+                    return key
+        if word == "step":
+            return ITERATION
+        if self._is_live and not any(row.trial.last_result for row in self.rows):
+            return word  # Its results are still to come.
+        names = [key.removeprefix("config/") for key in self._keys]
+        raise ConfigError(f"The trials have no column {word!r}.{did_you_mean(word, names)}")
+
+    def usual_columns(self) -> list[str]:
+        """The most telling first."""
+        goals = [objective.metric for objective in self._state.objectives]
+        parameters = [
+            key
+            for key in self._keys
+            if any(
+                f"{key}/".startswith(f"config/{name}/") or f"config/{name}".startswith(f"{key}/")
+                for name in self._searched
+            )
+        ]
+        results = (reported_values(row.trial.last_result) for row in self.rows[:100])
+        others = dict.fromkeys(
+            key
+            for result in results
+            for key, value in result.items()
+            if _is_number(value) and key not in goals
+        )
+        return [ITERATION, *goals, *parameters, *list(others)[:_MOST_METRICS]]
+
+    def chosen(self, filters: Iterable[str], sort: str | None, reverse: bool) -> list[Row]:
+        tests = [self._test(text) for text in filters]
+        rows = [row for row in self.rows if all(test(row) for test in tests)]
+        if sort is None:
+            return rows[::-1] if reverse else rows
+        key = self.column(sort)
+        is_maximised = any(goal.metric == key and goal.mode == "max" for goal in self._state.objectives)
+        known, unknown = [], []
+        for row in rows:
+            value = row.values.get(key)
+            (unknown if value is None or (_is_number(value) and value != value) else known).append(row)
+        known.sort(key=lambda row: _in_order(row.values[key]), reverse=reverse != is_maximised)
+        return known + unknown
+
+    def _test(self, text: str) -> Callable[[Row], bool]:
+        if (found := _FILTER.fullmatch(text)) is None:
+            raise ConfigError(
+                f"The filter {text!r} must be a column, one of = != < <= > >=, and a value, such as "
+                "status=running or 'lr<0.01'. Quote it, or the shell takes < and > for itself."
+            )
+        key, test, wanted = self.column(found[1]), _TESTS[found[2]], unquoted_value(found[3])
+        is_order = test not in (operator.eq, operator.ne)
+        if is_order and not _is_number(wanted):
+            raise ConfigError(
+                f"In the filter {text!r}, {found[2]} compares numbers, and {found[3]!r} is none."
+            )
+        if is_order:
+            return lambda row: _is_number(value := row.values.get(key)) and test(value, wanted)
+        if key == "status":
+            if (word := found[3].lower()) not in _STATUS_WORDS:
+                raise ConfigError(f"There is no status {found[3]!r}.{did_you_mean(word, _STATUS_WORDS)}")
+            return lambda row: test(word in self._status_words(row), True)
+        return lambda row: test(_equals(row.values.get(key), wanted, found[3]), True)
+
+    def _status_words(self, row: Row) -> Sequence[Any]:
+        return row.values["status"], row.values["stop_reason"], status_of(row.trial, self._is_live).lower()
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def _in_order(value: Any) -> tuple[bool, Any]:
+    return (False, value) if _is_number(value) else (True, label(value))
+
+
+def _equals(value: Any, wanted: Any, spelling: str) -> bool:
+    return bool(value == wanted if value is None or _is_number(value) else label(value) == spelling)

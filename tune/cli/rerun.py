@@ -1,0 +1,139 @@
+"""Runs one stored trial in this process, in a scratch folder, for `tune debug`."""
+
+from __future__ import annotations
+
+import bdb
+import contextlib
+import os
+import pdb
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from tune.cli.output import FAILED, complain, say
+from tune.core.checkpoint import Checkpoint
+from tune.core.messages import Reply, Report, Saved, Task
+from tune.core.result import ITERATION, Result
+from tune.core.state import ExperimentState
+from tune.core.stopper import reaches
+from tune.core.trial import Progress, Status, Trial
+from tune.loggers.text import pairs
+from tune.spec.options import parse_option
+from tune.spec.stored import StoredRun
+from tune.worker.attempt import AttemptRunner
+from tune.worker.command import CommandError
+from tune.worker.session import Session, Surroundings
+
+
+class _DebuggedRunner(AttemptRunner):
+    """Keeps the exception, of which a run only needs the text."""
+
+    failure: BaseException | None = None
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.failure = error
+            raise
+
+    def _run_function(self, session: Session, parameters: dict[str, Any]) -> None:
+        with self._watched():
+            super()._run_function(session, parameters)
+
+    def _run_class(self, session: Session, parameters: dict[str, Any]) -> None:
+        with self._watched():
+            super()._run_class(session, parameters)
+
+
+class _Listener:
+    """Prints results, and ends the trial where the run would have."""
+
+    def __init__(self, stored: StoredRun, trial: Trial, start: Progress) -> None:
+        self._trial, self._step, self._seconds = trial, start.iteration, start.seconds
+        self._limits = parse_option("scheduler", stored.options.get("scheduler")).limits()
+        self._stop = parse_option("stop", stored.options.get("stop")) or {}
+
+    def __call__(self, message: Report | Saved) -> Reply:
+        assert isinstance(message, Report)
+        if message.staged:
+            shutil.rmtree(message.staged)
+        self._step, self._seconds = self._step + 1, self._seconds + message.seconds
+        say(f"step {self._step}: {pairs(message.metrics)}")
+        trial, stop = self._trial, self._stop
+        added = {ITERATION: self._step, "time_total_s": self._seconds, "time_this_iter_s": message.seconds}
+        result = Result(added | message.metrics, trial_id=trial.trial_id, config=trial.config)
+        was_ended_here = trial.status is Status.TERMINATED and self._step >= trial.progress.iteration
+        meets_stop = reaches(result, stop) if isinstance(stop, dict) else stop(trial.trial_id, result)
+        return Reply(
+            stop=bool(was_ended_here or meets_stop or result.get("done") or reaches(result, self._limits))
+        )
+
+
+class _Terminated(KeyboardInterrupt):
+    """Gets out of the trial as Ctrl-C does, so that a command's processes end too."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start: bool) -> int:
+    """Returns the exit code."""
+    saved = None if from_start else trial.saved
+    start = saved.progress if saved else Progress()
+    source = saved.under(state.path).path if saved else stored.options.get("restore")
+    say(
+        f"Running {trial.trial_id} from {f'step {start.iteration}' if saved else 'the start'} "
+        f"with seed {trial.seed}: {pairs(trial.config)}"
+    )
+    signal.signal(signal.SIGTERM, _terminate)
+    launched_in = stored.launch_directory if os.path.isdir(stored.launch_directory) else "."
+    with tempfile.TemporaryDirectory(prefix="tune_debug_") as scratch, contextlib.chdir(launched_in):
+        task = Task(
+            trial_id=trial.trial_id,
+            attempt=trial.attempt + 1,
+            name=trial.name,
+            config=trial.config,
+            seed=trial.seed,
+            resources=trial.resources,
+            trial_dir=os.path.join(scratch, trial.trial_id),
+            checkpoint=source
+            and Checkpoint.from_directory(source).to_directory(os.path.join(scratch, "checkpoint")),
+            checkpoint_metrics=saved.own_metrics() if saved else {},
+            iteration=start.iteration,
+        )
+        surroundings = Surroundings(
+            send=_Listener(stored, trial, start),
+            staging=scratch,
+            experiment_name=os.path.basename(state.path),
+            metrics=tuple(objective.metric for objective in state.objectives),
+            chdir_to_trial_dir=bool(stored.options.get("chdir_to_trial_dir")),
+        )
+        runner = _DebuggedRunner(stored.trainable.target, surroundings)
+        try:
+            outcome = runner.run(task, stored.trainable.parameters)
+        except _Terminated:
+            return 128 + signal.SIGTERM
+        if outcome.error is None:
+            say(
+                f"It did not fail this time. In the run:\n{trial.error}"
+                if trial.error
+                else "It ended without an error."
+            )
+            return 0
+        if not isinstance(runner.failure, bdb.BdbQuit):
+            complain(outcome.error)
+            _post_mortem(runner.failure)
+    return FAILED
+
+
+def _post_mortem(failure: BaseException | None) -> None:
+    """A command's failure is in another process, so there is no frame to look at."""
+    if failure is not None and not isinstance(failure, CommandError):
+        sys.stdout.flush()
+        pdb.post_mortem(failure.__traceback__)

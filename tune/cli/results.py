@@ -1,0 +1,175 @@
+"""`tune best` and `tune export`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tune.cli.listing import latest_values, status_of
+from tune.cli.lookup import experiment_at
+from tune.cli.output import complain, json_option, print_json, say
+from tune.core.errors import ConfigError, TuneError
+from tune.core.events import Reported
+from tune.core.result import ITERATION, reported_values
+from tune.loggers.text import json_ready, pairs, spreadsheet_cell
+from tune.space.values import flatten, label
+from tune.storage.lock import live_driver
+from tune.storage.reader import JournalReader
+
+if TYPE_CHECKING:
+    from tune.analysis.experiment import ExperimentAnalysis
+
+
+def best_record(analysis: ExperimentAnalysis, remarks: list[str] | None = None) -> dict[str, Any] | None:
+    """What the analysis warns of is added to `remarks`."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        trial = analysis.best_trial
+        result = trial and analysis.best_result
+        checkpoint = analysis.best_checkpoint if trial and trial.saved else None
+    if remarks is not None:
+        remarks += (str(each.message) for each in caught or ())
+    if trial is None:
+        return None
+    return {
+        "trial_id": trial.trial_id,
+        "config": trial.config,
+        "metrics": {key: value for key, value in (result or {}).items() if key != "config"},
+        "checkpoint": checkpoint and checkpoint.path,
+    }
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--metric", metavar="NAME", help="Rank by this result, not by the experiment's metric.")
+@click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
+@json_option
+def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
+    """Show the best trial, with its config, metrics and checkpoint."""
+    from tune.analysis.experiment import ExperimentAnalysis
+
+    analysis = ExperimentAnalysis(experiment_at(directory).path, metric, mode)
+    goals = [goal.metric for goal in analysis._state.objectives]
+    if analysis.default_metric is None:
+        several = f"several objectives ({', '.join(goals)})" if goals else "no metric"
+        raise ConfigError(
+            f"This experiment has {several}. Name one with --metric{'' if goals else ' and --mode'}."
+        )
+    if metric is not None and mode is None and metric not in goals:
+        raise ConfigError(
+            f"Say whether a lower or a higher {metric!r} is better, with --mode min or --mode max."
+        )
+    remarks: list[str] = []
+    if (record := best_record(analysis, remarks)) is None:
+        raise TuneError(" ".join(remarks))
+    for remark in remarks:
+        complain(remark)
+    if as_json:
+        print_json(record)
+        return
+    metrics = record["metrics"]
+    lines = [f"{record['trial_id']} at step {metrics.get(ITERATION)}: {pairs(reported_values(metrics))}"]
+    lines += (f"  {key}: {label(value)}" for key, value in flatten(record["config"]).items())
+    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--output", "-o", metavar="FILE", help="Write to this file, not to standard output.")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["csv", "json"], case_sensitive=False),
+    help="By default csv, or json for a FILE that ends in .json.",
+)
+@click.option(
+    "--all", "every_result", is_flag=True, help="A row for every result, not for each trial's last."
+)
+@click.option(
+    "--best", "best_out", metavar="OUT", help="Instead, copy the best checkpoint and its details to OUT."
+)
+@json_option
+def export(
+    directory: str,
+    output: str | None,
+    file_format: str | None,
+    every_result: bool,
+    best_out: str | None,
+    as_json: bool,
+) -> None:
+    """Write the results as CSV or JSON, or hand over the best trial."""
+    folder = experiment_at(directory)
+    if best_out is not None:
+        if output or file_format or every_result:
+            raise ConfigError("--best writes a folder of its own, so leave out --output, --format and --all.")
+        from tune.cli.findings import export_best
+
+        path = export_best(folder.path, best_out)
+        say(json.dumps({"path": path}) if as_json else path)
+        return
+    if as_json and file_format == "csv":
+        raise ConfigError("Give --json or --format csv, not both.")
+    is_json = (
+        as_json or file_format == "json" or (not file_format and (output or "").lower().endswith(".json"))
+    )
+    records = list(_records(JournalReader(folder).read_all(), every_result))
+    text = json.dumps(json_ready(records), indent=2) + "\n" if is_json else _as_csv(records)
+    data = text.encode(errors="backslashreplace")
+    if output in (None, "-"):
+        click.echo(data, nl=False)
+    else:
+        # Without the mark, Excel reads UTF-8 as a local encoding.
+        _write(os.path.expanduser(output), data if data.isascii() else b"\xef\xbb\xbf" + data, folder.journal)
+
+
+def _write(path: str, data: bytes, journal: str) -> None:
+    if os.path.exists(path) and os.path.samefile(path, journal):
+        raise ConfigError(f"{path} is the experiment's journal. Choose another file.")
+    try:
+        with open(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
+def _records(reader: JournalReader, every_result: bool) -> Iterator[dict[str, Any]]:
+    is_live = live_driver(reader.folder) is not None
+    for trial in reader.state.trials:
+        history = reader.history(trial.trial_id) if every_result else []
+        moments = [then for event, then in history if isinstance(event, Reported)]
+        for then in moments if every_result else [trial]:
+            values = dict(then.last_result) if every_result else latest_values(then)
+            yield {
+                "trial_id": trial.trial_id,
+                "status": str(status_of(trial, is_live)),
+                "stop_reason": trial.stop_reason and str(trial.stop_reason),
+                "config": then.last_result.get("config", then.config),
+                "metrics": {key: value for key, value in values.items() if key not in ("config", "trial_id")},
+            }
+
+
+def _as_csv(records: list[dict[str, Any]]) -> str:
+    about = ("trial_id", "status", "stop_reason")
+    rows = [
+        {
+            **{key: record[key] for key in about},
+            **{
+                f"metrics/{key}" if key in about else key: value
+                for key, value in flatten(record["metrics"]).items()
+            },
+            **flatten(record["config"], "config/"),
+        }
+        for record in records
+    ]
+    keys = dict.fromkeys([*about, *(key for row in rows for key in row)])
+    columns = sorted(keys, key=lambda key: (key not in about, not key.startswith("config/")))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(spreadsheet_cell, columns))
+    writer.writerows([spreadsheet_cell(row.get(key)) for key in columns] for row in rows)
+    return text.getvalue()
