@@ -1,3 +1,5 @@
-"""Questions answered from the journal. Internal."""
+"""Questions answered from the journal. All but `ExperimentAnalysis` is internal."""
 
-__all__: list[str] = []
+from tune.analysis.experiment import ExperimentAnalysis
+
+__all__ = ["ExperimentAnalysis"]

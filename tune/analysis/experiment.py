@@ -171,10 +171,11 @@ class ExperimentAnalysis:
         It warns when the shares cannot be trusted. `attrs` has `trials`, `held_out_r2` and `reliable`.
         """
         from tune.analysis.history import History
-        from tune.analysis.importance import importance_of
+        from tune.analysis.importance import importance_of, ranked_configs
 
         objective = self._objective(metric, mode)
-        found = importance_of(self._state, objective, History(self._reader, [objective]))
+        configs = ranked_configs(self._state, objective, History(self._reader, [objective]))
+        found = importance_of(self._state, objective, configs)
         for note in found.notes:
             warnings.warn(note, stacklevel=2)
         return found.frame()

@@ -11,7 +11,7 @@ from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.history import events_so_far
-from tune.analysis.verdict_text import cautions, explanation, headline
+from tune.analysis.verdict_text import cautions, in_words
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
@@ -81,7 +81,7 @@ def _provenance(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> d
         "versions": versions,
     }
     if (verdict := analysis._verdict) is not None:
-        words = " ".join([f"{headline(verdict)}.", *explanation(verdict), *cautions(verdict)])
+        words = " ".join([in_words(verdict), *cautions(verdict)])
         about["verdict"] = {"summary": words, "finalists": verdict.rows()}
     if run.mutated:
         stages = Lineage(events_so_far(analysis._reader)).schedule(trial.trial_id).stages

@@ -64,6 +64,9 @@ class History:
         self.stints: list[Stint] = []
         self.clones: list[tuple[ev.TrialCloned, int]] = []
         """Each with the number of results that the cloned trial had by then."""
+        self.records: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        """By metric, the time and the value of each result that beat all before it."""
+        self._least: dict[str, float] = {}
         self.scored_at: dict[str, float] = {}
         self.seconds = 0.0
         """How long it has run, without the breaks before resumes."""
@@ -86,6 +89,11 @@ class History:
                 if (value := objective.value(trial.last_result)) is not None:
                     self.curves[objective.metric][name].add(event.index, trial, value)
                     self.scored_at[name] = self.seconds
+                    if (loss := objective.loss(trial.last_result)) < self._least.get(
+                        objective.metric, math.inf
+                    ):
+                        self._least[objective.metric] = loss
+                        self.records[objective.metric].append((self.seconds, value))
         elif isinstance(event, ev.TrialRewound):
             for curves in self.curves.values():
                 curves[name].keep(event.kept)

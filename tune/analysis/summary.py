@@ -9,7 +9,7 @@ from collections import Counter
 from tune.analysis.edges import edge_notes
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.verdict import Verdict
-from tune.analysis.verdict_text import cautions, explanation, figure, headline
+from tune.analysis.verdict_text import cautions, figure, in_words
 from tune.core.standings import by_config, pareto_front, standing
 from tune.core.state import ExperimentState
 from tune.core.result import ITERATION
@@ -61,7 +61,7 @@ def kind_of_ending(trial: Trial) -> str:
 
 
 def _verdict(verdict: Verdict) -> list[str]:
-    lines = [f"Verdict: {headline(verdict)}. {' '.join(explanation(verdict))}"]
+    lines = [f"Verdict: {in_words(verdict)}"]
     for finalist, (low, high) in zip(verdict.finalists, verdict.intervals, strict=True):
         mean, start, end, searched = (
             figure(value, high - low) for value in (finalist.mean, low, high, finalist.search_score)
@@ -84,7 +84,7 @@ def _front(state: ExperimentState) -> list[str]:
     for place in range(shown):
         row = front[place * (len(front) - 1) // max(shown - 1, 1)]
         scores = {
-            objective.metric: entry.loss if objective.mode == "min" else -entry.loss
+            objective.metric: entry.score(objective)
             for objective, entry in zip(state.objectives, row, strict=True)
         }
         trial = row[0].trials[0]
@@ -97,7 +97,7 @@ def _mean_over_seeds(analysis: ExperimentAnalysis, trial: Trial) -> str:
     entry = standing(by_config(analysis._state.trials)[trial.config_id], objective)
     if len(entry.trials) == 1 or trial.role != "search":
         return ""
-    mean = entry.loss if objective.mode == "min" else -entry.loss
+    mean = entry.score(objective)
     return f", and a mean of {short(mean)} on {counted(entry.scored, 'seed')}"
 
 

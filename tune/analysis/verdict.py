@@ -144,7 +144,7 @@ def _finalist(
         stand_in = sorted(scores, key=scores.__getitem__)[len(scores) // 2]
     return Finalist(
         trial=stand_in,
-        search_score=searched.loss if objective.mode == "min" else -searched.loss,
+        search_score=searched.score(objective),
         search_was_full=searched.is_final,
         scores={trial.replicate: score for trial, score in scores.items()},
         diverged=len(full) - len(scores),

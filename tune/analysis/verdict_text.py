@@ -37,6 +37,10 @@ def explanation(verdict: Verdict) -> list[str]:
     return [expected] if verdict.ignores_seed else [expected, *_luck(verdict)]
 
 
+def in_words(verdict: Verdict) -> str:
+    return " ".join([f"{headline(verdict)}.", *explanation(verdict)])
+
+
 def cautions(verdict: Verdict) -> list[str]:
     notes = [note for finalist in verdict.finalists for note in _mishaps(finalist, verdict.seeds)]
     if verdict.ignores_seed:

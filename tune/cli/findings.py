@@ -29,7 +29,7 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
     Fresh runs that the experiment already has are kept. This loads the stored trainable, so use it only on
     experiments that you trust.
     """
-    from tune.analysis.verdict_text import cautions, explanation, headline
+    from tune.analysis.verdict_text import cautions, in_words
     from tune.core.errors import TuneError
     from tune.loggers.text import json_ready
 
@@ -44,7 +44,7 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
             "metric": verdict.objective.metric,
             "mode": verdict.objective.mode,
             "best_trial": best and best.trial_id,
-            "summary": " ".join([f"{headline(verdict)}.", *explanation(verdict)]),
+            "summary": in_words(verdict),
             "cautions": cautions(verdict),
             "verdict": verdict.rows(),
         }

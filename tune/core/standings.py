@@ -27,6 +27,10 @@ class Standing:
     def can_win(self) -> bool:
         return self.is_feasible and self.loss < math.inf
 
+    def score(self, objective: Objective) -> float:
+        """The loss, in the metric's own sign."""
+        return self.loss if objective.mode == "min" else -self.loss
+
     @property
     def is_final(self) -> bool:
         """Whether it rests on trials that were trained in full."""

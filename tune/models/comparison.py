@@ -19,12 +19,13 @@ _ALIKE = 0.99
 
 def half_widths(candidates: Sequence[Losses]) -> list[float]:
     """Of Student intervals that all hold at once (Bonferroni), and so also for whichever looks best."""
-    level = 1 - ALPHA / (2 * len(candidates))
+    variances = [statistics.variance(each.values()) if len(each) > 1 else math.nan for each in candidates]
+    known = [variance for variance in variances if not math.isnan(variance)]
     return [
-        float(stdtrit(len(losses) - 1, level)) * statistics.stdev(losses.values()) / math.sqrt(len(losses))
+        _margin(own, statistics.fmean(known), len(losses), len(known) - 1, ALPHA / (2 * len(candidates)))
         if len(losses) > 1
         else math.nan
-        for losses in candidates
+        for losses, own in zip(candidates, variances, strict=True)
     ]
 
 
@@ -58,19 +59,25 @@ def unbeaten(candidates: Sequence[Losses]) -> set[int]:
 
 
 def _strength(gaps: list[float], own: float, pooled: float, count: int) -> float:
-    """A paired t statistic over its critical value.
-
-    A pair's own variance is a poor guess from five seeds, and the pooled one is wrong when candidates differ
-    in noise. So this takes their mean, with Satterthwaite's degrees of freedom, and leaves out whatever of
-    the pooled one is too large to be the pair's.
-    """
-    freedom, others = len(gaps) - 1, count - 2
-    if own and others:
-        pooled = min(pooled, own * float(fdtri(others * freedom, freedom, _ALIKE)))
-    borrowed = 0.5 / (others + 1)
-    freedom_in_all = freedom / ((0.5 + borrowed) ** 2 + others * borrowed**2)
-    critical = float(stdtrit(freedom_in_all, 1 - ALPHA / (count * (count - 1))))
-    gap, error = statistics.fmean(gaps), math.sqrt((own + pooled) / 2 / len(gaps))
-    if not error:
+    """A paired t statistic over its critical value."""
+    gap, margin = (
+        statistics.fmean(gaps),
+        _margin(own, pooled, len(gaps), count - 2, ALPHA / (count * (count - 1))),
+    )
+    if not margin:
         return math.inf if gap > 0 else 0.0
-    return gap / (error * critical)
+    return gap / margin
+
+
+def _margin(own: float, pooled: float, size: int, others: int, tail: float) -> float:
+    """How far a mean of `size` values strays to one side, with probability `tail`.
+
+    Their `own` variance is a poor guess from five seeds, and too small for a winner that missed its bad
+    ones. The one `pooled` with some `others` is wrong when candidates differ in noise. So this takes the mean
+    of the two, with Satterthwaite's degrees of freedom, less whatever is too large to be the same variance.
+    """
+    if own and others:
+        pooled = min(pooled, own * float(fdtri(others * (size - 1), size - 1, _ALIKE)))
+    borrowed = 0.5 / (others + 1)
+    freedom = (size - 1) / ((0.5 + borrowed) ** 2 + others * borrowed**2)
+    return float(stdtrit(freedom, 1 - tail)) * math.sqrt((own + pooled) / 2 / size)

@@ -1,0 +1,145 @@
+"""The parameters as axes: where each config lies along them, for models and for plots."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tune.analysis.edges import are_numbers
+from tune.core.events import RunStarted
+from tune.core.result import lookup
+from tune.loggers.text import short
+from tune.space.domains import Choice, Function, Numeric
+from tune.space.space import Parameter, Point, Space
+from tune.space.tree import domains_in, holds_domain, path_name, value_at
+from tune.space.values import fingerprint, flatten, native
+
+Array = NDArray[np.float64]
+
+_POOL = 512
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    places: Array
+    """Each config's place in [0, 1], evenly by probability. NaN where the parameter was not in use."""
+    pool: Array
+    """Equally likely places."""
+    ticks: dict[float, str]
+    categories: int = 0
+    """How many options there are, if they have no order."""
+    is_discrete: bool = False
+    """Whether the ticks are all of its values."""
+    options: list[float] = field(default_factory=list)
+    """For a choice, each option's place."""
+    parent: str | None = None
+    option: int | None = None
+
+
+def axes_of(run: RunStarted, configs: Sequence[dict[str, Any]]) -> tuple[list[Axis], list[bool]]:
+    """Parents first. Also whether each config lies in the space, which a resume may have edited."""
+    space = Space(run.space)
+    points = [space.encode(config) for config in configs]
+    axes = [
+        _declared(parameter, points)
+        for parameter in space.parameters
+        if path_name(parameter.path) not in run.mutated
+    ]
+    # What a function or a scheduler makes up is known only by the values that came out.
+    observed = {name: [lookup(config, name) for config in configs] for name in run.mutated}
+    for path, domain in domains_in(run.space):
+        if isinstance(domain, Function):
+            observed[path_name(path)] = [_value_or_none(config, path) for config in configs]
+    axes += [_observed(name, values) for name, values in observed.items() if values]
+    return axes, [space.is_complete(point) for point in points]
+
+
+def _value_or_none(config: dict[str, Any], path: tuple[Any, ...]) -> Any:
+    try:
+        return value_at(config, path)
+    except LookupError:
+        return None
+
+
+def _declared(parameter: Parameter, points: Sequence[Point]) -> Axis:
+    name, domain = parameter.name, parameter.domain
+    values = [point.get(name) for point in points]
+    link: dict[str, Any] = {"parent": parameter.parent, "option": parameter.option}
+    if isinstance(domain, Numeric):
+        pool = np.array([domain.to_unit(domain.from_unit((index + 0.5) / _POOL)) for index in range(_POOL)])
+        places = np.array([math.nan if value is None else domain.to_unit(value) for value in values])
+        is_discrete = domain.count is not None and domain.count <= _MOST_LISTED
+        marks = sorted(set(map(domain.from_unit, pool.tolist()))) if is_discrete else _round_values(domain)
+        ticks = {domain.to_unit(value): _tick(value) for value in marks}
+        return Axis(name, places, pool, ticks, is_discrete=is_discrete, **link)
+    return _listed(name, domain, values, link)
+
+
+def _listed(name: str, choice: Choice, indices: Sequence[float | None], link: dict[str, Any]) -> Axis:
+    options, count = choice.categories, choice.count
+    is_ordered = are_numbers(options)
+    if isinstance(options, range):  # It may be too long to list.
+        order: Sequence[int] = range(count)
+        places, pool = [], (np.linspace(0, count - 1, min(count, _POOL)).round() + 0.5) / count
+    else:
+        order = sorted(range(count), key=options.__getitem__) if is_ordered else range(count)
+        places, pool = ((np.argsort(order) + 0.5) / count).tolist(), (np.arange(count) + 0.5) / count
+    shown = range(
+        0, count, math.ceil(count / (5 if is_ordered and count > _MOST_LISTED else 2 * _MOST_LISTED))
+    )
+    ticks = {(rank + 0.5) / count: _option_label(options[order[rank]]) for rank in shown}
+    found = [
+        math.nan if index is None else places[int(index)] if places else (index + 0.5) / count
+        for index in indices
+    ]
+    return Axis(
+        name, np.array(found), pool, ticks, 0 if is_ordered else count, len(ticks) == count, places, **link
+    )
+
+
+def _observed(name: str, values: list[Any]) -> Axis:
+    values = [native(value) for value in values]
+    distinct = list({fingerprint(value): value for value in values}.values())
+    choice = Choice("choice", distinct)
+    return _listed(name, choice, [choice.index_of(value) for value in values], {})
+
+
+def _option_label(option: Any) -> str:
+    """An option that holds parameters is known by its constants."""
+    if isinstance(option, dict) and holds_domain(option):
+        constants = [value for value in flatten(option).values() if not holds_domain(value)]
+        return short(", ".join(map(short, constants or option)), 24)
+    return _tick(option)
+
+
+def _tick(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1e3 else short(value, 24)
+
+
+def _round_values(domain: Numeric) -> list[float]:
+    """About five values of the domain that read well."""
+    lower, upper = (
+        (domain.lower, domain.upper) if math.isfinite(domain.lower) else map(domain.from_unit, (0.02, 0.98))
+    )
+    if upper <= lower:
+        return [lower]
+    if domain.log and upper / lower >= 100:
+        powers = range(math.ceil(math.log10(lower) - 1e-9), math.floor(math.log10(upper) + 1e-9) + 1)
+        marks = [10.0**power for power in powers[:: math.ceil(len(powers) / 5)]]
+    elif domain.log:
+        marks = [float(f"{value:.2g}") for value in np.geomspace(lower, upper, 4)]
+    else:
+        size = 10 ** math.floor(math.log10((upper - lower) / 5))
+        step = next(size * times for times in (1, 2, 5, 10) if (upper - lower) / (size * times) <= 5.01)
+        marks = [
+            index * step
+            for index in range(math.ceil(lower / step - 1e-9), math.floor(upper / step + 1e-9) + 1)
+        ]
+    return [domain.nearest(mark) for mark in marks]

@@ -1,0 +1,180 @@
+"""Which parameters mattered."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tune.analysis.axes import Array, Axis, axes_of
+from tune.analysis.history import Curve, History
+from tune.core.errors import ConfigError
+from tune.core.ranking import Objective
+from tune.core.standings import by_config
+from tune.core.state import ExperimentState
+from tune.core.trial import FULLY_TRAINED, Status, Trial
+from tune.loggers.text import counted
+from tune.models.sensitivity import Input, sensitivity
+from tune.models.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    import pandas
+
+_LEAST_TO_FIT, _LEAST_TO_TRUST, _LEAST_PER_PARAMETER = 5, 20, 3
+_LEAST_R2 = 0.25
+_MOST_CONFIGS = 400
+_MOST_LEVELS = 40
+_GRID = 33
+
+
+@dataclass(frozen=True)
+class RankedConfigs:
+    axes: list[Axis]
+    trials: list[Trial]
+    """One for each config that has a score."""
+    merits: Array
+    """Each config's rank, from 0 for the worst to 1 for the best."""
+    is_inside: list[bool]
+    """Whether it lies in the present space."""
+
+
+@dataclass
+class Importance:
+    axes: list[Axis]
+    shares: Array
+    """A row for each axis: its share, and the ends of its interval. NaN if no model was fitted."""
+    effects: list[tuple[Array, Array]] = field(default_factory=list)
+    """For each axis, places along it, and rows of the mean merit there and the ends of its interval."""
+    used: int = 0
+    held_out_r2: float = math.nan
+    doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.doubts, *self.remarks]
+
+    def frame(self) -> pandas.DataFrame:
+        import pandas
+
+        index = pandas.Index([axis.name for axis in self.axes], name="parameter")
+        frame = pandas.DataFrame(self.shares, index, ["importance", "low", "high"])
+        frame = frame.sort_values("importance", ascending=False, kind="stable")
+        frame.attrs.update(trials=self.used, held_out_r2=self.held_out_r2, reliable=not self.doubts)
+        return frame
+
+
+def ranked_configs(state: ExperimentState, objective: Objective, history: History) -> RankedConfigs:
+    curves = history.curves[objective.metric]
+    scored = [
+        trial
+        for trial in state.trials
+        if trial.role == "search" and trial.status is not Status.ERROR and curves[trial.trial_id].values
+    ]
+    if state.run is None or not scored:
+        raise ConfigError(f"No trial has a number for {objective.metric!r}, so nothing can be said of it.")
+    by_trial = dict(zip(scored, _merits(scored, curves, objective), strict=True))
+    groups = list(by_config(scored).values())
+    merits = np.array([np.mean([by_trial[trial] for trial in group]) for group in groups])
+    axes, is_inside = axes_of(state.run, [group[0].config for group in groups])
+    return RankedConfigs(axes, [group[0] for group in groups], merits, is_inside)
+
+
+def importance_of(state: ExperimentState, objective: Objective, configs: RankedConfigs) -> Importance:
+    if state.run is not None and state.run.mutated:
+        raise ConfigError(
+            "Importance compares fixed configs, and this run's scheduler changed them as they trained. "
+            "See pbt_schedule(), or run a search with fixed configs."
+        )
+    axes, merits = configs.axes, configs.merits
+    if not axes:
+        raise ConfigError("The config has no parameters that vary, so there is nothing to compare.")
+    found = Importance(axes, np.full((len(axes), 3), math.nan))
+    rows = np.flatnonzero(configs.is_inside)
+    if left_out := len(merits) - len(rows):
+        found.remarks.append(
+            f"Importance leaves out {counted(left_out, 'config')} outside the present space."
+        )
+    if len(rows) > _MOST_CONFIGS:
+        rows = np.random.default_rng(0).choice(rows, _MOST_CONFIGS, replace=False)
+    found.used = len(rows)
+    if len(rows) < (enough := max(_LEAST_TO_TRUST, _LEAST_PER_PARAMETER * len(axes))):
+        found.doubts.append(
+            f"Too few trials to tell what mattered: {len(rows)} configs have a score, and "
+            f"{counted(len(axes), 'parameter')} would need about {enough}."
+        )
+    if len(rows) >= _LEAST_TO_FIT and np.ptp(merits[rows]) == 0:
+        found.doubts.append(f"Every trial has the same {objective.metric}, so no parameter mattered.")
+    elif len(rows) >= _LEAST_TO_FIT:
+        _fit(found, merits, rows.tolist())
+    return found
+
+
+def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
+    axes = found.axes
+    numbers = {axis.name: number for number, axis in enumerate(axes)}
+    inputs = []
+    for axis in axes:
+        parent, option = None, 0.0
+        if axis.parent is not None and axis.option is not None:
+            parent = numbers[axis.parent]
+            option = float(_coded(axes[parent], np.array(axes[parent].options))[axis.option])
+        inputs.append(Input(_coded(axis, axis.pool), axis.categories, parent, option))
+    grids = [
+        np.unique(axis.pool) if axis.is_discrete or axis.categories else np.linspace(0, 1, _GRID)
+        for axis in axes
+    ]
+    x = np.column_stack([_coded(axis, axis.places[rows]) for axis in axes])
+    with one_blas_thread():
+        fit = sensitivity(inputs, x, merits[rows], list(map(_coded, axes, grids)))
+    found.shares, found.held_out_r2 = _with_interval(fit.shares).T, fit.held_out_r2
+    found.effects = [(grid, _with_interval(draws)) for grid, draws in zip(grids, fit.effects, strict=True)]
+    if not fit.held_out_r2 >= _LEAST_R2:
+        found.doubts.append(
+            f"The importance model cannot predict held-out trials (R² = {fit.held_out_r2:.2f}), so do not rely "
+            "on its shares. The scores may be mostly noise: run more trials, or set seeds_per_config."
+        )
+
+
+def _coded(axis: Axis, places: Array) -> Array:
+    return np.floor(places * axis.categories) if axis.categories else places
+
+
+def _with_interval(draws: Array) -> Array:
+    mean, (low, high) = draws.mean(axis=0), np.quantile(draws, [0.025, 0.975], axis=0, method="weibull")
+    return np.array([mean, np.minimum(low, mean), np.maximum(high, mean)])
+
+
+def _merits(trials: Sequence[Trial], curves: dict[str, Curve], objective: Objective) -> Array:
+    """Ranks in which an early score is never set against a later one.
+
+    All trials are ranked at the first step where any stopped. At each later such step, those still training
+    swap the ranks that they hold, by their scores there. So a stopped trial keeps the rank that it had earned.
+    """
+    own = [curves[trial.trial_id] for trial in trials]
+    reached = np.array(
+        [
+            math.inf if trial.stop_reason in FULLY_TRAINED else curve.steps[-1]
+            for trial, curve in zip(trials, own, strict=True)
+        ]
+    )
+    levels = np.unique(reached)
+    if len(levels) > _MOST_LEVELS:
+        levels = np.unique(
+            np.quantile(reached[np.isfinite(reached)], np.linspace(0, 1, _MOST_LEVELS), method="lower")
+        )
+        levels = np.append(levels, math.inf)
+    ranks = (np.arange(len(trials)) + 0.5) / len(trials)
+    for level in levels:
+        if not len(rows := np.flatnonzero(reached >= level)):
+            break
+        values = (own[row].values[max(bisect.bisect_right(own[row].steps, level) - 1, 0)] for row in rows)
+        losses = np.array([objective.loss({objective.metric: value}) for value in values])
+        _, group, sizes = np.unique(losses, return_inverse=True, return_counts=True)
+        held = np.sort(ranks[rows])
+        ranks[rows] = (np.add.reduceat(held, np.cumsum(sizes) - sizes) / sizes)[group]  # Equals share theirs.
+    return 1 - ranks

@@ -1,0 +1,69 @@
+"""Trials as rows of a table, best first, for the report and for notebooks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tune.core.result import ITERATION, reported_values
+from tune.core.standings import pareto_front, standings
+from tune.core.state import ExperimentState
+from tune.core.trial import Trial
+from tune.loggers.overview import status_word
+from tune.space.tree import domains_in, path_name
+from tune.space.values import flatten
+
+
+def best_first(state: ExperimentState, best: Trial | None) -> list[Trial]:
+    """`best` or the Pareto front, the rest of the search by its first metric, then the fresh runs."""
+    first = [] if best is None else [best]
+    if state.run is not None and state.objectives:
+        if len(state.objectives) > 1:
+            front = pareto_front(state.trials, state.objectives, state.run.constraints)
+            first += [row[0].trials[0] for row in front]
+        ranked = standings(state.trials, state.objectives[0], state.run.constraints)
+        first += [trial for entry in ranked for trial in entry.trials]
+    return list(dict.fromkeys([*first, *state.trials]))
+
+
+def searched_values(state: ExperimentState, trial: Trial) -> dict[str, Any]:
+    """The config, flat, without its constants."""
+    names = _searched_names(state)
+    return {key: value for key, value in flatten(trial.config).items() if _is_among(key, names)}
+
+
+def trial_table(
+    state: ExperimentState, trials: Sequence[Trial], *, most_parameters: int, most_other_metrics: int
+) -> tuple[list[str], list[list[Any]]]:
+    """The columns' titles, and a row for each trial."""
+    configs = [flatten(trial.config) for trial in trials]
+    results = [reported_values({**trial.last_result, **trial.progress.scored}) for trial in trials]
+    names, metrics = _searched_names(state), [objective.metric for objective in state.objectives]
+    others = [key for key in dict.fromkeys(itertools.chain(*results)) if key not in metrics]
+    others = others[:most_other_metrics]
+    parameters = [key for key in dict.fromkeys(itertools.chain(*configs)) if _is_among(key, names)]
+    parameters = parameters[:most_parameters]
+    rows = [
+        [
+            trial.name,
+            status_word(trial) + (", fresh seed" if trial.role == "confirmation" else ""),
+            *map(trial.progress.scored.get, metrics),
+            trial.last_result.get(ITERATION),
+            *map(config.get, parameters),
+            *map(result.get, others),
+            trial.progress.seconds,
+        ]
+        for trial, config, result in zip(trials, configs, results, strict=True)
+    ]
+    return ["trial", "status", *metrics, "steps", *parameters, *others, "seconds"], rows
+
+
+def _searched_names(state: ExperimentState) -> list[str]:
+    run = state.run
+    return [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
+
+
+def _is_among(key: str, names: Sequence[str]) -> bool:
+    """A choice may hold a dict, and a list may hold a parameter."""
+    return any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)

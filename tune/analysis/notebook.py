@@ -1,0 +1,37 @@
+"""How an analysis shows in a notebook."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import TYPE_CHECKING
+
+from tune.analysis.leaders import best_first, trial_table
+from tune.analysis.markup import table, tag
+from tune.analysis.verdict_text import cautions, in_words
+from tune.loggers.text import counted, short
+
+if TYPE_CHECKING:
+    from tune.analysis.experiment import ExperimentAnalysis
+
+_ROWS, _PARAMETERS = 5, 10
+
+
+def short_table(analysis: ExperimentAnalysis) -> str:
+    state, verdict = analysis._state, analysis._verdict
+    with warnings.catch_warnings(action="ignore"):
+        best = analysis.best_trial if analysis.default_metric and analysis.default_mode else None
+    trials = best_first(state, best)[:_ROWS]
+    titles, rows = trial_table(
+        state, trials, most_parameters=_PARAMETERS, most_other_metrics=0 if state.objectives else 3
+    )
+    which = "best" if state.objectives else "first"
+    shown = f", the {which} {len(trials)} shown." if len(trials) < len(state.trials) else "."
+    words = [] if verdict is None else [f"Verdict: {in_words(verdict)}", *cautions(verdict)]
+    return tag(
+        "div",
+        tag("p", tag("b", os.path.basename(state.path)), f": {counted(len(state.trials), 'trial')}{shown}"),
+        *(tag("p", sentence) for sentence in words),
+        table(titles, (["" if value is None else short(value) for value in row] for row in rows)),
+        kind="tex2jax_ignore mathjax_ignore",  # Or dollar signs in names would start formulas.
+    )

@@ -1,0 +1,3 @@
+"""The HTML report. Internal."""
+
+__all__: list[str] = []

@@ -1,0 +1,183 @@
+"""Chooses the panels that an experiment calls for, and writes them as one page."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from tune.analysis.history import History, events_so_far
+from tune.analysis.importance import importance_of, ranked_configs
+from tune.analysis.leaders import best_first
+from tune.analysis.markup import Markup, tag
+from tune.analysis.report import listings, outcome, parameters, plots, population, progress
+from tune.analysis.report.plots import Panel
+from tune.core.errors import ConfigError, TuneError
+from tune.core.lineage import Lineage
+from tune.core.ranking import Objective
+from tune.core.trial import Trial
+from tune.loggers.text import counted, duration, short
+from tune.storage.files import write_atomically
+from tune.storage.lock import live_driver
+
+if TYPE_CHECKING:
+    from tune.analysis.experiment import ExperimentAnalysis
+
+_MOST_OBJECTIVES = 3
+_ENDINGS = {"finished": "Finished", "time_budget": "Out of time", "interrupted": "Interrupted"}
+# The page may fetch nothing, whatever ends up in it.
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data: blob:; '
+    'script-src \'unsafe-inline\'; style-src \'unsafe-inline\'"><link rel="icon" href="data:,">'
+)
+
+
+def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | None) -> str:
+    library = _plotly()
+    target = os.path.abspath(os.path.expanduser(analysis.experiment_path if path is None else path))
+    if os.path.isdir(target):
+        target = os.path.join(target, "report.html")
+    elif not target.lower().endswith((".html", ".htm")):  # Nor can a slip then overwrite the journal.
+        raise ConfigError(f"The report's file name must end in .html, and {target} does not.")
+    page = _page(analysis, library)
+    try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        write_atomically(target, page.encode())
+    except OSError as error:
+        raise TuneError(
+            f"Cannot write the report to {target}: {error.strerror}. Name another file."
+        ) from None
+    return target
+
+
+def _plotly() -> str:
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise TuneError(
+            "The report needs plotly, which is the `report` extra. Install it with: pip install plotly"
+        ) from None
+    return str(get_plotlyjs())
+
+
+def _page(analysis: ExperimentAnalysis, library: str) -> str:
+    state = analysis._state
+    if state.run is None:
+        raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
+    objectives = state.objectives
+    if analysis.default_metric is not None and analysis._objective(None, None) not in objectives:
+        raise ConfigError("A report is of the run's own metric and mode. Open the experiment without others.")
+    history = History(analysis._reader, objectives)
+    (first, *panels), figures = _panels(analysis, history), list[dict[str, Any]]()
+    name, files = os.path.basename(state.path), resources.files(__package__)
+    main = tag(
+        "main",
+        tag("header", tag("h1", name), _facts(analysis, history)),
+        _section(first, figures, "outcome"),
+        *(_section(panel, figures, "wide" if panel.is_wide else "half") for panel in panels),
+        tag("noscript", "The plots and the table of trials need JavaScript."),
+    )
+    head = tag(
+        "head", _HEAD, tag("title", name), tag("style", Markup((files / "page.css").read_text("utf-8")))
+    )
+    body = tag(
+        "body",
+        main,
+        tag("script", Markup(listings.as_script_data(figures)), type="application/json", id="figure-data"),
+        tag("script", Markup(library)),
+        tag("script", Markup((files / "page.js").read_text("utf-8"))),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _facts(analysis: ExperimentAnalysis, history: History) -> Markup:
+    state = analysis._state
+    if state.ended is not None:
+        status = f"{_ENDINGS.get(state.ended.reason, 'Stopped')} after"
+    else:
+        status = "Running for" if live_driver(analysis._reader.folder) else "Interrupted after"
+    fates = Counter(map(plots.fate, state.trials))
+    return tag(
+        "p",
+        tag("span", f"{status} {duration(history.seconds)}"),
+        tag("span", counted(len(state.trials), "trial")),
+        *(
+            tag("span", tag("i", style=f"background:{plots.COLOURS[name]}"), f"{count:,} {name}")
+            for name, count in fates.most_common()
+        ),
+    )
+
+
+def _panels(analysis: ExperimentAnalysis, history: History) -> list[Panel]:
+    state = analysis._state
+    assert state.run is not None
+    with warnings.catch_warnings(record=True, action="always") as remarks:
+        best = analysis.best_trial if len(state.objectives) == 1 else None
+    ranked = best_first(state, best)
+    panels: list[Panel | None] = [_outcome(analysis, best, [str(each.message) for each in remarks or ()])]
+    for objective in state.objectives[:_MOST_OBJECTIVES]:
+        if any(curve.values for curve in history.curves[objective.metric].values()):
+            panels.append(progress.best_over_time(state, history, objective))
+            panels.append(progress.learning_curves(ranked, history, objective, best))
+            panels += _parameters(analysis, history, objective, best)
+    panels += [
+        progress.timeline(state, history),
+        listings.failures_panel(state.trials),
+        listings.trials_panel(state, ranked),
+        listings.settings_panel(state.run),
+    ]
+    return [panel for panel in panels if panel is not None]
+
+
+def _outcome(analysis: ExperimentAnalysis, best: Trial | None, remarks: list[str]) -> Panel:
+    state = analysis._state
+    if len(state.objectives) > 1:
+        return outcome.front_panel(state)
+    if analysis._verdict is not None:
+        return outcome.verdict_panel(state, analysis._verdict, best)
+    if best is not None:
+        return outcome.best_panel(state, state.objectives[0], best)
+    no_metric = "The run has no metric and mode, so its trials are not ranked."
+    return Panel("No best trial" + " yet" * (state.ended is None), " ".join(remarks) or no_metric)
+
+
+def _parameters(
+    analysis: ExperimentAnalysis, history: History, objective: Objective, best: Trial | None
+) -> list[Panel]:
+    state, panels = analysis._state, []
+    assert state.run is not None
+    is_first = objective == state.objectives[0]
+    if history.clones and is_first:
+        panels.append(population.family_tree(state, history, objective, best))
+    if state.run.mutated and best is not None:
+        schedule = Lineage(events_so_far(analysis._reader)).schedule(best.trial_id)
+        panels.append(population.winners_schedule(schedule, state.run.mutated))
+    try:
+        configs = ranked_configs(state, objective, history)
+    except ConfigError:  # All that reported have failed since, which the page says elsewhere.
+        return panels
+    order = list(range(len(configs.axes)))
+    if configs.axes and not state.run.mutated:
+        found = importance_of(state, objective, configs)
+        suffix = "" if len(state.objectives) == 1 else f": {short(objective.metric)}"
+        order = parameters.by_importance(found)
+        panels.append(parameters.importance_panel(found, suffix))
+        panels.append(parameters.effects_panel(configs, found, objective, best, suffix))
+    if configs.axes and is_first:
+        panels.append(parameters.parallel_panel(configs, order, objective, best))
+    return panels
+
+
+def _section(panel: Panel, figures: list[dict[str, Any]], kind: str) -> Markup:
+    """Adds the panel's figures to `figures`, in the order of their places in the page."""
+    figures += panel.figures
+    places = [tag("div", kind="plot", style=f"height:{each['layout']['height']}px") for each in panel.figures]
+    words = [tag("h2", panel.title), tag("p", panel.caption, kind="caption")]
+    drawn = [tag("div", *places, kind="plots")] if places else []
+    cautions = [tag("p", caution, kind="caution") for caution in panel.cautions]
+    if kind == "outcome":
+        return tag("section", tag("div", *words, *panel.body, *cautions), *drawn, kind=kind)
+    return tag("section", *words, *cautions, *drawn, *panel.body, kind=kind)

@@ -1,0 +1,178 @@
+"""What the report's plots share. A figure is plain data for plotly.js."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tune.analysis.markup import Markup
+from tune.core.ranking import Objective
+from tune.core.trial import FULLY_TRAINED, Status, Trial
+from tune.loggers.text import short
+
+Trace = dict[str, Any]
+_Item = TypeVar("_Item")
+
+INK, MUTED, GRID = "#1c2433", "#667085", "#eceff4"
+BLUE, ORANGE = "#2f6bd8", "#e8710a"
+FULL, STOPPED, UNFINISHED, FAILED, FRESH = (
+    "trained in full",
+    "stopped early",
+    "unfinished",
+    "failed",
+    "on fresh seeds",
+)
+COLOURS = {STOPPED: "#a9b2c3", UNFINISHED: "#12a594", FULL: BLUE, FRESH: "#8e5bd4", FAILED: "#d92d3f"}
+"""In the order of drawing."""
+SHADES = ("#dde3ec", "#c3d0e6", "#9db8e6", "#6494e2", "#2f6bd8", "#173f8f")
+"""From worst to best."""
+
+
+@dataclass
+class Panel:
+    title: str
+    caption: str
+    figures: list[dict[str, Any]] = field(default_factory=list)
+    body: list[Markup] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    is_wide: bool = False
+
+
+def figure(traces: Iterable[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
+    style = {"gridcolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
+    return {
+        "data": list(traces),
+        "layout": {
+            "height": 290,
+            "margin": {"l": 8, "r": 12, "t": 24, "b": 8},
+            "font": {
+                "family": "-apple-system, 'Segoe UI', Roboto, Arial, sans-serif",
+                "size": 12,
+                "color": MUTED,
+            },
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "white", "bordercolor": GRID, "font": {"color": INK}, "align": "left"},
+            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}},
+            "xaxis": style | x,
+            "yaxis": style | y,
+            **layout,
+        },
+    }
+
+
+def text(value: Any, width: int = 40) -> str:
+    """plotly reads tags and entities in every label, so users' text is escaped for it too."""
+    return html.escape(short(value, width), quote=False)
+
+
+def titled(title: str, **axis: Any) -> dict[str, Any]:
+    return {"title": {"text": text(title, 60), "standoff": 8, "font": {"size": 12}}, **axis}
+
+
+def ticks(labels: dict[float, str]) -> dict[str, Any]:
+    return {"tickvals": list(labels), "ticktext": [text(each) for each in labels.values()]}
+
+
+def numbers(values: Iterable[float | None]) -> list[float | None]:
+    """Rounded, to keep the file small. What cannot be drawn becomes a gap."""
+    return [None if value is None or not abs(value) < 1e300 else float(f"{value:.7g}") for value in values]
+
+
+def dots(
+    points: Sequence[tuple[float, float, str]], colour: str, name: str | None = None, **marker: Any
+) -> Trace:
+    """Each point's third part is its hover text, already escaped."""
+    return {
+        "mode": "markers",
+        "x": numbers(point[0] for point in points),
+        "y": numbers(point[1] for point in points),
+        "hovertext": [point[2] for point in points],
+        "hoverinfo": "text",
+        "marker": {"color": colour, "size": 7 if len(points) < 300 else 4, **marker},
+        "name": name,
+        "showlegend": name is not None,
+    }
+
+
+def lines(
+    paths: Iterable[Iterable[tuple[float, float]]], colour: str, name: str | None = None, **line: Any
+) -> Trace:
+    """Many paths as one trace, which draws far faster than a trace for each."""
+    points = [point for path in paths for point in (*path, (None, None))]
+    return {
+        "mode": "lines",
+        "x": numbers(point[0] for point in points),
+        "y": numbers(point[1] for point in points),
+        "hoverinfo": "skip",
+        "line": {"color": colour, "width": 1, **line},
+        "name": name,
+        "showlegend": name is not None and bool(points),
+    }
+
+
+def fate(trial: Trial) -> str:
+    if trial.status is Status.ERROR:
+        return FAILED
+    if trial.role == "confirmation":
+        return FRESH
+    return FULL if trial.stop_reason in FULLY_TRAINED else STOPPED if trial.is_finished else UNFINISHED
+
+
+def by_fate(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {name: [] for name in COLOURS}
+    for trial in trials:
+        groups[fate(trial)].append(trial)
+    return {name: group for name, group in groups.items() if group}
+
+
+def score(trial: Trial, objective: Objective) -> float:
+    value = objective.value(trial.progress.scored)
+    return math.nan if value is None else value
+
+
+def about(trial: Trial, *objectives: Objective) -> str:
+    scores = (f"{text(objective.metric)}: {text(score(trial, objective))}" for objective in objectives)
+    return "<br>".join(
+        [f"<b>{text(trial.name)}</b>", *scores, f"{fate(trial)}, step {trial.progress.iteration}"]
+    )
+
+
+def thinned(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
+
+
+def log_scale(lowest: float, highest: float) -> dict[str, Any]:
+    """With ticks that read as plain numbers."""
+    powers = range(math.floor(math.log10(lowest)), math.ceil(math.log10(highest)) + 1)
+    if len(powers) > 8:
+        return {"type": "log"}
+    digits = (1, 2, 5) if highest < 300 * lowest else (1,)
+    marks = [digit * 10.0**power for power in powers for digit in digits]
+    return {"type": "log", **ticks({mark: f"{mark:g}" for mark in marks})}
+
+
+def score_axis(objective: Objective, values: Iterable[float]) -> dict[str, Any]:
+    """Logarithmic over a wide range, and cut short of diverged trials, which would flatten all the others."""
+    drawn = np.array([value for value in values if abs(value) < 1e300], dtype=float)
+    axis = titled(objective.metric)
+    if not len(drawn):
+        return axis
+    if objective.mode == "min" and drawn.min() > 0 and np.quantile(drawn, 0.95) > 8 * drawn.min():
+        axis |= log_scale(drawn.min(), drawn.max())
+        drawn = np.log10(drawn)
+    sign = 1 if objective.mode == "min" else -1
+    losses = sign * drawn
+    best, usual = losses.min(), np.quantile(losses, 0.85)
+    worst = losses[losses <= usual + 4 * (usual - best)].max()
+    if best < worst < losses.max():
+        margin = 0.06 * (worst - best)
+        axis["range"] = sorted([float(sign * (best - margin)), float(sign * (worst + margin))])
+    return axis

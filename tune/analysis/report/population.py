@@ -1,0 +1,106 @@
+"""Panels for population based training: the family tree, and the schedule that the winner followed."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+
+from tune.analysis.edges import are_numbers
+from tune.analysis.history import History
+from tune.analysis.report import plots
+from tune.analysis.report.plots import Panel, dots, lines, text
+from tune.core.lineage import Schedule
+from tune.core.ranking import Objective
+from tune.core.result import lookup
+from tune.core.state import ExperimentState
+from tune.core.trial import Trial
+from tune.loggers.text import counted, short
+
+_Node = tuple[str, int]
+"""A trial's id, and a place in its curve."""
+
+_MOST_LINKS, _MOST_NAMES, _MOST_SCHEDULES = 3000, 24, 12
+
+
+def family_tree(state: ExperimentState, history: History, objective: Objective, best: Trial | None) -> Panel:
+    curves = history.curves[objective.metric]
+    donors = _donors(history, objective)
+    starts: defaultdict[str, list[int]] = defaultdict(lambda: [0])
+    for name, place in sorted(donors):
+        starts[name].append(place)
+
+    def at(node: _Node) -> tuple[float, float]:
+        return curves[node[0]].steps[node[1]], state[node[0]].number
+
+    def described(node: _Node) -> tuple[float, float, str]:
+        value = text(curves[node[0]].values[node[1]])
+        return *at(node), f"<b>{text(state[node[0]].name)}</b><br>{text(objective.metric)}: {value}"
+
+    lives = [
+        ((trial.trial_id, start), (trial.trial_id, end - 1))
+        for trial in state.trials
+        for start, end in itertools.pairwise([*starts[trial.trial_id], len(curves[trial.trial_id].steps)])
+        if start < end
+    ]
+    lives, links = plots.thinned(lives, _MOST_LINKS), plots.thinned(list(donors.items()), _MOST_LINKS)
+    ancestry: list[_Node] = []
+    node = (best.trial_id, len(curves[best.trial_id].steps) - 1) if best else None
+    while node is not None and len(ancestry) < _MOST_LINKS:
+        own = starts[node[0]]
+        birth = node[0], own[bisect.bisect_right(own, node[1]) - 1]
+        ancestry += [node, birth]
+        node = donors.get(birth)
+    grey = plots.COLOURS[plots.STOPPED]
+    traces = [
+        lines(([at(donor), at(child)] for child, donor in links), grey, "took over a checkpoint", dash="dot"),
+        lines(([at(first), at(last)] for first, last in lives), plots.SHADES[3], "trained", width=3),
+        dots([described(last) for _, last in lives], plots.SHADES[3], size=5),
+        lines([map(at, ancestry)], plots.ORANGE, "the winner's ancestors", width=3),
+        dots([described(each) for each in ancestry], plots.ORANGE, size=6),
+    ]
+    names = plots.ticks({trial.number: trial.name for trial in plots.thinned(state.trials, _MOST_NAMES)})
+    y = names | {"autorange": "reversed", "showgrid": False}
+    height = min(110 + 24 * len(state.trials), 620)
+    return Panel(
+        "Family tree",
+        f"Trials that fell behind went on from a better one's checkpoint, {counted(len(history.clones), 'time')}.",
+        [plots.figure(traces, plots.titled("step"), y, height=height)],
+        is_wide=True,
+    )
+
+
+def _donors(history: History, objective: Objective) -> dict[_Node, _Node]:
+    """For the first result after each clone, the result whose checkpoint it went on from."""
+    curves, donors = history.curves[objective.metric], {}
+    origins: dict[str, _Node] = {}
+    for clone, results in history.clones:
+        own = clone.donor_id, bisect.bisect_left(curves[clone.donor_id].indices, clone.donor_results) - 1
+        # A donor may pass on a checkpoint that it has only just taken over.
+        origin = origins[clone.checkpoint] = origins.get(clone.donor_checkpoint, own)
+        place = bisect.bisect_left(curves[clone.trial_id].indices, results)
+        if place < len(curves[clone.trial_id].indices) and origin[1] >= 0:
+            donors[clone.trial_id, place] = origin
+    return donors
+
+
+def winners_schedule(schedule: Schedule, names: list[str]) -> Panel:
+    stages = plots.thinned(schedule.stages, _MOST_LINKS)
+    steps, figures = [*(stage.step for stage in stages), schedule.last_step], []
+    for name in names[:_MOST_SCHEDULES]:
+        values = [lookup(stage.config, name) for stage in (*stages, stages[-1])]
+        if are_numbers(values):
+            y = plots.log_scale(min(values), max(values)) if 0 < 8 * min(values) < max(values) else {}
+            heights = list(values)
+        else:
+            labels = list(dict.fromkeys(map(short, values)))
+            y, heights = (
+                plots.ticks(dict(enumerate(labels))),
+                [labels.index(short(value)) for value in values],
+            )
+        points = list(zip(steps, heights, map(text, values), strict=True))
+        path = lines([[point[:2] for point in points]], plots.ORANGE, width=2, shape="hv")
+        traces = [path, dots(points[:-1], plots.ORANGE, size=5)]
+        figures.append(plots.figure(traces, plots.titled("step"), plots.titled(name, **y), height=210))
+    caption = "The values that its weights were trained with, followed back through its ancestors."
+    return Panel("The winner's schedule", caption, figures, is_wide=True)

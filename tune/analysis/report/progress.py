@@ -1,0 +1,174 @@
+"""Panels about time: the best score so far, learning curves, and the workers."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import defaultdict
+
+from tune.analysis.history import Curve, History, Stint
+from tune.analysis.report import plots
+from tune.analysis.report.plots import COLOURS, Panel, about, by_fate, dots, lines, score, text
+from tune.core.ranking import Objective
+from tune.core.state import ExperimentState
+from tune.core.trial import Status, Trial
+from tune.loggers.text import counted, duration, short
+
+_MOST_DOTS, _MOST_CURVES, _MOST_STEPS, _MOST_STINTS = 2000, 300, 80, 20_000
+
+
+def _clock(seconds: float) -> tuple[float, str]:
+    return (1, "seconds") if seconds < 300 else (60, "minutes") if seconds < 5 * 3600 else (3600, "hours")
+
+
+def best_over_time(state: ExperimentState, history: History, objective: Objective) -> Panel:
+    assert state.run is not None
+    (unit, unit_name), when = _clock(history.seconds), history.scored_at
+    trials = [trial for trial in state.trials if trial.role == "search" and trial.progress.scored]
+    # Under population based training, trials all end together, and the best improves as they train.
+    scores = history.records[objective.metric] if state.run.mutated else []
+    if not state.run.mutated:
+        least = math.inf
+        for trial in sorted(trials, key=lambda trial: when[trial.trial_id]):
+            result = trial.progress.scored
+            is_eligible = trial.status is not Status.ERROR and not any(
+                bound.violation(result) for bound in state.run.constraints
+            )
+            if is_eligible and objective.loss(result) < least:
+                least = objective.loss(result)
+                scores.append((when[trial.trial_id], score(trial, objective)))
+    end = max((when[trial.trial_id] for trial in trials), default=0)
+    path = plots.thinned([*scores, *((end, value) for _, value in scores[-1:])], _MOST_DOTS)
+    shown = plots.thinned(trials, _MOST_DOTS)
+    traces = [
+        dots(
+            [
+                (when[trial.trial_id] / unit, score(trial, objective), about(trial, objective))
+                for trial in group
+            ],
+            COLOURS[name],
+            name,
+            opacity=0.8,
+        )
+        for name, group in by_fate(shown).items()
+    ]
+    steps = [(time / unit, value) for time, value in path]
+    traces.append(lines([steps], plots.ORANGE, "best so far", width=2, shape="hv"))
+    y = plots.score_axis(
+        objective, [*(score(trial, objective) for trial in shown), *(value for _, value in path)]
+    )
+    return Panel(
+        f"Best {short(objective.metric)} over time",
+        f"Each dot is a trial's last score.{_sampled(len(shown), len(trials))}",
+        [plots.figure(traces, plots.titled(unit_name, rangemode="tozero"), y)],
+    )
+
+
+def _sampled(shown: int, count: int) -> str:
+    return f" {shown:,} of {count:,} are drawn." if shown < count else ""
+
+
+def learning_curves(
+    ranked: list[Trial], history: History, objective: Objective, best: Trial | None
+) -> Panel | None:
+    """None if no score changed as its trial went on."""
+    curves = history.curves[objective.metric]
+    trials = [
+        trial
+        for trial in ranked
+        if curves[trial.trial_id].values and (trial.role == "search" or trial == best)
+    ]
+    leaders = _MOST_CURVES // 10
+    shown = [*trials[:leaders], *plots.thinned(trials[leaders:], _MOST_CURVES - leaders)]
+    if all(len(set(curves[trial.trial_id].values)) <= 1 for trial in shown):
+        return None
+    paths, traces = {trial: _path(curves[trial.trial_id]) for trial in shown}, []
+    groups = by_fate(trial for trial in shown if trial != best)
+    for name, group in groups.items():
+        ends = [(*paths[trial][-1], about(trial, objective)) for trial in group]
+        is_cut = name in (plots.STOPPED, plots.FAILED)
+        together = {"legendgroup": name, "opacity": 0.75}
+        traces.append(lines(map(paths.__getitem__, group), COLOURS[name]) | together)
+        traces.append(dots(ends, COLOURS[name], name, size=6, symbol="x" if is_cut else "circle") | together)
+    if best is not None and best in paths:
+        traces.append(lines([paths[best]], plots.ORANGE, text(best.name), width=2.5))
+        traces.append(dots([(*paths[best][-1], about(best, objective))], plots.ORANGE))
+    y = plots.score_axis(objective, [value for path in paths.values() for _, value in path])
+    caption = (
+        "A cross marks where a trial was stopped." if plots.STOPPED in groups else "One line for each trial."
+    )
+    return Panel(
+        "Learning curves" if len(history.curves) == 1 else f"Learning curves of {short(objective.metric)}",
+        caption + _sampled(len(shown), len(trials)),
+        [plots.figure(traces, plots.titled("step"), y)],
+    )
+
+
+def _path(curve: Curve) -> list[tuple[float, float]]:
+    path: list[tuple[float, float]] = []
+    for index in plots.thinned(range(len(curve.steps)), _MOST_STEPS):
+        if path and curve.steps[index] <= path[-1][0]:  # A clone went back to its donor's step.
+            path.append((curve.steps[index], math.nan))
+        path.append((curve.steps[index], curve.values[index]))
+    return path
+
+
+def timeline(state: ExperimentState, history: History) -> Panel | None:
+    if not history.stints:
+        return None
+    unit, unit_name = _clock(history.seconds)
+    lanes = _lanes(history.stints)
+    workers, shown = max(lanes), min(len(lanes), _MOST_STINTS)
+    height = min(max(90 + 22 * workers, 150), 420)
+    groups: defaultdict[str, list[tuple[Stint, int]]] = defaultdict(list)
+    for stint, lane in zip(history.stints[:shown], lanes, strict=False):
+        groups[plots.fate(state[stint.trial_id])].append((stint, lane))
+    traces = []
+    for name in filter(groups.__contains__, COLOURS):
+        group = groups[name]
+        if shown > _MOST_DOTS:
+            paths = ([(stint.start / unit, lane), (stint.end / unit, lane)] for stint, lane in group)
+            traces.append(
+                lines(paths, COLOURS[name], name, width=min(max(0.7 * (height - 90) / workers, 1), 14))
+            )
+            continue
+        traces.append(
+            {
+                "type": "bar",
+                "orientation": "h",
+                "name": name,
+                "showlegend": True,
+                "y": [lane for _, lane in group],
+                "base": plots.numbers(stint.start / unit for stint, _ in group),
+                "x": plots.numbers((stint.end - stint.start) / unit for stint, _ in group),
+                "width": 0.7,
+                "marker": {"color": COLOURS[name], "line": {"color": "white", "width": 0.6 * (workers < 40)}},
+                "hoverinfo": "text",
+                "hovertext": [
+                    f"{about(state[stint.trial_id])}<br>{duration(stint.end - stint.start)}"
+                    for stint, _ in group
+                ],
+            }
+        )
+    busy = sum(stint.end - stint.start for stint in history.stints) / (workers * history.seconds or 1)
+    first = f" The first {shown:,} of {len(lanes):,} starts are drawn." if shown < len(lanes) else ""
+    y = plots.titled("worker", range=[workers + 0.6, 0.4], showgrid=False, dtick=math.ceil(workers / 10))
+    return Panel(
+        "Workers",
+        f"Up to {counted(workers, 'trial')} ran at once, and workers were busy {busy:.0%} of the time.{first}",
+        [plots.figure(traces, plots.titled(unit_name), y, height=height, barmode="overlay")],
+        is_wide=True,
+    )
+
+
+def _lanes(stints: list[Stint]) -> list[int]:
+    """The lowest lane that is free at each start, from 1. Process ids would give each trial its own."""
+    free: list[int] = []
+    busy: list[tuple[float, int]] = []
+    lanes = []
+    for stint in stints:
+        while busy and busy[0][0] <= stint.start:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        lanes.append(heapq.heappop(free) if free else len(busy) + 1)
+        heapq.heappush(busy, (stint.end, lanes[-1]))
+    return lanes

@@ -1,0 +1,245 @@
+"""How much of a function's variance each input accounts for, from a few noisy values, with error bars.
+
+The model is a Gaussian process with an ANOVA kernel (Durrande et al., 2013): a product of one factor for each
+input, `1 + weight * k`, where `k` averages to zero. An input that is switched off leaves its factor at 1.
+Weights are sampled, not fitted, under a prior that expects most to be small, so that an input is not
+credited with noise. Each draw of the function is then measured over the inputs' own distribution, wherever
+the data happen to lie.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+from scipy.stats import qmc
+
+Array = NDArray[np.float64]
+
+_WAVES = np.arange(1, 17)
+_WARM_UP, _DRAWS = 40, 80
+_STEPS = (0.3, 0.8, 2.0)
+_PRIOR_FUNCTIONS = 48
+_REFERENCE_POINTS = 512
+_LEAST_NOISE = 5e-4
+
+# Normal priors on logs, as a mean and a deviation. Values are standardised.
+_VARIANCE_SPREAD = 2.5
+_ROUGHNESS = (math.log(1.5), 0.7)
+_INTERACTION = (0.0, 1.2)
+_NOISE = (math.log(0.05), 2.0)
+
+
+@dataclass(frozen=True)
+class Input:
+    pool: Array
+    """Equally likely values: places in [0, 1], or the codes of categories."""
+    categories: int = 0
+    """0 for a number."""
+    parent: int | None = None
+    """An earlier input. This one is on only while that has the value `option`."""
+    option: float = 0.0
+
+    def features(self, values: Array) -> Array:
+        """A row for each value, of functions that average to zero. NaN, for off, gives zeros."""
+        if self.categories:
+            is_code = values[:, None] == np.arange(self.categories)
+            rows = (is_code - 1 / self.categories) / math.sqrt(max(1 - 1 / self.categories, 0.5))
+        else:
+            rows = math.sqrt(2) * np.cos(math.pi * values[:, None] * _WAVES)
+        return np.where(np.isnan(values)[:, None], 0.0, rows)
+
+    def spectrum(self, log_roughness: float) -> Array:
+        """The prior variance of each feature. For a number it falls off as a Matérn 3/2 kernel's does."""
+        if self.categories:
+            return np.ones(self.categories)
+        variances = (1 + (_WAVES / math.exp(log_roughness)) ** 2) ** -2.0
+        return np.asarray(variances / variances.sum())
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    shares: Array
+    """A row for each posterior draw, of the inputs' total Sobol indices scaled to sum to 1."""
+    effects: list[Array]
+    """For each input, a row for each draw: the mean value at each point of its grid."""
+    held_out_r2: float
+    """The share of variance explained in values that were left out, one at a time."""
+
+
+def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Array]) -> Sensitivity:
+    """`x` has a row for each value in `y`, which must vary, and NaN where an input was off."""
+    generator = np.random.default_rng(0)
+    mean, scale = float(y.mean()), float(y.std())
+    chain = _Chain(inputs, x, (y - mean) / scale, generator)
+    reference = _Reference(inputs, generator)
+    grid_features = [each.features(grid) for each, grid in zip(inputs, grids, strict=True)]
+    totals, effects, held_out = [], [], []
+    for sweep in range(_WARM_UP + _DRAWS):
+        chain.sweep()
+        if sweep >= _WARM_UP:
+            total, effect = reference.measure(*chain.draw_function(), grid_features)
+            totals.append(total / (total.sum() or 1.0))
+            effects.append(effect)
+            held_out.append(chain.held_out())
+    errors, log_densities = np.transpose(held_out, (1, 0, 2))
+    # Draws that fit a value best owe most to it, so they count least in predicting it (Gelfand et al., 1992).
+    weights = np.exp(log_densities.min(axis=0) - log_densities)
+    error = np.average(errors, axis=0, weights=weights)
+    return Sensitivity(
+        np.array(totals),
+        [mean + scale * np.array(draws) for draws in zip(*effects, strict=True)],
+        1 - float(np.mean(error**2)),
+    )
+
+
+class _Chain:
+    """Metropolis sampling of the kernel's settings, one input at a time."""
+
+    def __init__(self, inputs: Sequence[Input], x: Array, y: Array, generator: np.random.Generator) -> None:
+        self._inputs, self._y, self._generator = inputs, y, generator
+        self._features = [each.features(column) for each, column in zip(inputs, x.T, strict=True)]
+        variance = (math.log(0.1 / len(inputs)), _VARIANCE_SPREAD)
+        self._priors = np.array([*[(variance, _ROUGHNESS)] * len(inputs), (_INTERACTION, _NOISE)])
+        self._settings = self._priors[:, :, 0].copy()
+        """Logs: each input's variance and roughness, and last the strength of interactions and the noise."""
+        self._kernels = [self._kernel(index, self._settings) for index in range(len(inputs))]
+        self._product = self._product_at(self._settings)
+        self._log_density, self._factor = self._judge(self._product, self._settings)
+
+    def sweep(self) -> None:
+        for index in range(len(self._inputs)):
+            settings = self._moved(index, slice(None))
+            kernel, interaction = self._kernel(index, settings), math.exp(settings[-1, 0])
+            change = (1 + interaction * kernel) / (1 + interaction * self._kernels[index])
+            if self._accept(self._product * change, settings):
+                self._kernels[index] = kernel
+        settings = self._moved(-1, slice(0, 1))
+        self._accept(self._product_at(settings), settings)
+        self._accept(self._product, self._moved(-1, slice(1, 2)))
+
+    def _moved(self, row: int, columns: slice) -> Array:
+        settings, size = self._settings.copy(), _STEPS[self._generator.integers(len(_STEPS))]
+        settings[row, columns] += (size * self._priors[row, :, 1] / 2 * self._generator.normal(size=2))[
+            columns
+        ]
+        return settings
+
+    def _accept(self, product: Array, settings: Array) -> bool:
+        log_density, factor = self._judge(product, settings)
+        if not log_density - self._log_density > -self._generator.exponential():
+            return False
+        self._product, self._settings, self._log_density, self._factor = (
+            product,
+            settings,
+            log_density,
+            factor,
+        )
+        return True
+
+    def _variances(self, index: int, settings: Array) -> Array:
+        return math.exp(settings[index, 0]) * self._inputs[index].spectrum(settings[index, 1])
+
+    def _kernel(self, index: int, settings: Array) -> Array:
+        return (self._features[index] * self._variances(index, settings)) @ self._features[index].T
+
+    def _product_at(self, settings: Array) -> Array:
+        interaction = math.exp(settings[-1, 0])
+        product = np.full_like(self._kernels[0], 1 / interaction)
+        for kernel in self._kernels:
+            product *= 1 + interaction * kernel
+        return product
+
+    def _judge(self, product: Array, settings: Array) -> tuple[float, Array]:
+        """The log posterior density, and the Cholesky factor of the data's covariance."""
+        covariance = product.copy()
+        covariance.flat[:: len(product) + 1] += _noise(settings)
+        factor, failed = lapack.dpotrf(covariance.T, lower=1, overwrite_a=1)
+        if failed:
+            return -math.inf, factor
+        whitened = lapack.dtrtrs(factor, self._y, lower=1)[0]
+        z = (settings - self._priors[:, :, 0]) / self._priors[:, :, 1]
+        return float(-np.log(factor.diagonal()).sum() - (whitened @ whitened + np.sum(z * z)) / 2), factor
+
+    def held_out(self) -> tuple[Array, Array]:
+        """Each value's error and log density when it is left out (Rasmussen and Williams, equation 5.12)."""
+        whitener = lapack.dtrtri(self._factor, lower=1)[0]
+        precisions = np.sum(whitener**2, axis=0)
+        errors = (whitener @ self._y) @ whitener / precisions
+        return errors, (np.log(precisions) - precisions * errors**2) / 2
+
+    def draw_function(self) -> tuple[list[Array], Array]:
+        """A posterior draw, as a prior one corrected towards the data (Matheron's rule).
+
+        Its value is `prod(1 + features[i] @ loadings[i]) @ weights`. The first columns are random products,
+        whose sum has the prior's covariance, and the rest are the kernel at each row of the data.
+        """
+        normal, interaction = self._generator.normal, math.exp(self._settings[-1, 0])
+        loadings, at_data = [], np.ones((len(self._y), _PRIOR_FUNCTIONS))
+        for index, features in enumerate(self._features):
+            variances = interaction * self._variances(index, self._settings)[:, None]
+            random = np.sqrt(variances) * normal(size=(len(variances), _PRIOR_FUNCTIONS))
+            at_data *= 1 + features @ random
+            loadings.append(np.hstack([random, variances * features.T]))
+        prior = normal(size=_PRIOR_FUNCTIONS) / math.sqrt(interaction * _PRIOR_FUNCTIONS)
+        missed = self._y - at_data @ prior - math.sqrt(_noise(self._settings)) * normal(size=len(self._y))
+        return loadings, np.concatenate(
+            [prior, lapack.dpotrs(self._factor, missed, lower=1)[0] / interaction]
+        )
+
+
+def _noise(settings: Array) -> float:
+    return _LEAST_NOISE + math.exp(settings[-1, 1])
+
+
+class _Reference:
+    """Random points, and for each input the same points with only that one drawn again."""
+
+    def __init__(self, inputs: Sequence[Input], generator: np.random.Generator) -> None:
+        self._inputs = inputs
+        units = iter(qmc.Sobol(2 * len(inputs), seed=generator).random(_REFERENCE_POINTS).T)
+        drawn, redrawn = (
+            [each.pool[(next(units) * len(each.pool)).astype(int)] for each in inputs] for _ in range(2)
+        )
+        base = self._switched(drawn)
+        self._is_on = [~np.isnan(column) for column in base]
+        self._base = [each.features(column) for each, column in zip(inputs, base, strict=True)]
+        self._changes = [
+            {
+                other: inputs[other].features(column)
+                for other, column in enumerate(
+                    self._switched([*drawn[:index], redrawn[index], *drawn[index + 1 :]])
+                )
+                if other == index or not np.array_equal(column, base[other], equal_nan=True)
+            }
+            for index in range(len(inputs))
+        ]
+
+    def _switched(self, columns: list[Array]) -> list[Array]:
+        result: list[Array] = []
+        for each, column in zip(self._inputs, columns, strict=True):
+            is_on = each.parent is None or result[each.parent] == each.option
+            result.append(np.where(is_on, column, np.nan))
+        return result
+
+    def measure(self, loadings: list[Array], weights: Array, grids: list[Array]) -> tuple[Array, list[Array]]:
+        """Each input's total effect (Jansen, 1999), and the function's mean along its grid."""
+        factors = [1 + features @ loading for features, loading in zip(self._base, loadings, strict=True)]
+        product = factors[0].copy()
+        for factor in factors[1:]:
+            product *= factor
+        values, totals, effects = product @ weights, [], []
+        for index, changes in enumerate(self._changes):
+            rest = product / factors[index]
+            rows = self._is_on[index] if self._is_on[index].any() else ~self._is_on[index]
+            effects.append((1 + grids[index] @ loadings[index]) @ (weights * (rows @ rest) / rows.sum()))
+            for other, features in changes.items():
+                rest *= 1 + features @ loadings[other]
+                if other != index:
+                    rest /= factors[other]
+            totals.append(np.mean((rest @ weights - values) ** 2))
+        return np.array(totals), effects
