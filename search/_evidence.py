@@ -22,6 +22,8 @@ class Evidence:
     """A column for each objective. Infinite for a failure."""
     excesses: Array
     """A column for each constraint: how far past its bound, so 0 or less when it is met."""
+    is_early: NDArray[np.bool_]
+    """Whether the losses are estimates, for a trial that was stopped."""
     pending: Array
     """The rows of the trials that are running."""
 
@@ -30,7 +32,13 @@ class Evidence:
         return int(np.isfinite(self.losses[:, 0]).sum())
 
     def subset(self, indices: Indices) -> Evidence:
-        return Evidence(self.rows[indices], self.losses[indices], self.excesses[indices], self.pending)
+        return Evidence(
+            self.rows[indices],
+            self.losses[indices],
+            self.excesses[indices],
+            self.is_early[indices],
+            self.pending,
+        )
 
     def order(self) -> Indices:
         """Best first: by loss or front, then those that break constraints, nearest first, then failures."""
@@ -76,6 +84,6 @@ def evidence_of(history: History, losses: Array | None = None) -> Evidence:
     known = ~np.isnan(losses[:, 0])
     excesses = history.scores[known, len(history.objectives) :]
     pending = history.rows[(history.outcomes == int(Outcome.PENDING)) & ~known]
-    return Evidence(
-        history.rows[known], losses[known], np.where(np.isnan(excesses), np.inf, excesses), pending
-    )
+    excesses[np.isnan(excesses)] = np.inf
+    is_early = history.outcomes[known] == int(Outcome.EARLY)
+    return Evidence(history.rows[known], losses[known], excesses, is_early, pending)

@@ -18,6 +18,8 @@ MOST_ROWS = 200
 """A fit costs the cube of this."""
 _MOST_PENDING = 64
 _STARTS = 5
+_DOUBT = 0.05
+"""The error of an estimate for a stopped trial, as a share of the variance of all losses."""
 
 
 class GPModel:
@@ -50,7 +52,7 @@ class GPModel:
         models = []
         for model, values in zip(self._objectives + self._constraints, columns, strict=True):
             if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
-                model.fit(x, values)
+                model.fit(x, values, np.where(evidence.is_early, _DOUBT, 0.0))
                 if len(pending):
                     model.process.assume(pending)
                 models.append(model)
@@ -61,7 +63,9 @@ class GPModel:
         for process, bound in bounds:
             counted[len(x) :] &= process.fitted()[len(x) :] <= bound
         # Until a trial has met the constraints, meeting them is all that counts.
-        improvement = self._improvement(np.flatnonzero(counted), generator) if counted.any() else None
+        improvement = (
+            self._improvement(evidence.losses, np.flatnonzero(counted), generator) if counted.any() else None
+        )
 
         def acquisition(rows: Array) -> Array:
             inputs = self._inputs(rows)
@@ -73,15 +77,15 @@ class GPModel:
 
         return acquisition
 
-    def _improvement(self, counted: Indices, generator: np.random.Generator) -> Acquisition:
-        """On the models' means and not on the losses seen, of which the best may be luck."""
+    def _improvement(self, losses: Array, counted: Indices, generator: np.random.Generator) -> Acquisition:
+        """`counted` picks, from the rows of `losses` and then the pending ones, those to improve on."""
         models = self._objectives
         if len(models) == 1:
             process = models[0].process
-            best = float(process.fitted()[counted].min())
+            best = float(process.fitted()[counted].min())  # The best loss seen may be luck.
             return lambda inputs: log_expected_improvement(*process.predict(inputs), best)
-        losses = np.column_stack([model.unwarp(model.process.fitted()[counted]) for model in models])
-        targets, volumes = improvement_targets(losses, generator)
+        expected = np.column_stack([model.unwarp(model.process.fitted()[len(losses) :]) for model in models])
+        targets, volumes = improvement_targets(np.vstack([losses, expected])[counted], generator)
         warped = np.column_stack(
             [model.warp(column) for model, column in zip(models, targets.T, strict=True)]
         )

@@ -15,7 +15,6 @@ from tune.search._evidence import Evidence
 
 _MOST_GOOD = 25
 _MOST_OTHERS = 500
-_LEAN = 1.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class TPEModel:
             rest = np.concatenate([generator.choice(rest[:-half], half, replace=False), rest[-half:]])
         # Running trials count among the others, which keeps parallel suggestions apart.
         others = np.vstack([evidence.rows[rest], evidence.pending[-_MOST_OTHERS:]])
-        weights = np.arange(split, 0, -1.0) ** _LEAN if evidence.losses.shape[1] == 1 else np.ones(split)
+        weights = np.arange(split, 0, -1.0) if evidence.losses.shape[1] == 1 else np.ones(split)
         good = ParzenEstimator(evidence.rows[order[:split]], weights, encoding.ordered, encoding.counts)
         bad = ParzenEstimator(others, np.ones(len(others)), encoding.ordered, encoding.counts)
         drawn = encoding.rows(good.sample(self.candidates, generator))

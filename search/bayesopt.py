@@ -102,7 +102,7 @@ class BayesOptSearch(Adapter):
         inputs = {tuple(self._inputs(row)): loss for row, loss in zip(rows, losses.tolist(), strict=True)}
         names = [f"x{index:05d}" for index in range(len(next(iter(inputs))))]  # It sorts its keys.
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # scikit-learn's, about the bounds of a kernel we did not choose.
+            warnings.filterwarnings("ignore", module="sklearn")  # About the bounds of the library's kernel.
             optimizer, arguments = self._optimizer(names, seed)
             for values, loss in inputs.items():
                 optimizer.space.register(np.array(values), -loss)

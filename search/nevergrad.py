@@ -106,8 +106,8 @@ class NevergradSearch(Adapter):
         except Exception as error:
             self._optimizer = None
             raise TuneError(
-                f"Nevergrad's {self.optimizer} raised {type(error).__name__}: {error}. Check optimizer_kwargs, "
-                f"or resume with another optimizer, such as {_KNOWN_TO_WORK}."
+                f"Nevergrad's {self.optimizer} raised {type(error).__name__}: {error}. "
+                f"Check optimizer_kwargs, or resume with another optimizer, such as {_KNOWN_TO_WORK}."
             ) from error
 
     def _new_optimizer(self, seed: int) -> Any:
@@ -217,7 +217,8 @@ def _numbers(name: str, data: Any) -> Any:
         default if bound is None else bound
         for bound, default in zip(data.bounds, (-math.inf, math.inf), strict=True)
     )
-    exponent = getattr(data, "exponent", None)
+    # Nevergrad has no public way to ask whether a parameter is on a log scale.
+    exponent = next((layer._base for layer in data._layers if hasattr(layer, "_base")), None)
     shape = np.shape(data.value)
     columns = np.broadcast_arrays(lower, upper, np.atleast_1d(data.value), data.sigma.value)
     domains = np.empty(columns[0].size, dtype=object)

@@ -11,7 +11,7 @@ from tune.models.gaussian_process import Array
 
 _PEAK = 1 / math.sqrt(2 * math.pi)
 _TARGETS = 128
-_MARGIN = 0.3
+_MARGIN = 1.4
 
 
 def log_expected_improvement(mean: Array, sd: Array, best: float) -> Array:
@@ -40,19 +40,24 @@ def improvement_targets(losses: Array, generator: np.random.Generator) -> tuple[
     """
     front, objectives = non_dominated(losses), losses.shape[1]
     ideal = front.min(axis=0)
-    # One diverged trial at the end of the front must not set the scale.
-    span = np.minimum(front.max(axis=0), np.quantile(losses, 0.75, axis=0)) - ideal
-    span = np.maximum(span, np.median(losses, axis=0) - ideal)
-    span = (1 + _MARGIN) * np.where(
-        span > 0, span, np.where(np.ptp(losses, axis=0) > 0, np.ptp(losses, axis=0), 1.0)
+    # Nobody has said how bad is too bad. So each call is strict on one objective and lax on the others,
+    # and over many calls every stretch of the front gets close attention.
+    span, strict = np.ptp(losses, axis=0), generator.integers(objectives)
+    span[strict] = (
+        np.quantile(losses[:, strict], generator.uniform(0.05, 0.6)) - ideal[strict] or 0.01 * span[strict]
     )
+    span = _MARGIN * np.where(span > 0, span, 1.0)
     gains = 1 - (front - ideal) / span
     rays = np.abs(generator.standard_normal((_TARGETS, objectives))) + 1e-9
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     reached = np.maximum((gains[None] / rays[:, None]).min(axis=2).max(axis=1), 0)
-    beyond = np.exp(generator.uniform(math.log(0.002), math.log(0.5), _TARGETS))
+    beyond = np.exp(generator.uniform(math.log(0.0005), math.log(0.5), _TARGETS))
     radii = reached + beyond
-    return ideal + span * (1 - rays * radii[:, None]), beyond * radii ** (objectives - 1)
+    targets = ideal + span * (1 - rays * radii[:, None])
+    # A best value that several trials share is probably a floor, as the size of the smallest model is.
+    is_floor = (losses == ideal).sum(axis=0) >= 3
+    hope = np.where(((targets < ideal) & is_floor).any(axis=1), 0.02, 1.0)
+    return targets, hope * beyond * radii ** (objectives - 1)
 
 
 def log_hypervolume_gain(beliefs: list[tuple[Array, Array]], targets: Array, volumes: Array) -> Array:

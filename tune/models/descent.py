@@ -16,8 +16,6 @@ def descend(
     cost: Callable[[Array], tuple[float, Array]], start: Array, bounds: Sequence[tuple[float, float]]
 ) -> Array:
     """`cost` gives a value and its gradient. The answer is rough, as the next result will move it anyway."""
+    settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": bounds}
     options: Any = {"maxiter": 15, "maxfun": 25, "ftol": 1e-4, "gtol": 0.02}
-    found = minimize(
-        lambda at: cost(np.asarray(at)), start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
-    return np.asarray(found.x)
+    return np.asarray(minimize(cost, start, options=options, **settings).x)

@@ -55,8 +55,10 @@ class GaussianProcess:
         self.set_values(y)
         self.learn()
 
-    def set_inputs(self, x: ArrayLike) -> None:
+    def set_inputs(self, x: ArrayLike, doubts: ArrayLike = 0.0) -> None:
+        """`doubts` is further noise for each row, as a share of the values' variance."""
         self._x = np.asarray(x, dtype=float)
+        self._doubts = np.zeros(len(self._x)) + np.asarray(doubts)
         self._factorise(self._covariances(self._x), self._settings)
 
     def set_values(self, y: ArrayLike) -> None:
@@ -69,7 +71,7 @@ class GaussianProcess:
         gaps = np.abs(self._x.T[:, pairs[0]] - self._x.T[:, pairs[1]])
         bounds = [(mean - 4, mean + 4) for mean in self._prior_mean[:-1]] + [(math.log(_LEAST_NOISE), 1.0)]
         self._settings = descend(lambda settings: self._cost(settings, pairs, gaps), self._settings, bounds)
-        self.set_inputs(self._x)
+        self.set_inputs(self._x, self._doubts)
         self._weights = (self._whitener @ self._y) @ self._whitener
 
     def predict(self, x: ArrayLike) -> tuple[Array, Array]:
@@ -83,16 +85,15 @@ class GaussianProcess:
 
     def fitted(self) -> Array:
         """The mean at each row of the data."""
-        return np.asarray(
-            self._offset + self._scale * (self._y - math.exp(self._settings[-1]) * self._weights)
-        )
+        noise = math.exp(self._settings[-1]) + self._doubts
+        return np.asarray(self._offset + self._scale * (self._y - noise * self._weights))
 
     def assume(self, x: ArrayLike) -> None:
         """Adds rows as if their values had come out as predicted: the mean stays, the doubt there goes."""
         points = np.asarray(x, dtype=float)
         self._y = np.concatenate([self._y, (self.predict(points)[0] - self._offset) / self._scale])
         self._weights = np.concatenate([self._weights, np.zeros(len(points))])
-        self.set_inputs(np.vstack([self._x, points]))
+        self.set_inputs(np.vstack([self._x, points]), np.append(self._doubts, np.zeros(len(points))))
 
     def misfit(self, y: Array) -> float:
         """The negative log likelihood, up to a constant, of other values for the rows, best scaled."""
@@ -123,7 +124,7 @@ class GaussianProcess:
         """Reads the lower triangle only."""
         noise, failed = math.exp(settings[-1]), 1
         while failed and noise < 1e6:  # Rounding can leave the matrix just short of positive definite.
-            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise
+            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise + self._doubts
             factor, failed = lapack.dpotrf(covariances, lower=1)
             noise *= 10
         self._whitener: Array = lapack.dtrtri(factor, lower=1)[0]

@@ -10,12 +10,6 @@ from scipy.special import ndtr, ndtri
 
 Array = NDArray[np.float64]
 
-_WIDTH = 1.0
-_FLOOR = 1.0
-_STEP = 0.5
-_STRAY = 1.0
-_POWER = 1.0
-
 
 class ParzenEstimator:
     """One kernel on each row, over all columns together, and one that is flat.
@@ -34,9 +28,9 @@ class ParzenEstimator:
         mean = np.where(present, rows, 0).sum(axis=0) / seen
         spread = np.sqrt(np.where(present, (rows - mean) ** 2, 0).sum(axis=0) / seen)
         # Scott's rule, kept wide enough to reach the next value and to leave a cluster.
-        least = np.maximum(_FLOOR / (seen + 2) ** _POWER, _STEP / counts)
-        self._widths = np.maximum(_WIDTH * spread * seen**-0.2, least)
-        self._stray = np.minimum(_STRAY * counts / (seen + np.minimum(counts, 1e9)), 0.9)
+        least = np.maximum(0.7 / (seen + 2), 0.5 / counts)
+        self._widths = np.maximum(0.8 * spread * seen**-0.2, least)
+        self._stray = np.minimum(1.5 * counts / (seen + np.minimum(counts, 1e9)), 0.9)
         """The chance that a kernel on an option gives a random one."""
 
     def sample(self, count: int, generator: np.random.Generator) -> Array:

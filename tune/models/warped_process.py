@@ -25,7 +25,7 @@ class WarpedProcess:
         self.process = GaussianProcess(kinds, _BASELINE)
         self._fits_until_learning = 0
 
-    def fit(self, x: Array, losses: Array) -> None:
+    def fit(self, x: Array, losses: Array, doubts: Array | float = 0.0) -> None:
         """An infinite loss counts as worse than all others. At least one must be finite."""
         finite = losses[np.isfinite(losses)]
         self._best = float(finite.min())
@@ -33,7 +33,7 @@ class WarpedProcess:
         gaps = np.minimum(losses - self._best, worst)
         above = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
         shifts = np.geomspace(above[int(_SMALLEST_SHIFT * (len(above) - 1))], 30 * above[-1], _SHIFTS)
-        self.process.set_inputs(x)
+        self.process.set_inputs(x, doubts)
         # The second term is the warp's Jacobian, without which flattening everything would always win.
         costs = [self.process.misfit(np.log1p(gaps / shift)) + np.log(gaps + shift).sum() for shift in shifts]
         self._shift = float(shifts[np.argmin(costs)])

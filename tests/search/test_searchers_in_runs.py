@@ -1,0 +1,270 @@
+"""Searchers under the real `tune.run`."""
+
+import math
+import statistics
+import threading
+
+import pytest
+
+import tune
+from tune.core.errors import ConfigError
+from tune.executors.simulated import SimulatedTrainable
+from tune.plugins import TrialEnded, TrialPaused, TrialStarted
+from tune.schedulers import ASHAScheduler, HyperBandForBOHB
+from tune.search import (
+    AutoSearch,
+    BayesOptSearch,
+    ConcurrencyLimiter,
+    HyperOptSearch,
+    OptunaSearch,
+    Searcher,
+    TuneBOHB,
+)
+from tune.testing import SimulatedExecutor, check_invariants, read_events
+
+SQUARE = {"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)}
+
+
+def bowl(config):
+    return (config["x"] - 0.9) ** 2 + (config["y"] - 0.2) ** 2
+
+
+def train(config):
+    return {"loss": bowl(config)}
+
+
+def curve(config, step, previous):
+    return {"loss": bowl(config) + 1 / step}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(trainable=train, **options):
+        defaults = {
+            "config": SQUARE,
+            "metric": "loss",
+            "mode": "min",
+            "seed": 0,
+            "name": "run",
+            "loggers": [],
+        }
+        defaults |= {"storage_path": tmp_path, "executor": "inline", "verbose": 0}
+        return tune.run(trainable, **defaults | options)
+
+    return run
+
+
+def configs(analysis):
+    return [trial.config for trial in analysis.trials]
+
+
+@pytest.mark.parametrize(
+    "name", ["auto", "gp", "tpe", "bohb", "skopt", "bayesopt", "nevergrad", "hyperopt", "optuna"]
+)
+def test_each_name_searches_and_resumes_past_a_nan(run, name):
+    def risky(config):
+        return {"loss": math.nan if tune.get_context().trial_id == "trial_00001" else bowl(config)}
+
+    first = run(risky, search_alg=name, num_samples=6)
+    analysis = run(risky, search_alg=name, num_samples=12, resume=True)
+    assert configs(analysis)[:6] == configs(first)
+    assert len({(config["x"], config["y"]) for config in configs(analysis)}) == 12
+    assert {trial.status for trial in analysis.trials} == {"TERMINATED"}
+    assert analysis.best_trial.trial_id != "trial_00001"
+
+
+def test_the_same_seed_gives_the_same_trials_with_hyperband(run):
+    def search(name):
+        options = {"search_alg": "auto", "scheduler": "hyperband", "executor": SimulatedExecutor(1)}
+        analysis = run(SimulatedTrainable(curve), name=name, num_samples=15, **options)
+        return [(trial.config, trial.last_result["training_iteration"]) for trial in analysis.trials]
+
+    assert search("first") == search("second")
+
+
+def test_only_the_extra_trials_run_and_they_know_the_earlier_ones(run):
+    run(search_alg="random", num_samples=25)
+    extra = configs(run(search_alg="auto", num_samples=28, resume=True))[25:]
+    assert len(extra) == 3 and min(map(bowl, extra)) < 0.003
+
+
+def test_an_interrupted_search_goes_on_to_the_full_count(run):
+    class Crash(BaseException):
+        pass
+
+    class Crashing(AutoSearch):
+        def propose(self, number):
+            if number == 12:
+                raise Crash
+            return super().propose(number)
+
+    with pytest.raises(Crash):
+        run(search_alg=Crashing(), num_samples=20)
+    found = configs(run(search_alg="auto", num_samples=20, resume=True))
+    assert len({config["x"] for config in found}) == 20 and statistics.median(map(bowl, found[12:])) < 0.02
+
+
+def test_a_warm_start_reads_a_folder_whose_options_are_objects(run):
+    space = SQUARE | {"shape": tune.choice([math.sqrt, math.exp, lambda value: value + 5])}
+
+    def shaped(config):
+        return {"loss": config["shape"](bowl(config))}
+
+    earlier = run(shaped, config=space, num_samples=40, name="earlier")
+    analysis = run(
+        shaped, config=space, num_samples=4, search_alg=AutoSearch(warm_start=earlier.experiment_path)
+    )
+    assert len(analysis.trials) == 4 and analysis.best_result["loss"] < earlier.best_result["loss"]
+
+
+def test_bayesopt_learns_from_an_analysis_and_brings_its_own_space(run):
+    earlier = run(num_samples=20, name="earlier")
+    searcher = BayesOptSearch({"x": (0, 1), "y": (0, 1)}, analysis=earlier, utility_kwargs={"kappa": 0})
+    assert run(config={}, search_alg=searcher, num_samples=2).best_result["loss"] < 0.01
+
+
+def test_a_warm_start_from_nowhere_is_refused_before_anything_runs(run, tmp_path):
+    with pytest.raises(tune.TuneError, match="nowhere"):
+        run(search_alg=AutoSearch(warm_start=tmp_path / "nowhere"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_used_up_space_ends_the_run_and_it_says_so(run, capsys):
+    space = {"x": tune.grid_search([0, 1]), "y": tune.choice([0, 1, 2])}
+    assert len(run(config=space, search_alg="tpe", num_samples=50, verbose=1).trials) == 6
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert "used up" in said and "grid over x as a choice" in said
+
+
+def test_hyperopt_keeps_types_lists_nesting_and_computed_values(run):
+    space = {
+        "epochs": tune.qrandint(10, 100),
+        "net": {"layers": tune.choice([[64, 64], [32]]), "x": tune.uniform(0, 1)},
+        "steps": tune.sample_from(lambda spec: spec.config.epochs * 3),
+    }
+    start = {"epochs": 11, "net": {"layers": [32], "x": 0.5}}
+    searcher = HyperOptSearch(points_to_evaluate=[start], n_initial_points=3)
+    analysis = run(
+        lambda config: {"loss": config["net"]["x"]}, config=space, search_alg=searcher, num_samples=8
+    )
+    assert configs(analysis)[0] == start | {"steps": 33} and len(analysis.trials) == 8
+    for config in [*configs(analysis), analysis.best_config]:
+        assert type(config["epochs"]) is int and config["steps"] == 3 * config["epochs"]
+        assert config["net"]["layers"] in ([64, 64], [32])
+
+
+def test_libraries_own_spaces_are_journalled_and_resumed(run):
+    from hyperopt import hp
+
+    def suggest(trial):
+        trial.suggest_float("x", 0, 1)
+        return {"y": 0.2}
+
+    for name, make in {
+        "hyperopt": lambda: HyperOptSearch({"x": hp.uniform("x", 0, 1), "y": hp.choice("y", [0, 1])}),
+        "optuna": lambda: OptunaSearch(suggest),
+    }.items():
+        run(config={}, name=name, search_alg=make(), num_samples=3)
+        analysis = run(config={}, name=name, search_alg=make(), num_samples=6, resume=True)
+        assert len({config["x"] for config in configs(analysis)}) == 6
+
+
+def test_a_slow_fit_does_not_hold_up_reports(run):
+    """The second suggestion waits for the first trial's reports, so they must not wait for it."""
+    fitting, reported = threading.Event(), threading.Event()
+
+    class Slow(AutoSearch):
+        def propose(self, number):
+            if number == 1:
+                fitting.set()
+                assert reported.wait(60)
+            return super().propose(number)
+
+    class Watch(tune.Callback):
+        during_the_fit = 0
+
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            Watch.during_the_fit += fitting.is_set()
+            if Watch.during_the_fit == 5:
+                reported.set()
+
+    def reports(config):
+        while True:
+            tune.report({"loss": bowl(config)})
+
+    analysis = run(
+        reports,
+        search_alg=Slow(),
+        num_samples=2,
+        callbacks=[Watch()],
+        stop=lambda trial_id, result: reported.is_set(),
+        executor=tune.executors.LocalExecutor(cpus=2),
+    )
+    assert [trial.status for trial in analysis.trials] == ["TERMINATED"] * 2
+
+
+@pytest.mark.parametrize(
+    ("searcher", "scheduler"),
+    [
+        (AutoSearch(), ASHAScheduler(max_t=9, reduction_factor=3)),
+        (AutoSearch(), ASHAScheduler(max_t=9, reduction_factor=3, promote=True)),
+        (TuneBOHB(bohb_config={"random_fraction": 0.1}), HyperBandForBOHB(max_t=9)),
+    ],
+    ids=["stopping", "promoting", "bohb"],
+)
+def test_it_learns_beside_a_scheduler_on_several_workers(run, searcher, scheduler):
+    options = {"search_alg": ConcurrencyLimiter(searcher, 3), "scheduler": scheduler, "num_samples": 60}
+    analysis = run(SimulatedTrainable(curve), executor=SimulatedExecutor(8), **options)
+    check_invariants(analysis.experiment_path, has_files=False)
+    running, most = set(), 0
+    for event, _ in read_events(analysis.experiment_path):
+        if isinstance(event, TrialStarted):
+            running.add(event.trial_id)
+        elif isinstance(event, TrialPaused | TrialEnded):
+            running.discard(event.trial_id)
+        most = max(most, len(running))
+    assert most == 3 and len(analysis.trials) == 60
+    assert statistics.median(map(bowl, configs(analysis)[30:])) < 0.1
+
+
+def test_several_objectives_and_constraints_reach_the_searcher(run):
+    def both(config):
+        return {"loss": bowl(config), "size": config["x"]}
+
+    options = {"metric": ["loss", "size"], "mode": ["min", "min"], "constraints": ["size <= 0.4"]}
+    late = configs(run(both, search_alg="auto", num_samples=25, **options))[12:]
+    assert sum(config["x"] <= 0.41 and abs(config["y"] - 0.2) < 0.1 for config in late) > 8
+    with pytest.raises(ConfigError, match="single objective"):
+        run(both, search_alg="hyperopt", **options)
+
+
+class Bisection(Searcher):
+    """Written as for Ray Tune."""
+
+    def __init__(self):
+        super().__init__(metric="slope", mode="min")
+        self.low, self.high, self.waiting = 0.0, 1.0, False
+
+    def suggest(self, trial_id):
+        if self.high - self.low < 0.01:
+            return Searcher.FINISHED
+        if self.waiting:
+            return None
+        self.waiting = True
+        return {"x": (self.low + self.high) / 2}
+
+    def on_trial_complete(self, trial_id, result=None, error=False):
+        self.waiting = False
+        setattr(self, "high" if result["slope"] > 0 else "low", result["config"]["x"])
+
+
+def test_a_ray_style_searcher_waits_resumes_and_finishes(run):
+    def sloped(config):
+        return {"slope": config["x"] - 0.9, "loss": bowl(config)}
+
+    options = {"config": {"y": 0.2}, "resume": True}
+    run(sloped, search_alg=Bisection(), num_samples=3, **options)
+    found = [
+        config["x"] for config in configs(run(sloped, search_alg=Bisection(), num_samples=50, **options))
+    ]
+    assert found == [0.5, 0.75, 0.875, 0.9375, 0.90625, 0.890625, 0.8984375]
