@@ -40,6 +40,7 @@ _ALSO_JOURNALLED = (
     "checkpoint_score_attr",
     "chdir_to_trial_dir",
     "loggers",
+    "log_to_file",
 )
 
 

@@ -1,0 +1,36 @@
+# Each target creates the environment that it needs. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+
+.PHONY: demo test lint test-integrations clean
+
+demo: .venv-demo/installed
+	rm -rf tune_results/demo
+	.venv-demo/bin/tune run examples/digits.yaml --set name=demo --set storage_path="$(CURDIR)/tune_results"
+	.venv-demo/bin/python examples/digits.py tune_results/demo
+
+test: lint
+	.venv/bin/pytest -n 2 --dist loadgroup
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-integrations: .venv-integrations/installed
+	.venv-integrations/bin/pytest tests/integrations
+
+.venv-demo/installed: INSTALL = -e ".[demo]"
+.venv/installed: INSTALL = -c constraints.txt -e ".[dev]"
+.venv-integrations/installed: INSTALL = -e ".[dev]" -r tests/integrations/requirements.txt
+.venv/installed: constraints.txt
+.venv-integrations/installed: tests/integrations/requirements.txt
+
+%/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tune needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet $(INSTALL)
+	touch $@
+
+clean:
+	rm -rf .venv .venv-demo .venv-integrations .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
