@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tune.space.constructors import (
@@ -24,10 +27,15 @@ from tune.space.constructors import (
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
     from tune.api import Experiment, run, run_experiments
+    from tune.compat.configs import CheckpointConfig, FailureConfig, RunConfig, TuneConfig
+    from tune.compat.reporters import CLIReporter
+    from tune.compat.results import Result, ResultGrid
+    from tune.compat.tuner import Tuner
     from tune.core.checkpoint import Checkpoint
     from tune.core.errors import ConfigError, TuneError
     from tune.core.stopper import Stopper
     from tune.core.trial import Status, StopReason, Trial
+    from tune.integration.rllib import register_env
     from tune.loggers.callbacks import Callback
     from tune.loggers.overview import ProgressReporter
     from tune.spec.named import register_trainable
@@ -39,18 +47,26 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CLIReporter",
     "Callback",
     "Checkpoint",
+    "CheckpointConfig",
     "ConfigError",
     "Experiment",
     "ExperimentAnalysis",
+    "FailureConfig",
     "ProgressReporter",
+    "Result",
+    "ResultGrid",
+    "RunConfig",
     "Status",
     "StopReason",
     "Stopper",
     "Trainable",
     "Trial",
+    "TuneConfig",
     "TuneError",
+    "Tuner",
     "choice",
     "command",
     "get_checkpoint",
@@ -65,6 +81,7 @@ __all__ = [
     "quniform",
     "randint",
     "randn",
+    "register_env",
     "register_trainable",
     "report",
     "run",
@@ -90,7 +107,17 @@ _HOMES = {
     "tune.worker.trainable": ("Trainable",),
     "tune.worker.wrappers": ("with_parameters", "with_resources"),
 }
-_SUBMODULES = ("executors", "plugins", "schedulers", "search", "stopper", "testing")
+_SUBMODULES = (
+    "analysis",
+    "compat",
+    "executors",
+    "integration",
+    "plugins",
+    "schedulers",
+    "search",
+    "stopper",
+    "testing",
+)
 
 
 def _load(name: str) -> Any:
@@ -100,8 +127,11 @@ def _load(name: str) -> Any:
         if name in names:
             globals()[name] = getattr(importlib.import_module(module), name)
             return globals()[name]
+    from tune.compat.paths import attribute
     from tune.core.errors import did_you_mean
 
+    with contextlib.suppress(AttributeError):
+        return attribute(__name__, name)  # Ray Tune's other names.
     hint = did_you_mean(name, [*__all__, *_SUBMODULES])
     raise AttributeError(f"module 'tune' has no attribute {name!r}.{hint if 'mean' in hint else ''}")
 
@@ -112,3 +142,24 @@ if not TYPE_CHECKING:  # Or type checkers would accept any name.
 
 def __dir__() -> list[str]:
     return [*__all__, *_SUBMODULES]
+
+
+class _CompatFinder:
+    """Lets `tune.compat` answer Ray Tune's import paths, and add its older attributes as classes load."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        is_compat_itself = name.startswith("tune.compat") and not name.startswith("tune.compat.ray.")
+        if is_compat_itself or not name.startswith("tune."):
+            return None
+        from tune.compat.paths import find_spec
+
+        return find_spec(name, path)
+
+
+sys.meta_path.insert(0, _CompatFinder)
+
+if "TUNE_COMPAT" in os.environ:  # This is a trial of a script that `python -m tune.compat` runs.
+    from tune.compat.redirect import redirect_imports as _redirect_imports
+
+    _redirect_imports()

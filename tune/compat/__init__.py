@@ -1,3 +1,8 @@
-"""Ray Tune's other spellings, translated onto the public API."""
+"""Ray Tune's other spellings, translated onto the public API.
 
-__all__: list[str] = []
+`python -m tune.compat script.py` runs a script unedited. `tune.compat.ray` stands in for `ray`.
+"""
+
+from tune.compat.notices import CompatWarning
+
+__all__ = ["CompatWarning"]

@@ -1,11 +1,74 @@
-"""Turns older ways to call `run` into today's."""
+"""Turns older ways to call `run` into today's. Every run passes through here, and today's calls unchanged."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+from tune.compat import runtime
+from tune.compat.keywords import with_todays_keywords
+from tune.compat.notices import refuse
+from tune.compat.old_functions import in_todays_form
+from tune.compat.resources import is_old_request, summed
+from tune.core.errors import ConfigError
+from tune.integration import rllib
+from tune.spec.named import trainable_named
+from tune.worker.wrappers import Wrapped, wrapped
 
 
 def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    renamed = {"local_dir": "storage_path"}
-    return trainable, {renamed.get(name, name): value for name, value in options.items()}
+    options = dict(options)
+    if trainable is None and (trainable := options.pop("run_or_experiment", None)) is None:
+        raise ConfigError("tune.run needs a trainable: a function, a Trainable subclass or a name.")
+    if isinstance(trainable, getattr(sys.modules.get("tune.api"), "Experiment", ())):
+        options = {"name": trainable.name, **trainable.options, **options}
+        trainable = trainable.run
+    options = runtime.with_rays_defaults(with_todays_keywords(options))
+    _refuse_old_scheduler(options.get("scheduler"))
+    given = wrapped(trainable)
+    todays = _todays_trainable(given, options)
+    return trainable if todays is given else todays, options
+
+
+def _todays_trainable(given: Wrapped, options: dict[str, Any]) -> Wrapped:
+    """`given` itself if it needs no translation. Adds to `options` what the trainable implies."""
+    trainable = _looked_up(given)
+    target, resources = trainable.target, trainable.resources
+    needs_resources = resources is None and options.get("resources_per_trial") is None
+    if rllib.is_algorithm(target):
+        target = rllib.trainable_for(target)
+        options["config"] = rllib.as_dict(options.get("config"))
+        if needs_resources:
+            resources = rllib.resources_for(target, options.get("executor"))
+    elif not isinstance(target, type | str):
+        target = in_todays_form(target, trainable.parameters)
+    elif needs_resources:
+        resources = getattr(target, "default_resource_request", None)
+    if is_old_request(resources):
+        resources = summed(resources)  # type: ignore[arg-type]
+    is_unchanged = target is trainable.target and resources is trainable.resources
+    return given if is_unchanged else replace(trainable, target=target, resources=resources)
+
+
+def _looked_up(given: Wrapped) -> Wrapped:
+    if not isinstance(given.target, str):
+        return given
+    try:
+        named = wrapped(trainable_named(given.target))
+    except ConfigError:
+        if rllib.is_algorithm(given.target):
+            return given
+        raise
+    return Wrapped(named.target, named.parameters | given.parameters, given.resources or named.resources)
+
+
+def _refuse_old_scheduler(scheduler: Any) -> None:
+    """Its methods would never be called, and it would seem to work."""
+    for method in ("on_trial_result", "on_trial_add", "choose_trial_to_run"):
+        if hasattr(scheduler, method) and type(scheduler).__module__.partition(".")[0] != "ray":
+            refuse(
+                f"the runner that {type(scheduler).__name__}.{method} is written for",
+                "Write decide(trial, result) and next_work(can_start) instead: see TrialScheduler.",
+            )

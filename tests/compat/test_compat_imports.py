@@ -1,0 +1,135 @@
+"""Ray Tune's import paths."""
+
+import importlib
+import pickle
+import subprocess
+import sys
+
+import cloudpickle
+import pytest
+
+import tune
+from tune.compat.names import LACKING, MODULES, TOP_LEVEL
+from tune.compat.paths import _names_in, attribute
+
+NEEDING_HEAVY_LIBRARIES = ("keras", "lightning", "mlflow")
+
+
+def printed_by(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+
+
+@pytest.mark.parametrize("name", [name for name in MODULES if not name.endswith(NEEDING_HEAVY_LIBRARIES)])
+def test_every_listed_name_is_there(name):
+    module = importlib.import_module(name)
+    names = _names_in(MODULES[name])
+    assert all(getattr(module, each) is not None for each in names)
+    assert names or not MODULES[name]
+    assert pickle.loads(cloudpickle.dumps(module)) is module
+
+
+def test_every_old_top_level_name_is_there():
+    assert all(callable(getattr(tune, name)) for name in _names_in(TOP_LEVEL))
+
+
+def test_old_paths_lead_to_todays_objects():
+    from tune.analysis import ExperimentAnalysis
+    from tune.error import TuneError
+    from tune.result import TRAINING_ITERATION
+    from tune.schedulers.hb_bohb import HyperBandForBOHB
+    from tune.suggest import ConcurrencyLimiter
+    from tune.suggest.basic_variant import BasicVariantGenerator
+    from tune.trial import Trial
+
+    assert (ExperimentAnalysis, TuneError, Trial) == (tune.ExperimentAnalysis, tune.TuneError, tune.Trial)
+    assert ConcurrencyLimiter is tune.search.ConcurrencyLimiter
+    assert BasicVariantGenerator is tune.search.BasicVariantGenerator
+    assert HyperBandForBOHB is tune.schedulers.HyperBandForBOHB
+    assert TRAINING_ITERATION == "training_iteration"
+
+
+def test_old_paths_import_in_a_worker():
+    def imports(config):
+        from tune.logger import pretty_print
+        from tune.result import DONE
+
+        return {"text": pretty_print({"a": 1}), DONE: True}
+
+    assert tune.run(imports, verbose=0).trials[0].last_result["text"] == "a: 1\n"
+
+
+@pytest.mark.parametrize("name", [name for name in LACKING if not name.rpartition(".")[2].isupper()])
+def test_what_is_lacking_imports_and_then_names_the_way_round(name):
+    module, _, last = name.rpartition(".")
+    missing = attribute(module, last)
+    for use in (missing, lambda: missing.anything):
+        with pytest.raises(tune.TuneError, match=f"does not have ray.*{last}") as caught:
+            use()
+        assert LACKING[name] in str(caught.value)
+
+
+def test_a_trainer_cannot_be_made_or_subclassed():
+    from tune.compat.ray.train.torch import TorchTrainer
+
+    with pytest.raises(tune.TuneError, match="ray.train.torch.TorchTrainer.*tune.report"):
+        TorchTrainer(print)
+    with pytest.raises(tune.TuneError, match="TorchTrainer"):
+
+        class Mine(TorchTrainer):
+            pass
+
+
+def test_a_constant_that_would_be_ignored_does_not_import():
+    with pytest.raises(ImportError, match="SHOULD_CHECKPOINT.*checkpoint_freq"):
+        from tune.result import SHOULD_CHECKPOINT  # noqa: F401
+
+
+def test_a_misspelt_name_is_still_an_error():
+    with pytest.raises(AttributeError, match="Did you mean 'Tuner'"):
+        tune.Tunner  # noqa: B018
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("tune.sugest")
+
+
+def test_importing_tune_loads_nothing_of_compat():
+    assert (
+        printed_by("import sys, tune; print(*(name for name in sys.modules if 'tune.compat' in name))") == []
+    )
+
+
+def test_translating_loads_no_library():
+    libraries = "{'ray', 'numpy', 'pandas', 'torch'}"
+    assert printed_by(f"import sys, tune.compat.translate; print(*{libraries} & sys.modules.keys())") == []
+
+
+@pytest.mark.parametrize(
+    "first", ["tune.core.trial", "tune.compat.results", "tune.compat.analysis_attributes"]
+)
+def test_old_attributes_do_not_depend_on_the_order_of_imports(first):
+    code = f"import {first}, tune; print(bool(tune.Trial.logdir), bool(tune.ExperimentAnalysis.best_logdir))"
+    assert printed_by(code) == ["True", "True"]
+
+
+@pytest.mark.parametrize(
+    ("module", "library"),
+    [("xgboost", "xgboost"), ("lightgbm", "lightgbm"), ("keras", "keras"), ("mlflow", "mlflow")],
+)
+def test_an_integration_without_its_library_says_what_to_install(module, library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"tune.integration.{module}", raising=False)
+    with pytest.raises(ImportError, match=f"pip install {library}"):
+        importlib.import_module(f"tune.integration.{module}")
+
+
+def test_an_algorithm_without_rllib_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray.rllib", None)
+    with pytest.raises(tune.TuneError, match=r'PPO.*pip install "ray\[rllib\]"'):
+        tune.run("PPO", config={"env": "CartPole-v1"})
+
+
+def test_a_registered_name_comes_before_rllibs(monkeypatch):
+    monkeypatch.setattr("tune.spec.named._TRAINABLES", {})
+    tune.register_trainable("PPO", lambda config: {"mine": 1})
+    assert tune.run("PPO", verbose=0, executor="inline").trials[0].last_result["mine"] == 1

@@ -1,0 +1,185 @@
+"""`python -m tune.compat`, and the stand-in for `ray`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import tune
+from tune.compat import CompatWarning, ray, runtime
+
+OLD_SCRIPT = """
+    import json, os, sys
+    import ray
+    import ray.tune.schedulers as schedulers
+    from ray import tune
+    from ray.train.torch import TorchTrainer
+    from ray.tune import CLIReporter
+    from ray.tune.schedulers import ResourceChangingScheduler
+    from ray.tune.suggest import ConcurrencyLimiter
+    import helper
+
+    def train(config, reporter):
+        import ray.air.session
+        from ray import train
+        with open("mine.txt", "w") as file:
+            file.write(ray.air.session.get_trial_id())
+        reporter(
+            mean_accuracy=helper.scaled(config["x"], weights),
+            origin=os.environ["TUNE_ORIG_WORKING_DIR"],
+            gpus=ray.get_gpu_ids(),
+            same=train.report is ray.tune.report is helper.tune.report,
+        )
+
+    if __name__ == "__main__":
+        ray.init(num_cpus=3, num_gpus=1, include_dashboard=False)
+        weights = ray.put([int(sys.argv[2])])
+        analysis = tune.run(
+            train,
+            name="group/old",
+            config={"x": tune.grid_search([1, 2]), "y": tune.sample_from(lambda spec: spec.config.x + 1)},
+            resources_per_trial={"cpu": 3, "gpu": 1},
+            scheduler=schedulers.AsyncHyperBandScheduler(metric="mean_accuracy"),
+            progress_reporter=CLIReporter(metric_columns=["mean_accuracy"]),
+        )
+        ray.shutdown()
+        print(json.dumps({
+            "best": analysis.get_best_config(metric="time_total_s") and analysis.get_best_config("mean_accuracy"),
+            "results": [trial.last_result for trial in analysis.trials],
+            "files": [open(os.path.join(trial.logdir, "mine.txt")).read() for trial in analysis.trials],
+            "path": analysis.experiment_path,
+            "real": "ray" in sys.modules,
+        }))
+"""
+HELPER = """
+import ray
+from ray import tune
+
+def scaled(x, weights):
+    return x * ray.get(weights)[0]
+"""
+
+
+@pytest.mark.parametrize("has_ray", [True, False], ids=["with Ray", "without Ray"])
+def test_an_old_script_runs_unedited(has_ray, launch_script, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "helper.py").write_text(HELPER)
+    if not has_ray:
+        (code / "ray.py").write_text("raise ModuleNotFoundError('ray')")
+    environment = {"CUDA_VISIBLE_DEVICES": "5"}
+    found = launch_script(OLD_SCRIPT, "--scale", "10", name="code/script.py", environment=environment)
+    assert found["best"] == {"x": 2, "y": 3}
+    assert [result["mean_accuracy"] for result in found["results"]] == [10, 20]
+    assert found["files"] == [result["trial_id"] for result in found["results"]]
+    assert [found["results"][0][key] for key in ("origin", "gpus", "same")] == [str(tmp_path), [5], True]
+    assert found["path"] == str(tmp_path / "ray_results" / "group" / "old")
+    assert not found["real"]
+
+
+def test_a_script_may_be_called_tune_and_keep_its_directory(launch_script, tmp_path):
+    script = """
+        import json, os
+        from ray import air, tune
+        run_config = air.RunConfig(verbose=0)
+        results = tune.Tuner(lambda config: {"cwd": os.getcwd()}, run_config=run_config).fit()
+        print(json.dumps(results.get_best_result().metrics["cwd"]))
+    """
+    found = launch_script(script, name="tune.py", flags=["-P"], environment={"RAY_CHDIR_TO_TRIAL_DIR": "0"})
+    assert found == str(tmp_path)
+
+
+def test_the_executor_still_gets_the_real_ray(launch_script):
+    script = """
+        import json, pickle, sys
+        import ray
+        import tune.executors
+        real = tune.executors.__dict__.copy()
+        exec("import ray", real)
+        error = pickle.loads(pickle.dumps(real["ray"].exceptions.RayError))
+        print(json.dumps([ray.__name__, real["ray"].__name__, error.__module__]))
+    """
+    assert launch_script(script) == ["tune.compat.ray", "ray", "ray.exceptions"]
+
+
+def test_a_module_runs_with_its_arguments_and_exit_code(launch):
+    Path("job.py").write_text("import sys, ray\nprint(ray.__name__, sys.argv[1:])\nsys.exit(3)")
+    done = launch("-m", "job", "--help", check=False)
+    assert (done.stdout, done.returncode) == ("tune.compat.ray ['--help']\n", 3)
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("import ray\n@ray.remote\ndef f(): pass", "does not have ray.remote. Remote tasks"),
+        ("from ray.tune.trial_runner import TrialRunner\nTrialRunner()", "TrialRunner. Ray Tune's runner"),
+        ("import ray.tune.automl", "no counterpart of ray.tune.automl"),
+        (None, "There is no script 'script.py'"),
+    ],
+)
+def test_what_cannot_run_is_named(script, said, launch):
+    if script:
+        Path("script.py").write_text(script)
+    done = launch("script.py", check=False)
+    assert done.returncode == 1
+    assert said in done.stderr
+
+
+def test_init_sizes_the_local_executor_until_shutdown():
+    with ray.init(num_cpus=64, num_gpus=0, resources={"licence": 2}):
+        assert ray.is_initialized()
+        assert {"CPU": 64, "licence": 2}.items() <= ray.cluster_resources().items()
+        analysis = tune.run(lambda _: 1, resources_per_trial={"cpu": 64, "licence": 2}, verbose=0)
+        assert analysis.trials[0].status == "TERMINATED"
+    assert not ray.is_initialized()
+    with pytest.raises(tune.ConfigError, match="licence"):
+        tune.run(lambda _: 1, resources_per_trial={"licence": 2})
+
+
+def test_local_mode_runs_in_this_process():
+    ray.init(local_mode=True)
+    assert tune.run(lambda _: 1, verbose=0).trials[0].last_result["pid"] == os.getpid()
+
+
+@pytest.mark.parametrize("keyword", ["address", "redis_address", None])
+def test_an_address_selects_the_ray_executor(keyword, monkeypatch):
+    if keyword is None:
+        monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    ray.init(**{keyword: "127.0.0.1:1"} if keyword else {})
+    assert (type(runtime.executor).__name__, runtime.executor.address) == ("RayExecutor", "127.0.0.1:1")
+
+
+def test_ray_address_counts_without_init(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv(runtime.LAUNCHED_VARIABLE, "1")
+    monkeypatch.setenv("TUNE_ORIG_WORKING_DIR", "")
+    assert runtime.with_rays_defaults({})["executor"].address == "127.0.0.1:1"
+
+
+def test_inits_other_arguments(monkeypatch):
+    monkeypatch.setenv("SET_FOR_TRIALS", "")
+    with pytest.raises(tune.ConfigError, match="has its own size"):
+        ray.init("127.0.0.1:1", num_cpus=2)
+    with pytest.raises(TypeError, match="Did you mean 'num_cpus'"):
+        ray.init(num_cpu=2)
+    with pytest.warns(CompatWarning) as caught:
+        ray.init(object_store_memory=10**9, runtime_env={"env_vars": {"SET_FOR_TRIALS": "7"}, "pip": ["a"]})
+    assert [str(warning.message).split("=")[0] for warning in caught] == ["object_store_memory", "pip"]
+    (trial,) = tune.run(lambda _: {"seen": os.environ["SET_FOR_TRIALS"]}, verbose=0).trials
+    assert trial.last_result["seen"] == "7"
+    with pytest.raises(tune.TuneError, match="ignore_reinit_error"):
+        ray.init()
+    with pytest.warns(CompatWarning, match="called again"):
+        ray.init(ignore_reinit_error=True)
+
+
+def test_put_takes_a_snapshot_that_a_config_can_hold():
+    data = [1, 2]
+    reference = ray.put(data)
+    data.append(100)
+    (trial,) = tune.run(
+        lambda config: sum(ray.get(config["data"])), config={"data": reference}, verbose=0
+    ).trials
+    assert trial.last_result["_metric"] == 3
+    assert ray.get([reference, ray.put(5)]) == [[1, 2], 5]
+    with pytest.raises(tune.ConfigError, match="what ray.put returned"):
+        ray.get(data)

@@ -1,0 +1,103 @@
+"""`Tuner`'s groups of settings. A field left at None keeps the default of `tune.run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.core.ranking import parse_mode
+
+__all__ = ["CheckpointConfig", "FailureConfig", "RunConfig", "SyncConfig", "TuneConfig"]
+
+
+@dataclass
+class TuneConfig:
+    """What to search for, and how. Each field is the option of `tune.run` with its name."""
+
+    mode: str | Sequence[str] | None = None
+    metric: str | Sequence[str] | None = None
+    search_alg: Any = None
+    scheduler: Any = None
+    num_samples: int = 1
+    max_concurrent_trials: int | None = None
+    time_budget_s: float | timedelta | None = None
+    reuse_actors: bool | None = None
+    trial_name_creator: Callable[..., str] | None = None
+    trial_dirname_creator: Callable[..., str] | None = None
+    chdir_to_trial_dir: bool | None = None
+
+
+@dataclass
+class CheckpointConfig:
+    """When a class saves, and which checkpoints are kept."""
+
+    num_to_keep: int | None = None
+    checkpoint_score_attribute: str | None = None
+    checkpoint_score_order: str = "max"
+    checkpoint_frequency: int | None = None
+    checkpoint_at_end: bool | None = None
+
+
+@dataclass
+class FailureConfig:
+    """What follows a trial's failure. With `fail_fast="raise"`, `fit` raises."""
+
+    max_failures: int = 0
+    fail_fast: bool | str = False
+
+
+class SyncConfig:
+    """Has no effect, and a run that is given one says so: results are only written to `storage_path`."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        self.arguments, self.settings = arguments, settings
+
+
+@dataclass
+class RunConfig:
+    """Where a run is stored, when its trials stop, and who hears of it."""
+
+    name: str | None = None
+    storage_path: str | os.PathLike[str] | None = None
+    storage_filesystem: Any = None
+    failure_config: FailureConfig | None = None
+    checkpoint_config: CheckpointConfig | None = None
+    sync_config: SyncConfig | None = None
+    verbose: int | None = None
+    stop: Mapping[str, float] | Callable[..., bool] | None = None
+    callbacks: Sequence[Any] | None = None
+    progress_reporter: Any = None
+    log_to_file: bool | str | Sequence[str] | None = None
+    local_dir: str | os.PathLike[str] | None = None
+
+
+def options_of(config: Any, kind: Any) -> dict[str, Any]:
+    """As keywords for `tune.run`."""
+    if config is None:
+        return {}
+    if isinstance(config, Mapping):
+        from tune.spec.named import construct
+
+        config = construct(kind, config)
+    if not isinstance(config, kind):
+        given = f"{type(config).__module__}.{type(config).__name__}"
+        hint = " Import it from tune, or run the script with `python -m tune.compat`." * given.startswith(
+            "ray."
+        )
+        raise ConfigError(f"Expected a tune.{kind.__name__}, not a {given}.{hint}")
+    options = {field.name: getattr(config, field.name) for field in fields(kind)}
+    if kind is RunConfig:
+        options |= options_of(options.pop("failure_config"), FailureConfig)
+    elif kind is CheckpointConfig:
+        score, order = config.checkpoint_score_attribute, parse_mode(config.checkpoint_score_order)
+        options = {
+            "keep_checkpoints_num": config.num_to_keep,
+            "checkpoint_score_attr": score and f"{order}-{score}",
+            "checkpoint_freq": config.checkpoint_frequency,
+            "checkpoint_at_end": config.checkpoint_at_end,
+        }
+    return {name: value for name, value in options.items() if value is not None}

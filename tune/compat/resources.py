@@ -1,0 +1,67 @@
+"""Ray's ways to say what a trial needs. Here a trial runs on one machine, so their parts are added up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tune.compat.notices import warn_of_no_effect, warn_once
+from tune.core.errors import ConfigError
+
+_MEANINGLESS = ("driver_cpu_limit", "driver_gpu_limit", "object_store_memory", "extra_object_store_memory")
+_RAYS_NAMES = {"cpu": "CPU", "gpu": "GPU"}
+
+
+class PlacementGroupFactory(dict[str, float]):
+    """The sum of some bundles, as a dict of resources."""
+
+    def __init__(self, bundles: Iterable[Mapping[str, float]], strategy: str = "PACK") -> None:
+        self.bundles = [dict(bundle) for bundle in bundles]
+        if "SPREAD" in strategy:
+            warn_of_no_effect("PlacementGroupFactory", "strategy", "a trial runs on one machine")
+        for bundle in self.bundles:
+            for name, amount in bundle.items():
+                key = name.lower() if name.lower() in _RAYS_NAMES else name
+                self[key] = self.get(key, 0) + amount
+
+    @property
+    def required_resources(self) -> dict[str, float]:
+        return {_RAYS_NAMES.get(name, name): amount for name, amount in self.items()}
+
+    @property
+    def head_cpus(self) -> float:
+        return self.bundles[0].get("CPU", self.bundles[0].get("cpu", 0))
+
+    @property
+    def cpu(self) -> float:
+        return self.get("cpu", 0)
+
+    @property
+    def gpu(self) -> float:
+        return self.get("gpu", 0)
+
+
+def Resources(cpu: float, gpu: float, **more: Any) -> dict[str, Any]:
+    return summed({"cpu": cpu, "gpu": gpu, **more})
+
+
+def is_old_request(request: Any) -> bool:
+    return isinstance(request, Mapping) and any(
+        name in _MEANINGLESS or str(name).startswith("extra_") for name in request
+    )
+
+
+def summed(request: Mapping[str, Any]) -> dict[str, Any]:
+    """With `extra_cpu` and its kin added to the trial's own amounts."""
+    total = {name: amount for name, amount in request.items() if not name.startswith("extra_")}
+    for name, amount in request.items():
+        if name in _MEANINGLESS:
+            warn_once(f"The resource {name} has no effect in tune.")
+            total.pop(name, None)
+        elif name.startswith("extra_") and amount:
+            key = name.removeprefix("extra_")
+            own = total.get(key, 1 if key == "cpu" else 0)
+            if not all(isinstance(number, int | float) for number in (own, amount)):
+                raise ConfigError(f"{key} and {name} must be numbers, not {own!r} and {amount!r}.")
+            total[key] = own + amount
+    return total

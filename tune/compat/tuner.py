@@ -1,0 +1,106 @@
+"""`Tuner`: `tune.run`, with its options in groups."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tune.analysis.experiment import ExperimentAnalysis
+from tune.api import _launch
+from tune.compat import runtime
+from tune.compat.configs import RunConfig, TuneConfig, options_of
+from tune.compat.keywords import warn_of_restart, warn_of_unfinished
+from tune.compat.results import ResultGrid
+from tune.core.errors import ConfigError, TuneError
+from tune.runner.interrupts import Interrupts
+from tune.spec.stored import load_stored
+from tune.storage.folder import ExperimentFolder, existing_folder
+from tune.storage.reader import first_run
+from tune.worker.wrappers import wrapped
+
+__all__ = ["Tuner"]
+
+
+class Tuner:
+    """Describes a run, which `fit` carries out. Unlike `tune.run`, that does not raise if trials fail."""
+
+    def __init__(
+        self,
+        trainable: Any,
+        *,
+        param_space: Mapping[str, Any] | None = None,
+        tune_config: TuneConfig | None = None,
+        run_config: RunConfig | None = None,
+    ) -> None:
+        self._trainable = trainable
+        self._options = {
+            "config": param_space,
+            **options_of(tune_config, TuneConfig),
+            **options_of(run_config, RunConfig),
+        }
+        self._folder: ExperimentFolder | None = None
+        self._results: ResultGrid | None = None
+
+    def fit(self) -> ResultGrid:
+        options = {**self._options, "raise_on_failed_trial": False}
+        hint = "call Tuner.restore(path).fit() with its folder"
+        launch = _launch(self._trainable, options, folder=self._folder, resume_hint=hint)
+        interrupts = Interrupts()
+        with interrupts.caught():
+            self._results = ResultGrid(launch.run(interrupts))
+        return self._results
+
+    def get_results(self) -> ResultGrid:
+        """Those of `fit` or, after `restore`, those stored so far."""
+        if self._results is not None:
+            return self._results
+        if self._folder is None:
+            raise TuneError("This Tuner has no results yet. Call fit(), or make it with Tuner.restore(path).")
+        return ResultGrid(ExperimentAnalysis(self._folder.path))
+
+    @classmethod
+    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+        folder = ExperimentFolder(os.path.abspath(os.path.expanduser(path)))
+        return os.path.isfile(folder.journal) and first_run(folder) is not None
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        trainable: Any = None,
+        resume_unfinished: bool = True,
+        resume_errored: bool = False,
+        restart_errored: bool = False,
+        param_space: Mapping[str, Any] | None = None,
+    ) -> Tuner:
+        """A Tuner that continues the experiment in a folder, with the settings that it last ran with.
+
+        This unpickles, so use it on experiments that you trust. `trainable` and `param_space` replace the
+        stored ones.
+        """
+        folder = existing_folder(path)
+        stored = load_stored(folder)
+        options = dict(stored.options)
+        if param_space is not None:
+            options["config"] = param_space
+        if lost := [name for name in stored.lost_options if name not in options]:
+            raise ConfigError(
+                f"The experiment's {' and '.join(lost)} could not be stored, so it cannot be restored from "
+                "its folder alone. Call tune.run with its first arguments and resume=True."
+            )
+        if trainable is not None and wrapped(trainable).resources is not None:
+            options.pop("resources_per_trial", None)
+        if runtime.executor is not None:
+            options.pop("executor", None)
+        if restart_errored:
+            warn_of_restart()
+        if not resume_unfinished:
+            warn_of_unfinished()
+        tuner = cls(stored.trainable if trainable is None else trainable)
+        tuner._folder = folder
+        tuner._options = options | {
+            "storage_path": os.path.dirname(folder.path),
+            "resume": "errored" if resume_errored or restart_errored else True,
+        }
+        return tuner

@@ -1,0 +1,84 @@
+"""Small helpers that Ray Tune exports."""
+
+from __future__ import annotations
+
+import copy
+import io
+import json
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from tune.compat.policy_keywords import with_todays_objective
+from tune.space.values import label, merged
+
+
+def function(func: Any) -> Any:
+    """Marked a function in a config as a constant, which it now is anyway."""
+    return func
+
+
+def create_scheduler(scheduler: str, **keywords: Any) -> Any:
+    return _created("scheduler", scheduler, keywords)
+
+
+def create_searcher(search_alg: str, **keywords: Any) -> Any:
+    return _created("search_alg", search_alg, keywords)
+
+
+def _created(option: str, name: str, keywords: dict[str, Any]) -> Any:
+    from tune.spec.options import parse_option
+
+    return parse_option(option, {"type": name, **with_todays_objective(keywords)})
+
+
+def flatten_dict(dt: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in dt.items():
+        if isinstance(value, Mapping) and value:
+            flat |= {f"{key}{delimiter}{name}": item for name, item in flatten_dict(value, delimiter).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def unflatten_dict(dt: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in dt.items():
+        *parents, name = key.split(delimiter)
+        level = nested
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[name] = value
+    return nested
+
+
+def merge_dicts(d1: Mapping[str, Any], d2: Mapping[str, Any]) -> dict[str, Any]:
+    return merged(copy.deepcopy(d1), d2)
+
+
+def pretty_print(result: Mapping[str, Any]) -> str:
+    """A result as YAML, without its config."""
+    from ruamel.yaml import YAML
+
+    from tune.worker.metrics import plain_metrics
+
+    yaml, text = YAML(typ="safe"), io.StringIO()
+    yaml.default_flow_style = False
+    metrics = plain_metrics({key: value for key, value in result.items() if key != "config"})
+    yaml.dump(json.loads(json.dumps(metrics, default=label)), text)
+    return text.getvalue()
+
+
+def validate_save_restore(trainable_cls: Any, config: dict[str, Any] | None = None) -> bool:
+    """Trains a step, saves, and trains on in a second instance. Raises whatever goes wrong."""
+    first, second = trainable_cls(config), trainable_cls(config)
+    try:
+        first.step()
+        with tempfile.TemporaryDirectory() as folder:
+            second.restore(first.save(folder))
+        second.step()
+    finally:
+        first.cleanup()
+        second.cleanup()
+    return True

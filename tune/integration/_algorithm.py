@@ -1,0 +1,98 @@
+"""Trains an RLlib algorithm inside a trial."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar
+
+from tune.core.result import ADDED_FIELDS, lookup
+from tune.integration._private_ray import private_ray
+from tune.space.values import copy_containers
+from tune.worker.session import get_context
+from tune.worker.trainable import Trainable
+
+_FORMER_KEYS = {
+    "episode_reward_mean": "env_runners/episode_return_mean",
+    "episode_reward_min": "env_runners/episode_return_min",
+    "episode_reward_max": "env_runners/episode_return_max",
+    "episode_len_mean": "env_runners/episode_len_mean",
+    "timesteps_total": "num_env_steps_sampled_lifetime",
+}
+
+
+class AlgorithmTrainable(Trainable):
+    algorithm_class: ClassVar[Any]
+    registered: ClassVar[dict[tuple[str, str], Any]]
+    """The environments and models that the driver had registered with RLlib."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        context, settings = get_context(), copy_containers(config)
+        if settings.get("seed") is None:
+            settings["seed"] = context.seed % 2**30  # RLlib adds each runner's number to it.
+        with ExitStack() as stack:
+            stack.enter_context(private_ray(_request(self.algorithm_class, settings)))
+            for (category, name), value in self.registered.items():
+                _registry().register(category, name, value)
+            with _logging_under(context.trial_dir):
+                self.algorithm = self.algorithm_class(config=settings)
+            stack.callback(self.algorithm.stop)
+            self._endings = stack.pop_all()
+
+    def step(self) -> dict[str, Any]:
+        result = {key: value for key, value in self.algorithm.train().items() if key not in ADDED_FIELDS}
+        former = {old: lookup(result, new) for old, new in _FORMER_KEYS.items()}
+        return {key: value for key, value in former.items() if value is not None} | result
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint: str) -> None:
+        self.algorithm.load_checkpoint(checkpoint)
+        if self.algorithm.learner_group is not None:
+            self.algorithm.learner_group.foreach_learner(_apply_configured_rates)
+
+    def cleanup(self) -> None:
+        self._endings.close()
+
+
+def _apply_configured_rates(learner: Any) -> None:
+    """An optimizer's state includes its learning rate, which would undo a mutation of it."""
+    for optimizer, schedule in learner._optimizer_lr_schedules.items():
+        if not schedule.use_schedule:
+            learner._set_optimizer_lr(optimizer, schedule.get_current_value())
+
+
+def _registry() -> Any:
+    return sys.modules["ray.tune.registry"]._global_registry
+
+
+def registrations() -> dict[tuple[str, str], Any]:
+    registry = _registry()
+    keys = {*registry._to_flush, *registry._registered}
+    return {key: registry.get(*key) for key in keys if key[0] != "trainable_class"}
+
+
+@contextmanager
+def _logging_under(folder: str) -> Iterator[None]:
+    """Or each algorithm would leave an empty folder in ~/ray_results."""
+    variables = vars(sys.modules["ray.tune.trainable.trainable"])
+    before, variables["DEFAULT_STORAGE_PATH"] = variables.get("DEFAULT_STORAGE_PATH"), folder
+    try:
+        yield
+    finally:
+        variables["DEFAULT_STORAGE_PATH"] = before
+
+
+def _request(algorithm_class: Any, config: dict[str, Any]) -> dict[str, float]:
+    return dict(algorithm_class.default_resource_request(copy_containers(config)).required_resources)
+
+
+def resources_needed(algorithm_class: Any, most_cpus: int | None, config: dict[str, Any]) -> dict[str, float]:
+    try:
+        request = _request(algorithm_class, config)
+    except Exception:  # RLlib refuses this config. It does so again in the trial, which alone should fail.
+        return {"cpu": 1}
+    cpus = request.pop("CPU", 1)
+    return {"cpu": min(cpus, most_cpus or cpus), **request}
