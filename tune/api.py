@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
@@ -19,7 +20,7 @@ from tune.spec.options import OPTIONS, Options
 
 __all__ = ["Experiment", "run", "run_experiments"]
 
-_STATEFUL = ("scheduler", "search_alg", "stop")
+_STATEFUL = ("scheduler", "search_alg", "stop", "executor")
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
 
@@ -49,7 +50,7 @@ def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
 
 
 @_takes_arguments_of(Options)
-def run(trainable: Any, **options: Any) -> ExperimentAnalysis:
+def run(trainable: Any = None, **options: Any) -> ExperimentAnalysis:
     """Tunes a function, a `Trainable` subclass, a registered name or a `tune.command`."""
     launch = _launch(trainable, options)
     interrupts = Interrupts()
@@ -89,10 +90,12 @@ def run_experiments(
     merged = [replace(each, options={**each.options, **shared}) for each in reading.experiments]
     if len(merged) > 1 and "name" in shared:
         raise ConfigError("Several experiments cannot share one name. Leave name= out.")
-    for each in merged[1:]:
-        each.options.update(
-            {name: copy.deepcopy(each.options[name]) for name in _STATEFUL if name in each.options}
-        )
+    for name in _STATEFUL:
+        for number, each in enumerate(merged):
+            if name in each.options and any(
+                other.options.get(name) is each.options[name] for other in merged[:number]
+            ):
+                each.options[name] = copy.deepcopy(each.options[name])
     outcomes = prepare(replace(reading, experiments=merged), _launch, "run it again with resume=True").run()
     trials = []
     for outcome in outcomes:
@@ -115,6 +118,12 @@ def _by_name(experiments: Any) -> Mapping[str, Any]:
         raise ConfigError(f"Each experiment needs a name of its own, and these are {listed}.")
     # Under keys of their own, since any name will do here, even one that a file would take for an option.
     return {
-        f"experiment {number}": {**each.options, "run": each.run, "name": each.name}
+        f"experiment {number}": {**each.options, "run": each.run, "name": each.name} | _own_config(each)
         for number, each in enumerate(listed)
     }
+
+
+def _own_config(experiment: Experiment) -> dict[str, Any]:
+    """As `tune.run` takes it: only plain dicts are searched for domains in a file's spelling."""
+    config = experiment.options.get("config")
+    return {"config": OrderedDict(config)} if type(config) is dict and "env" not in experiment.options else {}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from tune.cli.lookup import experiment_at, trial_in
+from tune.cli.lookup import trial_in
+from tune.storage.folder import ExperimentFolder
 
 
 @click.command()
@@ -22,7 +23,7 @@ def debug(directory: str, trial: str, from_start: bool) -> None:
     from tune.storage.objects import ObjectStore
     from tune.storage.reader import JournalReader
 
-    folder = experiment_at(directory)
+    folder = ExperimentFolder(directory)
     trial_id = trial_in(JournalReader(folder).read_all().state, trial).trial_id
     stored = load_stored(folder)  # First, because objects in configs need its modules.
     state = JournalReader(folder, ObjectStore(folder.objects).load).read_all().state

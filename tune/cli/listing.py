@@ -122,7 +122,8 @@ class Listing:
             return rows[::-1] if reverse else rows
         key = self.column(sort)
         is_maximised = any(goal.metric == key and goal.mode == "max" for goal in self._state.objectives)
-        known, unknown = [], []
+        known: list[Row] = []
+        unknown: list[Row] = []
         for row in rows:
             value = row.values.get(key)
             (unknown if value is None or (_is_number(value) and value != value) else known).append(row)

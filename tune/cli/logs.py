@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 import click
 
-from tune.cli.lookup import experiment_at, trial_in
+from tune.cli.lookup import trial_in
 from tune.cli.output import complain, json_option, print_json
 from tune.core.errors import ConfigError
 from tune.loggers.text import printable
+from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 from tune.worker.command_output import as_displayed
@@ -52,7 +53,7 @@ def logs(directory: str, trial: str, follow: bool, tail: int | None, as_json: bo
     """Print what a trial printed, and its error. TRIAL is an id, a number or a name."""
     if follow and as_json:
         raise ConfigError("Give --follow or --json, not both.")
-    reader = JournalReader(experiment_at(directory)).read_all()
+    reader = JournalReader(ExperimentFolder(directory)).read_all()
     chosen = trial_in(reader.state, trial)
     own_names = reader.state.run and reader.state.run.settings.get("log_to_file")
     names = dict.fromkeys([*_USUAL_FILES, *(own_names if isinstance(own_names, list | tuple) else ())])

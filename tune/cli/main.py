@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import tune
+from tune.cli.lookup import experiment_at
 from tune.cli.output import FAILED, MISTAKE, complain
 from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.space.domains import SpaceError
@@ -32,6 +33,11 @@ _HOMES = {
 }
 
 
+def _experiment_path(ctx: click.Context, _: click.Parameter, directory: str) -> str:
+    """So that DIR means the same in every command."""
+    return directory if ctx.resilient_parsing else experiment_at(directory).path
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_HOMES)
@@ -42,6 +48,9 @@ class _Commands(click.Group):
             hint = f" Did you mean 'tune run {cmd_name}'?" if is_file else did_you_mean(cmd_name, _HOMES)
             ctx.fail(f"There is no command {cmd_name!r}.{hint}")
         command: click.Command = getattr(importlib.import_module(f"tune.cli.{_HOMES[cmd_name]}"), cmd_name)
+        for parameter in command.params:
+            if parameter.name == "directory":
+                parameter.callback = _experiment_path
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

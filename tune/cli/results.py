@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tune.cli.listing import latest_values, status_of
-from tune.cli.lookup import experiment_at
 from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import ConfigError, TuneError
 from tune.core.events import Reported
 from tune.core.result import ITERATION, reported_values
 from tune.loggers.text import json_ready, pairs, spreadsheet_cell
 from tune.space.values import flatten, label
+from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 
@@ -54,7 +54,7 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
     """Show the best trial, with its config, metrics and checkpoint."""
     from tune.analysis.experiment import ExperimentAnalysis
 
-    analysis = ExperimentAnalysis(experiment_at(directory).path, metric, mode)
+    analysis = ExperimentAnalysis(directory, metric, mode)
     goals = [goal.metric for goal in analysis._state.objectives]
     if analysis.default_metric is None:
         several = f"several objectives ({', '.join(goals)})" if goals else "no metric"
@@ -104,7 +104,7 @@ def export(
     as_json: bool,
 ) -> None:
     """Write the results as CSV or JSON, or hand over the best trial."""
-    folder = experiment_at(directory)
+    folder = ExperimentFolder(directory)
     if best_out is not None:
         if output or file_format or every_result:
             raise ConfigError("--best writes a folder of its own, so leave out --output, --format and --all.")

@@ -116,17 +116,12 @@ def _summary(name: str, outcome: Outcome) -> dict[str, Any]:
 
 
 def _dry_run(reading: Reading, as_json: bool) -> None:
-    from tune.spec.command_checks import check_command
     from tune.spec.preview import preview
 
     previews = []
     for experiment in reading.experiments:
-        try:
-            check_command(experiment.trainable, experiment.options, on_this_machine=False)
+        with experiment.checked(reading.mistakes):
             previews.append((experiment, preview(experiment.options, _CONFIGS_IN_JSON)))
-        except Exception as error:
-            with reading.mistakes.at(experiment.blame(str(error))):
-                raise
     reading.mistakes.raise_if_any()
     if as_json:
         print_json(

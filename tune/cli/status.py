@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from tune.cli.listing import Listing, Row, latest_values, status_of
-from tune.cli.lookup import DEFAULT_STORAGE, experiment_at
+from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import FAILED, complain, json_option, print_json, say
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
@@ -139,7 +139,7 @@ def status(
     """Show an experiment's trials. It may still be running."""
     if columns and as_json:
         raise ConfigError("--columns is for the table. With --json, every value is printed.")
-    reader, shown = JournalReader(experiment_at(directory)), None
+    reader, shown = JournalReader(ExperimentFolder(directory)), None
     while True:
         is_live = _refresh(reader)
         if shown != (shown := (reader.size, is_live)):

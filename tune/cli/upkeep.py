@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import click
 
-from tune.cli.lookup import experiment_at, trial_in
+from tune.cli.lookup import trial_in
 from tune.cli.output import json_option, print_json, say
 from tune.core.errors import TuneError
 from tune.loggers.text import counted
 from tune.storage.files import cannot_write
+from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 
@@ -26,7 +27,7 @@ _MOST_LINES_LISTED = 20
 @click.argument("trial", required=False)
 def stop(directory: str, trial: str | None) -> None:
     """Stop a running experiment, which can be resumed, or end one of its trials."""
-    folder = experiment_at(directory)
+    folder = ExperimentFolder(directory)
     reader = JournalReader(folder)
     trial_id = None if trial is None else trial_in(reader.read_all().state, trial).trial_id
     if (driver := live_driver(folder)) is None:
@@ -62,7 +63,7 @@ def repair(directory: str, as_json: bool) -> None:
     """Save all that can be saved of a damaged journal, and keep the original."""
     from tune.storage.repair import repair as repair_journal
 
-    folder = experiment_at(directory)
+    folder = ExperimentFolder(directory)
     try:
         done = repair_journal(folder)
     except OSError as error:

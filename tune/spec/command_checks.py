@@ -41,7 +41,7 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
     ]
     if unused and not {"args/", "config_file/"} & set(used):
         warnings.warn(
-            f"The command is not given {', '.join(unused)}. Add {{{unused[0]}}}, {{args}} or {{config_file}}, "
+            f"The command is not given {', '.join(unused)}. Add {{{unused[0]}}} or {{args}}, "
             "unless the program reads $TUNE_CONFIG_FILE or other parameters follow from them.",
             stacklevel=4,
         )

@@ -91,7 +91,8 @@ def _experiments_in(document: Node, default_name: str, mistakes: Mistakes) -> li
         key in ALL_KEYS and (key == "config" or not _names_trainable(node)) for key, node in entries.items()
     ]
     has_named = any(key != "config" and _names_trainable(node) for key, node in entries.items())
-    if (_names_trainable(document) and not has_named) or (any(is_option) and not has_named):
+    has_values = any(node.value is not None and not node.has_children for node in entries.values())
+    if not has_named and (any(is_option) or has_values):
         return [(default_name, document.holding(entries))]
     found = []
     for (key, node), is_misplaced in zip(entries.items(), is_option, strict=True):

@@ -63,8 +63,8 @@ def _draw(module: str, name: str, arguments: int) -> Callable[..., Any]:
     """One value from a global generator, which is seeded for each config. There is no `size`."""
 
     def draw(*given: Any) -> Any:
-        if len(given) > arguments or (name == "choice" and not isinstance(given[0], Sequence)):
-            raise TypeError(f"{name} draws one value here, from {arguments} plain argument(s)")
+        if len(given) > arguments:
+            raise TypeError(f"{name} draws one value here, so it takes no size")
         return native(getattr(importlib.import_module(module), name)(*given))
 
     return draw
@@ -147,7 +147,9 @@ def _check(node: ast.AST) -> None:
     if isinstance(node, ast.Call):
         if (name := _dotted(node.func)) not in _FUNCTIONS:
             called = ast.unparse(node.func)
-            raise ConfigError(f"An expression cannot call {called}.{did_you_mean(name, _FUNCTIONS)}")
+            hint = did_you_mean(name, _FUNCTIONS)
+            hint = hint if "mean" in hint else " For any Python, use sample_from: file.py:name."
+            raise ConfigError(f"An expression cannot call {called}.{hint}")
         children.remove(node.func)
     elif isinstance(node, ast.Name):
         if node.id != "spec":

@@ -116,7 +116,7 @@ def read_stop(reader: ValueReader, node: Node) -> Any:
         if isinstance(node.value, int | float):
             raise ConfigError(f"stop needs the result to watch: {{training_iteration: {node.value}}}.")
         return read_object(reader, node, "stopper", STOPPERS)
-    limits = {}
+    limits: dict[str, float] = {}
     for key, child in node.value.items():
         with reader.mistakes.at(child):
             limits |= parse_option("stop", {key: as_number(reader.fixed(child))})
@@ -126,7 +126,7 @@ def read_stop(reader: ValueReader, node: Node) -> Any:
 def _combined(reader: ValueReader, node: Node) -> Any:
     from tune.stopper import CombinedStopper, FunctionStopper
 
-    parts = []
+    parts: list[Any] = []
     for child in node.value:
         with reader.mistakes.at(child):
             part = read_stop(reader, child)

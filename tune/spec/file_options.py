@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.core.resources import parse_resources
 from tune.loggers.overview import ProgressReporter
+from tune.space.domains import SpaceError
 from tune.spec import references
+from tune.spec.command_checks import check_command
 from tune.spec.expression import Expression
 from tune.spec.file_objects import build, read_object, read_stop
 from tune.spec.file_values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
@@ -34,6 +37,17 @@ COMMAND_SCHEMA: dict[str, Any] = {
 }
 
 
+_SEEN_BY_EXPRESSIONS = ("num_samples", "seed", "stop", "resources_per_trial", "metric", "mode")
+_PLUG_INS = ("scheduler", "search_alg", "executor")
+_IN_A_FILE = {
+    r"executor=LocalExecutor\((\w+)=(.*?)\)": r"`executor: {type: local, \1: \2}`",
+    r"""\b(mode|executor)=['"](\w+)['"]""": r"`\1: \2`",
+    r"metric= and mode=": "a metric and a mode",
+    r"Pass them to tune\.run\(\)": "Add them to the experiment",
+    r"Pass the function itself, write module:function, or call .*": "Write file.py:name or module:name.",
+}
+
+
 @dataclass(frozen=True)
 class Described:
     """An experiment as `tune.run` would be given it."""
@@ -47,15 +61,24 @@ class Described:
 
     def blame(self, message: str) -> Node:
         """The place of the first option or parameter that a message names."""
+        classes = {type(value).__name__: name for name, value in self.options.items() if name in _PLUG_INS}
+        meanings = {**classes, "calls": "run", "class": "run", "send": "run", "higher": "metric"}
         for word in re.findall(r"[\w/]+", message):
-            for suffix, option in _KNOWN_BY_CLASS.items():
-                word = option if word.endswith(suffix) else word
-            if word in self.places and (word in OPTIONS or word in TRAINABLE_KEYS or repr(word) in message):
+            word = meanings.get(word, word)
+            if word in self.places and (word in KEYS or repr(word) in message):
                 return self.places[word]
         return self.node
 
-
-_KNOWN_BY_CLASS = {"Scheduler": "scheduler", "Search": "search_alg", "trainable": "run", "calls": "run"}
+    @contextmanager
+    def checked(self, mistakes: Mistakes) -> Iterator[None]:
+        """Notes a refusal that was worded for `tune.run`, at its place and in a file's spelling."""
+        try:
+            yield
+        except (TuneError, SpaceError) as error:
+            message = str(error)
+            for pattern, replacement in () if self.node.source.is_python else _IN_A_FILE.items():
+                message = re.sub(pattern, replacement, message)
+            mistakes.add(self.blame(str(error)), message)
 
 
 def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool) -> Described:
@@ -79,16 +102,15 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
         with mistakes.at(node):
             options["name"] = parse_option("name", name)
     trainable = _trainable(reader, node, given)
+    with mistakes.at(given.get("command", node)):
+        check_command(trainable, options, on_this_machine=False)
     return Described(options.get("name", name), trainable, options, node, reader.places | given)
-
-
-_SEEN_BY_EXPRESSIONS = ("num_samples", "seed", "stop", "resources_per_trial", "metric", "mode")
 
 
 def _unknown(key: Any, node: Node, config: Mapping[str, Any]) -> Any:
     if node.source.is_python:
         return node.plain()  # `tune.run` knows more of Ray Tune's keywords, and refuses the rest.
-    hint = did_you_mean(key, ALL_KEYS if str(key).startswith(("env", "local", "rep")) else KEYS)
+    hint = did_you_mean(key, ALL_KEYS)
     if key in config and not node.source.has_lines:
         hint = f" Did you mean 'config.{key}'?"
     elif "mean" not in hint or domain_key(node):
@@ -142,7 +164,7 @@ def _resources(reader: ValueReader, node: Node) -> Any:
         return reader.load(node)
     if not node.is_mapping:
         return node.plain()
-    amounts = {}
+    amounts: dict[str, Any] = {}
     for name, child in node.value.items():
         with reader.mistakes.at(child):
             key = domain_key(child)

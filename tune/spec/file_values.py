@@ -83,10 +83,21 @@ class ValueReader:
 
     def parameters(self, node: Node, prefix: str = "") -> dict[Any, Any]:
         """A mapping whose keys are names, even one that is also a domain's."""
+        for key, child in node.value.items():
+            if (
+                child.spelling == ""
+                and child.value is None
+                and (isinstance(key, int | float) or ":" in str(key))
+            ):
+                self.mistakes.add(
+                    child,
+                    f"{key!r} stands alone as a key. Write `name: value` with a space, "
+                    "a range in [brackets], and decimals with a point.",
+                )
         return {key: self.space(child, f"{prefix}{key}") for key, child in node.value.items()}
 
     def space(self, node: Node, name: str) -> Any:
-        if node.is_literal:
+        if node.is_literal or not (node.has_children or isinstance(node.value, str)):
             return node.plain()
         with self.mistakes.at(node, f"{name}: "):
             if (key := domain_key(node)) is not None:
@@ -114,7 +125,8 @@ class ValueReader:
             bound = signature.bind(**values) if isinstance(values, dict) else signature.bind(*values or ())
         except TypeError:
             bound = None
-        if bound is None or isinstance(values, str):
+        # A base only by name: as a third number, it is more likely a step or a decimal comma.
+        if bound is None or isinstance(values, str) or ("base" in bound.arguments and given.is_list):
             names = ", ".join(name for name in signature.parameters if name != "base")
             raise ConfigError(f"{key} is written {{{key}: [{names}]}}, not with {values!r}.")
         return make(*bound.args, **bound.kwargs)
@@ -170,7 +182,7 @@ class ValueReader:
         """A value in the type that the schema asks for, where it was only spelled as another."""
         forms = [schema, *schema.get("anyOf", ())]
         if node.is_list:
-            items = next((form["items"] for form in forms if "items" in form), {})
+            items: Mapping[str, Any] = next((form["items"] for form in forms if "items" in form), {})
             return [self.typed(item, items) for item in node.value]
         if node.is_mapping and domain_key(node) is None:
             known = {key: each for form in forms for key, each in form.get("properties", {}).items()}
@@ -211,7 +223,16 @@ def _refuse_near_miss(node: Node) -> None:
         if call := _PYTHON_CALL.fullmatch(node.value):
             raise ConfigError(f"In a file, this domain is written {{{call[1]}: [{call[2]}]}}.")
         return
-    if not node.is_mapping or len(node.value) != 1:
+    if not node.is_mapping:
+        return
+    for key, inner in node.value.items():
+        others = set(node.value) - {key}
+        if key in CONSTRUCTORS and inner.is_list and others and others <= {"q", "base", "step", "log"}:
+            raise ConfigError(
+                f"A domain is a mapping's only key, and {key} has {others.pop()!r} beside it. "
+                "Its name says how it draws, as in {quniform: [0, 1, 0.1]} or {loguniform: [1e-4, 1]}."
+            )
+    if len(node.value) != 1:
         return
     ((key, inner),) = node.value.items()
     word = re.sub(r"^tune\.|[-_ ]", "", str(key).lower())
@@ -220,6 +241,5 @@ def _refuse_near_miss(node: Node) -> None:
     if isinstance(inner.value, str) and "spec." in inner.value:
         close, has_arguments = difflib.get_close_matches(word, COMPUTED, n=1), True
     if close and has_arguments:
-        raise ConfigError(
-            f"There is no domain {key!r}. Did you mean {close[0]!r}? For a constant, put !literal before it."
-        )
+        escape = "" if node.source.is_python else " For a constant, put !literal before it."
+        raise ConfigError(f"There is no domain {key!r}. Did you mean {close[0]!r}?{escape}")

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError
+from tune.space.domains import SpaceError
 
 DEEPEST = 64
-_LONGEST_MESSAGE = 1000
+_LONGEST_MESSAGE = 3000
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,7 @@ class Mistakes:
         """Notes a refusal in the block, and goes on after it."""
         try:
             yield
-        except TuneError as error:
-            self.add(node, f"{prefix}{error}")
-        except ValueError as error:
-            if not type(error).__module__.startswith("tune."):
-                raise
+        except (TuneError, SpaceError) as error:
             self.add(node, f"{prefix}{error}")
 
     def raise_if_any(self) -> None:

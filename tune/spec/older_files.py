@@ -35,12 +35,15 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
             mistakes.add(node, f"{key} and {written[name]} are two names of one option. Keep {name}.")
         today[name], written[name] = node, key
     for name in MOVED_TO_CONFIG:
-        if (node := today.pop(name, None)) is None or node.value is None:
+        if (node := today.get(name)) is None:
             continue
         config = today.get("config", node.holding(None))
+        if not config.is_mapping and config.value is not None and node.source.is_python:
+            continue  # It is not ours to change, so `tune.run` gets both.
+        del today[name]
         if config.is_mapping and name in config.value and config.value[name].plain() != node.plain():
             mistakes.add(node, f"{name} is given here and under config. Keep one.")
-        if config.is_mapping or config.value is None:
+        if node.value is not None and (config.is_mapping or config.value is None):
             today["config"] = config.holding({**(config.value or {}), name: node})
     return today
 

@@ -49,8 +49,6 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     lister.setup(RunContext(space=Space(options["config"] or {}), seed=seed, num_samples=samples))
     if is_exact:
         planned = (count := lister.planned_trials()) and count * repeats
-    proposals = itertools.takewhile(
-        lambda each: isinstance(each, Suggestion), map(lister.propose, range(most))
-    )
-    configs = (each.config for each in proposals for _ in range(repeats))
+    proposals = map(lister.propose, range(most))
+    configs = (each.config for each in proposals if isinstance(each, Suggestion) for _ in range(repeats))
     return Preview(planned, list(itertools.islice(configs, min(most, planned or most))), is_exact)

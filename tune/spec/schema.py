@@ -82,7 +82,7 @@ def _options() -> dict[str, Any]:
 
 
 def file_schema() -> dict[str, Any]:
-    hidden = {"patternProperties": {HIDDEN_KEY: {}}}
+    hidden: dict[str, Any] = {"patternProperties": {HIDDEN_KEY: {}}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A tune experiment file",

@@ -68,7 +68,7 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str) -
     declared = [each for each in local if _declaration(each) != _declaration(LocalExecutor())]
     launches = []
     for experiment, executor in zip(experiments, executors, strict=True):
-        try:
+        with experiment.checked(mistakes):
             if executor in declared and _declaration(executor) != _declaration(declared[0]):
                 raise ConfigError(
                     "Experiments share the machine, so each local executor must describe it alike."
@@ -80,9 +80,6 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str) -
             if not experiment.node.source.is_python:  # An expression that fails does so now, with its line.
                 next(expand(options.get("config") or {}, lambda *_: 0.5))
             launches.append(launch(experiment.trainable, options, prefix=prefix, resume_hint=resume_hint))
-        except Exception as error:
-            with mistakes.at(experiment.blame(str(error))):
-                raise
     mistakes.raise_if_any()
     take_turns = len(launches) == 1 or any(executor.shares_terminal for executor in executors)
     return Group([experiment.name for experiment in experiments], launches, take_turns)

@@ -27,7 +27,7 @@ _HINTS = {
     "mapping values are not allowed": "Check the indentation, and quote text that has ': ' in it.",
     "could not find expected ':'": "A key needs a colon and a space after it.",
     "expected <block end>": "Check the indentation, and put quotes around text that begins with a bracket.",
-    "expected ',' or": "A comma or a closing bracket is missing, or text with brackets needs quotes.",
+    "expected ',' or": "Look for a missing comma, closing bracket or space after a colon.",
     "unknown escape": "Put text with backslashes in single quotes.",
     "unexpected end of stream": "A quote is not closed.",
     "cannot start any token": "Put quotes around this value.",
@@ -75,7 +75,9 @@ def documents_in(text: str, source: Source, mistakes: Mistakes) -> list[Node]:
         line, lines = (error.problem_mark or error.context_mark).line, text.split("\n")
         if re.match(r" *\t", lines[min(line, len(lines) - 1)]):
             raise IndentedWithTabsError from None
-        mistakes.add(Node(None, source, _line_of(error)), _explained(error))
+        has_tab = "\t" in lines[min(line, len(lines) - 1)]
+        hint = " This line has a tab: use spaces, or put quotes around the text." * has_tab
+        mistakes.add(Node(None, source, _line_of(error)), _explained(error) + hint)
     except (YAMLError, AssertionError, ValueError) as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         problem = str(error).partition("\n")[0]

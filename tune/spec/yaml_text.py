@@ -48,6 +48,8 @@ def read_text(path: str) -> str:
         text = data.removeprefix(b"\xef\xbb\xbf").decode("cp1252")
     text = re.sub(r"\r+\n|\r", "\n", text.rstrip("\x1a"))
     text = re.sub("^\ufeff+", "", text, flags=re.MULTILINE)  # Joined files have a mark each.
+    if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):  # Copied from Markdown.
+        text = fenced[1] + fenced[2]
     return _PASTED_SPACE.sub(lambda found: " " * len(found[0]), text) if "\xa0" in text else text
 
 

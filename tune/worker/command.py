@@ -52,7 +52,7 @@ def command(
     """
     if not isinstance(env, Mapping | None) or any(not name or "=" in str(name) for name in env or ()):
         raise ConfigError(f"The command's env must map names of variables to values, not {env!r}.")
-    patterns = regex if isinstance(regex, list | tuple) else [] if regex is None else [regex]
+    patterns: Any = regex if isinstance(regex, list | tuple) else [] if regex is None else [regex]
     return Command(
         split(line),
         tuple(map(compiled, patterns)),
@@ -94,7 +94,7 @@ class Command:
             and " " not in script
             and not os.path.exists(os.path.join(self.cwd, script))
         ):
-            hint = did_you_mean(script, filter(_SCRIPT.fullmatch, os.listdir(self.cwd)))
+            hint = did_you_mean(script, [name for name in os.listdir(self.cwd) if _SCRIPT.fullmatch(name)])
             raise ConfigError(f"The command's script {script} is not in {self.cwd}.{hint}")
 
     def _local_files(self) -> list[str]:
@@ -114,7 +114,9 @@ class Command:
     def __call__(self, config: dict[str, Any]) -> None:
         session = current_session()
         with tempfile.TemporaryDirectory(
-            prefix="command_", dir=session and session.surroundings.staging, ignore_cleanup_errors=True
+            prefix="command_",
+            dir=session.surroundings.staging if session else None,
+            ignore_cleanup_errors=True,
         ) as scratch:
             built_in = self._prepare(scratch, config)
             words = filled(self.words, config, built_in)
@@ -213,5 +215,10 @@ def _follow(program: Program, finder: ResultFinder, checkpoints: _Checkpoints, n
     )
     if code := program.exit_code():
         raise CommandError(f"{name} {describe_exit(code)}. {ending}")
+    if checkpoint is not None:
+        raise CommandError(
+            f"{name} printed {CHECKPOINT_KEY}= after its last result. "
+            "Print it before the result that it belongs to, or at the end of that line."
+        )
     if not has_reported and get_checkpoint() is None and (wanted := finder.wanted()):
         raise CommandError(f"{name} ended without printing {wanted} {ending}")

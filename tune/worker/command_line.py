@@ -26,9 +26,13 @@ _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|[\w./]*)|<|&>")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
+# YAML folds a backslash and its line break into a backslash and a space.
+_CONTINUATION = re.compile(rf"\\\n|(?<=\s)\\ |(?P<quoted>{_QUOTED.pattern})", re.DOTALL)
+
+
 def split(line: str | Sequence[Any]) -> tuple[str, ...]:
     if isinstance(line, str):
-        line = line.replace("\\\n", " ")
+        line = _CONTINUATION.sub(lambda found: found["quoted"] or " ", line)
         try:
             words = shlex.split(line)
         except ValueError as error:

@@ -95,7 +95,7 @@ class ResultFinder:
         return any(isinstance(value, int | float) for value in found)
 
     def _matches(self, line: str) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for found in filter(None, (pattern.search(line) for pattern in self._patterns)):
             groups = found.groupdict() or {(*self._metrics, RETURNED_NUMBER)[0]: found[1]}
             values |= {name: _number(text) for name, text in groups.items() if text is not None}

@@ -1,0 +1,413 @@
+import json
+import textwrap
+from pathlib import Path
+
+import jsonschema
+import pytest
+from cli_helpers import ROOT, cli, cli_json, dry_run, mistakes, write
+from ruamel.yaml import YAML
+
+import tune
+from tune.space.constructors import CONSTRUCTORS
+from tune.spec.experiment_file import read_file
+from tune.spec.options import OPTIONS, parse_options
+
+CLEAN = """\
+study:
+  run: train.py:train
+  metric: accuracy
+  mode: max
+  num_samples: 3
+  seed: 0
+  fail_fast: true
+  stop: {training_iteration: 5}
+  scheduler: {type: asha, max_t: 27, promote: false}
+  config:
+    lr: {loguniform: [1e-4, 0.1]}
+    city: {choice: [Zürich, no]}
+"""
+
+
+def options_of(text):
+    reading = read_file(write("e.yaml", text))
+    reading.mistakes.raise_if_any()
+    return parse_options(reading.experiments[0].options)
+
+
+def meaning(data):
+    reading = read_file(write("e.yaml", data), imports=False)
+    reading.mistakes.raise_if_any()
+    options = parse_options(reading.experiments[0].options)
+    kept = {name: options[name] for name in ("mode", "fail_fast", "stop", "name")}
+    return kept, options["scheduler"].describe(), dry_run(data)
+
+
+SAVED_AS = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "utf16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "utf16 without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "markers": f"%YAML 1.1\n---\n{CLEAN}...\n---\n",
+    "fence": f"```yaml\n{CLEAN}```\n",
+    "no-break spaces": CLEAN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
+    "harmless tabs": CLEAN.replace("mode: max\n", "mode:\tmax\t# best\n\t\n"),
+    "curled quotes": CLEAN.replace("Zürich", "\u201cZürich\u201d"),
+    "json": json.dumps(YAML(typ="safe", pure=True).load(CLEAN), indent="\t"),
+    "tight json": json.dumps(YAML(typ="safe", pure=True).load(CLEAN), separators=(",", ":")),
+    "Max": CLEAN.replace("mode: max", "mode: Max"),
+    "maximize": CLEAN.replace("mode: max", "mode: maximize"),
+    "quoted numbers": CLEAN.replace(": 3", ': "3"')
+    .replace("27", "'27'")
+    .replace("1e-4", '"1e-4"')
+    .replace("5}", '"5"}'),
+    "yes and no": CLEAN.replace("true", "yes").replace("false", "No"),
+    "named arguments": CLEAN.replace("[1e-4, 0.1]", "{lower: 0.0001, upper: .1}"),
+    "class name": CLEAN.replace("asha", "ASHAScheduler"),
+    "empty option": CLEAN + "  callbacks:\n",
+    "merges": "a: &a {seed: 0, num_samples: 9}\n.b: &b {seed: 4, run: x}\n"
+    + CLEAN.replace("seed: 0", "<<: [*a, *b]"),
+    "unnamed": textwrap.dedent(CLEAN.partition("\n")[2]) + "name: study",
+}
+
+
+@pytest.mark.parametrize("variant", SAVED_AS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(variant):
+    assert meaning(SAVED_AS[variant]) == meaning(CLEAN)
+
+
+def test_scalars_are_those_of_yaml_1_2():
+    values = (
+        "[1e-3, 1E5, .5, 010, 1_000, 0x10, no, on, 2024-01-02, 1:30, '7', ~, True, !!str 3, '\U0001f600']"
+    )
+    found = dry_run(f"run: x\nconfig:\n  all: {values}")[0]["configs"][0]["all"]
+    expected = [
+        0.001,
+        1e5,
+        0.5,
+        10,
+        1000,
+        16,
+        "no",
+        "on",
+        "2024-01-02",
+        "1:30",
+        "7",
+        None,
+        True,
+        "3",
+        "\U0001f600",
+    ]
+    assert list(map(repr, found)) == list(map(repr, expected))
+    assert dry_run("run: x\nname: 1.10")[0]["name"] == "1.10"
+
+
+@pytest.mark.parametrize("name", sorted(set(CONSTRUCTORS) - {"sample_from"}))
+def test_every_domain_is_the_one_that_python_makes(name):
+    is_listed = name in ("choice", "grid_search")
+    arguments = [2, 20, 2] if name.startswith("q") else [2, 20]
+    found = options_of(f"run: x\nconfig: {{a: {{{name}: {arguments}}}}}")["config"]["a"]
+    expected = getattr(tune, name)(*([arguments] if is_listed else arguments))
+    assert (found.kind, found.args) == (expected.kind, expected.args)
+
+
+def test_conditions_expressions_and_literals():
+    (found,) = dry_run("""
+        run: x
+        num_samples: {eval: spec.config.passes * 10}
+        config:
+          passes: 2
+          twice: {eval: spec.config.opt.rate * 2 if spec.config.opt.name == 'sgd' else None}
+          opt: {choice: [{name: adam}, {name: sgd, rate: {uniform: [1, 2]}}]}
+          depth: {grid_search: [1, 2]}
+          layer: {eval: grid_search(range(spec.config.depth))}
+          sizes: {sample_from: "[np.random.randint(1, 9)] * spec.config['depth']"}
+          kept: !literal {uniform: [2, 1]}
+          phase: {eval: true}
+    """)
+    assert found["trials"] == len(found["configs"]) == 60
+    assert {config["opt"]["name"] for config in found["configs"]} == {"adam", "sgd"}
+    for config in found["configs"]:
+        assert config["twice"] == (config["opt"]["rate"] * 2 if config["opt"]["name"] == "sgd" else None)
+        assert config["layer"] < config["depth"] == len(config["sizes"])
+        assert (config["kept"], config["phase"]) == ({"uniform": [2, 1]}, {"eval": True})
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "open('made', 'w')",
+        "__import__('os').mkdir('made')",
+        "spec.__class__",
+        "spec.config.text.upper()",
+        "spec.config.text.upper",
+        "(lambda: 1)()",
+        "[x for x in range(3)]",
+        "f'{spec}'",
+        "9 ** 9 ** 9",
+        "[[0] * 9999] * 9999",
+        "range(10 ** 12)",
+        "'%999999999d' % 1",
+        "np.random.uniform(0, 1, 10 ** 12)",
+        "1 +",
+        "1 / 0",
+    ],
+)
+def test_an_expression_is_not_python(expression):
+    (line,) = mistakes(f"run: x\nconfig:\n  text: a\n  b: {{eval: {json.dumps(expression)}}}")
+    assert line.startswith("e.yaml:4: ")
+    assert not Path("made").exists()
+
+
+def test_older_files():
+    text = """
+        walker:
+          alg: PPO
+          env: {grid_search: [Walk-v0, Hop-v0]}
+          repeat: 3
+          local_dir: out
+          stop: {env_runners/episode_return_mean: 100}
+          checkpoint_config: {num_to_keep: 2, checkpoint_score_attribute: kl, checkpoint_score_order: min}
+          trial_resources:
+            cpu: 1
+            extra_cpu: {eval: 2 + spec.config.num_workers}
+          config: {num_workers: 5, lr: {grid_search: [.001, .0001]}}
+        jumper:
+          run: DQN
+          env: Jump-v0
+          resources: {cpu: 2, driver_cpu_limit: 1, extra_gpu: {eval: spec.config.gpus}}
+          config: {gpus: {grid_search: [0, 4]}}
+    """
+    walker, jumper = dry_run(text)
+    assert (walker["trials"], jumper["trials"]) == (12, 2)
+    assert jumper["configs"] == [{"gpus": 0, "env": "Jump-v0"}, {"gpus": 4, "env": "Jump-v0"}]
+    first, second = read_file("e.yaml").experiments
+    assert first.trainable == "PPO"
+    assert first.options["resources_per_trial"] == {"cpu": 8}
+    assert (first.options["keep_checkpoints_num"], first.options["checkpoint_score_attr"]) == (2, "min-kl")
+    assert second.options["resources_per_trial"]({"gpus": 4}) == {"cpu": 2, "gpu": 4}
+
+
+def test_all_mistakes_are_listed_with_their_lines():
+    found = mistakes("""
+        one:
+          command: python train.py {lrr}
+          metrc: loss
+          seed: 1
+          seed: 2
+          scheduler:
+            type: asha
+            max_tt: 3
+          config:
+            lr: {log_unifrom: [1e-3, 1]}
+            drop: {uniform: [0.9, 0.1]}
+            scale: {eval: spec.config.dropp * 2}
+        two:
+          run: x
+        \tsearch_alg: tep
+    """)
+    expected = [
+        (2, "Did you mean 'lr'?"),
+        (3, "Did you mean 'metric'?"),
+        (5, "repeated from line 4"),
+        (8, "Did you mean 'max_t'?"),
+        (10, "Did you mean 'loguniform'?"),
+        (11, "drop: uniform(0.9, 0.1) is reversed"),
+        (12, "Did you mean 'drop'?"),
+        (15, "Did you mean 'tpe'?"),
+        (15, "tab"),
+    ]
+    for line, (number, words) in zip(found, expected, strict=True):
+        assert line.startswith(f"e.yaml:{number}: ") and words in line
+
+
+@pytest.mark.parametrize(
+    ("text", "number", "words"),
+    [
+        ("", 1, "no experiment"),
+        ("- run: x", 1, "mapping"),
+        ("rnu: x", 1, "Did you mean 'run'?"),
+        ("a:\n  metric: x\n  mode: min", 1, "Say what to tune"),
+        ("seed: 1\na: {run: x}", 1, "Indent it"),
+        ("run: train.py", 1, "train.py:train"),
+        ("run: x\ncommand: y", 2, "not both"),
+        ("run: x\nmetric: loss", 2, "`mode: min`"),
+        ("run: x\nscheduler: asha", 2, "needs a metric"),
+        ("run: x\nnum_samples: 2\nrepeat: 3", 3, "two names"),
+        ("run: x\nnum_samples: 2.5", 2, "whole number"),
+        ("run: x\nseed: {grid_search: [1, 2]}", 2, "under config"),
+        ("run: x\nconfig: {a: {choice: [1, 2]}}\nseed: {eval: spec.config.a}", 3, "differs"),
+        ("run: x\nstorage_path: s3://bucket", 2, "URL"),
+        ("run: x\nconfig: {a: [1, 2\nseed: 3", 2, "closing bracket"),
+        ("run: x\nconfig: {a: *b}", 2, "no anchor"),
+        ("run: x\nconfig: {a: !!python/object/apply:os.mkdir [made]}", 2, "not read"),
+        ("run: x\nconfig: {a: {choices: [1, 2]}}", 2, "Did you mean 'choice'?"),
+        ("run: x\nconfig: {a: {Uniform: [1, 2]}}", 2, "Did you mean 'uniform'?"),
+        ("run: x\nconfig: {a: {choice: []}}", 2, "empty"),
+        ("run: x\nconfig: {a: {loguniform: [1,5, 2]}}", 2, "[lower, upper]"),
+        ("run: x\nconfig: {a: {uniform: 0.1, 1}}", 2, "stands alone"),
+        ("run: x\nconfig: {a: 0,001}", 2, "stands alone"),
+        ("run: x\nconfig: {a:1, b: 2}", 2, "stands alone"),
+        ("run: x\nconfig: {a: {uniform: [0, 1], q: 0.1}}", 2, "only key"),
+        ("run: x\nconfig:\n  a: tune.uniform(0, 1)", 3, "{uniform: [0, 1]}"),
+        ("run: x\n---\nrun: y", 3, "taken"),
+        (b"run: x\n\x89PNG\0\x81", 2, "not text"),
+    ],
+)
+def test_a_mistake_names_its_line_and_fix(text, number, words):
+    (line,) = mistakes(text)
+    assert line.startswith(f"e.yaml:{number}: ") and words in line
+
+
+def aliases(count, form):
+    later = (f"  a{n + 1}: &a{n + 1} {form.replace('?', f'*a{n}')}\n" for n in range(count))
+    return "run: x\nconfig:\n  a0: &a0 [1]\n" + "".join(later)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: "#" * 5_000_001, "5 MB"),
+        (lambda: "run: x\nconfig: {a: " + "[" * 63 + "]" * 63 + "}", "64 levels"),
+        (lambda: aliases(70, "[?]"), "64 levels"),
+        (lambda: aliases(30, "[?, ?, ?]"), "million"),
+        (lambda: "run: x\nconfig: {a: [" + "1," * 1_100_000 + "]}", "million"),
+        (lambda: "run: x\nconfig: &a {b: [*a]}", "cycle"),
+        (lambda: "run: x\nconfig: &a {<<: *a}", "cycle"),
+    ],
+)
+def test_limits(make, words):
+    (line,) = mistakes(make())
+    assert words in line
+
+
+def test_sixty_four_levels_are_allowed():
+    assert dry_run("run: x\nconfig: {a: " + "[" * 62 + "]" * 62 + "}")[0]["trials"] == 1
+
+
+def test_a_dry_run_imports_nothing_and_ignores_the_machine():
+    write("mine.py", "open('imported', 'w')")
+    (found,) = dry_run("""
+        run: mine.py:train
+        scheduler: {type: mine:Scheduler, size: 3}
+        stop: [mine:enough, {loss: 1}]
+        callbacks: [mine:Hook]
+        executor: {type: local, gpus: 900}
+        resources_per_trial: {cpu: 4000, gpu: 8}
+        num_samples: -1
+        config: {a: {sample_from: mine.py:draw}}
+    """)
+    assert found == {"name": "e", "trials": None, "configs": [{"a": "<mine.py:draw>"}] * 100}
+    assert sorted(path.name for path in Path().iterdir()) == ["e.yaml", "mine.py"]
+
+
+def test_a_huge_grid_is_counted_and_not_expanded():
+    axes = "".join(f"  a{n}: {{grid_search: {list(range(10))}}}\n" for n in range(9))
+    (found,) = dry_run(f"run: x\nseeds_per_config: 2\nconfig:\n{axes}")
+    assert (found["trials"], len(found["configs"])) == (2 * 10**9, 100)
+
+
+def test_own_classes_and_their_arguments():
+    write(
+        "mine.py",
+        """
+        import tune
+        from tune.schedulers import FIFOScheduler
+        class Patient(FIFOScheduler):
+            def __init__(self, patience=1, label=""):
+                super().__init__()
+                self.patience, self.label = patience, label
+        class Hook(tune.Callback): pass
+        def enough(trial_id, result): return result["loss"] < 0
+        def explore(config): return config
+        """,
+    )
+    options = options_of("""
+        run: x
+        scheduler: {type: mine.py:Patient, patience: "4", label: "4"}
+        search_alg: {type: tune.search:ConcurrencyLimiter, searcher: random, max_concurrent: 2}
+        stop: [mine:enough, {loss: 9}, {type: maximum_iteration, max_iter: 3}]
+        callbacks: mine:Hook
+    """)
+    assert (options["scheduler"].patience, options["scheduler"].label) == (4, "4")
+    assert type(options["search_alg"].searcher).__name__ == "BasicVariantGenerator"
+    assert [type(each).__name__ for each in options["callbacks"]] == ["Hook"]
+    results = [{"loss": loss, "training_iteration": step} for loss, step in [(1, 1), (-1, 1), (9, 1), (1, 3)]]
+    assert [options["stop"]("t", result) for result in results] == [False, True, True, True]
+    pbt = options_of("""
+        run: x
+        scheduler: {type: pbt, custom_explore_fn: mine:explore, hyperparam_mutations: {lr: {uniform: [0, 1]}}}
+    """)["scheduler"]
+    assert (pbt.custom_explore_fn.__name__, pbt.hyperparam_mutations["lr"].kind) == ("explore", "uniform")
+
+
+@pytest.mark.parametrize(
+    ("source", "reference", "words"),
+    [
+        ("def train(config): pass", "trian.py:train", "Did you mean 'train.py'?"),
+        ("def train(config): pass", "train.py:trian", "Did you mean 'train'?"),
+        ("def train(): pass", "train.py:train", "takes the config first"),
+        ("raise SystemExit(2)", "train.py:train", "exits when it is imported"),
+        ("import tune\ntune.run(print)", "train.py:train", "__main__"),
+        ("import not_installed", "train:train", "not_installed"),
+    ],
+)
+def test_a_trainable_that_does_not_load(source, reference, words):
+    write("train.py", source)
+    found = mistakes(f"seed: 1\nrun: {reference}", "--resume")
+    assert found[0].startswith("e.yaml:2: ") and words in "\n".join(found)
+
+
+def test_set_changes_every_experiment_or_one():
+    text = """
+        a: &a
+          run: x
+          repeat: 2
+          config: {lr: {uniform: [0, 1]}, net: {sizes: [1, 2], p.q: 1}}
+        b: *a
+    """
+    changes = [
+        "num_samples=1",
+        "config.lr=1e-3",
+        "b.config.net.sizes.1={grid_search: [5, 6]}",
+        "a.config.net.p.q=x: #y",
+    ]
+    a, b = dry_run(text, *(f"--set={change}" for change in changes))
+    assert a["configs"] == [{"lr": 0.001, "net": {"sizes": [1, 2], "p.q": "x: #y"}}]
+    assert [config["net"] for config in b["configs"]] == [{"sizes": [1, size], "p.q": 1} for size in (5, 6)]
+    assert "Did you mean 'lr'?" in cli("run", "e.yaml", "--dry-run", "--set", "config.lrr=1").stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--set=lr=1", "--set lr=1: There is no option 'lr'. Did you mean 'config.lr'?"),
+        ("--set=seed", "key=value"),
+        ("--set=seed=x", "--set seed=x: seed must be"),
+        ("--set=config.lr.x=1", "whole value"),
+        ("--set=config.lr=[1", "not valid YAML"),
+        ("--scheduler=ahsa", "--scheduler ahsa: There is no scheduler called 'ahsa'. Did you mean 'asha'?"),
+        ("--executor=locl", "Did you mean 'local'?"),
+    ],
+)
+def test_a_mistake_in_a_flag(flag, words):
+    (line,) = mistakes("run: x\nconfig: {lr: 1}", "--dry-run", flag)
+    assert words in line
+
+
+def test_the_schema_has_every_option_and_finds_mistakes():
+    schema = cli_json("schema")
+    jsonschema.Draft7Validator.check_schema(schema)
+    assert set(OPTIONS) < set(schema["definitions"]["experiment"]["properties"])
+    is_valid = jsonschema.Draft7Validator(schema).is_valid
+    for path in (ROOT / "examples").glob("*.yaml"):
+        assert is_valid(YAML(typ="safe", pure=True).load(path)), path
+    for wrong in (
+        {"metrc": "a"},
+        {"num_samples": 0.5},
+        {"scheduler": "ahsa"},
+        {"config": {"a": {"uniform": [1]}}},
+    ):
+        assert not is_valid({"run": "x", **wrong})
+        assert not is_valid({"named": {"run": "x", **wrong}})
