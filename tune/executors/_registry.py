@@ -3,4 +3,5 @@
 EXECUTORS = {
     "local": "tune.executors.local:LocalExecutor",
     "inline": "tune.executors.inline:InlineExecutor",
+    "ray": "tune.executors.ray:RayExecutor",
 }

@@ -1,0 +1,166 @@
+"""The Ray executor against Ray Tune, on one and the same cluster: `python benchmarks/cluster.py`.
+
+The cluster is a head without CPUs and two nodes with one each, all on this machine. The trainable does
+nothing, and both tuners keep their default log files. Each measurement is a new driver process.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import psutil
+from loopback import LoopbackCluster, loopback_cluster
+
+CHECKPOINT_BYTES = 10**9
+MOST_ADDED_MB = 300
+_WORKERS = 2
+
+
+class Case(NamedTuple):
+    label: str
+    target: float
+    """How many times Ray Tune's rate ours should be."""
+    reuse: bool
+    ours: tuple[int, int]
+    """Trials, and results in each. The sizes differ so that both tuners run for some seconds."""
+    theirs: tuple[int, int]
+
+
+CASES = (
+    Case("trials/s, reuse_actors=True", 5, True, ours=(1500, 1), theirs=(150, 1)),
+    Case("trials/s, defaults", 20, False, ours=(400, 1), theirs=(12, 1)),
+    Case("results/s", 3, False, ours=(_WORKERS, 5000), theirs=(_WORKERS, 1000)),
+)
+
+
+def rate(tuner: str, reuse: bool, trials: int, steps: int) -> float:
+    """Results a second. The clock starts when both workers have given one, which leaves start-up out."""
+    import ray
+
+    ray.init(address=os.environ["RAY_ADDRESS"], logging_level="ERROR")
+    tune: Any = __import__(tuner, fromlist=["run"])
+    stamps: list[tuple[float, str]] = []
+
+    def train(config: dict[str, float]) -> None:
+        worker = os.getppid() if tuner == "tune" else os.getpid()
+        for _ in range(steps):
+            tune.report({"loss": config["x"] + config["y"], "worker": worker})
+
+    class Stopwatch(tune.Callback):
+        def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
+            stamps.append((time.perf_counter(), result["worker"]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        tune.run(
+            train,
+            config={"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)},
+            metric="loss",
+            mode="min",
+            num_samples=trials,
+            reuse_actors=reuse,
+            storage_path=folder,
+            callbacks=[Stopwatch()],
+            verbose=0,
+            **({"executor": "ray"} if tuner == "tune" else {}),
+        )
+    if len(stamps) != trials * steps:
+        raise RuntimeError(f"{tuner} gave {len(stamps)} results of {trials * steps}.")
+    first = next((index for index, (_, worker) in enumerate(stamps) if worker != stamps[0][1]), 0)
+    return (len(stamps) - 1 - first) / (stamps[-1][0] - stamps[first][0])
+
+
+def checkpoint_memory() -> dict[str, float]:
+    """The driver's growth while one checkpoint comes from a node, and then goes back out to a new attempt."""
+    import tune
+
+    def train(config: dict[str, int]) -> None:
+        if (checkpoint := tune.get_checkpoint()) is not None:
+            tune.report(size=os.path.getsize(os.path.join(checkpoint.path, "weights")))
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            block = os.urandom(10**6)
+            with open(os.path.join(folder, "weights"), "wb") as file:
+                file.writelines(block for _ in range(config["bytes"] // len(block)))
+            tune.report({"size": 0}, checkpoint=folder)
+        raise RuntimeError("This sends the trial back to its checkpoint.")
+
+    def run(size: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            analysis = tune.run(
+                train, config={"bytes": size}, executor="ray", max_failures=1, storage_path=folder, verbose=0
+            )
+            if analysis.trials[0].last_result["size"] != size:
+                raise RuntimeError("The checkpoint did not arrive whole.")
+
+    run(10**6)
+    started = time.perf_counter()
+    added = _peak_growth(lambda: run(CHECKPOINT_BYTES))
+    return {"added_mb": added / 1e6, "seconds": time.perf_counter() - started}
+
+
+def _peak_growth(work: Callable[[], None]) -> int:
+    """Of resident memory, which counts the pages of Ray's shared object store that the driver touches."""
+    process, finished = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not finished.wait(0.005):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    work()
+    finished.set()
+    return max(samples) - samples[0]
+
+
+def _in_new_driver(cluster: LoopbackCluster, function: Callable[..., Any], *arguments: Any) -> Any:
+    with tempfile.NamedTemporaryFile("r") as answer:
+        done = subprocess.run(
+            [sys.executable, __file__, function.__name__, json.dumps(arguments), answer.name],
+            env={**cluster.environment, "RAY_ADDRESS": cluster.address},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(f"{function.__name__}{arguments} failed:\n{done.stdout}{done.stderr}")
+        return json.load(answer)
+
+
+def main() -> bool:
+    """Prints the table, and says whether every target was met."""
+    met = []
+    with loopback_cluster() as cluster:
+        for cpus in (0, *[1] * _WORKERS):
+            cluster.add_node(num_cpus=cpus, object_store_memory=2 * 10**9)
+        print(f"{'on a Ray cluster':<30}{'tune':>9}{'Ray Tune':>10}{'ratio':>8}{'target':>8}")
+        for case in CASES:
+            ours = _in_new_driver(cluster, rate, "tune", case.reuse, *case.ours)
+            theirs = _in_new_driver(cluster, rate, "ray.tune", case.reuse, *case.theirs)
+            met.append(ours / theirs >= case.target)
+            figures = f"{ours:>9.1f}{theirs:>10.2f}{ours / theirs:>8.1f}{case.target:>8g}"
+            print(f"{case.label:<30}{figures}{'' if met[-1] else '  missed'}", flush=True)
+        moved = _in_new_driver(cluster, checkpoint_memory)
+    met.append(moved["added_mb"] < MOST_ADDED_MB)
+    verdict = "" if met[-1] else "  missed"
+    print(
+        f"A 1 GB checkpoint, in and out again, added {moved['added_mb']:.0f} MB to the driver "
+        f"(target: under {MOST_ADDED_MB}) in a run of {moved['seconds']:.0f} s.{verdict}"
+    )
+    return all(met)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        sys.exit(not main())
+    name, arguments, answer_path = sys.argv[1:]
+    measured = {"rate": rate, "checkpoint_memory": checkpoint_memory}[name](*json.loads(arguments))
+    with open(answer_path, "w") as answer_file:
+        json.dump(measured, answer_file)

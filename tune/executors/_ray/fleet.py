@@ -1,0 +1,263 @@
+"""A run's actors: asks Ray for as many as there are trials to run, and gives back those that are not used."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import math
+import os
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ray.exceptions import RayActorError, RayError, RayTaskError
+
+from tune.core.errors import ConfigError, TuneError
+from tune.core.messages import Exited, Message, Reply, Task
+from tune.executors._ray.mailbox import Mailbox
+from tune.executors._ray.nodes import SMALLEST_AMOUNT, Needs, Nodes, describe, needs_of
+from tune.executors._ray.slot import Run, Slot, actor_class
+from tune.executors._ray.transfer import Installer
+from tune.executors.base import Handler, Job
+from tune.worker.shipping import pack
+
+_KEEP_UNUSED_S = 10.0
+_BALANCE_EVERY_S = 0.05
+_BUSY_NOTICE_AFTER_S = 30.0
+_LEAST_SPARE_REQUESTS = 8
+_MOST_FAILED_STARTS = 10
+_CLOSING_TIMEOUT_S = 15.0
+
+
+class _Waiting(NamedTuple):
+    task: Task
+    packed_config: bytes
+    since: float
+
+
+class Fleet:
+    """Ray's scheduler decides what there is room for: a trial starts when an actor with its needs is idle."""
+
+    def __init__(self, job: Job, grace_s: float, wait_for_nodes_s: float) -> None:
+        self._job, self._wait_for_nodes_s = job, wait_for_nodes_s
+        self.mailbox = Mailbox()
+        self._run = Run(
+            id=os.urandom(8).hex(),
+            job=job,
+            grace_s=grace_s,
+            mailbox=self.mailbox,
+            installer=Installer(job),
+            on_ready=self._take_new,
+            on_message=self._take_message,
+            on_broken=self._take_loss,
+        )
+        self._actor_class, self.nodes = actor_class(), Nodes()
+        self._slots: dict[Slot, None] = {}
+        self._idle: defaultdict[Needs, list[Slot]] = defaultdict(list)
+        self._busy: dict[str, Slot] = {}
+        self._leaving: dict[Slot, concurrent.futures.Future[Any]] = {}
+        self._waiting: defaultdict[Needs, deque[_Waiting]] = defaultdict(deque)
+        self._expected: Counter[Needs] = Counter()
+        self._impossible_since: dict[Needs, float] = {}
+        self._told: set[str] = set()
+        self._failed_starts = 0
+        self._next_balance = -math.inf
+
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        if self._idle[needs := needs_of(resources)]:
+            return True
+        if max(resources.values()) < SMALLEST_AMOUNT:  # The runner has yet to draw a config and its needs.
+            return True
+        # A trial that no node can take waits aside, or it would hold up those with other needs.
+        return (
+            self._job.needs_vary
+            and not self.nodes.how_many(needs)
+            and sum(map(len, self._waiting.values())) < _LEAST_SPARE_REQUESTS
+        )
+
+    def expect(self, resources: Mapping[str, float], count: int) -> None:
+        # When each config has its own needs, only the next trial's are known.
+        self._expected[needs_of(resources)] = min(count, 1) if self._job.needs_vary else count
+
+    def start(self, task: Task) -> None:
+        try:
+            packed_config = pack(task.config).pickled
+        except Exception as error:
+            self._end_unstarted(task, Exited(f"The config cannot be sent to a trial: {error}"))
+            return
+        self._waiting[needs := needs_of(task.resources)].append(
+            _Waiting(task, packed_config, time.monotonic())
+        )
+        if self._idle[needs]:
+            self._employ(self._idle[needs].pop())
+
+    def kill(self, trial_id: str, grace: float) -> None:
+        if trial_id in self._busy:
+            self._busy[trial_id].kill(grace)
+        for queue in self._waiting.values():
+            for waiting in [waiting for waiting in queue if waiting.task.trial_id == trial_id]:
+                queue.remove(waiting)
+                self._end_unstarted(waiting.task, Exited())
+
+    def poll(self, timeout: float, handle: Handler) -> None:
+        self._handle = handle
+        if (now := time.monotonic()) >= self._next_balance:
+            self._next_balance = now + _BALANCE_EVERY_S
+            self._balance(now)
+        self._expected.clear()
+        for callback in self.mailbox.collect(timeout):
+            callback()
+
+    def _end_unstarted(self, task: Task, outcome: Exited) -> None:
+        def tell() -> None:
+            self._handle(task.trial_id, task.attempt, outcome)
+
+        self.mailbox.post(tell)
+
+    def _employ(self, slot: Slot) -> None:
+        if queue := self._waiting[slot.needs]:
+            task, packed_config, _ = queue.popleft()
+            self._busy[task.trial_id] = slot
+            slot.start(task, packed_config)
+        else:
+            slot.wanted_at = time.monotonic()
+            self._idle[slot.needs].append(slot)
+
+    def _take_new(self, slot: Slot) -> None:
+        self._failed_starts = 0
+        self._employ(slot)
+
+    def _take_message(self, slot: Slot, task: Task, message: Message) -> Reply:
+        if isinstance(message, Exited):
+            del self._busy[task.trial_id]
+            self._employ(slot)
+        return self._handle(task.trial_id, task.attempt, message)
+
+    def _take_loss(self, slot: Slot, error: RayError) -> None:
+        where = f"the node {slot.node.host_name} ({slot.node.node_id[:8]})" if slot.node else "a node"
+        self._release(slot, in_order=False)
+        if slot.task is None:
+            self._note_failed_start(where, error)
+            return
+        if isinstance(error, RayTaskError):
+            outcome = Exited(f"The trial could not be run on {where}: {error.cause!r}")
+        else:
+            outcome = Exited(f"The trial's actor on {where} was lost. {_reason(error)}", lost_node=True)
+            self._tell_once(f"Lost touch with an actor on {where}. Its trial continues from its checkpoint.")
+            # Ray takes a while to notice a dead node, and the trial must not be sent straight back to it.
+            for other in [other for idle in self._idle.values() for other in idle]:
+                if other.node and slot.node and other.node.node_id == slot.node.node_id:
+                    self._release(other)
+        del self._busy[slot.task.trial_id]
+        self._handle(slot.task.trial_id, slot.task.attempt, outcome)
+
+    def _note_failed_start(self, where: str, error: RayError) -> None:
+        """An actor that merely died is asked for again, since its node may have gone."""
+        self._failed_starts += 1
+        has_died = isinstance(error, RayActorError) and not error.actor_init_failed
+        if not has_died or self._failed_starts > _MOST_FAILED_STARTS + len(self._slots):
+            raise TuneError(
+                f"Cannot set up an actor on {where} of the Ray cluster. Each node needs this library in "
+                f"the Python that runs Ray, and room in its temporary folder. Ray says:\n{error}"
+            )
+
+    def _balance(self, now: float) -> None:
+        wanted = self._expected + Counter({needs: len(queue) for needs, queue in self._waiting.items()})
+        for needs in self._impossible_since.keys() - wanted.keys():
+            if not self._job.needs_vary:  # Else each trial with those needs would have a wait of its own.
+                del self._impossible_since[needs]
+        for needs, count in wanted.items():
+            self._request(needs, count, now)
+            self._watch_waiting(needs, now)
+        for slot in [slot for slot in self._slots if slot.task is None]:
+            is_setting_up = slot.node is not None and not slot.is_ready
+            if now - slot.wanted_at > _KEEP_UNUSED_S and not is_setting_up:
+                self._release(slot)
+
+    def _request(self, needs: Needs, count: int, now: float) -> None:
+        """Actors that Ray cannot place yet are what its autoscaler sees as demand."""
+        same = [slot for slot in self._slots if slot.needs == needs]
+        coming = [slot for slot in same if not slot.is_ready]
+        fit = self.nodes.how_many(needs)
+        count = min(count, fit + max(fit, _LEAST_SPARE_REQUESTS) - (len(same) - len(coming)))
+        for slot in coming[: max(count, 0)]:
+            slot.wanted_at = now
+        for _ in range(count - len(coming)):
+            slot = Slot(self._run, needs, self._actor_class, cluster_has_gpus=self.nodes.total("gpu") > 0)
+            self._slots[slot] = None
+        if fit and self._job.needs_vary:
+            self._make_room_for(needs)
+
+    def _make_room_for(self, needs: Needs) -> None:
+        """Idle actors of another size stay warm only if they are not in the way."""
+        others = [slot for key, idle in self._idle.items() if key != needs for slot in idle]
+        held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for slot in self._slots if others else ():
+            if slot.node is not None and (slot.is_ready or slot.needs != needs):
+                for name, amount in slot.needs:
+                    held[slot.node.node_id][name] += amount
+        if not self.nodes.how_many(needs, held):
+            for slot in others:
+                self._release(slot)
+
+    def _watch_waiting(self, needs: Needs, now: float) -> None:
+        queue = self._waiting[needs]
+        if self.nodes.how_many(needs):
+            self._impossible_since.pop(needs, None)
+            is_placed = any(slot.node for slot in self._slots)
+            if queue and now - queue[0].since > _BUSY_NOTICE_AFTER_S and not is_placed:
+                self._tell_once(
+                    f"Waiting for {describe(needs)} to be free. `ray status` shows what is in use."
+                )
+            return
+        if needs not in self._impossible_since:
+            self._impossible_since[needs] = now
+            self._job.notify(
+                f"{self.nodes.explain_shortage(needs)} Waiting up to {self._wait_for_nodes_s:g} s "
+                "for such a node to join (RayExecutor's wait_for_nodes_s)."
+            )
+        if now - self._impossible_since[needs] < self._wait_for_nodes_s:
+            return
+        problem = self.nodes.give_up(needs, self._wait_for_nodes_s)
+        if not self._job.needs_vary:
+            raise ConfigError(problem)
+        while queue:
+            self._end_unstarted(queue.popleft().task, Exited(problem))
+
+    def _tell_once(self, notice: str) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            self._job.notify(notice)
+
+    def _release(self, slot: Slot, *, in_order: bool = True) -> None:
+        del self._slots[slot]
+        if slot in self._idle[slot.needs]:
+            self._idle[slot.needs].remove(slot)
+        self._leaving[slot] = slot.release(in_order=in_order)
+        self.mailbox.post_when_done(self._leaving[slot], self._destroyer(slot))
+
+    def _destroyer(self, slot: Slot) -> Callable[[], None]:
+        def destroy() -> None:
+            del self._leaving[slot]
+            slot.destroy()
+
+        return destroy
+
+    def close(self) -> None:
+        try:
+            # Those that are not placed yet go first, or they would start in the room that the others leave.
+            for slot in sorted(self._slots, key=lambda slot: slot.is_ready):
+                self._release(slot)
+                if not slot.is_ready:
+                    slot.destroy()
+            concurrent.futures.wait(self._leaving.values(), _CLOSING_TIMEOUT_S)
+        finally:
+            for slot in (*self._slots, *self._leaving):
+                slot.destroy()
+            self.mailbox.join(_CLOSING_TIMEOUT_S)
+
+
+def _reason(error: RayError) -> str:
+    """Ray's account, without the table of ids in the middle of it."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("\t")]
+    return " ".join(lines)[:1000]

@@ -1,0 +1,240 @@
+"""The actor. It holds one trial's resources, and runs trial after trial in processes of their own."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+import ray
+from msgspec.structs import replace
+
+import tune
+from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
+from tune.executors._ray import files, sources
+from tune.executors._ray.files import Cargo, Span
+from tune.executors._ray.scratch import Scratch
+from tune.executors._ray.trial_folder import Changes, NodeTrialFolder
+from tune.executors.workers import WorkerProcesses
+from tune.worker.process import Setup
+from tune.worker.shipping import TRAINABLE_FILE
+
+SOURCES_FILE = "sources.pkl"
+
+_LAYOUT_FILE = "layout.pkl"
+_SYNC_EVERY_S = 1.0
+_BEGAN_WAITS_S = 0.02
+
+
+class Greeting(NamedTuple):
+    node_id: str
+    host_name: str
+    version: str
+    bundle_folder: str
+    code_folder: str
+    slot_folder: str
+
+
+class Delivery(NamedTuple):
+    """What has happened since the last one. Only the last message can need a reply."""
+
+    messages: list[Message]
+    checkpoint: Cargo | None
+    changes: Changes | None
+    output: dict[str, bytes]
+
+
+class Host:
+    """The driver makes one call at a time, except for `kill` and `close`, which may come whenever.
+
+    What passes at each result is pickled here, because Ray sends plain bytes much faster.
+    """
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._commands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
+        self._replies: SimpleQueue[Reply] = SimpleQueue()
+        self._pump: threading.Thread | None = None
+        self._running: tuple[str, int] | None = None
+        self._killed: tuple[str, int] | None = None
+        self._leftovers: list[str] = []
+        self._is_closing = False
+
+    def greet(self) -> Greeting:
+        self._node_id = ray.get_runtime_context().get_node_id()
+        self._scratch = Scratch(f"tune_{self._run_id}_{self._node_id[:8]}")
+        self._bundle = os.path.join(self._scratch.run_folder, "bundle")
+        self._code = os.path.join(self._scratch.run_folder, "code")
+        return Greeting(
+            self._node_id,
+            socket.gethostname(),
+            tune.__version__,
+            self._bundle,
+            self._code,
+            self._scratch.slot_folder,
+        )
+
+    def read(self, folder: str, spans: list[Span], may_change: bool) -> list[bytes]:
+        return files.read(folder, spans, may_change)
+
+    def write(self, folder: str, spans: list[Span], data: list[bytes]) -> None:
+        files.write(folder, spans, data)
+
+    def is_installed(self) -> bool:
+        return os.path.exists(os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
+
+    def install(self, relocated_trainable: bytes | None) -> None:
+        """Once on each node, when the bundle has arrived. The argument is a command that uses the copies."""
+        with open(os.path.join(self._bundle, SOURCES_FILE), "rb") as file:
+            code: sources.Sources = pickle.load(file)
+        root = "" if sources.is_visible(code) else self._code
+        if root:
+            files.remove(root)
+            has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
+            sources.lay_out(code, root, os.getcwd() if has_working_dir else None)
+            if relocated_trainable:
+                with open(os.path.join(self._bundle, TRAINABLE_FILE), "wb") as file:
+                    file.write(relocated_trainable)
+        layout = root + code.launch_folder, [root + entry for entry in code.import_path]
+        with open(partial := os.path.join(self._scratch.slot_folder, _LAYOUT_FILE), "wb") as file:
+            pickle.dump(layout, file)
+        os.replace(partial, os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
+
+    def open(self, setup: Setup, libraries: tuple[str, ...], grace_s: float, cluster_has_gpus: bool) -> None:
+        with open(os.path.join(self._scratch.run_folder, _LAYOUT_FILE), "rb") as file:
+            launch_folder, import_path = pickle.load(file)
+        os.chdir(launch_folder)
+        sys.path[:0] = import_path
+        self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+        if (devices := sorted(map(str, ray.get_gpu_ids()))) or cluster_has_gpus:
+            self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        os.environ.update(self._environment)
+        os.makedirs(staging := os.path.join(self._scratch.slot_folder, "staging"))
+        setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id)
+        self._output_files = setup.output_files or ()
+        self._processes = WorkerProcesses(setup, libraries, grace_s)
+        self._pump = threading.Thread(target=self._serve_processes, daemon=True)
+        self._pump.start()
+
+    def begin(self, order: bytes) -> bytes:
+        task, packed_config, attempt_folder, cargoes = pickle.loads(order)
+        self._clear_leftovers()
+        for cargo in cargoes:
+            files.write(*cargo)
+        self._attempt_folder, self._outcome = attempt_folder, None
+        self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
+        self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
+        self._command(functools.partial(self._start, task, packed_config))
+        return self._deliver()
+
+    def advance(self, stop: bool | None = None, save: bool = False) -> bytes:
+        """Passes on the reply, if one is due, and waits for what comes next."""
+        if stop is not None:
+            self._replies.put(Reply(stop, save))
+        self._clear_leftovers()
+        return self._deliver()
+
+    def kill(self, trial_id: str, attempt: int, grace: float) -> None:
+        self._command(functools.partial(self._kill, (trial_id, attempt), grace))
+
+    def close(self) -> None:
+        """Returns when every process has gone, so that Ray can hand the resources on."""
+        self._is_closing = True
+        if self._pump is not None:
+            self._replies.put(Reply(stop=True))
+            self._command(None)
+            self._pump.join()
+
+    def _clear_leftovers(self) -> None:
+        while self._leftovers:
+            files.remove(self._leftovers.pop())
+
+    def _deliver(self) -> bytes:
+        messages = [] if self._outcome else self._await_messages()
+        last = messages[-1] if messages else None
+        if isinstance(last, Exited):
+            self._outcome = _on_this_node(last)
+            messages.pop()
+        checkpoint = None
+        if isinstance(last, Report | Saved) and last.staged:
+            checkpoint = files.cargo(last.staged, files.whole(last.staged))
+            self._leftovers.append(last.staged)
+        now, output, changes = time.monotonic(), {}, None
+        if checkpoint or self._outcome or now >= self._next_sync:
+            output = self._folder.new_output()
+            self._next_sync = now + _SYNC_EVERY_S * (not self._folder.has_more_output)
+        if self._outcome and not self._folder.has_more_output:
+            messages.append(self._outcome)
+            changes = self._folder.changes(is_final=True)
+            self._leftovers.append(self._attempt_folder)
+        elif checkpoint or now >= self._next_scan:
+            changes = self._folder.changes(is_final=False)
+            self._next_scan = now + max(_SYNC_EVERY_S, 20 * (time.monotonic() - now))
+        return pickle.dumps(Delivery(messages, checkpoint, changes, output), protocol=5)
+
+    def _await_messages(self) -> list[Message]:
+        """`Began` lingers a moment, which saves a short trial a call."""
+        messages: list[Message] = []
+        timeout = max(0.0, self._next_sync - time.monotonic())
+        with suppress(Empty):
+            while not messages or isinstance(messages[-1], Began):
+                if isinstance(message := self._messages.get(timeout=timeout), Exception):
+                    raise message
+                messages.append(message)
+                timeout = _BEGAN_WAITS_S
+        return messages
+
+    def _command(self, command: Callable[[], None] | None) -> None:
+        self._commands.put(command)
+        self._processes.wake()
+
+    # The rest runs in the thread that owns the processes.
+
+    def _serve_processes(self) -> None:
+        try:
+            while True:
+                self._processes.poll(60, self._forward)
+                while not self._commands.empty():
+                    if (command := self._commands.get()) is None:
+                        return
+                    command()
+        except Exception as error:
+            self._messages.put(error)
+        finally:
+            self._processes.close()
+
+    def _start(self, task: Task, packed_config: bytes) -> None:
+        if self._killed == (task.trial_id, task.attempt):  # Ray does not keep concurrent calls in order.
+            self._messages.put(Exited())
+        else:
+            self._running = task.trial_id, task.attempt
+            self._processes.start(task, packed_config, self._environment)
+
+    def _kill(self, attempt: tuple[str, int], grace: float) -> None:
+        if attempt == self._running:
+            self._processes.kill(attempt[0], grace)
+        else:
+            self._killed = attempt
+
+    def _forward(self, trial_id: str, attempt: int, message: Message) -> Reply:
+        if self._is_closing:
+            return Reply(stop=True)
+        self._messages.put(message)
+        return self._replies.get() if isinstance(message, Report | Saved) else Reply()
+
+
+def _on_this_node(outcome: Exited) -> Exited:
+    """A node's full disk is a trial's failure. Only the driver's stops the run."""
+    if not outcome.disk_full:
+        return outcome
+    advice = "Free some room there, or set TMPDIR before `ray start`."
+    return Exited(f"{outcome.error}\nThe temporary folder of {socket.gethostname()} is full. {advice}")

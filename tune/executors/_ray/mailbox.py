@@ -1,0 +1,52 @@
+"""Brings whatever finishes in other threads back to the runner's."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._callbacks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+
+    def post(self, callback: Callable[[], None] | None) -> None:
+        """Safe from any thread, and from a signal handler."""
+        self._callbacks.put(callback)
+
+    def post_when_done(self, future: Future[Any], callback: Callable[[], None]) -> None:
+        future.add_done_callback(lambda _: self._callbacks.put(callback))
+
+    def in_background(self, work: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+            finally:
+                self._threads.discard(thread)
+
+        thread = threading.Thread(target=run, name="tune-transfer", daemon=True)
+        self._threads.add(thread)
+        thread.start()
+        return future
+
+    def collect(self, timeout: float) -> Iterator[Callable[[], None]]:
+        """Waits for the first, and adds only those that are there by then."""
+        try:
+            first = self._callbacks.get(timeout=timeout)
+        except Empty:
+            return
+        yield from filter(None, [first, *(self._callbacks.get() for _ in range(self._callbacks.qsize()))])
+
+    def join(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        for thread in list(self._threads):
+            thread.join(max(0.0, deadline - time.monotonic()))

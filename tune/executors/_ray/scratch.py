@@ -1,0 +1,46 @@
+"""A run's temporary folder on a node, which lasts as long as any of the run's actors there."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+
+from tune.executors._ray import janitor
+
+
+class Scratch:
+    def __init__(self, name: str) -> None:
+        self.run_folder = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
+        lock = _share(self.run_folder)
+        self.slot_folder = tempfile.mkdtemp(prefix="slot_", dir=self.run_folder)
+        # The writing end is never closed: the kernel does that when this process ends.
+        reading, self._lifeline = os.pipe()
+        subprocess.run(
+            [sys.executable, "-I", "-S", janitor.__file__, str(lock), self.run_folder, self.slot_folder],
+            stdin=reading,
+            pass_fds=[lock],
+            start_new_session=True,
+            check=True,
+        )
+        os.close(reading)
+        os.close(lock)
+        os.environ[janitor.MARK_VARIABLE] = self.slot_folder
+
+
+def _share(folder: str) -> int:
+    """A shared lock on the folder, which a janitor may be deleting at this moment."""
+    while True:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        try:
+            lock = os.open(folder, os.O_RDONLY)
+        except FileNotFoundError:
+            continue
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(lock), os.stat(folder)):
+                return lock
+        os.close(lock)

@@ -1,0 +1,205 @@
+"""The driver's side of one actor: sets it up, and carries one attempt at a time to it and back."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import pickle
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from msgspec.structs import replace
+from ray.exceptions import RayError
+
+import tune
+from tune.core.errors import TuneError
+from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
+from tune.executors._ray import files, trial_folder
+from tune.executors._ray.files import Cargo
+from tune.executors._ray.host import Delivery, Greeting, Host
+from tune.executors._ray.mailbox import Mailbox
+from tune.executors._ray.nodes import Needs, actor_options
+from tune.executors._ray.transfer import Abandoned, Installer, Line
+from tune.executors.base import Job
+from tune.executors.local import setup_for
+
+_CONCURRENT_CALLS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What all the slots of a run share."""
+
+    id: str
+    job: Job
+    grace_s: float
+    mailbox: Mailbox
+    installer: Installer
+    on_ready: Callable[[Slot], None]
+    on_message: Callable[[Slot, Task, Message], Reply]
+    on_broken: Callable[[Slot, RayError], None]
+
+
+class Slot:
+    """Only the runner's thread changes it. Side threads move files, and nothing else."""
+
+    def __init__(self, run: Run, needs: Needs, actor_class: Any, *, cluster_has_gpus: bool) -> None:
+        self._run, self.needs, self._cluster_has_gpus = run, needs, cluster_has_gpus
+        self._actor = actor_class.options(**actor_options(needs)).remote(run.id)
+        self._line = Line(self._actor)
+        self._folder_names = itertools.count()
+        self._is_sending = self._is_released = False
+        self.node: Greeting | None = None
+        self.task: Task | None = None
+        self.is_ready = False
+        self.wanted_at = time.monotonic()
+        self._after(self._actor.greet.remote().future(), self._set_up)
+
+    def _after(self, future: Future[Any], then: Callable[[Any], None]) -> None:
+        self._run.mailbox.post_when_done(future, functools.partial(self._continue, future, then))
+
+    def _continue(self, future: Future[Any], then: Callable[[Any], None]) -> None:
+        if self._is_released:  # An actor can still answer after it has been given up.
+            return
+        try:
+            value = future.result()
+        except RayError as error:
+            self._run.on_broken(self, error)
+        else:
+            then(value)
+
+    def _in_background(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        self._after(self._run.mailbox.in_background(work), then)
+
+    def _set_up(self, node: Greeting) -> None:
+        self.node, run = node, self._run
+        if node.version != tune.__version__:
+            raise TuneError(
+                f"The node {node.host_name} has version {node.version} of tune, and this machine has "
+                f"{tune.__version__}. Install the same one everywhere."
+            )
+        setup = setup_for(run.job, node.node_id)
+
+        def install() -> None:
+            run.installer.install(self._line, node)
+            ray.get(self._actor.open.remote(setup, run.job.libraries, run.grace_s, self._cluster_has_gpus))
+
+        self._in_background(install, self._become_ready)
+
+    def _become_ready(self, _: None) -> None:
+        self.is_ready = True
+        self._run.on_ready(self)
+
+    def start(self, task: Task, packed_config: bytes) -> None:
+        assert self.node is not None
+        self.task, self._line.is_cut = task, False
+        folder = os.path.join(self.node.slot_folder, str(next(self._folder_names)))
+        there = replace(
+            task,
+            config={},
+            trial_dir=os.path.join(folder, os.path.basename(task.trial_dir)),
+            checkpoint=task.checkpoint and os.path.join(folder, ".from", os.path.basename(task.checkpoint)),
+        )
+
+        def begin(cargoes: list[Cargo] | None) -> None:
+            self._is_sending = False
+            if cargoes is None or self._line.is_cut:
+                self._pass_on([Exited()], None)
+            else:
+                order = pickle.dumps((there, packed_config, folder, cargoes), protocol=5)
+                self._after(self._actor.begin.remote(order).future(), self._receive)
+
+        if task.checkpoint or trial_folder.has_own_files(task.trial_dir, self._run.job.output_files or ()):
+            self._is_sending = True
+            self._in_background(lambda: self._send_files(task, there), begin)
+        else:
+            begin([])
+
+    def _send_files(self, here: Task, there: Task) -> list[Cargo] | None:
+        """Returns those that are small enough to go with the order, or None if the attempt was killed."""
+        own = trial_folder.own_files(here.trial_dir, self._run.job.output_files or ())
+        loads = [(here.trial_dir, own, there.trial_dir, True)] if own else []
+        if here.checkpoint and there.checkpoint:
+            loads.append((here.checkpoint, files.whole(here.checkpoint), there.checkpoint, False))
+        small = []
+        for source, spans, target, may_change in loads:
+            if (cargo := files.cargo(source, spans, may_change=may_change)).data is not None:
+                small.append(cargo._replace(folder=target))
+                continue
+            try:
+                self._line.send(source, spans, target, may_change=may_change)
+            except Abandoned:
+                return None
+        return small
+
+    def _receive(self, pickled: bytes) -> None:
+        assert self.task is not None
+        delivery: Delivery = pickle.loads(pickled)
+        trial_dir = self.task.trial_dir
+        trial_folder.append_output(delivery.output, trial_dir)
+        cargoes = (delivery.checkpoint, delivery.changes and delivery.changes.written)
+        pass_on = functools.partial(self._pass_on, delivery.messages)
+        if any(cargo and cargo.data is None for cargo in cargoes):
+            self._in_background(lambda: self._fetch_files(delivery, trial_dir), pass_on)
+        else:
+            pass_on(self._fetch_files(delivery, trial_dir))
+
+    def _fetch_files(self, delivery: Delivery, trial_dir: str) -> str | None:
+        """Returns the checkpoint's folder."""
+        staged = None
+        if delivery.checkpoint:
+            self._line.fetch(delivery.checkpoint, staged := self._new_staging_folder())
+        if delivery.changes:
+            self._line.fetch(
+                delivery.changes.written, received := self._new_staging_folder(), may_change=True
+            )
+            trial_folder.apply(delivery.changes, received, trial_dir)
+        return staged
+
+    def _new_staging_folder(self) -> str:
+        return os.path.join(self._run.job.staging, os.urandom(8).hex())
+
+    def _pass_on(self, messages: list[Message], staged: str | None) -> None:
+        task = self.task
+        assert task is not None
+        answer: tuple[bool, ...] = ()
+        for message in messages:
+            if isinstance(message, Report | Saved):
+                reply = self._run.on_message(
+                    self, task, replace(message, staged=staged) if staged else message
+                )
+                answer = reply.stop, reply.save
+            else:
+                if isinstance(message, Exited):
+                    self.task = None
+                self._run.on_message(self, task, message)
+        if not messages or not isinstance(messages[-1], Exited):
+            self._after(self._actor.advance.remote(*answer).future(), self._receive)
+
+    def kill(self, grace: float) -> None:
+        if self._is_sending:
+            self._line.is_cut = True
+        elif self.task is not None:
+            self._actor.kill.remote(self.task.trial_id, self.task.attempt, grace)
+
+    def release(self, *, in_order: bool = True) -> Future[Any]:
+        """Gives the actor up. The future is done when its processes have gone; `destroy` must follow."""
+        self._is_released = self._line.is_cut = True
+        if in_order and self.is_ready:
+            closed: Future[Any] = self._actor.close.remote().future()
+        else:
+            (closed := Future()).set_result(None)
+        return closed
+
+    def destroy(self) -> None:
+        ray.kill(self._actor)
+
+
+def actor_class() -> Any:
+    # Without task events, which would cost each result a record in Ray's own store.
+    return ray.remote(max_concurrency=_CONCURRENT_CALLS, enable_task_events=False)(Host)

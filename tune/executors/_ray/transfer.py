@@ -1,0 +1,94 @@
+"""Moves files between the driver and an actor. These calls block, so they are for side threads."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+
+from tune.executors._ray import files, sources
+from tune.executors._ray.files import Cargo, Span
+from tune.executors._ray.host import SOURCES_FILE, Greeting
+from tune.executors.base import Job
+from tune.worker.command import Command
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack
+
+_batches_in_memory = threading.Semaphore(4)
+
+
+class Abandoned(Exception):
+    """Nobody wants the files any more."""
+
+
+class Line:
+    """The way to one actor."""
+
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+        self.is_cut = False
+
+    def send(self, source: str, spans: Iterable[Span], target: str, *, may_change: bool = False) -> None:
+        for batch in files.batches(spans):
+            with _batches_in_memory:
+                self._check()
+                ray.get(self.actor.write.remote(target, batch, files.read(source, batch, may_change)))
+
+    def fetch(self, cargo: Cargo, target: str, *, may_change: bool = False) -> None:
+        if cargo.data is not None:
+            files.write(target, cargo.spans, cargo.data)
+            return
+        for batch in files.batches(cargo.spans):
+            with _batches_in_memory:
+                data = ray.get(self.actor.read.remote(cargo.folder, batch, may_change))
+                self._check()
+                files.write(target, batch, data)
+                del data
+        if not may_change:
+            files.sync(target, cargo.spans)  # Here, so that committing them does not hold up the runner.
+
+    def _check(self) -> None:
+        if self.is_cut:
+            raise Abandoned
+
+
+class Installer:
+    """Gives each node the trainable, its data and the user's code, once."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._node_locks: dict[str, threading.Lock] = {}
+        self._command = target if isinstance(target := job.trainable.target, Command) else None
+        code = sources.collect(job.own_modules, self._command._local_files() if self._command else [])
+        self._copied = {*code.files, *code.working_folders}
+        if not code.is_complete:
+            job.notify(
+                "There is too much beside your code to send it all to the cluster's nodes. They get the "
+                "modules imported so far, and 50 MB or 10,000 files of the rest."
+            )
+        # A snapshot, so that a node which joins later does not get code that was edited meanwhile.
+        self._snapshot = os.path.join(job.staging, f"sources_{os.urandom(8).hex()}")
+        os.makedirs(self._snapshot)
+        with open(os.path.join(self._snapshot, SOURCES_FILE), "wb") as file:
+            pickle.dump(code, file)
+
+    def install(self, line: Line, node: Greeting) -> None:
+        with self._node_locks.setdefault(node.node_id, threading.Lock()):
+            if ray.get(line.actor.is_installed.remote()):
+                return
+            needed = (TRAINABLE_FILE, PARAMETERS_FILE)
+            bundle = [span for span in files.whole(self._job.bundle) if span.path in needed]
+            line.send(self._job.bundle, bundle, node.bundle_folder)
+            line.send(self._snapshot, files.whole(self._snapshot), node.bundle_folder)
+            ray.get(line.actor.install.remote(self._command_in(node.code_folder)))
+
+    def _command_in(self, root: str) -> bytes | None:
+        if self._command is None:
+            return None
+        moved = self._command._relocated(
+            lambda path: root + copy if (copy := os.path.normpath(path)) in self._copied else path
+        )
+        return b"".join(pack(moved).chunks())

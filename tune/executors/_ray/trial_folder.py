@@ -1,0 +1,122 @@
+"""Keeps a trial's folder on the driver in step with the copy that the trial writes to on its node."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from tune.executors._ray import files
+from tune.executors._ray.files import Cargo, Span
+
+_WRITTEN_BY_DRIVER = re.compile(
+    r"checkpoint_\d{6,}(_from_trial_\d+(_again)*)?|params\.json|result\.json|progress\.csv(\.partial)?"
+    r"|error\.txt|events\.out\.tfevents\..*\.tune"
+)
+_LARGE_FILE = 1 << 20
+_OUTPUT_BYTES = 1 << 20
+_CLOCK_TICK_S = 0.05
+
+
+class Changes(NamedTuple):
+    written: Cargo
+    removed: list[str]
+
+
+def own_files(trial_dir: str, output_files: Collection[str]) -> list[Span]:
+    """What earlier attempts left on the driver, which the next one must find again."""
+    found = files.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files))
+    return [files.span_of(trial_dir, *entry) for entry in found]
+
+
+def has_own_files(trial_dir: str, output_files: Collection[str]) -> bool:
+    return any(files.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files)))
+
+
+def _is_not_own(output_files: Collection[str]) -> Callable[[str], object]:
+    return lambda path: path in output_files or _WRITTEN_BY_DRIVER.fullmatch(path)
+
+
+def apply(changes: Changes, received: str, trial_dir: str) -> None:
+    """Moves the files from `received`, so that none is ever seen half written."""
+    os.makedirs(trial_dir, exist_ok=True)
+    for path in changes.removed:
+        files.remove(os.path.join(trial_dir, path))
+    for span in changes.written.spans:
+        target = os.path.join(trial_dir, span.path)
+        if stat.S_ISDIR(span.mode):
+            os.makedirs(target, exist_ok=True)
+        elif not os.path.isdir(target) or os.path.islink(target):
+            os.replace(os.path.join(received, span.path), target)
+    files.remove(received)
+
+
+def append_output(output: dict[str, bytes], trial_dir: str) -> None:
+    for name, text in output.items():
+        os.makedirs(os.path.dirname(path := os.path.join(trial_dir, name)), exist_ok=True)
+        with open(path, "ab") as file:
+            file.write(text)
+
+
+class NodeTrialFolder:
+    """The node's copy. It remembers what the driver has."""
+
+    def __init__(self, path: str, output_files: Collection[str]) -> None:
+        self._path = path
+        self._output_sent: dict[str, int | None] = dict.fromkeys(output_files)
+        self._sent = {name: _version(status) for name, status in self._listing().items()}
+        self.has_more_output = False
+
+    def _listing(self) -> dict[str, os.stat_result]:
+        return dict(files.walk(self._path, follow_links=False, skip=self._output_sent.__contains__))
+
+    def new_output(self) -> dict[str, bytes]:
+        output = {}
+        for name, sent in self._output_sent.items():
+            try:
+                with open(os.path.join(self._path, name), "rb") as file:
+                    file.seek(sent or 0)
+                    text = file.read(_OUTPUT_BYTES)
+            except FileNotFoundError:
+                continue
+            if text or sent is None:
+                output[name], self._output_sent[name] = text, (sent or 0) + len(text)
+        self.has_more_output = any(len(text) == _OUTPUT_BYTES for text in output.values())
+        return output
+
+    def changes(self, *, is_final: bool) -> Changes | None:
+        """Large files wait for the end, or one that is rewritten at each step would be sent each time."""
+        listing = self._listing()
+        removed = [
+            name
+            for name, (kind, *_) in self._sent.items()
+            if name not in listing or stat.S_IFMT(listing[name].st_mode) != kind
+        ]
+        for name in removed:
+            del self._sent[name]
+        spans = []
+        for name, status in listing.items():
+            if self._sent.get(name) != _version(status) and (is_final or _is_small(status)):
+                try:
+                    spans.append(files.span_of(self._path, name, status))
+                except FileNotFoundError:
+                    continue
+                # A file this new can change again without its time changing, so it will be sent once more.
+                is_settled = time.time() - status.st_mtime > _CLOCK_TICK_S
+                self._sent[name] = _version(status)[: None if is_settled else 1]
+        if not spans and not removed:
+            return None
+        return Changes(files.cargo(self._path, spans, may_change=True), removed)
+
+
+def _is_small(status: os.stat_result) -> bool:
+    return status.st_size < _LARGE_FILE or not stat.S_ISREG(status.st_mode)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    if stat.S_ISDIR(status.st_mode):
+        return (stat.S_IFDIR,)
+    return stat.S_IFMT(status.st_mode), status.st_ino, status.st_size, status.st_ctime_ns

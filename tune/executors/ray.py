@@ -1,0 +1,102 @@
+"""Runs trials on a Ray cluster."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from tune.core.errors import ConfigError
+from tune.core.messages import Task
+from tune.executors.base import Capacity, Executor, Handler, Job
+
+if TYPE_CHECKING:
+    from tune.executors._ray.fleet import Fleet
+
+__all__ = ["RayExecutor"]
+
+
+class RayExecutor(Executor):
+    """Gives each trial a process of its own, forked in a warm actor on a running Ray cluster.
+
+    The nodes need no shared file system. No cluster is ever started.
+
+    Args:
+        address: The head's `HOST:PORT`. By default, the connection that this process has, else
+            `RAY_ADDRESS`, else the cluster that `ray start` began on this machine.
+        wait_for_nodes_s: How long to wait for a node to join when none could hold a trial.
+        grace_s: How long a stopped trial may take to unwind before it is killed.
+    """
+
+    def __init__(
+        self, address: str | None = None, wait_for_nodes_s: float = 600.0, grace_s: float = 10.0
+    ) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise ConfigError("The Ray executor needs Ray, which is not installed. Run: pip install ray")
+        from tune.executors._ray.connection import host_and_port
+
+        if address not in (None, "auto"):
+            host_and_port(address, "RayExecutor's address")
+        for name, seconds in {"wait_for_nodes_s": wait_for_nodes_s, "grace_s": grace_s}.items():
+            if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+                raise ConfigError(f"RayExecutor's {name} must be a number, 0 or more, not {seconds!r}.")
+        if math.isinf(grace_s):
+            raise ConfigError("RayExecutor's grace_s must be finite, or a stopped trial might never end.")
+        self.address, self.wait_for_nodes_s, self.grace_s = address, wait_for_nodes_s, grace_s
+        self._fleet: Fleet | None = None
+
+    def __reduce__(self) -> tuple[type[RayExecutor], tuple[object, ...]]:
+        return type(self), (self.address, self.wait_for_nodes_s, self.grace_s)
+
+    def _sibling(self) -> RayExecutor:
+        """An executor on the same cluster, for an experiment that runs in another thread."""
+        return type(self)(self.address, self.wait_for_nodes_s, self.grace_s)
+
+    @property
+    def _open_fleet(self) -> Fleet:
+        assert self._fleet is not None
+        return self._fleet
+
+    def capacity(self, resources: Mapping[str, float]) -> Capacity:
+        from tune.executors._ray import connection, nodes
+
+        nodes.check(needs := nodes.needs_of(resources))
+        connection.connect(self.address)
+        cluster = self._fleet.nodes if self._fleet else nodes.Nodes()
+        if fit := cluster.how_many(needs):
+            return Capacity(fit, cluster.explain_fit(needs))
+        if not self.wait_for_nodes_s:
+            raise ConfigError(cluster.give_up(needs, self.wait_for_nodes_s))
+        return Capacity(1, "or more, once a Ray node that is large enough has joined")
+
+    def open(self, job: Job) -> None:
+        from tune.executors._ray.connection import connect
+        from tune.executors._ray.fleet import Fleet
+
+        connect(self.address)
+        self._fleet = Fleet(job, self.grace_s, self.wait_for_nodes_s)
+
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        return self._open_fleet.has_room(resources)
+
+    def expect(self, resources: Mapping[str, float], count: int) -> None:
+        self._open_fleet.expect(resources, count)
+
+    def start(self, task: Task) -> None:
+        self._open_fleet.start(task)
+
+    def poll(self, timeout: float, handle: Handler) -> None:
+        self._open_fleet.poll(timeout, handle)
+
+    def kill(self, trial_id: str, grace: float = 0.0) -> None:
+        self._open_fleet.kill(trial_id, grace)
+
+    def wake(self) -> None:
+        if (fleet := self._fleet) is not None:
+            fleet.mailbox.post(None)
+
+    def close(self) -> None:
+        fleet, self._fleet = self._fleet, None
+        if fleet is not None:
+            fleet.close()
