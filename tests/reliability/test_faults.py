@@ -276,7 +276,7 @@ FILLS_THE_DISK = """
             saved = tune.Checkpoint.from_dict({"step": step, "weights": bytes(size)}) if size else None
             tune.report(step=step, note="x" * 10_000, checkpoint=saved)
     def run():
-        return tune.run(train, num_samples=2, storage_path="disk", resume=True, verbose=0, loggers=[])
+        return tune.run(train, num_samples=2, storage_path="disk", resume=True, verbose=0)
     subprocess.run("mkdir disk && mount -t tmpfs -o size=500k none disk", shell=True, check=True)
     try:
         run()

@@ -36,6 +36,8 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     constraints: list[Constraint] = msgspec.field(default_factory=list)
     environment: dict[str, str] = msgspec.field(default_factory=dict)
     """Versions by name, and `git_commit`."""
+    only_confirms: bool = False
+    """Whether it leaves the search as it stands, and only trains the best configs again."""
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

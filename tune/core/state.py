@@ -87,8 +87,9 @@ class ExperimentState:
                 self.counts[after.status] += 1
             return after
         if isinstance(event, ev.RunStarted):
-            was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
-            self.carried_s = self.carried_s + previous_time - self.run.time if self.run and was_cut else 0.0
+            if self.run is not None and not self.run.only_confirms:
+                was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
+                self.carried_s = self.carried_s + previous_time - self.run.time if was_cut else 0.0
             self.run, self.objectives, self.ended, self.search_ended = event, event.objectives, None, False
         elif isinstance(event, ev.SearchEnded):
             self.search_ended = True

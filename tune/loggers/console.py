@@ -96,6 +96,10 @@ class Progress(View):
             self._printer.say(f"{short(trial.name)} step {trial.progress.iteration}: {pairs(event.metrics)}")
 
     def _opening(self, run: ev.RunStarted) -> str:
+        if run.only_confirms:
+            return (
+                f"Confirming the best configs, {run.parallelism:,} trials at a time ({self._why_parallel})."
+            )
         existing, samples, seeds = (
             len(self._state.trials),
             run.settings["num_samples"],
@@ -158,8 +162,11 @@ class Progress(View):
         table, self._printer.table = self._printer.table, None
         if table is not None:
             table.close()
-        if self._overview is not None and (
-            trials := self._overview.shown_trials(self._reporter.max_progress_rows)
+        is_search = self._state.run is not None and not self._state.run.only_confirms
+        if (
+            self._overview is not None
+            and is_search
+            and (trials := self._overview.shown_trials(self._reporter.max_progress_rows))
         ):
             rows = self._overview.cells(trials, shutil.get_terminal_size((120, 0)).columns)
             self._printer.say("\n" + aligned(rows) + "\n")

@@ -37,7 +37,11 @@ class TrialWriter(ABC):
 
     def write(self, name: str, data: bytes, *, append: bool = True) -> None:
         flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
-        descriptor = os.open(os.path.join(self.folder, name), flags, 0o666)
+        try:
+            descriptor = os.open(f"{self.folder}/{name}", flags, 0o666)
+        except FileNotFoundError:
+            os.makedirs(self.folder, exist_ok=True)
+            descriptor = os.open(f"{self.folder}/{name}", flags, 0o666)
         try:
             while data:
                 data = data[os.write(descriptor, data) :]

@@ -125,7 +125,11 @@ class Overview:
     @property
     def _total(self) -> int | None:
         created = len(self._state.trials)
-        return created if self._state.search_ended else self._run.planned and max(self._run.planned, created)
+        return (
+            created
+            if self._state.search_ended or self._run.only_confirms
+            else self._run.planned and max(self._run.planned, created)
+        )
 
     def share_done(self, now: float) -> float | None:
         elapsed, left = now - self._run.time, self._seconds_left(now)
@@ -161,8 +165,10 @@ class Overview:
         values = {
             key: value for key, value in flatten(best.config).items() if key in self._parameters([best])
         }
-        return f"Best so far: {short(best.name)} with {pairs(scores)}" + (
-            f" ({pairs(values, 24)})" if values else ""
+        is_one_of_several = self._run.settings.get("seeds_per_config", 1) > 1
+        return (
+            f"Best {'single trial ' * is_one_of_several}so far: {short(best.name)} with {pairs(scores)}"
+            + (f" ({pairs(values, 24)})" if values else "")
         )
 
     def shown_trials(self, room: int) -> list[Trial]:

@@ -9,6 +9,7 @@ from tune.core import events as ev
 from tune.core.trial import Trial
 from tune.core.view import View
 from tune.loggers.formats import CsvWriter, JsonWriter, TrialWriter
+from tune.storage.files import FULL_DISK_ERRORS
 from tune.storage.reader import JournalReader
 
 FORMATS = ("json", "csv", "tensorboard")
@@ -34,6 +35,7 @@ class TrialFiles(View):
         self._types = [_writer_type(name) for name in formats]
         self._writers: dict[str, list[TrialWriter]] = {}
         self._unflushed: set[str] = set()
+        self._lacked_room: set[str] = set()
         self._next_flush = 0.0
         self._mutated: Sequence[str] = ()
         # If the last driver died, these may have been cut off between their records and their files.
@@ -43,6 +45,8 @@ class TrialFiles(View):
         if isinstance(event, ev.RunStarted):
             self._mutated = event.mutated
             self._catch_up()
+        elif isinstance(event, ev.RunEnded):
+            self._make_up_for_full_disk()
         if trial is None or not isinstance(event, ev.TrialEvent) or isinstance(event, ev.CheckpointDeleted):
             return
         if self._types:
@@ -74,13 +78,20 @@ class TrialFiles(View):
     def _flush(self, trial: Trial) -> None:
         self._unflushed.discard(trial.trial_id)
         writers = self._writers.pop(trial.trial_id) if trial.is_finished else self._writers[trial.trial_id]
-        if not os.path.isdir(trial.path):
-            os.makedirs(trial.path, exist_ok=True)
         for writer in writers:
             try:
                 writer.flush()
             except Exception as error:
-                self._note_fault(writer, error)
+                # A disk that stays full stops the run, with one error of its own.
+                if getattr(error, "errno", None) in FULL_DISK_ERRORS and not self._reader.state.ended:
+                    self._lacked_room.add(trial.trial_id)
+                else:
+                    self._note_fault(writer, error)
+
+    def _make_up_for_full_disk(self) -> None:
+        for trial in map(self._reader.state.__getitem__, self._lacked_room):
+            self._rewrite(trial)
+            self._flush(trial)
 
     def _note_fault(self, writer: TrialWriter, error: Exception) -> None:
         cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"

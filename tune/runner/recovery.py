@@ -33,7 +33,7 @@ def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
     for event, trial in reader.read():
         if isinstance(event, ev.RunStarted):
             refuse_impossible_changes(event, plan)
-            past.runs.append(event)
+            past.runs += [] if event.only_confirms else [event]
         elif isinstance(event, ev.TrialPaused):
             past.was_paused.add(event.trial_id)
         elif isinstance(event, ev.TrialStarted):

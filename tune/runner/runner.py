@@ -164,6 +164,7 @@ class TrialRunner:
             mutated=list(plan.scheduler.mutated_keys()),
             constraints=list(context.constraints),
             environment=plan.environment,
+            only_confirms=not plan.searches,
         )
         self._ledger.record_run(started)
         if plan.time_budget_s is not None:
@@ -175,7 +176,8 @@ class TrialRunner:
         if self._plan.confirmation is None:
             return "finished"
         self._is_confirming, self._dispatcher.asks_scheduler = True, False
-        self._maker.end_search()
+        if self._plan.searches:
+            self._maker.end_search()
         self._maker.create_confirmations(self._plan.confirmation)
         self._attempts.pending.clear()
         self._attempts.pending.extend(

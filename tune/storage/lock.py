@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import socket
+import sys
 import time
 
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder
+
+if sys.platform == "win32":
+    raise StorageError("tune runs trials on Linux and macOS. On Windows, use it inside WSL.")
+
+import fcntl
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
 _held: set[int] = set()

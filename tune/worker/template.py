@@ -14,8 +14,8 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from tune.worker import kernel
@@ -188,12 +188,30 @@ def _signal(pid: int, number: int, *, group: bool) -> bool:
 
 def _import_all(names: Iterable[str]) -> None:
     """A module that fails here fails again in the trial, where the error is reported."""
-    for name in names:
-        if name not in sys.modules:
+    with _silenced():
+        for name in names:
             with suppress(BaseException):
                 importlib.import_module(name)
-    if "numpy" in sys.modules:
-        importlib.import_module("numpy.random")
+        if "numpy" in sys.modules:
+            with suppress(ImportError):
+                importlib.import_module("numpy.random")
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The driver or a trial has already shown whatever these imports print."""
+    originals = {stream: os.dup(stream) for stream in (1, 2)}
+    with open(os.devnull, "wb") as nowhere:
+        for stream in originals:
+            os.dup2(nowhere.fileno(), stream)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()  # Or every worker would inherit the buffer, and print it.
+        sys.stderr.flush()
+        for stream, original in originals.items():
+            os.dup2(original, stream)
+            os.close(original)
 
 
 def _has_threads() -> bool:
