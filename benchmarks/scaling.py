@@ -4,12 +4,14 @@ python benchmarks/scaling.py
 """
 
 import gc
+import itertools
 import math
 import random
 import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 
 import tune
 from tune import plugins
@@ -24,6 +26,7 @@ MAX_T = 81
 TRIALS_BY_WORKERS = {1: 143, 25: 5 * 143, 500: 35 * 143}
 """Whole rounds of HyperBand's five brackets, which take 143 trials."""
 SIZES = (1_000, 10_000, 100_000)
+TIMED_TRIALS, BATCH = 500, 25
 SCHEDULERS = {
     "ASHA, stopping": lambda: ASHAScheduler(max_t=MAX_T, reduction_factor=3),
     "ASHA, promoting": lambda: ASHAScheduler(max_t=MAX_T, reduction_factor=3, promote=True),
@@ -62,17 +65,24 @@ def simulate(scheduler, workers, trials):
     return trained / (workers * last_created), first_full, events[-1].time, len(results)
 
 
-def calls_of_a_run(scheduler, context):
-    """For each new trial on one worker, the calls to the scheduler that came since the last one.
+def timed_run(scheduler, untimed_trials):
+    """Drives a scheduler as one worker would. Yields its CPU seconds and decisions for each timed trial.
 
     Trials report at rungs only, so every decision has to rank.
     """
-    state, rng, calls = ExperimentState("", context.objectives), random.Random(0), []
+    context = plugins.RunContext(space=Space({}), objectives=(plugins.Objective("loss", "min"),))
+    state, rng, spent = ExperimentState("", context.objectives), random.Random(0), Counter()
     scheduler.setup(context)
 
     def call(name, *arguments):
-        calls.append((name, arguments))
-        return getattr(scheduler, name)(*arguments)
+        method = getattr(scheduler, name)
+        if len(state.trials) <= untimed_trials:
+            return method(*arguments)
+        idle, start = time.process_time(), time.process_time()
+        answer = method(*arguments)
+        spent["seconds"] += time.process_time() - start - (start - idle)  # Less the cost of the clock itself.
+        spent[name] += 1
+        return answer
 
     def happen(kind, *fields, **named):
         event = kind(0.0, trial_id, *fields, **named)
@@ -82,8 +92,9 @@ def calls_of_a_run(scheduler, context):
         work = call("next_work", True)
         trial_id = work.trial_id if isinstance(work, Resume) else trial_id_for(len(state.trials))
         if not isinstance(work, Resume):
-            yield calls[:]
-            calls.clear()
+            if spent:
+                yield spent["seconds"], spent["decide"]
+            spent.clear()
             happen(plugins.TrialCreated, {}, 0, 0, {})
         happen(plugins.TrialStarted, 1)
         decision = Decision.CONTINUE
@@ -101,23 +112,17 @@ def calls_of_a_run(scheduler, context):
 
 
 def decision_costs(make):
-    """CPU microseconds a decision, with all the scheduler's bookkeeping, over the 500 trials up to each size.
+    """CPU microseconds a decision, with the scheduler's bookkeeping, over the last trials up to each size.
 
-    One scheduler drives the run, and a twin repeats its calls on the clock, so nothing else is timed.
+    The runs take turns on the clock, so that a busy moment of the machine slows all sizes alike.
     """
-    context = plugins.RunContext(space=Space({}), objectives=(plugins.Objective("loss", "min"),))
-    run, twin, batches, costs = calls_of_a_run(make(), context), make(), [], []
-    twin.setup(context)
-    for trials in range(100, SIZES[-1] + 1, 100):
-        calls = [(getattr(twin, name), arguments) for _ in range(100) for name, arguments in next(run)]
-        start = time.process_time()
-        for method, arguments in calls:
-            method(*arguments)
-        spent = time.process_time() - start
-        batches.append(1e6 * spent / sum(method.__name__ == "decide" for method, _ in calls))
-        if trials in SIZES:
-            costs.append(statistics.median(batches[-5:]))
-    return costs
+    runs = [timed_run(make(), size - TIMED_TRIALS) for size in SIZES]
+    costs = [[] for _ in SIZES]
+    for _ in range(TIMED_TRIALS // BATCH):
+        for run, batches in zip(runs, costs, strict=True):
+            seconds, decisions = map(sum, zip(*itertools.islice(run, BATCH), strict=True))
+            batches.append(1e6 * seconds / decisions)
+    return [statistics.median(batches) for batches in costs]
 
 
 def main():

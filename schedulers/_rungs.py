@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import math
+import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left
+from fractions import Fraction
+from typing import Any
 
 from sortedcontainers import SortedList
 
@@ -14,15 +16,18 @@ from tune.core.ranking import dominates
 Score = tuple[float, ...]
 """One loss for each objective, lowest best. A score with a NaN in it is infinite throughout."""
 
+_MOST_ARRIVALS = 2**40
+
 
 class Rung(ABC):
-    """A place counts the trials that stand ahead, so the best trial has place 0."""
+    """Knows which of its n scores are the best `floor(n / eta)`."""
 
-    def __init__(self, level: float) -> None:
+    def __init__(self, level: float, eta: Fraction) -> None:
         self.level = level
+        self._numerator, self._denominator = eta.as_integer_ratio()
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def _quota(self, recorded: int) -> int:
+        return recorded * self._denominator // self._numerator
 
     @abstractmethod
     def add(self, trial_id: str, score: Score) -> None: ...
@@ -31,71 +36,96 @@ class Rung(ABC):
     def remove(self, trial_id: str) -> None: ...
 
     @abstractmethod
-    def better_than(self, score: Score) -> int:
-        """How many recorded scores are strictly better."""
-
-    @abstractmethod
-    def place_for(self, score: Score) -> int:
-        """The place that a newcomer would get in the queue for promotion."""
-
-    @abstractmethod
     def set_waiting(self, trial_id: str, waiting: bool) -> None:
         """Whether the trial is paused here, ready to be promoted."""
 
     @abstractmethod
-    def best_waiting(self) -> tuple[int, str] | None:
-        """The place and id of the best trial that waits."""
+    def would_pass(self, score: Score) -> bool:
+        """Whether a newcomer would be among the best. There is always room for one, and for ties."""
+
+    @abstractmethod
+    def would_be_promoted(self, score: Score) -> bool:
+        """Whether a newcomer would be among the best, and ahead of all that wait."""
+
+    @abstractmethod
+    def promotable(self) -> str | None:
+        """The best trial that waits, if it is among the best."""
 
 
 class SortedRung(Rung):
-    """For one objective, at a cost of log n. Of equal scores, the earlier stands ahead."""
+    """For one objective. Of equal scores, the earlier stands ahead.
 
-    def __init__(self, level: float) -> None:
-        super().__init__(level)
-        self._arrivals = itertools.count()
-        self._entries: dict[str, tuple[float, int, str]] = {}
-        self._ranked = SortedList()
-        self._waiting = SortedList()
+    The scores are kept split at the cut, so a question looks at the two beside it and only a change costs
+    log n.
+    """
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    def __init__(self, level: float, eta: Fraction) -> None:
+        super().__init__(level, eta)
+        self._arrivals: list[str] = []
+        self._keys: dict[str, int] = {}
+        self._best, self._rest, self._waiting = SortedList(), SortedList(), SortedList()
 
     def add(self, trial_id: str, score: Score) -> None:
-        entry = self._entries[trial_id] = (score[0], next(self._arrivals), trial_id)
-        self._ranked.add(entry)
+        key = self._keys[trial_id] = _sort_key(score[0], len(self._arrivals))
+        self._arrivals.append(trial_id)
+        self._side_of(key).add(key)
+        self._move_cut()
 
     def remove(self, trial_id: str) -> None:
         self.set_waiting(trial_id, False)
-        self._ranked.remove(self._entries.pop(trial_id))
+        key = self._keys.pop(trial_id)
+        self._side_of(key).remove(key)
+        self._move_cut()
 
-    def better_than(self, score: Score) -> int:
-        return int(self._ranked.bisect_left(score))
+    def _side_of(self, key: int) -> Any:
+        return self._best if self._best and key <= self._best[-1] else self._rest
 
-    def place_for(self, score: Score) -> int:
-        return int(self._ranked.bisect_left((score[0], math.inf)))
+    def _move_cut(self) -> None:
+        surplus = len(self._best) - self._quota(len(self._keys))
+        if surplus > 0:
+            self._rest.add(self._best.pop())
+        elif surplus < 0:
+            self._best.add(self._rest.pop(0))
 
     def set_waiting(self, trial_id: str, waiting: bool) -> None:
-        self._waiting.discard(self._entries[trial_id])
-        if waiting:
-            self._waiting.add(self._entries[trial_id])
+        (self._waiting.add if waiting else self._waiting.discard)(self._keys[trial_id])
 
-    def best_waiting(self) -> tuple[int, str] | None:
-        if not self._waiting:
-            return None
-        best = self._waiting[0]
-        return self._ranked.bisect_left(best), best[2]
+    def _last_of(self, places: int) -> int:
+        """The key in the last of so many places. One more arrival adds at most one to the quota."""
+        return int(self._best[-1] if places == len(self._best) else self._rest[0])
+
+    def would_pass(self, score: Score) -> bool:
+        places = max(self._quota(len(self._keys) + 1), 1)
+        return not self._keys or _sort_key(score[0], 0) <= self._last_of(places)
+
+    def would_be_promoted(self, score: Score) -> bool:
+        places, key = self._quota(len(self._keys) + 1), _sort_key(score[0], len(self._arrivals))
+        return places > 0 and key < self._last_of(places) and (not self._waiting or key < self._waiting[0])
+
+    def promotable(self) -> str | None:
+        is_due = self._waiting and self._side_of(self._waiting[0]) is self._best
+        return self._arrivals[int(self._waiting[0]) % _MOST_ARRIVALS] if is_due else None
+
+
+def _sort_key(loss: float, arrival: int) -> int:
+    """Sorts as `(loss, arrival)` does. In a large rung, tuples would cost twice the cache misses."""
+    magnitude = int.from_bytes(struct.pack(">d", abs(loss)))  # Positive floats sort as their bits do.
+    return (-magnitude if loss < 0 else magnitude) * _MOST_ARRIVALS + arrival
 
 
 class ParetoRung(Rung):
-    """For several objectives: non-dominated fronts, kept up as scores arrive. A front shares one place."""
+    """For several objectives: non-dominated fronts, kept up as scores arrive.
 
-    def __init__(self, level: float) -> None:
-        super().__init__(level)
+    A front that reaches into the best places counts among the best as a whole.
+    """
+
+    def __init__(self, level: float, eta: Fraction) -> None:
+        super().__init__(level, eta)
         self._fronts: list[dict[str, Score]] = []
         self._waiting: set[str] = set()
 
-    def __len__(self) -> int:
-        return sum(map(len, self._fronts))
+    def _count(self, fronts: int | None = None) -> int:
+        return sum(map(len, self._fronts[:fronts]))
 
     def add(self, trial_id: str, score: Score) -> None:
         self._push({trial_id: score}, self._depth(score))
@@ -127,22 +157,25 @@ class ParetoRung(Rung):
         # Whatever a front dominates, all the fronts above it dominate too.
         return bisect_left(self._fronts, True, key=lambda front: not _is_dominated(score, front))
 
-    def better_than(self, score: Score) -> int:
-        return sum(map(len, self._fronts[: self._depth(score)]))
-
-    def place_for(self, score: Score) -> int:
-        return self.better_than(score)
-
     def set_waiting(self, trial_id: str, waiting: bool) -> None:
         (self._waiting.add if waiting else self._waiting.discard)(trial_id)
 
-    def best_waiting(self) -> tuple[int, str] | None:
-        place = 0
-        for front in self._fronts if self._waiting else ():
-            for name in front:
-                if name in self._waiting:
-                    return place, name
-            place += len(front)
+    def would_pass(self, score: Score) -> bool:
+        return self._count(self._depth(score)) < max(self._quota(self._count() + 1), 1)
+
+    def would_be_promoted(self, score: Score) -> bool:
+        depth = self._depth(score)
+        is_first = all(self._waiting.isdisjoint(front) for front in self._fronts[:depth])
+        return is_first and self._count(depth) < self._quota(self._count() + 1)
+
+    def promotable(self) -> str | None:
+        places = self._quota(self._count())
+        for front in self._fronts:
+            if places <= 0:
+                break
+            if name := next(filter(self._waiting.__contains__, front), None):
+                return name
+            places -= len(front)
         return None
 
 

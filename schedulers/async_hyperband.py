@@ -90,12 +90,11 @@ class ASHAScheduler(TimedScheduler):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        eta = _settings.exact(self.reduction_factor)
-        self._eta = eta.numerator, eta.denominator
+        self._eta = _settings.exact(self.reduction_factor)
         levels, level = [], _settings.exact(self.grace_period)
         while level < _settings.exact(self.max_t):
             levels.append(_settings.plain(level))
-            level *= eta
+            level *= self._eta
         usable = min(self.brackets, len(levels) + 1)
         if usable < self.brackets:
             context.notify(f"ASHA runs {usable} brackets, not {self.brackets}: no more fit below max_t.")
@@ -114,7 +113,7 @@ class ASHAScheduler(TimedScheduler):
     def _bracket(self, levels: list[float]) -> _Bracket:
         kind = SortedRung if len(self._objectives) == 1 else ParetoRung
         cost = (len(levels) + 1) * self.reduction_factor ** -len(levels)
-        return _Bracket([kind(level) for level in levels], cost)
+        return _Bracket([kind(level, self._eta) for level in levels], cost)
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         climber = self._climbers[trial.trial_id]
@@ -128,23 +127,18 @@ class ASHAScheduler(TimedScheduler):
             return Decision.STOP
         if self.promote:
             return Decision.CONTINUE if self._is_next(climber.bracket, rung, score) else Decision.PAUSE
-        goes_on = rung.better_than(score) < max(self._quota(len(rung) + 1), 1)
-        return Decision.CONTINUE if goes_on else Decision.STOP
+        return Decision.CONTINUE if rung.would_pass(score) else Decision.STOP
 
     def _is_next(self, bracket: _Bracket, rung: Rung, score: Score) -> bool:
         """Whether its own worker, once free, would promote this trial before any other."""
-        place = rung.place_for(score)
-        if place >= self._quota(len(rung) + 1):
-            return False
-        if (rival := rung.best_waiting()) is not None and rival[0] < place:
-            return False
-        return not any(self._promotable(other) for other in bracket.rungs if other.level > rung.level)
+        higher = (other for other in bracket.rungs if other.level > rung.level)
+        return rung.would_be_promoted(score) and not any(other.promotable() for other in higher)
 
     def next_work(self, can_start: bool) -> Work | None:
         if self.promote:
             for bracket in self._brackets:
                 for rung in reversed(bracket.rungs):
-                    if trial_id := self._promotable(rung):
+                    if trial_id := rung.promotable():
                         return Resume(trial_id)
             if not self._climbers:
                 self._warn_of_too_few_trials()
@@ -156,17 +150,10 @@ class ASHAScheduler(TimedScheduler):
         spent = [bracket.trials * bracket.cost for bracket in self._brackets]
         return Start({"bracket": spent.index(min(spent))})
 
-    def _promotable(self, rung: Rung) -> str | None:
-        best = rung.best_waiting()
-        return best[1] if best is not None and best[0] < self._quota(len(rung)) else None
-
-    def _quota(self, recorded: int) -> int:
-        return recorded * self._eta[1] // self._eta[0]
-
     def _warn_of_too_few_trials(self) -> None:
         needed = 1
         for _ in self._brackets[-1].rungs:
-            needed = -(-needed * self._eta[0] // self._eta[1])
+            needed = math.ceil(needed * self._eta)
         if self._planned is not None and self._planned < needed:
             self.context.notify(
                 f"With promote=True it takes {needed} trials to be sure that one reaches max_t, and this run "

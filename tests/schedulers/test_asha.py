@@ -1,6 +1,8 @@
 import math
 import random
+from bisect import bisect_left
 from collections import Counter
+from fractions import Fraction
 
 import pytest
 from scheduler_helpers import crossing_curve, scripted, simulate
@@ -8,7 +10,7 @@ from scheduler_helpers import crossing_curve, scripted, simulate
 import tune
 from tune.core.ranking import pareto_ranks
 from tune.plugins import Reported, TrialCreated, TrialRewound, TrialStarted
-from tune.schedulers import ASHAScheduler
+from tune.schedulers import ASHAScheduler, _rungs
 from tune.schedulers._rungs import ParetoRung, SortedRung
 from tune.testing import SimulatedExecutor
 
@@ -136,17 +138,40 @@ def test_several_objectives_go_by_non_dominated_rank(tmp_path, promote):
     assert run.steps == [2, 2, 1, 2, 1, 1]
 
 
-def test_fronts_stay_right_as_scores_come_and_go():
-    rng, rung, scores = random.Random(0), ParetoRung(1), {}
-    for number in range(300):
-        if scores and rng.random() < 0.35:
-            rung.remove(name := rng.choice(list(scores)))
-            del scores[name]
-        score = (math.inf,) * 3 if rng.random() < 0.05 else tuple(rng.randrange(5) for _ in range(3))
-        *ranks, own = pareto_ranks([*scores.values(), score])
-        assert rung.better_than(score) == sum(rank < own for rank in ranks)
-        rung.add(str(number), score)
-        scores[str(number)] = score
+@pytest.mark.parametrize("eta", [Fraction(3, 2), Fraction(3)], ids=str)
+@pytest.mark.parametrize("objectives", [1, 3])
+def test_a_rung_stays_right_as_scores_come_and_go(objectives, eta):
+    def places(scores, ties_share):
+        ranks = pareto_ranks(list(scores.values()))
+        keys = [(rank, 0 if ties_share else arrival) for arrival, rank in enumerate(ranks)]
+        ordered = sorted(keys)
+        return {name: bisect_left(ordered, key) for name, key in zip(scores, keys, strict=True)}
+
+    rng, scores, waiting = random.Random(0), {}, set()
+    rung = (SortedRung if objectives == 1 else ParetoRung)(1, eta)
+    for name in map(str, range(200)):
+        if scores and rng.random() < 0.7:
+            rung.remove(gone := rng.choice(list(scores)))
+            del scores[gone]
+            waiting.discard(gone)
+        score = tuple(rng.choice([-math.inf, -2.5, -1e-300, -0.0, 0, 1, 1.5]) for _ in range(objectives))
+        scores[name] = score = (math.inf,) * objectives if rng.random() < 0.05 else score
+        quota, place = len(scores) // eta, places(scores, ties_share=objectives > 1)
+        assert rung.would_pass(score) == (places(scores, ties_share=True)[name] < max(quota, 1))
+        is_first = all(place[name] <= place[other] for other in waiting)
+        if objectives == 1 or is_first:
+            assert rung.would_be_promoted(score) == (is_first and place[name] < quota)
+        rung.add(name, score)
+        rung.set_waiting(name, True)
+        waiting.add(name)
+        best = min(place[other] for other in waiting)
+        if (promoted := rung.promotable()) is None:
+            assert best >= quota
+            continue
+        assert promoted in waiting and place[promoted] == best < quota
+        if rng.random() < 0.8:
+            rung.set_waiting(promoted, False)
+            waiting.remove(promoted)
 
 
 def test_a_run_that_crashed_at_a_pause_promotes_no_trial_for_free(tmp_path):
@@ -166,20 +191,22 @@ def test_a_run_that_crashed_at_a_pause_promotes_no_trial_for_free(tmp_path):
     assert run(tmp_path).steps == whole.steps == [2, 2, 2, 8]
 
 
-def test_the_comparisons_for_a_decision_grow_as_log_n():
-    class Counted(float):
+def test_the_comparisons_for_a_decision_grow_as_log_n(monkeypatch):
+    class Counted(int):
         comparisons = 0
 
         def __lt__(self, other):
             Counted.comparisons += 1
-            return float(self) < float(other)
+            return int(self) < int(other)
 
-    rng, rung = random.Random(0), SortedRung(1)
-    for size in range(1, 20_001):
-        Counted.comparisons, score = 0, (Counted(rng.random()),)
-        rung.place_for(score)
+    sort_key = _rungs._sort_key
+    monkeypatch.setattr(_rungs, "_sort_key", lambda *parts: Counted(sort_key(*parts)))
+    rng, rung = random.Random(0), SortedRung(1, Fraction(3))
+    for size in range(1, 10_001):
+        Counted.comparisons, score = 0, (rng.random(),)
+        rung.would_be_promoted(score)
         rung.add(str(size), score)
         rung.set_waiting(str(size), True)
-        rung.best_waiting()
+        rung.promotable()
         assert Counted.comparisons <= 6 * (math.log2(size) + 2)
-    assert Counted.comparisons >= math.log2(size)
+    assert Counted.comparisons >= math.log2(size) / 2

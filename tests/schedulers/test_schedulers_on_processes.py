@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -192,3 +194,40 @@ def test_in_the_example_pbt_beats_the_same_population_without_it(tmp_path):
             analysis = example["search"](data, seed, with_pbt=with_pbt, **options)
             losses[with_pbt].append(example["scores_on_test_set"](analysis, data)[0])
     assert sum(losses[True]) < sum(losses[False])
+
+
+def test_an_experiment_file_describes_pbt_with_nested_domains_and_then_its_replay(tmp_path):
+    (tmp_path / "model.py").write_text("""
+import tune
+
+def train(config):
+    state = checkpoint.to_dict() if (checkpoint := tune.get_checkpoint()) else {"loss": 1.0}
+    while True:
+        state["loss"] *= 1 - config["optimizer"]["lr"]
+        tune.report(state, checkpoint=tune.Checkpoint.from_dict(state))
+""")
+    common = "run: model.py:train\nmetric: loss\nmode: min\nseed: 0\nstorage_path: results\n"
+    files = {
+        "evolve": """
+num_samples: 3
+stop: {training_iteration: 7}
+scheduler:
+  type: pbt
+  time_attr: training_iteration
+  perturbation_interval: 2
+  synch: true
+  hyperparam_mutations: {optimizer: {lr: {loguniform: [1e-2, 5e-1]}}, batch: [16, 32]}
+""",
+        "replay": "scheduler: {type: pbt_replay, source: results/evolve}\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.yaml").write_text(f"name: {name}\n{common}{text}")
+        code = "from tune.cli.main import main; main()"
+        subprocess.run([sys.executable, "-c", code, "run", f"{name}.yaml"], cwd=tmp_path, check=True)
+    evolved, replayed = (tune.ExperimentAnalysis(tmp_path / "results" / name) for name in files)
+    clones = Run(evolved, read_events(evolved.experiment_path)).clones
+    assert len(clones) == 3
+    assert all(
+        0.01 <= it.config["optimizer"]["lr"] <= 0.5 and it.config["batch"] in (16, 32) for it in clones
+    )
+    assert replayed.best_result["loss"] == evolved.best_result["loss"]
