@@ -13,7 +13,8 @@ from tune.loggers.text import short
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Space
 
-_EDGE = 0.1
+_EDGE, _OUTERMOST_EDGE = 0.1, 0.25
+"""Shares of the range. The second is for a best value beyond which nothing was tried."""
 _LEAST_CONFIGS, _LEAST_VALUES, _LEAST_RUNNERS_UP = 3, 3, 3
 _MOST_RUNNERS_UP = 50
 _LEAN = 0.25
@@ -34,7 +35,8 @@ def edge_notes(state: ExperimentState, best: Trial) -> list[str]:
         return []
     space = Space(run.space)
     others = [trial for trial in ranked if trial.config_id != best.config_id]
-    runners_up = [space.encode(trial.config) for trial in others[: min(len(ranked) // 4, _MOST_RUNNERS_UP)]]
+    points = [space.encode(trial.config) for trial in others[: 4 * _MOST_RUNNERS_UP]]
+    runners_up = min(len(ranked) // 4, _MOST_RUNNERS_UP)
     point, notes = space.encode(best.config), []
     for parameter in space.parameters:
         name, domain = parameter.name, parameter.domain
@@ -42,9 +44,9 @@ def edge_notes(state: ExperimentState, best: Trial) -> list[str]:
             continue
         place = _place(domain, point[name])
         is_upper = place > 0.5
-        if min(place, 1 - place) > _EDGE or not _lean_to(
-            is_upper, [_place(domain, other[name]) for other in runners_up if name in other]
-        ):
+        places = [_place(domain, other[name]) if name in other else None for other in points]
+        gaps = [None if each is None else abs(is_upper - each) for each in places]
+        if not _is_at_edge(min(place, 1 - place), gaps, runners_up):
             continue
         if wider := _wider(domain, is_upper):
             value = domain.categories[int(point[name])] if isinstance(domain, Choice) else point[name]
@@ -78,12 +80,16 @@ def _place(domain: Numeric | Choice, value: float) -> float:
     return (domain.to_unit(value) - first) / (last - first)
 
 
-def _lean_to(is_upper: bool, places: list[float]) -> bool:
-    """A parameter that does nothing has its best value at an edge by chance, but not its next best too."""
-    if len(places) < _LEAST_RUNNERS_UP:
+def _is_at_edge(gap: float, others: list[float | None], runners_up: int) -> bool:
+    """From how far the best and the others, in order of merit, lie from that edge. None is for not in use."""
+    is_outermost = all(other is None or other >= gap for other in others)
+    if gap > (_OUTERMOST_EDGE if is_outermost else _EDGE):
+        return False
+    # A parameter that does nothing has its best value at an edge by chance, but not its next best too.
+    next_best = [other for other in others[:runners_up] if other is not None]
+    if len(next_best) < _LEAST_RUNNERS_UP:
         return True
-    lean = sum(places) / len(places) - 0.5
-    return (lean if is_upper else -lean) > _LEAN / math.sqrt(len(places))
+    return 0.5 - sum(next_best) / len(next_best) > _LEAN / math.sqrt(len(next_best))
 
 
 def _wider(domain: Numeric | Choice, is_upper: bool) -> str | None:
@@ -105,8 +111,10 @@ def _wider(domain: Numeric | Choice, is_upper: bool) -> str | None:
         beyond = 2 * upper - lower if is_upper else 2 * lower - upper
     if (bound := _sensible(lower, upper, beyond, domain.integer, domain.log)) is None:
         return None
-    if isinstance(domain, Stepped) and not is_upper and bound > domain.lower - domain.step:
-        return None
+    if isinstance(domain, Stepped) and not is_upper:
+        if bound > domain.lower - domain.step:
+            return None
+        bound = max(bound, domain.step) if bound > 0 else bound
     return (
         f"{domain.kind}({', '.join(map(repr, [*((lower, bound) if is_upper else (bound, upper)), *step]))})"
     )

@@ -63,7 +63,7 @@ class ExperimentAnalysis:
 
     @property
     def best_trial(self) -> Trial | None:
-        """The verdict's winner or, without one, the best by last score. None, with a warning, if no trial has one."""
+        """The verdict's winner or else the best by last score. None, with a warning, if no trial has one."""
         return self.get_best_trial()
 
     @property
@@ -146,7 +146,7 @@ class ExperimentAnalysis:
 
     @property
     def verdict(self) -> pandas.DataFrame:
-        """The finalists by their fresh runs, best first, with 95% intervals that hold for all of them at once."""
+        """The finalists by their fresh runs, best first, with 95% intervals that all hold at once."""
         import pandas
 
         from tune.analysis.verdict_text import cautions
@@ -182,7 +182,7 @@ class ExperimentAnalysis:
 
     @property
     def pareto_front(self) -> list[Trial]:
-        """The trials that meet the constraints and that no other dominates, best by the first metric first."""
+        """The trials that meet the constraints and that no other dominates, in order of the first metric."""
         if (run := self._state.run) is None or len(run.objectives) < 2:
             raise ConfigError(
                 "A Pareto front needs several objectives, such as metric=['error', 'size'] with "

@@ -135,8 +135,8 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
     found.effects = [(grid, _with_interval(draws)) for grid, draws in zip(grids, fit.effects, strict=True)]
     if not fit.held_out_r2 >= _LEAST_R2:
         found.doubts.append(
-            f"The importance model cannot predict held-out trials (R² = {fit.held_out_r2:.2f}), so do not rely "
-            "on its shares. The scores may be mostly noise: run more trials, or set seeds_per_config."
+            f"The importance model cannot predict held-out trials (R² = {fit.held_out_r2:.2f}), so do not "
+            "rely on its shares. The scores may be mostly noise: run more trials, or set seeds_per_config."
         )
 
 
@@ -153,7 +153,7 @@ def _merits(trials: Sequence[Trial], curves: dict[str, Curve], objective: Object
     """Ranks in which an early score is never set against a later one.
 
     All trials are ranked at the first step where any stopped. At each later such step, those still training
-    swap the ranks that they hold, by their scores there. So a stopped trial keeps the rank that it had earned.
+    swap the ranks that they hold, by their scores there. So a stopped trial keeps the rank it had earned.
     """
     own = [curves[trial.trial_id] for trial in trials]
     reached = np.array(

@@ -10,9 +10,9 @@ from tune.analysis.edges import edge_notes
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.verdict import Verdict
 from tune.analysis.verdict_text import cautions, figure, in_words
+from tune.core.result import ITERATION
 from tune.core.standings import by_config, pareto_front, standing
 from tune.core.state import ExperimentState
-from tune.core.result import ITERATION
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
 from tune.loggers.text import counted, duration, error_kind, pairs, printable, short, users_frames
 from tune.space.values import flatten

@@ -29,8 +29,9 @@ def explanation(verdict: Verdict) -> list[str]:
     interval = (
         f" (95% interval {figure(low, high - low)} to {figure(high, high - low)})" if low < high else ""
     )
+    subject = f"{short(best.trial.name)} leads with" if is_tie else "it has"
     expected = (
-        f"On {counted(len(best.scores), 'fresh seed')}, {f'{short(best.trial.name)} leads with' if is_tie else 'it has'} "
+        f"On {counted(len(best.scores), 'fresh seed')}, {subject} "
         f"a mean {short(verdict.objective.metric)} of {figure(best.mean, high - low)}{interval}"
         f"{', but its lead could be chance' if is_tie and not verdict.ignores_seed else ''}."
     )
@@ -50,7 +51,7 @@ def cautions(verdict: Verdict) -> list[str]:
         )
     if verdict.newcomer is not None:
         notes.append(
-            f"This verdict is out of date: the search went on, and {short(verdict.newcomer.name)} now leads it. "
+            f"This verdict is out of date: {short(verdict.newcomer.name)} has since taken the search's lead. "
             "The best trial follows the search until you confirm again."
         )
     return notes

@@ -64,7 +64,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
     stored = load_stored(folder)
     if lost := [name for name in stored.lost_options if name in _SHAPE_TRAINING]:
         raise ConfigError(
-            f"The run's {' and '.join(lost)} could not be stored, so its trials cannot be repeated from here. "
+            f"The run's {' and '.join(lost)} could not be stored, so its trials cannot be repeated here. "
             "Run its script again with confirm=True and resume=True."
         )
     for name in stored.lost_options:
@@ -75,7 +75,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
         "confirm": {**(earlier if isinstance(earlier, dict) else {}), **asked} or True,
         "storage_path": os.path.dirname(folder.path),
         "verbose": verbose,
-        "raise_on_failed_trial": False,  # The search's failures are old news, and the verdict counts new ones.
+        "raise_on_failed_trial": False,  # The search's failures are old news; the verdict counts new ones.
     }
     # Trials find their data from the directory that the search ran in.
     with contextlib.chdir(stored.launch_directory if os.path.isdir(stored.launch_directory) else "."):

@@ -82,7 +82,7 @@ def contenders(
 def pareto_front(
     trials: Iterable[Trial], objectives: Sequence[Objective], constraints: Sequence[Constraint] = ()
 ) -> list[list[Standing]]:
-    """The configs that no other dominates, each with its standing by every objective, in order of the first."""
+    """The configs that no other dominates, each with its standing by every objective, sorted by those."""
     rows = [
         [standing(replicates, objective, constraints) for objective in objectives]
         for replicates in by_config(trials).values()

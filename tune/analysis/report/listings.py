@@ -49,7 +49,8 @@ def failures_panel(trials: list[Trial]) -> Panel | None:
             )
         )
     most = f" These are the {_MOST_CAUSES} commonest." if len(groups) > _MOST_CAUSES else ""
-    caption = f"{sum(map(len, groups)):,} of {counted(len(trials), 'trial')} failed, from {counted(len(groups), 'cause')}."
+    failed = sum(map(len, groups))
+    caption = f"{failed:,} of {counted(len(trials), 'trial')} failed, from {counted(len(groups), 'cause')}."
     return Panel("Failures", caption + most, body=entries, is_wide=True)
 
 

@@ -107,7 +107,7 @@ def front_panel(state: ExperimentState) -> Panel:
     pairs = list(itertools.combinations(range(len(objectives)), 2))[:_MOST_PAIRS]
     return Panel(
         f"The Pareto front has {counted(len(front), 'trial')}",
-        f"The goals are {goals}{within}. No trial does better than these on one without doing worse on another."
+        f"The goals are {goals}{within}. No trial beats these on one without doing worse on another."
         + (f" The table has {len(shown)} of them." if len(shown) < len(front) else ""),
         [_trade_off(state, front, first, second) for first, second in pairs],
         [table(["trial", *(short(each.metric) for each in objectives)], rows)],

@@ -22,7 +22,7 @@ _UNUSED = -0.1
 
 def by_importance(found: Importance) -> list[int]:
     """The numbers of the axes."""
-    return np.argsort(-found.shares[:, 0], kind="stable").tolist()
+    return list(map(int, np.argsort(-found.shares[:, 0], kind="stable")))
 
 
 def importance_panel(found: Importance, suffix: str) -> Panel:
@@ -96,7 +96,7 @@ def effects_panel(
         figures.append(plots.figure([*marks, *traces], x, y, height=220))
     caption = "Each dot is a config" + ("." if shows_scores else ", placed by how many others it beat.")
     if found.effects and not found.doubts:
-        caption += " In black is the model's estimate, with its 95% interval, when the other parameters are drawn at random."
+        caption += " In black is the estimate, and its 95% interval, with other parameters drawn at random."
     if len(order) < len(configs.axes):
         caption += f" These are the first {len(order)} of {len(configs.axes)} parameters."
     return Panel(f"Each parameter's effect{suffix}", caption, figures, is_wide=True)

@@ -64,7 +64,7 @@ def family_tree(state: ExperimentState, history: History, objective: Objective, 
     height = min(110 + 24 * len(state.trials), 620)
     return Panel(
         "Family tree",
-        f"Trials that fell behind went on from a better one's checkpoint, {counted(len(history.clones), 'time')}.",
+        f"A trial that was behind took over a better checkpoint {counted(len(history.clones), 'time')}.",
         [plots.figure(traces, plots.titled("step"), y, height=height)],
         is_wide=True,
     )

@@ -155,7 +155,7 @@ def timeline(state: ExperimentState, history: History) -> Panel | None:
     y = plots.titled("worker", range=[workers + 0.6, 0.4], showgrid=False, dtick=math.ceil(workers / 10))
     return Panel(
         "Workers",
-        f"Up to {counted(workers, 'trial')} ran at once, and workers were busy {busy:.0%} of the time.{first}",
+        f"Up to {counted(workers, 'trial')} ran at once. Workers were busy {busy:.0%} of the time.{first}",
         [plots.figure(traces, plots.titled(unit_name), y, height=height, barmode="overlay")],
         is_wide=True,
     )

@@ -1,0 +1,245 @@
+"""The verdict and importance against a known truth. docs/results.md has the figures.
+
+python benchmarks/findings.py [verdict | importance] [--runs N]
+"""
+
+import argparse
+import functools
+import math
+import random
+import tempfile
+import warnings
+
+import numpy as np
+from scipy.stats import rankdata
+
+import tune
+from tune.analysis.verdict import Finalist, Verdict
+from tune.core.ranking import Objective
+from tune.space.space import Space
+from tune.testing import SimulatedExecutor, SimulatedTrainable
+
+NOISES = {
+    "normal": lambda draw: draw.gauss(0, 1),
+    "skewed": lambda draw: draw.expovariate(1) - 1,
+    "heavy-tailed": lambda draw: draw.gauss(0, 1) / math.sqrt(draw.gammavariate(1.5, 2)),
+    "whole numbers": lambda draw: round(draw.gauss(0, 1)),
+}
+VERDICT_CASES = {
+    "3 equal finalists": {},
+    "a seed moves all alike": {"shared": 2},
+    "one 5 times as noisy": {"spreads": (5, 1, 1)},
+    "skewed noise": {"noise": "skewed"},
+    "heavy-tailed noise": {"noise": "heavy-tailed"},
+    "scores in whole numbers": {"noise": "whole numbers"},
+    "2 seeds": {"repeats": 2},
+    "10 finalists": {"means": (0,) * 10},
+    "5 finalists, two of them noisy": {"means": (0,) * 5, "spreads": (5, 5, 1, 1, 1)},
+    "one ahead by 2 deviations": {"means": (0, 2, 2)},
+    "one ahead by 3 deviations": {"means": (0, 3, 3)},
+    "one ahead by 2, on 10 seeds": {"means": (0, 2, 2), "repeats": 10},
+}
+
+
+def verdict_rates(runs, means=(0, 0, 0), spreads=None, shared=0, noise="normal", repeats=5):
+    """How often the winner's interval holds its mean, all are tied, and the first alone wins."""
+    draw, covered, tied, alone = random.Random(0), 0, 0, 0
+    for _ in range(runs):
+        luck = [shared * draw.gauss(0, 1) for _ in range(repeats)]
+        scores = [
+            {seed: mean + luck[seed] + spread * NOISES[noise](draw) for seed in range(repeats)}
+            for mean, spread in zip(means, spreads or [1] * len(means), strict=True)
+        ]
+        finalists = [Finalist(number, 0.0, True, each, 0, 0, []) for number, each in enumerate(scores)]
+        verdict = Verdict(Objective("loss", "min"), finalists, repeats, None)
+        (low, high), winner = verdict.intervals[0], verdict.winner.trial
+        covered += low <= means[winner] <= high
+        tied += all(verdict.tied)
+        alone += winner == 0 and sum(verdict.tied) == 1
+    return covered / runs, tied / runs, alone / runs
+
+
+def noisy_line(config):
+    noise = random.Random(f"{tune.get_context().seed} {config['x']}").gauss(0, 1)
+    return {"loss": config["slope"] * config["x"] + noise}
+
+
+def whole_run_rates(runs, slope):
+    """The same through `tune.run`, and how far the search's score and the verdict's lie below the truth."""
+    rows = []
+    for seed in range(runs):
+        with tempfile.TemporaryDirectory() as folder:
+            config = {"x": tune.uniform(0, 1), "slope": slope}
+            analysis = tune.run(
+                noisy_line,
+                config=config,
+                num_samples=30,
+                confirm=True,
+                executor="inline",
+                **quiet(folder, seed),
+            )
+        verdict = analysis.verdict
+        best, truth = verdict.iloc[0], slope * analysis.best_config["x"]
+        covered, tied = best["low"] <= truth <= best["high"], verdict["tied_with_best"].all()
+        rows.append((covered, tied, truth - best["search_score"], truth - best["mean"]))
+    return np.mean(rows, axis=0)
+
+
+def quiet(folder, seed):
+    return {
+        "metric": "loss",
+        "mode": "min",
+        "seed": seed,
+        "storage_path": folder,
+        "verbose": 0,
+        "loggers": [],
+    }
+
+
+def network(config):
+    """A bowl in the learning rate, with a cliff, an interaction and some smaller effects."""
+    rate, width = math.log10(config["lr"]) + 2.5, math.log2(config["width"] / 16) / 5
+    cliff = 3 * (rate > 1.2 and config["activation"] == "relu")
+    dropout = 3 * (config["dropout"] - 0.3 * width) ** 2
+    return 0.2 * rate**2 + 0.4 * (1 - width) + dropout + 0.15 * (config["activation"] == "tanh") + cliff
+
+
+def optimizers(config):
+    optimizer = config["optimizer"]
+    own = 0.1 + 0.8 * (0.9 - optimizer["momentum"]) if optimizer["name"] == "sgd" else 0.0
+    return 0.15 * (math.log10(config["lr"]) + 2.5) ** 2 + own
+
+
+DUMMIES = {"dummy": tune.uniform(0, 1), "dummy_choice": tune.choice(list("abcde"))}
+RATE = {"lr": tune.loguniform(1e-4, 1e-1)}
+PROBLEMS = {
+    "network": (
+        network,
+        {
+            **RATE,
+            "width": tune.choice([16, 32, 64, 128, 256, 512]),
+            "dropout": tune.uniform(0, 0.5),
+            "activation": tune.choice(["relu", "tanh", "gelu"]),
+            **DUMMIES,
+        },
+    ),
+    "conditional": (
+        optimizers,
+        {
+            **RATE,
+            "optimizer": tune.choice(
+                [
+                    {"name": "sgd", "momentum": tune.uniform(0, 0.9)},
+                    {"name": "adam", "dummy": tune.uniform(0, 1)},
+                ]
+            ),
+            **DUMMIES,
+        },
+    ),
+    "nothing matters": (lambda config: 0.0, {**RATE, **DUMMIES}),
+}
+ASHA = {"scheduler": {"type": "asha", "max_t": 9, "grace_period": 1, "reduction_factor": 3}}
+IMPORTANCE_CASES = {
+    "random search": ("network", 0.05, {}),
+    "random search, ASHA": ("network", 0.05, ASHA),
+    "TPE": ("network", 0.05, {"search_alg": "tpe"}),
+    "TPE, ASHA": ("network", 0.05, {"search_alg": "tpe", **ASHA}),
+    "conditional space, ASHA": ("conditional", 0.05, ASHA),
+    "4 times the noise": ("network", 0.2, {}),
+    "4 times the noise, ASHA": ("network", 0.2, ASHA),
+    "nothing matters": ("nothing matters", 0.05, {}),
+}
+
+
+def simulated_importance(problem, noise, options, seed):
+    function, space = PROBLEMS[problem]
+    draw = random.Random(seed)
+
+    def step_of_training(config, step, previous):
+        step = step if "scheduler" in options else 9
+        luck = previous.get("luck", draw.gauss(0, noise))
+        loss = function(config) + luck + (2 + draw.gauss(0, noise)) / step
+        return {"loss": loss, "luck": luck, "done": step == 9}
+
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        return tune.run(
+            SimulatedTrainable(step_of_training),
+            config=space,
+            num_samples=50,
+            executor=SimulatedExecutor(cpus=4),
+            **options,
+            **quiet(folder, seed),
+        ).importance()
+
+
+@functools.cache
+def true_shares(problem, samples):
+    """Total Sobol indices of the noiseless loss's rank, by brute force."""
+    function, tree = PROBLEMS[problem]
+    space, draw = Space(tree), random.Random(0)
+    points, others = (
+        [
+            {each.name: each.domain.from_unit(draw.random()) for each in space.parameters}
+            for _ in range(samples)
+        ]
+        for _ in range(2)
+    )
+    losses, totals = [function(space.decode(point)) for point in points], {}
+    for name in points[0]:
+        moved = [
+            function(space.decode({**point, name: other[name]}))
+            for point, other in zip(points, others, strict=True)
+        ]
+        totals[name] = np.var(np.subtract(*rankdata([losses, moved]).reshape(2, -1)))
+    return {name: total / (sum(totals.values()) or 1) for name, total in totals.items()}
+
+
+def importance_rates(runs, problem, noise, options, samples=20_000):
+    """How often a dummy is first, it warns, and an interval holds a true share; and the largest error."""
+    truth, rows = true_shares(problem, samples), []
+    real = [name for name, share in truth.items() if share] or list(truth)
+    shares = np.array([truth[name] for name in real])
+    for seed in range(runs):
+        frame = simulated_importance(problem, noise, options, seed)
+        found = frame.loc[real]
+        covered = np.mean((found["low"] <= shares) & (shares <= found["high"]))
+        error = np.abs(found["importance"] - shares).max()
+        rows.append(("dummy" in frame.index[0], not frame.attrs["reliable"], covered, error))
+    return np.mean(rows, axis=0)
+
+
+def print_row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_importance(name, runs):
+    first, warns, covered, error = importance_rates(runs, *IMPORTANCE_CASES[name])
+    if name == "nothing matters":
+        print_row(name, str(runs), "", f"{warns:.1%}", "", "")
+    else:
+        print_row(name, str(runs), f"{first:.1%}", f"{warns:.1%}", f"{covered:.0%}", f"{error:.2f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["verdict", "importance"])
+    parser.add_argument("--runs", type=int, default=200, help="for the main rows; the others follow from it")
+    arguments = parser.parse_args()
+    if arguments.part != "importance":
+        print_row("drawn scores", "interval holds the winner's mean", "all tied", "the first wins alone")
+        for name, case in VERDICT_CASES.items():
+            print_row(name, *(f"{rate:.1%}" for rate in verdict_rates(10 * arguments.runs, **case)))
+        print_row(
+            "whole runs", "interval holds it", "all tied", "luck in the search's score", "in the verdict's"
+        )
+        for name, slope in (("30 equal configs", 0), ("30 configs, 3 deviations from best to worst", 3)):
+            covered, tied, searched, confirmed = whole_run_rates(arguments.runs, slope)
+            print_row(name, f"{covered:.1%}", f"{tied:.1%}", f"{searched:.2f}", f"{confirmed:.2f}")
+    if arguments.part != "verdict":
+        print_row("50 trials", "runs", "a dummy is first", "it warns", "intervals hold", "largest error")
+        for name in IMPORTANCE_CASES:
+            print_importance(name, arguments.runs if "random search" in name else max(arguments.runs // 4, 1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+import math
+import random
+
+import numpy as np
+import pytest
+from findings_helpers import ASHA, benchmark, noise, run, simulate
+
+import tune
+from tune.analysis.summary import closing_summary
+
+SIMULATIONS = benchmark()
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+
+def units(*names):
+    return {name: tune.uniform(0, 1) for name in names}
+
+
+def test_shares_sum_to_one_and_lie_in_their_intervals(tmp_path):
+    analysis = run(
+        tmp_path, lambda config: 3 * config["a"] + config["b"], units("dummy", "b", "a"), num_samples=40
+    )
+    frame = analysis.importance()
+    assert list(frame.index) == ["a", "b", "dummy"] and list(frame.columns) == ["importance", "low", "high"]
+    assert frame["importance"].sum() == pytest.approx(1)
+    assert list(frame["importance"]) == pytest.approx([0.9, 0.1, 0], abs=0.05)
+    assert ((frame["low"] <= frame["importance"]) & (frame["importance"] <= frame["high"])).all()
+    assert frame.attrs["reliable"] and frame.attrs["trials"] == 40 and frame.attrs["held_out_r2"] > 0.9
+    assert frame.equals(tune.ExperimentAnalysis(analysis.experiment_path).importance())
+
+
+@pytest.mark.parametrize(
+    "name", ["random search", "random search, ASHA", "TPE, ASHA", "conditional space, ASHA"]
+)
+def test_a_dummy_is_never_first_and_shares_are_near_the_truth(name):
+    first, warns, covered, error = SIMULATIONS.importance_rates(
+        5, *SIMULATIONS.IMPORTANCE_CASES[name], samples=3000
+    )
+    assert first == 0 and warns == 0 and covered >= 0.7 and error < 0.2
+
+
+def test_an_interaction_with_no_main_effects_is_found(tmp_path):
+    def saddle(config):
+        return (config["a"] - 0.5) * (config["b"] - 0.5)
+
+    frame = run(tmp_path, saddle, units("dummy", "a", "b"), num_samples=50).importance()
+    assert frame.loc["dummy", "importance"] < 0.05 < 0.35 < frame.loc[["a", "b"], "importance"].min()
+
+
+def test_stopped_trials_count_and_their_early_scores_do_not_mislead(tmp_path):
+    def curve(config, step, previous):
+        return {"loss": config["a"] + 0.3 * config["b"] + 100 * step}  # The later, the worse it looks.
+
+    analysis = simulate(tmp_path, curve, units("a", "b", "dummy"), num_samples=50, scheduler=ASHA)
+    frame = analysis.importance()
+    assert sum(trial.stop_reason == "scheduler" for trial in analysis.trials) > 30
+    assert frame.attrs["trials"] == 50 and frame.attrs["held_out_r2"] > 0.95
+    assert list(frame.index) == ["a", "b", "dummy"]
+
+
+def test_diverged_trials_rank_last_and_failed_ones_are_left_out(tmp_path):
+    def train(config):
+        return math.nan if config["a"] > 0.6 else 0.01 * config["b"] / (config["dummy"] < 0.9)
+
+    analysis = run(tmp_path, train, units("a", "b", "dummy"), num_samples=50, raise_on_failed_trial=False)
+    frame = analysis.importance()
+    assert list(frame.index) == ["a", "b", "dummy"]
+    assert frame.attrs["trials"] == sum(trial.status == "TERMINATED" for trial in analysis.trials) < 50
+
+
+def test_every_kind_of_parameter_is_judged(tmp_path):
+    config = {
+        "drawn": tune.sample_from(lambda _: random.random()),
+        "normal": tune.randn(),
+        "huge": tune.choice(range(10**9)),
+        "grid": tune.grid_search([True, False]),
+        "alone": tune.choice(["only"]),
+        "objects": tune.choice([math.sin, (1, 2), None]),
+        "nested": {"layers": [tune.qrandint(8, 64, 8), 3]},
+    }
+    analysis = run(tmp_path, lambda config: config["drawn"] + 0.3 * config["grid"], config, num_samples=20)
+    frame = tune.ExperimentAnalysis(analysis.experiment_path).importance()
+    assert list(frame.index[:2]) == ["drawn", "grid"] and frame.loc["alone", "high"] < 1e-9
+    assert set(frame.index) == {*config, "nested/layers/0"} - {"nested"}
+
+
+def test_replicates_are_one_config_and_fresh_runs_none(tmp_path):
+    def train(config):
+        return config["a"] + 0.05 * noise(config["a"])
+
+    analysis = run(tmp_path, train, units("a", "dummy"), num_samples=20, seeds_per_config=2, confirm=True)
+    assert analysis.importance().attrs["trials"] == 20
+
+
+def test_configs_outside_an_edited_space_are_left_out(tmp_path):
+    run(tmp_path, lambda config: config["a"], {"a": tune.uniform(2, 3)}, num_samples=4)
+    analysis = run(tmp_path, lambda config: config["a"], units("a", "b"), num_samples=24, resume=True)
+    with pytest.warns(UserWarning, match="leaves out 4 configs"):
+        assert analysis.importance().index[0] == "a"
+
+
+@pytest.mark.parametrize(
+    ("train", "trials", "words", "has_numbers"),
+    [
+        (lambda config: config["a"], 3, "Too few trials", False),
+        (lambda config: config["a"], 12, "Too few trials", True),
+        (lambda config: noise(), 50, "cannot predict held-out", True),
+        (lambda config: 1.0, 30, "same loss", False),
+    ],
+)
+def test_it_says_when_it_cannot_tell(tmp_path, train, trials, words, has_numbers):
+    analysis = run(tmp_path, train, units("a", "b"), num_samples=trials)
+    with pytest.warns(UserWarning, match=words):
+        frame = analysis.importance()
+    assert not frame.attrs["reliable"] and np.isfinite(frame.to_numpy()).all() == has_numbers
+
+
+def test_any_metric_can_be_asked_for(tmp_path):
+    def train(config):
+        return {"loss": config["a"], "size": config["b"], "speed": config["c"]}
+
+    analysis = run(
+        tmp_path, train, units("a", "b", "c"), num_samples=20, metric=["loss", "size"], mode=["min", "min"]
+    )
+    assert analysis.importance("size").index[0] == "b" and analysis.importance("speed", "max").index[0] == "c"
+    with pytest.raises(tune.ConfigError, match="name one: loss, size"):
+        analysis.importance()
+    with pytest.raises(tune.ConfigError, match="No trial has a number for 'sped'"):
+        analysis.importance("sped", "max")
+
+
+def test_it_refuses_constants_and_changing_configs(tmp_path):
+    with pytest.raises(tune.ConfigError, match="no parameters that vary"):
+        run(tmp_path, lambda config: 1, {"a": 1}).importance()
+    scheduler = {"type": "pbt", "hyperparam_mutations": units("a")}
+    analysis = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, units("a"), scheduler=scheduler)
+    with pytest.raises(tune.ConfigError, match="changed them"):
+        analysis.importance()
+
+
+@pytest.mark.parametrize(
+    ("domain", "mode", "advice"),
+    [
+        (tune.loguniform(1e-4, 1e-2), "max", "upper edge of its range. Try loguniform(0.0001, 0.1)."),
+        (tune.loguniform(1e-4, 1e-2), "min", "lower edge of its range. Try loguniform(1e-05, 0.01)."),
+        (tune.uniform(-2, 3), "min", "Try uniform(-7.0, 3)."),
+        (tune.uniform(0.5, 0.9), "max", "Try uniform(0.5, 0.95)."),
+        (tune.randint(1, 5), "max", "Try randint(1, 9)."),
+        (tune.qrandint(32, 64, 8), "min", "Try qrandint(8, 64, 8)."),
+        (tune.choice([64, 16, 32]), "max", "Try adding 128."),
+        (tune.grid_search([0.001, 0.01, 0.1]), "min", "Try adding 0.0001."),
+        (tune.grid_search([2, 3, 4]), "max", "Try adding 5."),
+        (tune.uniform(0, 0.5), "min", None),
+        (tune.uniform(0, 1), "max", None),
+        (tune.randint(1, 5), "min", None),
+        (tune.choice([1, 2]), "max", None),
+        (tune.randn(), "max", None),
+    ],
+)
+def test_a_best_value_at_an_edge_is_flagged_unless_the_edge_is_natural(tmp_path, domain, mode, advice):
+    analysis = run(tmp_path, lambda config: config["x"], {"x": domain}, num_samples=30, mode=mode)
+    summary = closing_summary(analysis, has_tensorboard=False)
+    assert advice in summary if advice else "edge of" not in summary
+
+
+def test_inner_optima_and_dummies_are_seldom_flagged(tmp_path):
+    config = {name: tune.uniform(2, 3) for name in ["x", *(f"dummy{number}" for number in range(100))]}
+    analysis = run(tmp_path, lambda config: abs(config["x"] - 2.5), config, num_samples=30)
+    summary = closing_summary(analysis, has_tensorboard=False)
+    assert "The best x," not in summary and summary.count("edge of") <= 8

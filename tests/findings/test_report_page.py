@@ -1,0 +1,267 @@
+import json
+import math
+import os
+import re
+import shutil
+import sys
+
+import pytest
+from click.testing import CliRunner
+from findings_browser import chromium
+from findings_helpers import ASHA, lucky_second, noise, run, simulate, three
+
+import tune
+from tune.cli import findings
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+TRAP = "</script><b>x</b>&lt;"
+"""Short enough for no label to be cut."""
+IMAGE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    with chromium(tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
+
+
+def page_of(analysis):
+    """Without the plotting library."""
+    with open(analysis.report(), encoding="utf-8") as file:
+        return file.read().partition("<script>")[0]
+
+
+def data_in(page, name):
+    return json.loads(re.search(f'id="{name}-data">(.*?)</script>', page, re.DOTALL)[1])
+
+
+def titles(page):
+    return re.findall("<h2>(.*?)</h2>", page)
+
+
+def traces(page, name):
+    return [
+        trace for figure in data_in(page, "figure") for trace in figure["data"] if trace.get("name") == name
+    ]
+
+
+def test_the_whole_page_draws_offline_and_keeps_users_text_as_text(browser, tmp_path):
+    def train(config):
+        if config["rate"] > 0.85:
+            raise ValueError(IMAGE + TRAP)
+        for step in range(1, 10):
+            tune.report({TRAP: config["rate"] + (config["<i>k</i>"] == TRAP) + 0.01 * noise() + 1 / step})
+
+    analysis = run(
+        tmp_path,
+        train,
+        {"rate": tune.uniform(0, 1), "<i>k</i>": tune.choice([TRAP, "%{x}$a$"])},
+        metric=TRAP,
+        name=IMAGE,
+        num_samples=30,
+        scheduler=ASHA,
+        confirm=True,
+        raise_on_failed_trial=False,
+        trial_name_creator=lambda trial: f"<a href='x'>{trial.number}</a>",
+    )
+    browser.open(analysis.report())
+    assert browser.texts("h2")[1:] == [
+        f"Best {TRAP} over time",
+        "Learning curves",
+        "What mattered",
+        "Each parameter's effect",
+        "Parallel coordinates",
+        "Workers",
+        "Failures",
+        "Trials",
+        "Set-up",
+    ]
+    assert analysis.best_trial.name in browser.texts("h2")[0]
+    assert (
+        browser.run("return [...document.querySelectorAll('.plot')].map((p) => !!p.querySelector('.point'))")
+        == [True] * 8
+    )
+    assert browser.texts("h1") == [IMAGE] and browser.texts("summary code") == [f"ValueError: {IMAGE}{TRAP}"]
+    assert {TRAP, "%{x}$a$", "<i>k</i>", analysis.best_trial.name} <= set(browser.texts("svg text"))
+    browser.run("Plotly.Fx.hover(document.querySelectorAll('.plot')[1], [{curveNumber: 0, pointNumber: 0}])")
+    assert re.match(rf"<a href='x'>\d+</a>{re.escape(TRAP)}: ", browser.texts(".hovertext")[0])
+    assert not browser.texts("main img, main .plot a[*|href]")
+    assert browser.run("return performance.getEntriesByType('resource').length") == 0
+
+    def column(number):
+        return browser.texts(f"#trials td:nth-child({number})")
+
+    assert column(1)[0] == analysis.best_trial.name and browser.texts("#shown") == ["1 to 20 of 45"]
+    rates = sorted(trial.config["rate"] for trial in analysis.trials)
+    for expected in (rates, rates[::-1]):
+        browser.act_on("#trials th:nth-child(5)")
+        assert list(map(float, column(5))) == pytest.approx(expected[:20], rel=1e-3)
+    browser.act_on("#next")
+    assert browser.texts("#shown") == ["21 to 40 of 45"]
+    browser.act_on("#filter", "value", text="failed")
+    assert column(2) == ["failed"] * sum(trial.status == "ERROR" for trial in analysis.trials)
+
+    opacities = browser.drag_over_first_axis()
+    assert 0 < opacities.count(1) < len(opacities)
+    assert browser.complaints() == []
+
+
+def population(tmp_path):
+    def model(config, step, previous):
+        return {"loss": previous.get("loss", 1) * (0.5 + abs(config["rate"] - step % 10 / 30))}
+
+    space = {"rate": tune.uniform(0.01, 0.3)}
+    scheduler = {
+        "type": "pbt",
+        "time_attr": "training_iteration",
+        "perturbation_interval": 2,
+        "hyperparam_mutations": space,
+    }
+    return simulate(
+        tmp_path, model, space, num_samples=4, scheduler=scheduler, stop={"training_iteration": 40}
+    )
+
+
+def two_objectives(tmp_path):
+    goal = {"metric": ["loss", "size"], "mode": ["min", "max"], "constraints": ["size <= 2"]}
+    return run(tmp_path, lambda config: {"loss": config["x"], "size": config["x"]}, three(), **goal)
+
+
+@pytest.mark.parametrize(
+    ("make", "title"), [(population, "Family tree"), (two_objectives, "The Pareto front has 2 trials")]
+)
+def test_other_kinds_of_experiment_draw(browser, tmp_path, make, title):
+    browser.open(make(tmp_path).report())
+    assert title in browser.texts("h2") and browser.complaints() == []
+
+
+def test_the_family_tree_follows_the_winners_schedule(tmp_path):
+    analysis = population(tmp_path)
+    (ancestors,), schedule = traces(page_of(analysis), "the winner's ancestors"), analysis.pbt_schedule()
+    lanes = [int(donor[-5:]) for donor in schedule["donor"][1:]]
+    assert len(lanes) > 1 and ancestors["y"][-2::-2] == [*lanes, analysis.best_trial.number]
+    assert ancestors["x"][-2::-2] == [step + 1 for step in schedule["step"]]
+
+
+def test_the_front_is_drawn_apart_from_what_breaks_a_constraint(tmp_path):
+    page = page_of(two_objectives(tmp_path))
+    assert traces(page, "Pareto front")[0]["x"] == [1, 2] and traces(page, "breaks a constraint")[0]["x"] == [
+        3
+    ]
+
+
+def test_curves_end_where_trials_were_stopped_and_skip_superseded_steps(tmp_path):
+    def train(config):
+        for step in range(1, 10):
+            is_first_try = step == 3 and not (tmp_path / "failed").exists()
+            tune.report(loss=config["x"] + 1 / step)
+            if is_first_try:
+                (tmp_path / "failed").touch()
+                raise OSError
+
+    analysis = run(tmp_path, train, three(), scheduler=ASHA, max_failures=1)
+    page = page_of(analysis)
+    assert traces(page, "trial_00000")[0]["x"] == [*range(1, 10), None]
+    (crosses,) = [trace for trace in traces(page, "stopped early") if trace["marker"].get("symbol") == "x"]
+    assert crosses["x"] == [trial.last_result["training_iteration"] for trial in analysis.trials[1:]]
+
+
+def test_a_running_experiment_is_reported_as_it_stood_when_opened(tmp_path):
+    opened, pages = [], []
+
+    def train(config):
+        opened.append(tune.ExperimentAnalysis(tmp_path / "study"))
+        pages.append(page_of(opened[-1]))
+        return -config["x"]
+
+    run(tmp_path, train, three())
+    assert [titles(page)[0] for page in pages] == [
+        "No best trial yet",
+        "trial_00000 leads so far",
+        "trial_00001 leads so far",
+    ]
+    assert "Running for" in pages[1] and "Too few trials" in pages[1]
+    assert "trial_00002" not in page_of(opened[1])
+
+
+@pytest.mark.parametrize(
+    ("train", "options"),
+    [
+        (lambda config: {"other": 1}, {"metric": None, "mode": None}),
+        (lambda config: math.nan, {}),
+        (lambda config: [0, math.inf, -math.inf, 1e308][config["x"]], {}),
+        (lambda config: 10 ** (100 * config["x"]), {}),
+        (lambda config: True, {"confirm": True}),
+        (lambda config: {"loss": 1, "training_iteration": "first", "odd\udcff": [b"\0"]}, {}),
+        (lambda config: 1 / 0, {"raise_on_failed_trial": False}),
+        (
+            lambda config: 1 / 0,
+            {"raise_on_failed_trial": False, "metric": ["a", "b"], "mode": ["min", "min"]},
+        ),
+    ],
+)
+def test_odd_experiments_get_a_report_and_a_notebook_table(tmp_path, train, options):
+    analysis = run(tmp_path, train, three(), num_samples=2, **options)
+    assert len(data_in(page_of(analysis), "trial")["rows"]) == len(analysis.trials)
+    assert analysis._repr_html_().count("<tr>") == 6
+
+
+def test_failures_are_grouped_with_what_they_share(tmp_path):
+    def train(config):
+        if config["x"] == 3:
+            raise MemoryError(f"tried to allocate {config['y']} GB")
+        return 1 / (config["y"] > 0)
+
+    space = {"x": tune.grid_search([1, 2, 3]), "y": tune.grid_search(range(6))}
+    page = page_of(run(tmp_path, train, space, raise_on_failed_trial=False))
+    assert re.findall(r"<b>(\d+) trials</b><code>(\w+).*?<i>(.*?)</i>", page) == [
+        ("6", "MemoryError", "all with x=3"),
+        ("2", "ZeroDivisionError", ""),
+    ]
+
+
+def test_ten_thousand_trials_stay_under_15_mb(tmp_path):
+    def model(config, step, previous):
+        return {
+            "loss": config["p0"] + 1 / step,
+            **{f"m{number}": config["p1"] / (number + 1) for number in range(4)},
+        }
+
+    space = {f"p{number}": tune.uniform(0, 1) for number in range(8)}
+    analysis = simulate(tmp_path, model, space, num_samples=10_000, scheduler=ASHA)
+    assert len(data_in(page_of(analysis), "trial")["rows"]) == 10_000
+    assert os.path.getsize(tmp_path / "study" / "report.html") < 15e6
+
+
+def test_the_command_writes_where_it_is_told_and_never_unpickles(tmp_path, monkeypatch):
+    path = run(tmp_path, lucky_second, {**three(), "f": tune.choice([math.sin, math.cos])}).experiment_path
+    for name in ("pickle.load", "pickle.loads"):
+        monkeypatch.setattr(name, None)
+    assert CliRunner().invoke(findings.report, [path]).output == f"{path}/report.html\n"
+    target = tmp_path / "new" / "mine.html"
+    printed = CliRunner().invoke(findings.report, [path, "-o", str(target), "--json"]).output
+    assert json.loads(printed) == {"path": str(target), "bytes": target.stat().st_size}
+
+
+def test_what_stands_in_a_reports_way_is_named(tmp_path, monkeypatch):
+    analysis = run(tmp_path, lucky_second, three())
+    with pytest.raises(tune.ConfigError, match=r"must end in \.html"):
+        analysis.report(tmp_path / "study" / "journal.jsonl")
+    with pytest.raises(tune.TuneError, match="Cannot write the report"):
+        analysis.report(tmp_path / "study" / "journal.jsonl" / "report.html")
+    with pytest.raises(tune.ConfigError, match="own metric and mode"):
+        tune.ExperimentAnalysis(analysis.experiment_path, default_mode="max").report()
+    monkeypatch.setitem(sys.modules, "plotly.offline", None)
+    with pytest.raises(tune.TuneError, match="pip install plotly"):
+        analysis.report()
+
+
+def test_a_notebook_shows_the_verdict_and_the_best_few(tmp_path):
+    shown = run(tmp_path, lucky_second, {**three(), IMAGE: tune.choice([TRAP])}, confirm=True)._repr_html_()
+    assert "Verdict: trial_00000 wins" in shown and "<tbody><tr><td>trial_00000</td>" in shown
+    assert (
+        shown.count("<tr>") == 6 and "<img" not in shown and "</script>" not in shown and "&lt;img" in shown
+    )
