@@ -144,6 +144,11 @@ def test_logs(study):
     assert cli_json("logs", study, "1", "--tail", "1")["output"].startswith("step 4")
 
 
+def test_logs_finds_files_with_the_users_own_names():
+    cli("run", write("own.yaml", "command: echo loss=1\nlog_to_file: [out.txt, err.txt]\nexecutor: inline"))
+    assert cli("logs", "own", "0").stdout == "$ echo loss=1\nloss=1\n"
+
+
 def test_export(study):
     cli("export", study, "-o", "out.csv")
     rows = list(csv.DictReader(io.StringIO(Path("out.csv").read_text(encoding="utf-8-sig"))))

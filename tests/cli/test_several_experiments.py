@@ -40,6 +40,17 @@ def test_they_share_one_machine_and_keep_their_own_files():
     assert [each["name"] for each in cli_json("ls", "project/out")] == ["a", "b"]
 
 
+@pytest.mark.parametrize("name", ["random", "tune", "my-model.v2"])
+def test_a_file_may_have_any_name(name):
+    write(
+        f"code/{name}.py",
+        "import random, tune, sibling\ndef train(config): return random.random() + sibling.N",
+    )
+    write("code/sibling.py", "N = 5")
+    (trial,) = tune.run_experiments(write("e.yaml", f"run: code/{name}.py:train\nloggers: []"), verbose=0)
+    assert 5 <= trial.last_result["_metric"] < 6
+
+
 def test_none_starts_unless_all_can():
     found = mistakes(
         """

@@ -149,7 +149,7 @@ def status(
                 trials = [_record(row.trial, is_live) for row in rows[:limit]]
                 print_json({**overview, "trials": trials}, indent=None if watch else 2)
             else:
-                _draw(overview, listing, rows, columns, limit, redraws=watch and is_live)
+                _draw(overview, listing, rows, columns, limit, is_watched=watch)
         if not (watch and is_live):
             return
         time.sleep(_WATCH_S)
@@ -175,20 +175,21 @@ def _draw(
     columns: str | None,
     limit: int | None,
     *,
-    redraws: bool,
+    is_watched: bool,
 ) -> None:
     is_terminal, (width, height) = sys.stdout.isatty(), shutil.get_terminal_size()
     keys = (
         [listing.column(word.strip()) for word in columns.split(",")] if columns else listing.usual_columns()
     )
-    shown = rows[:limit]
+    shown, redraws = rows[:limit], is_watched and overview["state"] == "running"
+    if is_watched:
+        click.clear()
     if redraws and is_terminal:
         room = max(height - _LINES_AROUND_THE_ROWS, 1)
         kept = {
             id(row) for row in sorted(shown, key=lambda row: row.trial.status is not Status.RUNNING)[:room]
         }
         shown = [row for row in shown if id(row) in kept]
-        click.clear()
     table = [
         [_title(key, keys), *(short(row.values.get(key, ""), 24) for row in shown)]
         for key in ("trial", "status", *keys)

@@ -129,10 +129,10 @@ def _parsed(text: str) -> ast.expr:
             f"An expression has at most {_LONGEST_TEXT} characters. Use sample_from: file.py:name."
         )
     try:
-        tree = ast.parse(f"({text.strip()}\n)", mode="eval").body
+        tree = ast.parse("(" + text.replace("\xa0", " ").strip() + "\n)", mode="eval").body
         _check(tree)
     except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ConfigError(f"{text!r} is not an expression: {getattr(error, 'msg', 'too deep')}.") from None
+        raise ConfigError(f"{text!r} is not an expression ({getattr(error, 'msg', 'too deep')}).") from None
     return tree
 
 

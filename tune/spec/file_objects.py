@@ -90,7 +90,9 @@ def _argument(reader: ValueReader, node: Node, parameter: inspect.Parameter | No
     if "str" in wanted:
         return value
     value = as_flag(value) if "bool" in wanted else value
-    return as_number(value) if "int" in wanted or "float" in wanted else value
+    value = as_number(value) if "int" in wanted or "float" in wanted else value
+    is_whole = "int" in wanted and "float" not in wanted and isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole else value
 
 
 def _numbers(value: Any) -> Any:

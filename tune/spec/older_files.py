@@ -35,8 +35,9 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
             mistakes.add(node, f"{key} and {written[name]} are two names of one option. Keep {name}.")
         today[name], written[name] = node, key
     for name in MOVED_TO_CONFIG:
-        if (node := today.get(name)) is None:
+        if name not in today:
             continue
+        node = today[name]
         config = today.get("config", node.holding(None))
         if not config.is_mapping and config.value is not None and node.source.is_python:
             continue  # It is not ours to change, so `tune.run` gets both.

@@ -16,7 +16,7 @@ from tune.core.errors import ConfigError, did_you_mean
 from tune.loggers.text import users_frames
 from tune.spec.named import load_reference
 from tune.worker.attempt import describe_error
-from tune.worker.libraries import source_file
+from tune.worker.libraries import is_installed, source_file
 from tune.worker.process import LOADING_VARIABLE
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w./\\-]*):([^\W\d][\w.]*)")
@@ -65,8 +65,11 @@ def _importing(where: str) -> Iterator[None]:
 
 
 def _put_on_path(folder: str) -> None:
+    """First, unless a file there such as random.py or tune.py would hide a module that trials need."""
     if folder not in sys.path:
-        sys.path.insert(0, folder)
+        names = {name.removesuffix(".py") for name in os.listdir(folder) if name.endswith(".py")}
+        hides = any(name in sys.stdlib_module_names or name == "tune" or is_installed(name) for name in names)
+        sys.path.insert(len(sys.path) if hides else 0, folder)
     importlib.invalidate_caches()
 
 

@@ -22,6 +22,7 @@ _OTHER_BASE = re.compile(r"[-+]?0(?:x[0-9a-fA-F]+|o[0-7]+)")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _LONGEST_NUMBER = 400
+_JSON_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?<![^\s,{\[])//.*""")
 # Text pasted from a web page has no-break spaces, which YAML would take for part of a key.
 _PASTED_SPACE = re.compile("^[ \xa0]+|(?<=[-:,])\xa0+|\xa0+(?=[ \xa0]*(?:#|$))", re.MULTILINE)
 
@@ -50,6 +51,8 @@ def read_text(path: str) -> str:
     text = re.sub("^\ufeff+", "", text, flags=re.MULTILINE)  # Joined files have a mark each.
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.DOTALL):  # Copied from Markdown.
         text = fenced[1] + fenced[2]
+    if re.match(r"\s*(//|\{\s*[\"/])", text):  # JSON, in which editors allow comments.
+        text = _JSON_COMMENT.sub(lambda found: found[1] or "", text)
     return _PASTED_SPACE.sub(lambda found: " " * len(found[0]), text) if "\xa0" in text else text
 
 

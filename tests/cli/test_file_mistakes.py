@@ -1,0 +1,99 @@
+import pytest
+from cli_helpers import dry_run, mistakes
+
+
+def test_all_mistakes_are_listed_with_their_lines():
+    found = mistakes("""
+        one:
+          command: python train.py {lrr}
+          metrc: loss
+          seed: 1
+          seed: 2
+          scheduler:
+            type: asha
+            max_tt: 3
+          config:
+            lr: {log_unifrom: [1e-3, 1]}
+            drop: {uniform: [0.9, 0.1]}
+            scale: {eval: spec.config.dropp * 2}
+        two:
+          run: x
+        \tsearch_alg: tep
+    """)
+    expected = [
+        (2, "Did you mean 'lr'?"),
+        (3, "Did you mean 'metric'?"),
+        (5, "repeated from line 4"),
+        (8, "Did you mean 'max_t'?"),
+        (10, "Did you mean 'loguniform'?"),
+        (11, "drop: uniform(0.9, 0.1) is reversed"),
+        (12, "Did you mean 'drop'?"),
+        (15, "Did you mean 'tpe'?"),
+        (15, "tab"),
+    ]
+    for line, (number, words) in zip(found, expected, strict=True):
+        assert line.startswith(f"e.yaml:{number}: ") and words in line
+
+
+@pytest.mark.parametrize(
+    ("text", "number", "words"),
+    [
+        ("", 1, "no experiment"),
+        ("- run: x", 1, "mapping"),
+        ("rnu: x", 1, "Did you mean 'run'?"),
+        ("a:\n  metric: x\n  mode: min", 1, "Say what to tune"),
+        ("seed: 1\na: {run: x}", 1, "Indent it"),
+        ("run: train.py", 1, "train.py:train"),
+        ("run: x\ncommand: y", 2, "not both"),
+        ("run: x\nmetric: loss", 2, "`mode: min`"),
+        ("run: x\nscheduler: asha", 2, "needs a metric"),
+        ("run: x\nnum_samples: 2\nrepeat: 3", 3, "two names"),
+        ("run: x\nnum_samples: 2.5", 2, "whole number"),
+        ("run: x\nseed: {grid_search: [1, 2]}", 2, "under config"),
+        ("run: x\nconfig: {a: {choice: [1, 2]}}\nseed: {eval: spec.config.a}", 3, "differs"),
+        ("run: x\nstorage_path: s3://bucket", 2, "URL"),
+        ("run: x\nconfig: {a: [1, 2\nseed: 3", 2, "closing bracket"),
+        ("run: x\nconfig: {a: *b}", 2, "no anchor"),
+        ("run: x\nconfig: {a: !!python/object/apply:os.mkdir [made]}", 2, "not read"),
+        ("run: x\nconfig: {a: {choices: [1, 2]}}", 2, "Did you mean 'choice'?"),
+        ("run: x\nconfig: {a: {Uniform: [1, 2]}}", 2, "Did you mean 'uniform'?"),
+        ("run: x\nconfig: {a: {choice: []}}", 2, "empty"),
+        ("run: x\nconfig: {a: {loguniform: [1,5, 2]}}", 2, "[lower, upper]"),
+        ("run: x\nconfig: {a: {uniform: 0.1, 1}}", 2, "stands alone"),
+        ("run: x\nconfig: {a: 0,001}", 2, "stands alone"),
+        ("run: x\nconfig: {a:1, b: 2}", 2, "stands alone"),
+        ("run: x\nconfig: {a: {uniform: [0, 1], q: 0.1}}", 2, "only key"),
+        ("run: x\nconfig:\n  a: tune.uniform(0, 1)", 3, "{uniform: [0, 1]}"),
+        ("run: x\n---\nrun: y", 3, "taken"),
+        (b"run: x\n\x89PNG\0\x81", 2, "not text"),
+    ],
+)
+def test_a_mistake_names_its_line_and_fix(text, number, words):
+    (line,) = mistakes(text)
+    assert line.startswith(f"e.yaml:{number}: ") and words in line
+
+
+def aliases(count, form):
+    later = (f"  a{n + 1}: &a{n + 1} {form.replace('?', f'*a{n}')}\n" for n in range(count))
+    return "run: x\nconfig:\n  a0: &a0 [1]\n" + "".join(later)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: "#" * 5_000_001, "5 MB"),
+        (lambda: "run: x\nconfig: {a: " + "[" * 63 + "]" * 63 + "}", "64 levels"),
+        (lambda: aliases(70, "[?]"), "64 levels"),
+        (lambda: aliases(30, "[?, ?, ?]"), "million"),
+        (lambda: "run: x\nconfig: {a: [" + "1," * 1_100_000 + "]}", "million"),
+        (lambda: "run: x\nconfig: &a {b: [*a]}", "cycle"),
+        (lambda: "run: x\nconfig: &a {<<: *a}", "cycle"),
+    ],
+)
+def test_limits(make, words):
+    (line,) = mistakes(make())
+    assert words in line
+
+
+def test_sixty_four_levels_are_allowed():
+    assert dry_run("run: x\nconfig: {a: " + "[" * 62 + "]" * 62 + "}")[0]["trials"] == 1
