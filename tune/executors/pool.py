@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ _WHOLE = 1_000_000
 """Amounts are counted in millionths and rounded down, so three thirds fit and sums never drift."""
 
 
+@functools.lru_cache(maxsize=256)
 def _units(amount: float) -> int:
     return max(1, math.floor(amount * _WHOLE + 1e-6)) if amount else 0
 

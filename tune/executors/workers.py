@@ -209,7 +209,9 @@ class WorkerProcesses:
         self._selector.unregister(template.channel)
         template.channel.close()
         del self._templates[template.threads]
-        error = f"The process that starts trials {describe_exit(template.process.wait())}."
+        code = template.process.wait()
+        error = f"The process that starts trials {describe_exit(code)}."
+        error += " Its own error went to the run's standard error." if code > 0 else ""
         self._libraries = []  # In case importing one of them is what ended it.
         for worker in [worker for worker in self._workers.values() if worker.template is template]:
             if worker.pid is not None:

@@ -16,6 +16,7 @@ from tune.core.trial import Trial
 from tune.loggers.text import json_ready, spreadsheet_cell
 from tune.space.values import flatten
 
+_NUMBERS = frozenset({bool, int, float})
 _encoder = msgspec.json.Encoder()
 
 
@@ -116,7 +117,13 @@ class CsvWriter(TrialWriter):
         if has_new_columns:
             writer.writerow(map(spreadsheet_cell, self._columns))
             writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in self._rows_written())
-        writer.writerows([spreadsheet_cell(row.get(column)) for column in self._columns] for row in rows)
+        writer.writerows(
+            [
+                cell if type(cell) in _NUMBERS else spreadsheet_cell(cell)
+                for cell in map(row.get, self._columns)
+            ]
+            for row in rows
+        )
         data = text.getvalue().encode(errors="backslashreplace")
         if has_new_columns and self._columns_written:
             self.write(f"{self._FILE}.partial", data, append=False)

@@ -85,7 +85,7 @@ def json_ready(value: Any) -> Any:
 
 def spreadsheet_cell(value: Any) -> Any:
     """A number as it is; text such that a spreadsheet cannot take it for a formula."""
-    if type(value) in (int, float, bool) or value is None or isinstance(value := native(value), int | float):
+    if type(value) is not str and isinstance(value := native(value), int | float | None):
         return value
     text = label(value)
     return f"'{text}" if _FORMULA.match(text) else text

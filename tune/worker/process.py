@@ -25,6 +25,7 @@ from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, unpack, unpack
 LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
 """Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
 
+_FIRST_ENVIRONMENT = dict(os.environ)
 _SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
 
 
@@ -63,6 +64,7 @@ class _Worker:
         self._channel = channel
         self._runner: AttemptRunner | None = None
         self._was_terminated = False
+        self._has_parameters = True
 
     def serve(self) -> None:
         signal.signal(signal.SIGTERM, self._unwind)
@@ -81,8 +83,7 @@ class _Worker:
 
     def _carry_out(self, order: Order) -> bool:
         os.environ.update(order.environment)
-        is_first = self._runner is None
-        modules, environment = (len(sys.modules), dict(os.environ)) if is_first else (0, {})
+        is_first, modules_before = self._runner is None, len(sys.modules)
         try:
             _redirect_output(order.task.trial_dir, order.setup.output_files)
             outcome = self._attempt(order)
@@ -96,7 +97,7 @@ class _Worker:
         # A worker with children goes, and they with it, unless a kept instance may own them.
         keeps_instance = self._runner is not None and self._runner.holds_instance
         stays = order.setup.reuse and outcome.error is None and (keeps_instance or not kernel.has_children())
-        imported = _newly_imported(modules, environment) if is_first and not stays else []
+        imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
         self._channel.send(Finished(outcome, stays, imported))
         return stays
 
@@ -116,7 +117,9 @@ class _Worker:
                 )
                 target = unpack_file(setup.bundle, TRAINABLE_FILE)
                 self._runner = AttemptRunner(target, surroundings, keep_instance=setup.reuse)
-            parameters = unpack_file(setup.bundle, PARAMETERS_FILE)
+            # Mapped again for each trial, so that none sees what an earlier one wrote into them.
+            parameters = unpack_file(setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
+            self._has_parameters = bool(parameters)
             task = replace(order.task, config=unpack(order.packed_config))
         finally:
             del os.environ[LOADING_VARIABLE]
@@ -147,11 +150,12 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _newly_imported(modules_before: int, environment_before: dict[str, str]) -> list[str]:
+def _newly_imported(modules_before: int, ordered_environment: dict[str, str]) -> list[str]:
     if len(sys.modules) <= modules_before:
         return []
     names = list(sys.modules)
     new = [name for name in names[modules_before:] if is_installed(name)]
+    environment_before = _FIRST_ENVIRONMENT | ordered_environment
     changed = (key for key, value in os.environ.items() if environment_before.get(key) != value)
     if all(key.startswith(_SET_BY_LIBRARIES) for key in changed):
         return new

@@ -19,6 +19,8 @@ import cloudpickle
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
 
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_NO_MAIN_NAMES = pickle.dumps({})
 _ALIGNMENT = 64
 _LENGTH = struct.Struct("<Q")
 
@@ -78,6 +80,8 @@ def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | N
 
 
 def pack(value: Any, *, share_memory: bool = False) -> Parcel:
+    if type(value) is dict and _PLAIN.issuperset(map(type, (*value, *value.values()))):
+        return Parcel(pickle.dumps(value) + _NO_MAIN_NAMES, [], frozenset())  # The usual config, quickly.
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     packer = _Packer(file, buffers if share_memory else None)
