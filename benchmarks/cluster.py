@@ -22,6 +22,8 @@ from loopback import LoopbackCluster, loopback_cluster
 CHECKPOINT_BYTES = 10**9
 MOST_ADDED_MB = 300
 _WORKERS = 2
+_LEAST_SECONDS = 10
+_LEAST_RESULTS = 8
 
 
 class Case(NamedTuple):
@@ -29,34 +31,47 @@ class Case(NamedTuple):
     target: float
     """How many times Ray Tune's rate ours should be."""
     reuse: bool
-    ours: tuple[int, int]
-    """Trials, and results in each. The sizes differ so that both tuners run for some seconds."""
-    theirs: tuple[int, int]
+    is_endless: bool
+    """Whether a trial reports for ever, rather than once."""
 
 
 CASES = (
-    Case("trials/s, reuse_actors=True", 5, True, ours=(1500, 1), theirs=(150, 1)),
-    Case("trials/s, defaults", 20, False, ours=(400, 1), theirs=(12, 1)),
-    Case("results/s", 3, False, ours=(_WORKERS, 5000), theirs=(_WORKERS, 1000)),
+    Case("trials/s, reuse_actors=True", 5, reuse=True, is_endless=False),
+    Case("trials/s, defaults", 20, reuse=False, is_endless=False),
+    Case("results/s", 3, reuse=False, is_endless=True),
 )
 
 
-def rate(tuner: str, reuse: bool, trials: int, steps: int) -> float:
-    """Results a second. The clock starts when both workers have given one, which leaves start-up out."""
+def rate(tuner: str, reuse: bool, is_endless: bool) -> float:
+    """Results a second. The clock starts when a second worker has given one, which leaves start-up out."""
     import ray
 
     ray.init(address=os.environ["RAY_ADDRESS"], logging_level="ERROR")
     tune: Any = __import__(tuner, fromlist=["run"])
-    stamps: list[tuple[float, str]] = []
+    workers: set[int] = set()
+    times: list[float] = []
 
     def train(config: dict[str, float]) -> None:
         worker = os.getppid() if tuner == "tune" else os.getpid()
-        for _ in range(steps):
-            tune.report({"loss": config["x"] + config["y"], "worker": worker})
+        tune.report(result := {"loss": config["x"] + config["y"], "worker": worker})
+        while is_endless:
+            tune.report(result)
+
+    def is_enough() -> bool:
+        return len(times) > _LEAST_RESULTS and times[-1] - times[0] >= _LEAST_SECONDS
 
     class Stopwatch(tune.Callback):
         def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
-            stamps.append((time.perf_counter(), result["worker"]))
+            workers.add(result["worker"])
+            if len(workers) >= _WORKERS and not is_enough():
+                times.append(time.perf_counter())
+
+    class StopWhenEnough(tune.Stopper):
+        def __call__(self, trial_id: str, result: Any) -> bool:
+            return False
+
+        def stop_all(self) -> bool:
+            return is_enough()
 
     with tempfile.TemporaryDirectory() as folder:
         tune.run(
@@ -64,17 +79,15 @@ def rate(tuner: str, reuse: bool, trials: int, steps: int) -> float:
             config={"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)},
             metric="loss",
             mode="min",
-            num_samples=trials,
+            num_samples=_WORKERS if is_endless else 100_000,
+            stop=StopWhenEnough(),
             reuse_actors=reuse,
             storage_path=folder,
             callbacks=[Stopwatch()],
             verbose=0,
             **({"executor": "ray"} if tuner == "tune" else {}),
         )
-    if len(stamps) != trials * steps:
-        raise RuntimeError(f"{tuner} gave {len(stamps)} results of {trials * steps}.")
-    first = next((index for index, (_, worker) in enumerate(stamps) if worker != stamps[0][1]), 0)
-    return (len(stamps) - 1 - first) / (stamps[-1][0] - stamps[first][0])
+    return (len(times) - 1) / (times[-1] - times[0])
 
 
 def checkpoint_memory() -> dict[str, float]:
@@ -142,8 +155,8 @@ def main() -> bool:
             cluster.add_node(num_cpus=cpus, object_store_memory=2 * 10**9)
         print(f"{'on a Ray cluster':<30}{'tune':>9}{'Ray Tune':>10}{'ratio':>8}{'target':>8}")
         for case in CASES:
-            ours = _in_new_driver(cluster, rate, "tune", case.reuse, *case.ours)
-            theirs = _in_new_driver(cluster, rate, "ray.tune", case.reuse, *case.theirs)
+            ours = _in_new_driver(cluster, rate, "tune", case.reuse, case.is_endless)
+            theirs = _in_new_driver(cluster, rate, "ray.tune", case.reuse, case.is_endless)
             met.append(ours / theirs >= case.target)
             figures = f"{ours:>9.1f}{theirs:>10.2f}{ours / theirs:>8.1f}{case.target:>8g}"
             print(f"{case.label:<30}{figures}{'' if met[-1] else '  missed'}", flush=True)

@@ -15,7 +15,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from tune.core.errors import ConfigError, TuneError
 from tune.core.messages import Exited, Message, Reply, Task
 from tune.executors._ray.mailbox import Mailbox
-from tune.executors._ray.nodes import SMALLEST_AMOUNT, Needs, Nodes, describe, needs_of
+from tune.executors._ray.nodes import Needs, Nodes, check, describe, needs_of
 from tune.executors._ray.slot import Run, Slot, actor_class
 from tune.executors._ray.transfer import Installer
 from tune.executors.base import Handler, Job
@@ -66,7 +66,9 @@ class Fleet:
     def has_room(self, resources: Mapping[str, float]) -> bool:
         if self._idle[needs := needs_of(resources)]:
             return True
-        if max(resources.values()) < SMALLEST_AMOUNT:  # The runner has yet to draw a config and its needs.
+        try:
+            check(needs)
+        except ConfigError:  # The runner has yet to draw a config, or is about to refuse its needs.
             return True
         # A trial that no node can take waits aside, or it would hold up those with other needs.
         return (

@@ -14,7 +14,7 @@ from tune.core.errors import ConfigError, did_you_mean
 Needs = tuple[tuple[str, float], ...]
 """A trial's resources, sorted, to serve as a key."""
 
-SMALLEST_AMOUNT = 1e-4
+_SMALLEST_AMOUNT = 1e-4
 """Ray counts in ten-thousandths."""
 
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU"}
@@ -37,9 +37,9 @@ def actor_options(needs: Needs) -> dict[str, Any]:
 
 def check(needs: Needs) -> None:
     for name, amount in needs:
-        if amount < SMALLEST_AMOUNT:
+        if amount < _SMALLEST_AMOUNT:
             raise ConfigError(
-                f"Ray cannot hand out {amount:g} of {name!r}. Ask for {SMALLEST_AMOUNT} or more."
+                f"Ray cannot hand out {amount:g} of {name!r}. Ask for {_SMALLEST_AMOUNT} or more."
             )
         if name == "object_store_memory":
             raise ConfigError("Ray does not reserve object_store_memory. Leave it out of the resources.")
@@ -60,7 +60,7 @@ def _amount(name: str, amount: float) -> str:
 
 
 def _units(amount: float) -> int:
-    return math.floor(amount / SMALLEST_AMOUNT + 1e-6)
+    return math.floor(amount / _SMALLEST_AMOUNT + 1e-6)
 
 
 def _times(name: str, amount: float, total: float) -> int:

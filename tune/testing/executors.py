@@ -1,0 +1,228 @@
+"""The tests that every executor must pass."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import tune
+from tune.analysis.experiment import ExperimentAnalysis
+from tune.core import events as ev
+from tune.core.trial import Status, StopReason
+from tune.executors.base import Executor
+from tune.schedulers import HyperBandScheduler, PopulationBasedTraining
+from tune.testing.invariants import check_invariants, read_events
+
+__all__ = ["ExecutorContract"]
+
+_PATIENCE_S = 120
+
+
+class ExecutorContract:
+    """Subclass this in a pytest file, under a name that starts with `Test`, and define `make_executor`.
+
+    The tests run real trials of one CPU each, whose processes must be on this machine. Those about
+    isolation are skipped for an executor that runs trials in the caller's process.
+    """
+
+    def make_executor(self) -> Executor:
+        raise NotImplementedError(f"{type(self).__name__} must define make_executor().")
+
+    def _run(self, trainable: Any, folder: Path, **options: Any) -> ExperimentAnalysis:
+        defaults = {"executor": self.make_executor(), "name": "contract", "seed": 0, "verbose": 0}
+        analysis = tune.run(trainable, storage_path=folder, **{**defaults, **options})
+        check_invariants(analysis.experiment_path)
+        return analysis
+
+    def _need_processes(self) -> None:
+        if not self.make_executor().sends_trainable:
+            import pytest
+
+            pytest.skip("This executor runs trials in the caller's process.")
+
+    def test_configs_and_data_arrive_and_results_come_back_in_order(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any], data: list[int]) -> dict[str, Any]:
+            for step in range(3):
+                tune.report(step=step)
+            context = tune.get_context()
+            echo = config["x"], config["shape"], sum(data), context.trial_id, context.seed
+            return {"step": 3, "echo": echo, "nan": math.nan, "node": context.node_id}
+
+        analysis = self._run(
+            tune.with_parameters(train, data=list(range(100_000))),
+            tmp_path,
+            config={"x": tune.grid_search([1, 2.5, "a"]), "shape": (2, 3)},
+        )
+        assert [trial.config["x"] for trial in analysis.trials] == [1, 2.5, "a"]
+        for trial in analysis.trials:
+            last = trial.last_result
+            assert last["echo"] == (trial.config["x"], (2, 3), 4_999_950_000, trial.trial_id, trial.seed)
+            assert math.isnan(last["nan"]) and last["node"]
+            assert _reported(analysis, trial.trial_id, "step") == [0, 1, 2, 3]
+
+    def test_a_stopped_trial_unwinds_and_leaves_its_files_and_output(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any]) -> None:
+            (notes := Path(tune.get_context().trial_dir, "notes")).mkdir()
+            try:
+                for step in range(100):
+                    print("step", step)
+                    tune.report(step=step)
+            finally:
+                (notes / "last.txt").write_text(str(step))
+
+        (trial,) = self._run(train, tmp_path, stop={"step": 2}).trials
+        assert Path(trial.path, "notes", "last.txt").read_text() == "2"
+        assert Path(trial.path, "output.log").read_text() == "step 0\nstep 1\nstep 2\n"
+
+    def test_a_retry_has_its_checkpoint_and_its_files(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any]) -> None:
+            checkpoint = tune.get_checkpoint()
+            for step in range(checkpoint.to_dict()["step"] + 1 if checkpoint else 0, 4):
+                with Path(tune.get_context().trial_dir, "steps.txt").open("a") as file:
+                    file.write(str(step))
+                tune.report({"step": step}, checkpoint=tune.Checkpoint.from_dict({"step": step}))
+                if step == 1:
+                    raise RuntimeError("A passing fault.")
+
+        analysis = self._run(train, tmp_path, max_failures=1)
+        (trial,) = analysis.trials
+        assert (trial.status, trial.failures) == (Status.TERMINATED, 1)
+        assert _reported(analysis, trial.trial_id, "step") == [0, 1, 2, 3]
+        assert Path(trial.path, "steps.txt").read_text() == "0123"
+        assert trial.checkpoint is not None and trial.checkpoint.to_dict() == {"step": 3}
+
+    def test_a_class_is_paused_and_resumed(self, tmp_path: Path) -> None:
+        class Counter(tune.Trainable):
+            count = 0
+
+            def step(self) -> dict[str, float]:
+                self.count += 1
+                return {"count": self.count, "loss": self.config["x"]}
+
+            def save_checkpoint(self, checkpoint_dir: str) -> None:
+                Path(checkpoint_dir, "count").write_text(str(self.count))
+
+            def load_checkpoint(self, checkpoint: str) -> None:
+                self.count = int(Path(checkpoint, "count").read_text())
+
+        analysis = self._run(
+            Counter,
+            tmp_path,
+            config={"x": tune.uniform(0, 1)},
+            metric="loss",
+            mode="min",
+            num_samples=4,
+            scheduler=HyperBandScheduler(max_t=4, reduction_factor=2),
+        )
+        assert any(isinstance(event, ev.TrialPaused) for event, _ in read_events(analysis.experiment_path))
+        counts = [_reported(analysis, trial.trial_id, "count") for trial in analysis.trials]
+        assert [1, 2, 3, 4] in counts and all(each == list(range(1, len(each) + 1)) for each in counts)
+
+    def test_a_clone_continues_from_its_donor(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any]) -> None:
+            checkpoint = tune.get_checkpoint()
+            authors = checkpoint.to_dict()["authors"] if checkpoint else []
+            while True:
+                authors = [*authors, tune.get_context().trial_id]
+                result = {"score": config["x"], "steps": len(authors), "authors": len(set(authors))}
+                tune.report(result, checkpoint=tune.Checkpoint.from_dict({"authors": authors}))
+
+        scheduler = PopulationBasedTraining(
+            time_attr="training_iteration",
+            perturbation_interval=2,
+            hyperparam_mutations={"x": tune.uniform(0, 1)},
+            synch=True,
+        )
+        analysis = self._run(
+            train,
+            tmp_path,
+            config={"x": tune.uniform(0, 1)},
+            metric="score",
+            mode="max",
+            num_samples=4,
+            scheduler=scheduler,
+            stop={"training_iteration": 6},
+        )
+        assert [trial.last_result["steps"] for trial in analysis.trials] == [6] * 4
+        assert max(trial.last_result["authors"] for trial in analysis.trials) > 1
+
+    def test_an_error_fails_only_its_trial_and_the_executor_serves_another_run(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any]) -> dict[str, float]:
+            return {"inverse": 1 / config["x"]}
+
+        options = {"executor": self.make_executor(), "raise_on_failed_trial": False}
+        failed, fine = self._run(train, tmp_path, config={"x": tune.grid_search([0, 2])}, **options).trials
+        assert failed.status is Status.ERROR and "ZeroDivisionError" in str(failed.error)
+        assert fine.last_result["inverse"] == 0.5
+        assert self._run(train, tmp_path, config={"x": 4}, **options).trials[0].last_result["inverse"] == 0.25
+
+    def test_trials_are_isolated_even_from_a_crash(self, tmp_path: Path) -> None:
+        self._need_processes()
+
+        def train(config: dict[str, Any]) -> dict[str, Any]:
+            if config["crash"]:
+                os._exit(7)
+            leaked, os.environ["LEFT_BEHIND"] = os.environ.get("LEFT_BEHIND"), "yes"
+            return {"leaked": leaked, "process": os.getpid()}
+
+        config = {"crash": tune.grid_search([False, True, False, False])}
+        first, crashed, *others = self._run(
+            train, tmp_path, config=config, max_concurrent_trials=1, raise_on_failed_trial=False
+        ).trials
+        assert "exited with code 7" in str(crashed.error)
+        results = [trial.last_result for trial in (first, *others)]
+        assert [result["leaked"] for result in results] == [None] * 3
+        assert len({result["process"] for result in results}) == 3
+
+    def test_reuse_actors_keeps_the_process(self, tmp_path: Path) -> None:
+        def train(config: dict[str, Any]) -> dict[str, int]:
+            return {"process": os.getpid()}
+
+        analysis = self._run(train, tmp_path, num_samples=4, max_concurrent_trials=1, reuse_actors=True)
+        assert len({trial.last_result["process"] for trial in analysis.trials}) == 1
+
+    def test_a_hung_trial_is_ended_with_its_children(self, tmp_path: Path) -> None:
+        self._need_processes()
+
+        def train(config: dict[str, Any]) -> None:
+            import signal
+            import subprocess
+
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
+            tune.report(processes=[os.getpid(), child.pid])
+            time.sleep(1000)
+
+        class StopAtFirstResult(tune.Stopper):
+            has_result = False
+
+            def __call__(self, trial_id: str, result: Any) -> bool:
+                self.has_result = True
+                return False
+
+            def stop_all(self) -> bool:
+                return self.has_result
+
+        (trial,) = self._run(train, tmp_path, stop=StopAtFirstResult()).trials
+        assert trial.stop_reason is StopReason("stop_all")
+        deadline = time.monotonic() + _PATIENCE_S
+        while any(map(_is_running, trial.last_result["processes"])):
+            assert time.monotonic() < deadline, "The trial's processes outlived it."
+            time.sleep(0.05)
+
+
+def _reported(analysis: ExperimentAnalysis, trial_id: str, key: str) -> list[Any]:
+    events = (event for event, _ in read_events(analysis.experiment_path) if isinstance(event, ev.Reported))
+    return [event.metrics[key] for event in events if event.trial_id == trial_id]
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
