@@ -238,7 +238,10 @@ def main():
     if arguments.part != "verdict":
         print_row("50 trials", "runs", "a dummy is first", "it warns", "intervals hold", "largest error")
         for name in IMPORTANCE_CASES:
-            print_importance(name, arguments.runs if "random search" in name else max(arguments.runs // 4, 1))
+            print_importance(
+                name,
+                arguments.runs if "random search" in name or "noise" in name else max(arguments.runs // 4, 1),
+            )
 
 
 if __name__ == "__main__":

@@ -8,11 +8,14 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from findings_helpers import lucky_second, run, three
+from findings_helpers import ASHA, lucky_second, run, simulate, three
 
 import tune
 from tune.cli import findings
-from tune.testing import check_invariants
+from tune.runner.interrupts import Interrupts
+from tune.spec.launch import Launch
+from tune.storage.folder import existing_folder
+from tune.testing import SimulatedExecutor, SimulatedTrainable, check_invariants
 
 SCRIPT = """
 import random, sys, tune
@@ -65,6 +68,29 @@ def test_confirming_afterwards_from_elsewhere_does_not_disturb_a_resume(tmp_path
         assert len(trials) == (13 if name == "confirmed" else 7)
     assert searches[0] == searches[1]
     check_invariants(analysis.experiment_path)
+
+
+def test_a_search_that_was_cut_short_resumes_alike_after_a_confirmation(tmp_path):
+    def model(config, step, previous):
+        return {"loss": config["x"] + 1 / step}
+
+    def options(name):
+        goal = {"metric": "loss", "mode": "min", "num_samples": 20, "scheduler": {**ASHA, "promote": True}}
+        return {**goal, "name": name, "executor": SimulatedExecutor(cpus=3), "verbose": 0, "seed": 0}
+
+    space, searches = {"x": tune.uniform(0, 1)}, []
+    for name in ("confirmed", "plain"):
+        path = simulate(tmp_path, model, space, time_budget_s=5.5, **options(name)).experiment_path
+        if name == "confirmed":
+            given = {**options(name), "config": space, "confirm": True, "storage_path": str(tmp_path)}
+            launch = Launch(SimulatedTrainable(model), given, folder=existing_folder(path), only_confirm=True)
+            assert launch.run(Interrupts()).best_result["training_iteration"] == 9
+        trials = simulate(tmp_path, model, space, resume=True, **options(name)).trials
+        searches.append(
+            [(each.config, each.seed, each.progress.iteration) for each in trials if each.role == "search"]
+        )
+        check_invariants(path, has_files=False)
+    assert searches[0] == searches[1] and len(searches[0]) == 20
 
 
 def test_naming_a_confirmed_winner_loads_no_heavy_library(tmp_path):

@@ -73,6 +73,7 @@ def test_every_kind_of_parameter_is_judged(tmp_path):
         "drawn": tune.sample_from(lambda _: random.random()),
         "normal": tune.randn(),
         "huge": tune.choice(range(10**9)),
+        "names": tune.choice([f"file{number}" for number in range(5000)]),
         "grid": tune.grid_search([True, False]),
         "alone": tune.choice(["only"]),
         "objects": tune.choice([math.sin, (1, 2), None]),

@@ -246,14 +246,26 @@ def test_the_command_writes_where_it_is_told_and_never_unpickles(tmp_path, monke
     assert json.loads(printed) == {"path": str(target), "bytes": target.stat().st_size}
 
 
+@pytest.mark.parametrize("options", [{"metric": None, "mode": None}, {"confirm": True}])
+def test_a_report_can_go_by_another_metric(tmp_path, options):
+    path = run(
+        tmp_path, lambda config: {"loss": config["x"], "gain": config["x"]}, three(), **options
+    ).experiment_path
+    CliRunner().invoke(findings.report, [path, "--metric", "gain", "--mode", "max"], catch_exceptions=False)
+    page = (tmp_path / "study" / "report.html").read_text()
+    assert titles(page)[:2] == ["trial_00002 has the best score", "Best gain over time"]
+    assert "<tbody><tr><td>trial_00002" in tune.ExperimentAnalysis(path, "gain", "max")._repr_html_()
+    assert "<table>" in tune.ExperimentAnalysis(path, "gain")._repr_html_()
+
+
 def test_what_stands_in_a_reports_way_is_named(tmp_path, monkeypatch):
     analysis = run(tmp_path, lucky_second, three())
     with pytest.raises(tune.ConfigError, match=r"must end in \.html"):
         analysis.report(tmp_path / "study" / "journal.jsonl")
     with pytest.raises(tune.TuneError, match="Cannot write the report"):
         analysis.report(tmp_path / "study" / "journal.jsonl" / "report.html")
-    with pytest.raises(tune.ConfigError, match="own metric and mode"):
-        tune.ExperimentAnalysis(analysis.experiment_path, default_mode="max").report()
+    with pytest.raises(tune.ConfigError, match="lower or a higher 'other'"):
+        tune.ExperimentAnalysis(analysis.experiment_path, "other").report()
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     with pytest.raises(tune.TuneError, match="pip install plotly"):
         analysis.report()

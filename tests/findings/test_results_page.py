@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import shlex
@@ -28,5 +29,5 @@ def test_the_pages_code_and_commands_run(tmp_path, monkeypatch):
 
 
 def test_the_page_has_every_public_name():
-    public = [name for name in dir(tune.ExperimentAnalysis) if not name.startswith("_")]
-    assert not [name for name in public if f"`{name}" not in PAGE]
+    public = re.findall(r"def ([a-z]\w+)", inspect.getsource(tune.ExperimentAnalysis))
+    assert public and not [name for name in public if f"`{name}" not in PAGE]

@@ -23,6 +23,8 @@ Array = NDArray[np.float64]
 
 _POOL = 512
 _MOST_LISTED = 12
+_MOST_CATEGORIES = 256
+"""Beyond this, neighbours share one: no trial could tell them apart, and each costs memory."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,8 @@ def _listed(name: str, choice: Choice, indices: Sequence[float | None], link: di
         math.nan if index is None else places[int(index)] if places else (index + 0.5) / count
         for index in indices
     ]
-    return Axis(
-        name, np.array(found), pool, ticks, 0 if is_ordered else count, len(ticks) == count, places, **link
-    )
+    categories = 0 if is_ordered else min(count, _MOST_CATEGORIES)
+    return Axis(name, np.array(found), pool, ticks, categories, len(ticks) == count, places, **link)
 
 
 def _observed(name: str, values: list[Any]) -> Axis:

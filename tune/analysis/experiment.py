@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from tune.analysis.scopes import result_in_scope, results_of, scored_in_scope
 from tune.analysis.verdict import Verdict, verdict_of
@@ -245,11 +248,27 @@ class ExperimentAnalysis:
     def _repr_html_(self) -> str:
         from tune.analysis.notebook import short_table
 
-        return short_table(self)
+        try:
+            return short_table(self._by_default_metric())
+        except ConfigError:  # A metric without a mode ranks nothing.
+            return short_table(self)
 
     @cached_property
     def _verdict(self) -> Verdict | None:
         return verdict_of(self._state)
+
+    def _by_default_metric(self) -> ExperimentAnalysis:
+        """As if the run had had the metric and mode that this was opened with."""
+        run = self._state.run
+        if run is None or (self.default_metric is None and self.default_mode is None):
+            return self
+        if (objectives := [self._objective(None, None)]) == run.objectives:
+            return self
+        view, state = copy.copy(self), copy.copy(self._state)
+        state.run, state.objectives = replace(run, objectives=objectives), objectives
+        state.trials = scored_in_scope(self._reader, objectives[0])
+        view._state, view._verdict = state, None  # Its finalists were chosen by another.
+        return view
 
     def _confirmed_winner(self, objective: Objective) -> Trial | None:
         verdict = self._verdict

@@ -124,10 +124,7 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
             parent = numbers[axis.parent]
             option = float(_coded(axes[parent], np.array(axes[parent].options))[axis.option])
         inputs.append(Input(_coded(axis, axis.pool), axis.categories, parent, option))
-    grids = [
-        np.unique(axis.pool) if axis.is_discrete or axis.categories else np.linspace(0, 1, _GRID)
-        for axis in axes
-    ]
+    grids = list(map(_grid, axes))
     x = np.column_stack([_coded(axis, axis.places[rows]) for axis in axes])
     with one_blas_thread():
         fit = sensitivity(inputs, x, merits[rows], list(map(_coded, axes, grids)))
@@ -138,6 +135,12 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
             f"The importance model cannot predict held-out trials (R² = {fit.held_out_r2:.2f}), so do not "
             "rely on its shares. The scores may be mostly noise: run more trials, or set seeds_per_config."
         )
+
+
+def _grid(axis: Axis) -> Array:
+    if axis.categories:
+        return (np.arange(axis.categories) + 0.5) / axis.categories
+    return np.unique(axis.pool) if axis.is_discrete else np.linspace(0, 1, _GRID)
 
 
 def _coded(axis: Axis, places: Array) -> Array:

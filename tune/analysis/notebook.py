@@ -20,7 +20,7 @@ _ROWS, _PARAMETERS = 5, 10
 def short_table(analysis: ExperimentAnalysis) -> str:
     state, verdict = analysis._state, analysis._verdict
     with warnings.catch_warnings(action="ignore"):
-        best = analysis.best_trial if analysis.default_metric and analysis.default_mode else None
+        best = analysis.best_trial if len(state.objectives) == 1 and analysis.default_mode else None
     trials = best_first(state, best)[:_ROWS]
     titles, rows = trial_table(
         state, trials, most_parameters=_PARAMETERS, most_other_metrics=0 if state.objectives else 3

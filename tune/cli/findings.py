@@ -90,12 +90,14 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 @click.command()
 @click.argument("directory", metavar="DIR")
 @click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: DIR/report.html]")
+@click.option("--metric", help="Rank trials by this, not by the run's own.")
+@click.option("--mode", type=click.Choice(["min", "max"]), help="Which way the metric is better.")
 @click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
-def report(directory: str, output: str | None, as_json: bool) -> None:
+def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
     from tune.analysis.experiment import ExperimentAnalysis
 
-    path = ExperimentAnalysis(directory).report(output)
+    path = ExperimentAnalysis(directory, metric, mode).report(output)
     click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
 
 

@@ -54,6 +54,7 @@ class _Audit:
         self._parallelism = 0
         self._can_grow = False
         self._planned: int | None = None
+        self._searched = 0
         self._search_ended = False
         self._last: ev.Event | None = None
 
@@ -79,7 +80,8 @@ class _Audit:
             return None
         if self._search_ended:
             return "a trial was created after the search had ended"
-        if self._planned is not None and len(self._trials) > self._planned:
+        self._searched += 1
+        if self._planned is not None and self._searched > self._planned:
             return f"more trials were created than the {self._planned} planned"
         return None
 

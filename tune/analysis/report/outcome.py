@@ -48,7 +48,8 @@ def _finalists(verdict: Verdict) -> dict[str, Any]:
         )
         mean, start, end = (figure(value, high - low) for value in (each.mean, low, high))
         name = "mean, with 95% interval" if row == 0 else None
-        traces.append(lines([[(low, row), (high, row)]], colour, width=3))
+        ends = {"mode": "lines+markers", "marker": {"symbol": "line-ns-open", "size": 9, "color": colour}}
+        traces.append(lines([[(low, row), (high, row)]], colour, width=3) | ends)
         traces.append(dots([(each.mean, row, f"mean {mean}<br>{start} to {end}")], colour, name, size=13))
     traces.append(dots([(x, y + 0.22, words) for x, y, words in runs], plots.MUTED, "fresh runs", size=5))
     traces.append(dots(searched, plots.INK, "score in the search", symbol="diamond-open", size=9))
@@ -71,7 +72,7 @@ def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Pan
     if state.run.mutated:
         caption += "Its config changed as it trained; this is the last."
     elif any(trial.role == "confirmation" for trial in state.trials):
-        caption += "The fresh runs that would confirm it have not finished."
+        caption += "The fresh runs give no verdict on it so far."
     else:
         caption += (
             "It has not been confirmed, and the best of many scores is partly luck: "

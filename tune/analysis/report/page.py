@@ -42,7 +42,7 @@ def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | No
         target = os.path.join(target, "report.html")
     elif not target.lower().endswith((".html", ".htm")):  # Nor can a slip then overwrite the journal.
         raise ConfigError(f"The report's file name must end in .html, and {target} does not.")
-    page = _page(analysis, library)
+    page = _page(analysis._by_default_metric(), library)
     try:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         write_atomically(target, page.encode())
@@ -67,10 +67,7 @@ def _page(analysis: ExperimentAnalysis, library: str) -> str:
     state = analysis._state
     if state.run is None:
         raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
-    objectives = state.objectives
-    if analysis.default_metric is not None and analysis._objective(None, None) not in objectives:
-        raise ConfigError("A report is of the run's own metric and mode. Open the experiment without others.")
-    history = History(analysis._reader, objectives)
+    history = History(analysis._reader, state.objectives)
     (first, *panels), figures = _panels(analysis, history), list[dict[str, Any]]()
     name, files = os.path.basename(state.path), resources.files(__package__)
     main = tag(
@@ -164,7 +161,7 @@ def _parameters(
         found = importance_of(state, objective, configs)
         suffix = "" if len(state.objectives) == 1 else f": {short(objective.metric)}"
         order = parameters.by_importance(found)
-        panels.append(parameters.importance_panel(found, suffix))
+        panels.append(parameters.importance_panel(configs, found, suffix))
         panels.append(parameters.effects_panel(configs, found, objective, best, suffix))
     if configs.axes and is_first:
         panels.append(parameters.parallel_panel(configs, order, objective, best))

@@ -25,7 +25,7 @@ def by_importance(found: Importance) -> list[int]:
     return list(map(int, np.argsort(-found.shares[:, 0], kind="stable")))
 
 
-def importance_panel(found: Importance, suffix: str) -> Panel:
+def importance_panel(configs: RankedConfigs, found: Importance, suffix: str) -> Panel:
     panel = Panel(f"What mattered{suffix}", "", cautions=found.notes)
     if not found.effects:
         return panel
@@ -50,6 +50,8 @@ def importance_panel(found: Importance, suffix: str) -> Panel:
     panel.caption = (
         f"With 95% intervals, from {counted(found.used, 'config')}. Held-out R² is {found.held_out_r2:.2f}."
     )
+    if 2 * sum(plots.fate(trial) == plots.STOPPED for trial in configs.trials) > len(configs.trials):
+        panel.caption += " Most were stopped, so it says most about early training."
     return panel
 
 
