@@ -102,6 +102,7 @@ def most_at_once(run_here, tmp_path, expected, **options):
         ({"cpus": 1}, {"resources_per_trial": {"cpu": 1 / 3}}, 3),
         ({"cpus": 5}, {"max_concurrent_trials": 3}, 3),
         ({"cpus": 2}, {"max_concurrent_trials": 8}, 2),
+        ({"cpus": 1, "gpus": 3}, {"resources_per_trial": {"cpu": 0, "gpu": 1}}, 3),
         ({"cpus": 8, "gpus": 2}, {"resources_per_trial": {"gpu": 0.4}}, 4),
         (
             {"cpus": 8, "resources": {"licence": 1}},

@@ -1,7 +1,10 @@
+import dataclasses
 import datetime
+import enum
 import functools
 import math
 import os
+import pathlib
 import random
 import time
 
@@ -393,3 +396,30 @@ def test_a_trainable_can_be_called_outside_a_run():
     assert tune.get_context().seed == 0
     with pytest.warns(UserWarning, match="outside a trial"):
         tune.report(loss=1)
+
+
+@dataclasses.dataclass
+class Schedule:
+    warmup: int
+
+
+class Activation(enum.StrEnum):
+    RELU = "relu"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [Activation.RELU, enum.IntEnum("Size", "S").S, Schedule(3), {1, 2}, pathlib.Path("a"), np.str_("x")],
+)
+def test_values_of_any_type_run_and_resume(run_here, capsys, value):
+    for steps in (1, 2):
+        analysis = run_here(
+            Counter,
+            config={"v": value, "c": tune.choice([value])},
+            stop={"count": steps},
+            resume=True,
+            executor="inline",
+        )
+    assert analysis.trials[0].config == {"v": value, "c": value}
+    assert (type(analysis.trials[0].config["v"]), last(analysis, "count")) == (type(value), [2])
+    assert "config/" not in (said := capsys.readouterr().err) and "failed" not in said

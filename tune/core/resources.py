@@ -32,4 +32,5 @@ def parse_resources(request: object) -> dict[str, float]:
         raise ConfigError(f"A trial can have part of one GPU or a whole number of them, not {gpus}.")
     if not any(resources.values()):
         raise ConfigError('A trial must need something, or all would start at once. Try {"cpu": 0.1}.')
-    return {name: amount for name, amount in resources.items() if amount}
+    # No CPUs is said outright, so that parsing the answer again does not bring the default back.
+    return {name: amount for name, amount in resources.items() if amount or name == "cpu"}

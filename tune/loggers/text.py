@@ -80,7 +80,7 @@ def json_ready(value: Any) -> Any:
         and value.dtype.kind in "biufU"
     ):
         return json_ready(value.astype(float).tolist() if value.dtype.kind == "f" else value.tolist())
-    return json_ready(str.__str__(label(value)))
+    return json_ready(label(value))
 
 
 def spreadsheet_cell(value: Any) -> Any:

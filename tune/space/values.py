@@ -36,7 +36,7 @@ def native(value: Any) -> Any:
 def label(value: Any) -> str:
     """Short text for people, without memory addresses."""
     if isinstance(value, str):
-        return value
+        return str.__str__(value)  # Plain text, also for a member of a StrEnum.
     if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
         return value.__name__
     if isinstance(value, list | tuple | dict):

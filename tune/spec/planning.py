@@ -132,9 +132,11 @@ def _resources(
             "Resources are given twice, by with_resources and by resources_per_trial. Keep one."
         )
     request = trainable.resources or per_trial or {}
-    return (
-        (lambda config: parse_resources(request(config))) if callable(request) else parse_resources(request)
-    )
+    return (lambda config: _needs(request(config))) if callable(request) else _needs(request)
+
+
+def _needs(request: Any) -> dict[str, float]:
+    return {name: amount for name, amount in parse_resources(request).items() if amount}
 
 
 def _capacity(options: Mapping[str, Any], resources: Any, limit: int | None) -> Capacity:
