@@ -53,7 +53,7 @@ class _Run:
     results: int = 0
     latest: Scores | None = None
     curve: dict[int, tuple[int, Scores]] = field(default_factory=dict)
-    """By level, the index and the scores of the first result there."""
+    """By level, the index and the scores of the first finite result there."""
 
 
 @dataclass(slots=True)
@@ -238,10 +238,10 @@ class History:
             excess = violation or -abs(lookup(result, constraint.metric) - constraint.bound)
             scores.append(max(excess, -_LARGEST) if excess <= _LARGEST else math.inf)
         run.latest, run.results = tuple(scores), index + 1
-        step = lookup(result, self._time_attr)
-        run.curve.setdefault(
-            level_of(step if isinstance(step, int | float) else index + 1), (index, run.latest)
-        )
+        if max(scores[: len(self.objectives)]) <= _LARGEST:
+            step = lookup(result, self._time_attr)
+            level = level_of(step if isinstance(step, int | float) else index + 1)
+            run.curve.setdefault(level, (index, run.latest))
 
 
 def _mean(scores: Sequence[Scores]) -> Sequence[float]:
