@@ -136,7 +136,7 @@ def test_make_checkpoint_dir_and_save_checkpoint():
 
 
 def test_save_checkpoint_refuses_a_path_of_its_own(tmp_path):
-    with pytest.raises(tune.TuneError, match="needs a path from tune.make_checkpoint_dir"):
+    with pytest.raises(tune.TuneError, match=r"needs a path from tune.make_checkpoint_dir"):
         tune.run(lambda _: tune.save_checkpoint(str(tmp_path)), verbose=0, executor="inline")
 
 

@@ -73,8 +73,10 @@ def test_what_is_lacking_imports_and_then_names_the_way_round(name):
 def test_a_trainer_cannot_be_made_or_subclassed():
     from tune.compat.ray.train.torch import TorchTrainer
 
-    with pytest.raises(tune.TuneError, match="ray.train.torch.TorchTrainer.*tune.report"):
+    with pytest.raises(tune.TuneError, match=r"ray.train.torch.TorchTrainer.*tune.report"):
         TorchTrainer(print)
+    with pytest.raises(tune.TuneError, match="does not have"):
+        tune.run(TorchTrainer)
     with pytest.raises(tune.TuneError, match="TorchTrainer"):
 
         class Mine(TorchTrainer):
@@ -82,7 +84,7 @@ def test_a_trainer_cannot_be_made_or_subclassed():
 
 
 def test_a_constant_that_would_be_ignored_does_not_import():
-    with pytest.raises(ImportError, match="SHOULD_CHECKPOINT.*checkpoint_freq"):
+    with pytest.raises(ImportError, match=r"SHOULD_CHECKPOINT.*checkpoint_freq"):
         from tune.result import SHOULD_CHECKPOINT  # noqa: F401
 
 

@@ -71,7 +71,7 @@ def test_a_meaningless_keyword_warns_once_at_the_callers_line():
 
 
 def test_a_keyword_that_would_change_the_run_is_refused():
-    with pytest.raises(tune.TuneError, match="trial_executor=.*executor="):
+    with pytest.raises(tune.TuneError, match=r"trial_executor=.*executor="):
         tune.run(rise_and_fall, trial_executor=object())
 
 

@@ -135,6 +135,13 @@ def test_init_sizes_the_local_executor_until_shutdown():
         tune.run(lambda _: 1, resources_per_trial={"licence": 2})
 
 
+def test_init_also_sizes_run_experiments():
+    ray.init(num_cpus=64)
+    spec = {"run": lambda _: 1, "resources_per_trial": {"cpu": 64}}
+    trials = tune.run_experiments({"a": spec, "b": spec}, tune.schedulers.FIFOScheduler(), verbose=0)
+    assert [trial.status for trial in trials] == ["TERMINATED"] * 2
+
+
 def test_local_mode_runs_in_this_process():
     ray.init(local_mode=True)
     assert tune.run(lambda _: 1, verbose=0).trials[0].last_result["pid"] == os.getpid()
@@ -181,5 +188,5 @@ def test_put_takes_a_snapshot_that_a_config_can_hold():
     ).trials
     assert trial.last_result["_metric"] == 3
     assert ray.get([reference, ray.put(5)]) == [[1, 2], 5]
-    with pytest.raises(tune.ConfigError, match="what ray.put returned"):
+    with pytest.raises(tune.ConfigError, match=r"what ray.put returned"):
         ray.get(data)

@@ -144,7 +144,7 @@ def test_restore_names_an_option_that_could_not_be_stored():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(tune.ConfigError, match="Expected a tune.RunConfig"):
+    with pytest.raises(tune.ConfigError, match=r"Expected a tune.RunConfig"):
         tune.Tuner(dip, run_config=tune.TuneConfig())
     with pytest.raises(tune.TuneError, match=r"Call fit\(\)"):
         tune.Tuner(dip).get_results()

@@ -18,7 +18,8 @@ def in_todays_form(function: Any, supplied: Collection[str]) -> Any:
     """The function itself, unless it is of an older form. `supplied` is what `with_parameters` gives it."""
     inner, bound = function, set(supplied)
     while isinstance(inner, functools.partial):
-        inner, bound = inner.func, bound | inner.keywords.keys()
+        bound.update(inner.keywords)
+        inner = inner.func
     try:
         parameters = list(inspect.signature(function).parameters.values())[1:]
     except (TypeError, ValueError):

@@ -19,6 +19,7 @@ RAYS_EXAMPLES = "tune.examples"
 _EXTENDED_BY = {
     **dict.fromkeys(("tune.analysis", "tune.schedulers", "tune.search"), "tune.compat.paths:extend_package"),
     "tune.analysis.experiment": "tune.compat.analysis_attributes:extend_analysis",
+    "tune.api": "tune.compat.runtime:extend_api",
     "tune.core.checkpoint": "tune.compat.attributes:extend_checkpoint",
     "tune.core.policy": "tune.compat.policy_keywords:extend_policies",
     "tune.core.trial": "tune.compat.attributes:extend_trial",
@@ -76,7 +77,7 @@ def rays_name(name: str) -> str:
 
 def _names_in(entries: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Each name's module of today, and its name there."""
-    names = {}
+    names: dict[str, tuple[str, str]] = {}
     for home, _, listed in (entry.partition(":") for entry in entries):
         words = importlib.import_module(home).__all__ if listed == "*" else listed.split()
         names |= {word.partition("=")[0]: (home, word.rpartition("=")[2]) for word in words}

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
+
+from tune.compat.notices import warn_of_no_effect
 
 LAUNCHED_VARIABLE = "TUNE_COMPAT"
 """Set for the script and its trials, so that `import tune` in a worker redirects Ray's imports too."""
@@ -28,15 +31,35 @@ def address_in_force(address: str | None = None) -> str | None:
     return None if address in ("", "local") else address
 
 
+def _default_executor() -> Any:
+    if executor is None and is_launched() and (address := address_in_force()):
+        return ray_executor(address)
+    return executor
+
+
 def with_rays_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {"executor": executor}
+    defaults: dict[str, Any] = {}
+    if options.get("executor") is None:
+        defaults["executor"] = _default_executor()
     if is_launched():
         from tune.compat.result_keys import DEFAULT_RESULTS_DIR
 
         os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
         defaults["storage_path"] = DEFAULT_RESULTS_DIR
         defaults["chdir_to_trial_dir"] = os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0"
-        if executor is None and options.get("executor") is None and (address := address_in_force()):
-            defaults["executor"] = ray_executor(address)
     unset = {name: value for name, value in defaults.items() if options.get(name) is None}
     return options | {name: value for name, value in unset.items() if value is not None}
+
+
+def extend_api(module: Any) -> None:
+    """`run_experiments` chooses its executors before anything is translated, so it is told here."""
+    run_experiments = module.run_experiments
+
+    @functools.wraps(run_experiments)
+    def wrapper(experiments: Any, scheduler: Any = None, **options: Any) -> Any:
+        if options.pop("concurrent", True) is False:
+            warn_of_no_effect("run_experiments", "concurrent", "experiments share the machine")
+        chosen = options.pop("executor", None) or _default_executor()
+        return run_experiments(experiments, scheduler=scheduler, executor=chosen, **options)
+
+    module.run_experiments = wrapper

@@ -49,7 +49,8 @@ def checkpoint_dir(step: Any = None) -> Iterator[str]:
 def make_checkpoint_dir(step: Any = None) -> str:
     """A folder to save into and to pass to `save_checkpoint`."""
     session = current_session()
-    return tempfile.mkdtemp(prefix=f"checkpoint_{step}_", dir=session and session.surroundings.staging)
+    parent = None if session is None else session.surroundings.staging
+    return tempfile.mkdtemp(prefix=f"checkpoint_{step}_", dir=parent)
 
 
 def save_checkpoint(checkpoint: str | os.PathLike[str]) -> None:

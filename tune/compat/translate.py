@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tune.api import Experiment
 from tune.compat import runtime
 from tune.compat.keywords import with_todays_keywords
-from tune.compat.notices import refuse
+from tune.compat.notices import Missing, refuse
 from tune.compat.old_functions import in_todays_form
 from tune.compat.resources import is_old_request, summed
 from tune.core.errors import ConfigError
@@ -22,12 +22,14 @@ def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[st
     options = dict(options)
     if trainable is None and (trainable := options.pop("run_or_experiment", None)) is None:
         raise ConfigError("tune.run needs a trainable: a function, a Trainable subclass or a name.")
-    if isinstance(trainable, getattr(sys.modules.get("tune.api"), "Experiment", ())):
+    if isinstance(trainable, Experiment):
         options = {"name": trainable.name, **trainable.options, **options}
         trainable = trainable.run
     options = runtime.with_rays_defaults(with_todays_keywords(options))
     _refuse_old_scheduler(options.get("scheduler"))
     given = wrapped(trainable)
+    if isinstance(given.target, Missing):
+        given.target()
     todays = _todays_trainable(given, options)
     return trainable if todays is given else todays, options
 

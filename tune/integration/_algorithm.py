@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -90,9 +91,14 @@ def _request(algorithm_class: Any, config: dict[str, Any]) -> dict[str, float]:
 
 
 def resources_needed(algorithm_class: Any, most_cpus: int | None, config: dict[str, Any]) -> dict[str, float]:
+    # The runner asks often, and RLlib would repeat in the terminal the warnings that the trial's log has.
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
         request = _request(algorithm_class, config)
     except Exception:  # RLlib refuses this config. It does so again in the trial, which alone should fail.
         return {"cpu": 1}
+    finally:
+        logging.disable(before)
     cpus = request.pop("CPU", 1)
     return {"cpu": min(cpus, most_cpus or cpus), **request}

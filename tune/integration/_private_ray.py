@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,8 +30,9 @@ def private_ray(resources: Mapping[str, float]) -> Iterator[None]:
     # Under /tmp, because Ray's sockets need a short path.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
         home = os.path.expanduser("~")
+        _forget_token()
         try:
-            with _not_calling_out(folder):
+            with _not_calling_out(folder), _keeping_sigterm():
                 ray.init(
                     address="local",
                     num_cpus=math.ceil(resources.get("CPU", 1)),
@@ -43,6 +47,24 @@ def private_ray(resources: Mapping[str, float]) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            _forget_token()
+
+
+def _forget_token() -> None:
+    """Ray keeps the first access token that it reads, and this Ray's is its own."""
+    if loader := getattr(ray._raylet, "AuthenticationTokenLoader", None):
+        loader.instance().reset_cache()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's handler exits at once, where the trial's unwinds it."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -54,6 +76,7 @@ def _not_calling_out(folder: str) -> Iterator[None]:
     variables = {
         "HOME": folder,
         "PYTHONUSERBASE": site.getuserbase(),  # It follows the home, and Ray may be installed there.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Or it lies in this home, which the workers do not have.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

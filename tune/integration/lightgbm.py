@@ -21,6 +21,7 @@ class TuneReportCheckpointCallback:
     """Reports each round's scores, named as `valid_0-l2`, and saves the booster.
 
     Its arguments are those of XGBoost's callback. In cross-validation, names end in `-mean` and `-stdv`.
+    LightGBM tells no callback that its own early stopping has ended training, so save by `frequency` then.
     """
 
     order = 25
@@ -44,7 +45,7 @@ class TuneReportCheckpointCallback:
             return lightgbm.Booster(model_file=os.path.join(folder, filename))
 
     def __call__(self, env: Any) -> None:
-        scores = {}
+        scores: dict[str, float] = {}
         for data, metric, value, _, *spread in (tuple(entry) for entry in env.evaluation_result_list or ()):
             if spread and spread[0] is not None:
                 scores |= {f"{data}-{metric}-mean": value, f"{data}-{metric}-stdv": spread[0]}

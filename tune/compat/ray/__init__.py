@@ -143,7 +143,7 @@ def cluster_resources() -> dict[str, float]:
         import ray
 
         executor.capacity({"cpu": 1})  # Connects.
-        return dict(ray.cluster_resources())  # type: ignore[no-untyped-call]
+        return dict(ray.cluster_resources())
     cpus, gpus = getattr(executor, "cpus", None), getattr(executor, "gpus", None)
     amounts = {
         "CPU": machine.available_cpus() if cpus is None else cpus,

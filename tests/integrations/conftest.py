@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Read when the libraries are imported, here and in trials.
+os.environ.update(KERAS_BACKEND="torch", MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")
+
+
+@pytest.fixture(autouse=True)
+def stay_on_this_machine(tmp_path, monkeypatch):
+    """The integration keeps its Ray from calling out by itself, but a test must not rely on what it tests."""
+    monkeypatch.chdir(tmp_path)
+    with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        monkeypatch.setenv("HOME", home)
+        monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "file:///dev/null")
+        monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
+        monkeypatch.delenv("TUNE_RESULT_DIR", raising=False)
+        yield
+
+
+@pytest.fixture
+def examples():
+    return Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def python():
+    """Runs Python with some arguments, and returns what it printed."""
+
+    def run(*arguments):
+        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
