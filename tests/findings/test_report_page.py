@@ -11,6 +11,7 @@ from findings_browser import chromium
 from findings_helpers import ASHA, lucky_second, noise, run, simulate, three
 
 import tune
+from tune.analysis.report.listings import trials_panel
 from tune.cli import findings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -234,6 +235,13 @@ def test_ten_thousand_trials_stay_under_15_mb(tmp_path):
     analysis = simulate(tmp_path, model, space, num_samples=10_000, scheduler=ASHA)
     assert len(data_in(page_of(analysis), "trial")["rows"]) == 10_000
     assert os.path.getsize(tmp_path / "study" / "report.html") < 15e6
+
+
+def test_a_table_that_would_not_fit_keeps_its_first_rows(tmp_path):
+    state = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, three())._state
+    panel = trials_panel(state, state.trials, room=80)
+    assert [row[0] for row in data_in("".join(panel.body), "trial")["rows"]] == ["trial_00000", "trial_00001"]
+    assert "the first 2 of 3" in panel.caption
 
 
 def test_the_command_writes_where_it_is_told_and_never_unpickles(tmp_path, monkeypatch):

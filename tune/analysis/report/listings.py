@@ -19,7 +19,6 @@ from tune.space.values import flatten, native
 _MOST_CAUSES, _MOST_NAMED, _LONGEST_ERROR = 20, 8, 4000
 _MOST_PARAMETERS, _MOST_METRICS, _MOST_SETTINGS = 40, 10, 100
 _MOST_COMPARED, _UNLIKELY = 500, 0.01
-_TABLE_BYTES = 5_000_000
 
 
 def as_script_data(value: Any) -> str:
@@ -74,14 +73,15 @@ def _in_common(failed: list[Trial], trials: list[Trial]) -> str:
     return f"all with {short(pairs(telling), 120)}" if telling and is_several else ""
 
 
-def trials_panel(state: ExperimentState, ranked: list[Trial]) -> Panel:
+def trials_panel(state: ExperimentState, ranked: list[Trial], room: int) -> Panel:
+    """With as many rows as fit in `room` bytes."""
     titles, rows = trial_table(
         state, ranked, most_parameters=_MOST_PARAMETERS, most_other_metrics=_MOST_METRICS
     )
-    packed, room = [], _TABLE_BYTES
+    packed = []
     for row in rows:
         line = as_script_data(list(map(_cell, row)))
-        if (room := room - len(line)) < 0:
+        if (room := room - len(line) - 1) < 0:
             break
         packed.append(line)
     data = f'{{"titles":{as_script_data([short(title) for title in titles])},"rows":[{",".join(packed)}]}}'

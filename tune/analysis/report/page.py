@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
 
 _MOST_OBJECTIVES = 3
+_DATA_BYTES = 14_500_000
+"""For the library, the plots and the table, which leaves room for the words in 15 MB."""
 _ENDINGS = {"finished": "Finished", "time_budget": "Out of time", "interrupted": "Interrupted"}
 # The page may fetch nothing, whatever ends up in it.
 _HEAD = Markup(
@@ -68,7 +70,7 @@ def _page(analysis: ExperimentAnalysis, library: str) -> str:
     if state.run is None:
         raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
     history = History(analysis._reader, state.objectives)
-    (first, *panels), figures = _panels(analysis, history), list[dict[str, Any]]()
+    (first, *panels), figures = _panels(analysis, history, _DATA_BYTES - len(library)), list[dict[str, Any]]()
     name, files = os.path.basename(state.path), resources.files(__package__)
     main = tag(
         "main",
@@ -108,7 +110,7 @@ def _facts(analysis: ExperimentAnalysis, history: History) -> Markup:
     )
 
 
-def _panels(analysis: ExperimentAnalysis, history: History) -> list[Panel]:
+def _panels(analysis: ExperimentAnalysis, history: History, room: int) -> list[Panel]:
     state = analysis._state
     assert state.run is not None
     with warnings.catch_warnings(record=True, action="always") as remarks:
@@ -120,10 +122,11 @@ def _panels(analysis: ExperimentAnalysis, history: History) -> list[Panel]:
             panels.append(progress.best_over_time(state, history, objective))
             panels.append(progress.learning_curves(ranked, history, objective, best))
             panels += _parameters(analysis, history, objective, best)
+    panels.append(progress.timeline(state, history))
+    room -= sum(len(listings.as_script_data(panel.figures)) for panel in panels if panel is not None)
     panels += [
-        progress.timeline(state, history),
         listings.failures_panel(state.trials),
-        listings.trials_panel(state, ranked),
+        listings.trials_panel(state, ranked, room),
         listings.settings_panel(state.run),
     ]
     return [panel for panel in panels if panel is not None]
