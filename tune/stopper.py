@@ -86,6 +86,9 @@ class TrialPlateauStopper(Stopper):
             lambda: deque(maxlen=num_results)
         )
 
+    def _begin_run(self) -> None:
+        self._recent.clear()
+
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         if self._objective.value(result) is None:
             return False
@@ -116,6 +119,9 @@ class ExperimentPlateauStopper(Stopper):
         _at_least("patience", patience, 0)
         self.metric, self.std, self.top, self.mode, self.patience = metric, std, top, mode, patience
         self._objective = Objective(metric, parse_mode(mode))
+        self._begin_run()
+
+    def _begin_run(self) -> None:
         self._best: dict[tuple[str, Any], float] = {}
         self._results_on_plateau = 0
 
@@ -141,6 +147,9 @@ class TimeoutStopper(Stopper):
         _at_least("timeout", self.timeout, 0, int | float)
         self._deadline: float | None = None
 
+    def _begin_run(self) -> None:
+        self._deadline = None
+
     def stop_all(self) -> bool:
         if self._deadline is None:
             self._deadline = time.monotonic() + self.timeout
@@ -156,6 +165,10 @@ class CombinedStopper(Stopper):
                 "CombinedStopper takes stoppers as its arguments: CombinedStopper(first, second)."
             )
         self.stoppers = stoppers
+
+    def _begin_run(self) -> None:
+        for stopper in self.stoppers:
+            stopper._begin_run()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         answers = [stopper(trial_id, result) for stopper in self.stoppers]

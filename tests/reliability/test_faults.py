@@ -176,9 +176,11 @@ def test_a_signal_stops_cleanly_and_leaves_the_run_resumable(
     assert "loss=1 at step 2" in run_script(WAITS, executor)
 
 
-def test_sigterm_to_every_process_fails_no_trial(waiting, tmp_path):
+def test_sigterm_to_every_process_fails_no_trial(waiting, wait_for, tmp_path):
     process, pids = waiting("local")
-    for pid in [process.pid, *pids]:
+    os.kill(pids[0], signal.SIGTERM)
+    wait_for(lambda: not psutil.pid_exists(pids[0]))
+    for pid in [pids[1], process.pid]:
         os.kill(pid, signal.SIGTERM)
     assert process.wait() == 143
     assert tune.ExperimentAnalysis(tmp_path / "tune_results/exp").trials[0].status == "PENDING"

@@ -290,10 +290,147 @@ def test_a_scheduler_that_learns_in_decide_is_warned_of(resume, capsys):
 
 def test_a_checkpoint_without_its_record_is_cleared_away(resume, tmp_path):
     resume()
+    journal = tmp_path / "exp/journal.jsonl"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join(lines[:5]))  # Up to the first result.
     (tmp_path / "exp/trial_00000/checkpoint_000007").mkdir()
     (tmp_path / "exp/trial_00000/checkpoint_notes").mkdir()
-    assert sorted(name for name in os.listdir(resume().trials[0].path) if name.startswith("check")) == [
-        "checkpoint_000000",
-        "checkpoint_000001",
-        "checkpoint_notes",
+    [trial] = resume(lambda config: tune.get_checkpoint() and {"loss": 1}).trials
+    names = sorted(name for name in os.listdir(trial.path) if name.startswith("check"))
+    assert names == ["checkpoint_000000", "checkpoint_000007", "checkpoint_notes"]
+
+
+class Penalty:
+    def __init__(self, weight):
+        self.weight, self.groups = weight, {"bias", "norm", "embedding"}
+
+    def __repr__(self):
+        return "Penalty()"
+
+
+def reducing_with(function):
+    return lambda values: function(values)
+
+
+def test_objects_that_print_alike_are_told_apart(resume, capsys):
+    def space(*weights):
+        return {
+            "penalty": tune.grid_search([Penalty(weight) for weight in weights]),
+            "f": tune.grid_search([reducing_with(min), reducing_with(max)]),
+        }
+
+    resume(config=space(0, 1))
+    grown = resume(config=space(2, 1), stop={"step": 3})
+    found = [(each["penalty"].weight, each["f"]([3, 4])) for each in configs(grown)]
+    assert found == [(0, 3), (0, 4), (1, 3), (1, 4), (2, 3), (2, 4)]
+    assert "config/penalty" in capsys.readouterr().err
+
+
+def test_a_resume_uses_todays_classes_and_one_set_of_globals(run_script):
+    source = """
+        import dataclasses, enum, sys, tune
+        VERSION, DEVICE = int(sys.argv[1]), None
+        class Kind(enum.Enum):
+            ADAM = 1
+        @dataclasses.dataclass
+        class Groups:
+            names: frozenset
+        class Net:
+            def sees(self):
+                return VERSION, DEVICE
+        def train(config, shared):
+            global DEVICE
+            DEVICE = "cuda"
+            net = tune.get_checkpoint().to_dict()["net"] if tune.get_checkpoint() else config["net"]()
+            facts = [config["kind"] is Kind.ADAM, isinstance(net, Net), net.sees(), shared.sees()]
+            tune.report(facts=facts, checkpoint=tune.Checkpoint.from_dict({"net": net}))
+        config = {"net": Net, "kind": tune.sample_from(lambda _: Kind.ADAM), "groups": tune.grid_search([Groups(frozenset("abcdef"))])}
+        [trial] = tune.run(tune.with_parameters(train, shared=Net()), config=config, stop={"training_iteration": VERSION}, resume=True).trials
+        print(trial.last_result["facts"], trial.config["kind"] is Kind.ADAM)
+        """
+    for version in (1, 2):
+        output = run_script(source, version, environment={"PYTHONHASHSEED": str(version)})
+        assert output.endswith(f"[True, True, ({version}, 'cuda'), ({version}, 'cuda')] True\n")
+
+
+def test_a_report_before_loading_keeps_the_checkpoint(resume):
+    def with_baseline(config):
+        tune.report(parameters=10)
+        train(config)
+
+    resume(with_baseline)
+    assert resume(with_baseline, stop={"step": 3}).best_result["iterations_since_restore"] == 2
+
+
+def test_a_limit_that_a_function_reads_from_elsewhere_can_be_raised(resume, monkeypatch):
+    for limit in ("2", "4"):
+        monkeypatch.setenv("EPOCHS", limit)
+        analysis = resume(stop=lambda trial_id, result: result["step"] >= int(os.environ["EPOCHS"]))
+    assert steps(analysis) == [[1, 2, 3, 4]]
+
+
+def test_computed_values_follow_a_continued_trials_own(resume):
+    computed = {
+        "batches": tune.sample_from(lambda s: 640 // s.config.size),
+        "drawn": tune.sample_from(lambda: random.random()),
+    }
+    [before] = configs(resume(config={"w": tune.randint(100, 200), "size": 32, **computed}))
+    edited = {
+        "w": tune.randint(1, 9),
+        "size": 64,
+        **computed,
+        "twice": tune.sample_from(lambda s: 2 * s.config.w),
+    }
+    assert configs(resume(config=edited, stop={"step": 3})) == [
+        {**before, "size": 64, "batches": 10, "twice": 2 * before["w"]}
     ]
+
+
+def test_an_edit_that_adds_no_trial_says_why(resume, capsys):
+    resume(num_samples=2)
+    resume(num_samples=2, config={"x": tune.uniform(5, 6)})
+    assert "No trial was added" in capsys.readouterr().err
+
+
+def test_a_misspelt_metric_can_be_fixed_and_retried(resume):
+    def reporting(name):
+        def once(config):
+            if not tune.get_checkpoint():
+                tune.report({name: 1, "step": 1}, checkpoint=tune.Checkpoint.from_dict({}))
+
+        return once
+
+    resume(reporting("los"), raise_on_failed_trial=False)
+    assert resume(reporting("loss"), resume="errored").best_result["loss"] == 1
+
+
+def test_a_failure_after_the_limit_never_trains_past_it(resume):
+    def untidy(config):
+        try:
+            train(config)
+        finally:
+            raise OSError("upload failed")
+
+    assert steps(resume(untidy, max_failures=3, name="retried")) == [[1, 2]]
+    resume(untidy, raise_on_failed_trial=False)
+    analysis = resume(resume="errored")
+    assert (steps(analysis), analysis.trials[0].stop_reason) == ([[1, 2]], "stop")
+
+
+def test_a_crash_in_the_final_save_does_not_lose_the_model(run_script):
+    source = """
+        import os, signal, sys, tune
+        driver = os.getpid()
+        class Model(tune.Trainable):
+            def step(self):
+                return 1
+            def save_checkpoint(self, folder):
+                if sys.argv[1] == "die":
+                    os.kill(driver, signal.SIGKILL)
+                return {"steps": self.iteration}
+            def load_checkpoint(self, state):
+                pass
+        print(tune.run(Model, stop={"training_iteration": 3}, resume=True).trials[0].checkpoint.to_dict())
+        """
+    run_script(source, "die", code=-signal.SIGKILL)
+    assert run_script(source, "live").endswith("{'steps': 3}\n")

@@ -1,3 +1,4 @@
+import argparse
 import decimal
 import os
 import threading
@@ -46,6 +47,10 @@ def train(config):
         ({"config": [1]}, "config must be a dict"),
         ({"config": {"lock": tune.choice([threading.Lock()])}}, "config -> 'lock'"),
         ({"config": {"a": tune.sample_from(lambda spec: 1 / 0)}}, "'a' raised ZeroDivisionError"),
+        (
+            {"config": {"args": argparse.Namespace(lr=[tune.uniform(0, 1)])}},
+            "'args/lr/0' lies inside an object",
+        ),
         ({"time_budget_s": -1}, "seconds above 0"),
         ({"trial_timeout_s": 5, "executor": "inline"}, "own processes"),
         ({"restore": "/no/such/checkpoint"}, "not a folder"),
@@ -76,7 +81,8 @@ class OnlySaves(tune.Trainable):
 @pytest.mark.parametrize(
     ("trainable", "message"),
     [
-        (None, "must be a function"),
+        (None, "needs a trainable"),
+        ({"loss": 1}, "must be a function"),
         ("trian", "No trainable is registered as 'trian'"),
         (dict, "inherit from tune.Trainable"),
         (OnlySaves, "both save_checkpoint and load_checkpoint"),

@@ -122,3 +122,15 @@ def test_checkpoint_options_that_cannot_apply_say_so(run_here, capsys):
     run_here(following([1]), checkpoint_freq=1, checkpoint_score_attr="score")
     said = capsys.readouterr().err
     assert "checkpoint_freq has no effect" in said and "checkpoint_score_attr has no effect" in said
+
+
+@pytest.mark.parametrize("folder", ["trial_dir", "launch directory"])
+def test_a_folder_that_holds_earlier_checkpoints_is_saved_without_them(run_here, tmp_path, folder):
+    def train(config):
+        where = tune.get_context().trial_dir if folder == "trial_dir" else tmp_path
+        for _ in range(4):
+            pathlib.Path(where, "model.pt").touch()
+            tune.report(score=1, checkpoint=where)
+
+    saved = pathlib.Path(run_here(train, loggers=["csv"]).trials[0].checkpoint.path)
+    assert [path.name for path in saved.rglob("*") if path.is_file()] == ["model.pt"]

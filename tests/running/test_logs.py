@@ -201,3 +201,11 @@ def test_a_closed_pipe_does_not_end_the_run(start_script, tmp_path):
     assert [trial.status for trial in tune.ExperimentAnalysis(tmp_path / "tune_results/exp").trials] == [
         "TERMINATED"
     ] * 5
+
+
+def test_a_large_config_is_not_repeated_on_every_line(run_here):
+    folder = pathlib.Path(
+        run_here(lambda config: 1, config={"ids": list(range(9999)), "lr": 1}).trials[0].path
+    )
+    assert json.loads((folder / "result.json").read_text())["config"] == {"ids": "(see params.json)", "lr": 1}
+    assert len(json.loads((folder / "params.json").read_text())["ids"]) == 9999

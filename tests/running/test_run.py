@@ -7,6 +7,7 @@ import os
 import pathlib
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -423,3 +424,32 @@ def test_values_of_any_type_run_and_resume(run_here, capsys, value):
     assert analysis.trials[0].config == {"v": value, "c": value}
     assert (type(analysis.trials[0].config["v"]), last(analysis, "count")) == (type(value), [2])
     assert "config/" not in (said := capsys.readouterr().err) and "failed" not in said
+
+
+def test_a_stopper_can_serve_a_second_run(run_here):
+    stopper = CombinedStopper(ExperimentPlateauStopper("loss", top=3))
+    runs = [run_here(lambda c: {"loss": 1}, num_samples=9, stop=stopper, executor="inline") for _ in range(2)]
+    assert [len(analysis.trials) for analysis in runs] == [3, 3]
+
+
+def test_a_stop_function_may_meet_a_report_without_its_key(run_here, capsys):
+    analysis = run_here(
+        lambda c: tune.report(size=1) or endless(c), stop=lambda _, result: result["loss"] < 1
+    )
+    assert last(analysis, "loss") == [0.5]
+    assert "stop looked for 'loss'" in capsys.readouterr().err
+
+
+def test_inline_runs_in_two_threads_keep_their_own_results_and_the_callers_generator(run_here):
+    def train(config):
+        for _ in range(20):
+            time.sleep(0.001)
+            tune.report(x=config["x"])
+
+    before = random.getstate()
+    with ThreadPoolExecutor() as threads:
+        runs = list(
+            threads.map(lambda x: run_here(train, config={"x": x}, name=f"n{x}", executor="inline"), [1, 2])
+        )
+    assert [list(analysis.trial_dataframes["trial_00000"]["x"]) for analysis in runs] == [[1] * 20, [2] * 20]
+    assert random.getstate() == before

@@ -50,7 +50,7 @@ def test_domains_nest_in_dicts_lists_and_tuples():
     Pair = collections.namedtuple("Pair", "left right")
     one = tune.randint(1, 2)
     [config] = configs(
-        {"a": {"b": [one, (one, {"c": one})]}, "pair": Pair(one, 0), "kept": collections.OrderedDict(x=1)}
+        {"a": {"b": [one, (one, {"c": one})]}, "pair": Pair(one, 0), "kept": collections.OrderedDict(x=one)}
     )
     assert config == {"a": {"b": [1, (1, {"c": 1})]}, "pair": (1, 0), "kept": {"x": 1}}
     assert (type(config["pair"]), type(config["kept"])) == (Pair, collections.OrderedDict)

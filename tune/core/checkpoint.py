@@ -37,12 +37,12 @@ class Checkpoint:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Checkpoint:
         """A snapshot of picklable values."""
-        import cloudpickle
+        from tune.core import pickling
 
         if not isinstance(data, Mapping):
             raise TuneError(f"Checkpoint.from_dict needs a dict, not a {type(data).__name__}.")
         checkpoint = cls.__new__(cls)
-        checkpoint._path, checkpoint._pickled, checkpoint.metrics = None, cloudpickle.dumps(data), {}
+        checkpoint._path, checkpoint._pickled, checkpoint.metrics = None, pickling.dumps(data), {}
         return checkpoint
 
     @property

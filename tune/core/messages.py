@@ -41,7 +41,7 @@ class Report(msgspec.Struct, frozen=True):
     worker: tuple[str, int] | None = None
     """Host name and process id, with an attempt's first report."""
     ignored_checkpoint: bool = False
-    """With a first report: the function was given a checkpoint and did not ask for it."""
+    """The function saves a checkpoint, or ends, without having asked for the one that it was given."""
 
 
 class Saved(msgspec.Struct, frozen=True):

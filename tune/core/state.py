@@ -109,7 +109,12 @@ class ExperimentState:
             case ev.Reported():
                 return self._report(trial, event)
             case ev.CheckpointSaved():
-                return self._save(trial, SavedPoint(event.checkpoint, trial.progress, trial.last_result))
+                return self._save(
+                    trial,
+                    SavedPoint(
+                        event.checkpoint, trial.progress, trial.last_result, stop_reason=trial.stop_reason
+                    ),
+                )
             case ev.CheckpointDeleted():
                 kept = self._checkpoints[trial.trial_id]
                 del kept[event.checkpoint]
@@ -138,7 +143,9 @@ class ExperimentState:
         if event.worker:
             trial = replace(trial, hostname=event.worker[0], pid=event.worker[1])
         return (
-            self._save(trial, SavedPoint(event.checkpoint, progress, result)) if event.checkpoint else trial
+            self._save(trial, SavedPoint(event.checkpoint, progress, result, stop_reason=event.stop_reason))
+            if event.checkpoint
+            else trial
         )
 
     def _save(self, trial: Trial, point: SavedPoint) -> Trial:
@@ -209,7 +216,11 @@ def _with_new_status(trial: Trial, event: ev.TrialEvent) -> Trial:
         case ev.TrialEnded():
             return replace(trial, status=Status.TERMINATED, stop_reason=event.reason, progress=_done(trial))
         case ev.TrialReopened():
-            return replace(trial, status=event.status, stop_reason=None, error=None, failures=0)
+            # A decision to stop stands if the trial only failed afterwards, and not if its limit was raised.
+            decision = trial.decision if trial.status is Status.ERROR else Decision.CONTINUE
+            return replace(
+                trial, status=event.status, decision=decision, stop_reason=None, error=None, failures=0
+            )
     raise TypeError(f"Not an event of a trial: {event!r}")
 
 

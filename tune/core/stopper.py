@@ -19,6 +19,9 @@ class Stopper:
         """Whether the run should end now. Asked after every result, and a few times a second."""
         return False
 
+    def _begin_run(self) -> None:
+        """Lets the built-in stoppers forget an earlier run."""
+
 
 def reaches(result: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
     for key, limit in limits.items():

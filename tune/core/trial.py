@@ -84,6 +84,8 @@ class SavedPoint(msgspec.Struct, frozen=True, gc=False):
     metrics: Result
     borrowed: bool = False
     """Taken from a donor, so it belongs to none of this trial's results."""
+    stop_reason: StopReason | None = None
+    """Why the trial was told to stop at that result, if it was."""
 
     def own_metrics(self) -> dict[str, Any]:
         """Without the config, which may hold objects that are costly to store or send again."""

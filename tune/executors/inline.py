@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from tune.core.messages import Began, Exited, Reply, Report, Saved, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
+from tune.space.global_random import seeded_globals
 from tune.space.values import copy_containers
 from tune.worker.attempt import AttemptRunner
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
@@ -72,7 +73,8 @@ class InlineExecutor(Executor):
 
     def _run(self, task: Task) -> Exited:
         assert self._runner is not None
-        with _copying_output(task.trial_dir, self._job.output_files):
+        # This also keeps inline trials in other threads from running at the same time, and mixing up reports.
+        with seeded_globals(task.seed), _copying_output(task.trial_dir, self._job.output_files):
             try:
                 try:
                     self._is_in_trial = True

@@ -37,6 +37,7 @@ _THREAD_VARIABLES = (
     "LOKY_MAX_CPU_COUNT",
 )
 _CLOSING_GRACE_S = 3.0
+_HOLD_S = 1.0
 
 
 @dataclass(eq=False)
@@ -81,6 +82,7 @@ class WorkerProcesses:
         self._idle: list[_Worker] = []
         self._doomed: set[_Worker] = set()
         self._began: list[Task] = []
+        self._held: list[tuple[float, Task, Exited]] = []
         self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
@@ -147,6 +149,12 @@ class WorkerProcesses:
         while self._began:
             task = self._began.pop()
             handle(task.trial_id, task.attempt, Began())
+        while self._held and self._held[0][0] <= time.monotonic():
+            _, task, outcome = self._held.pop(0)
+            handle(task.trial_id, task.attempt, outcome)
+            timeout = 0
+        if self._held:
+            timeout = min(timeout, _HOLD_S)
         for worker in list(self._doomed):
             if (left := worker.kill_at - time.monotonic()) <= 0:
                 self._doomed.remove(worker)
@@ -190,7 +198,11 @@ class WorkerProcesses:
         task, worker.task = worker.task, None
         if task is not None:
             del self._by_trial[task.trial_id]
-            handle(task.trial_id, task.attempt, outcome)
+            if not worker.is_signalled and "SIGTERM" in (outcome.error or "").rpartition("\n")[2]:
+                # A job manager signals every process. If the driver is next, this is no failure.
+                self._held.append((time.monotonic() + _HOLD_S, task, outcome))
+            else:
+                handle(task.trial_id, task.attempt, outcome)
 
     def _hear_template(self, template: _Template, handle: Handler) -> None:
         if (messages := template.channel.available()) is None:

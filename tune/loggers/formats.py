@@ -16,6 +16,7 @@ from tune.core.trial import Trial
 from tune.loggers.text import json_ready, spreadsheet_cell
 from tune.space.values import flatten
 
+_LONGEST_REPEATED = 10_000
 _NUMBERS = frozenset({bool, int, float})
 _encoder = msgspec.json.Encoder()
 
@@ -54,7 +55,7 @@ class JsonWriter(TrialWriter):
     def __init__(self, folder: str, mutated: Sequence[str]) -> None:
         super().__init__(folder, mutated)
         self._config: dict[str, Any] | None = None
-        self._config_json = msgspec.Raw()
+        self._params, self._config_json = b"", msgspec.Raw()
         self._has_new_config = False
         self._lines: list[bytes] = []
 
@@ -65,7 +66,9 @@ class JsonWriter(TrialWriter):
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if trial.config is not self._config:
             self._config, self._has_new_config = trial.config, True
-            self._config_json = msgspec.Raw(_to_json(trial.config))
+            self._params = _to_json(trial.config)
+            is_short = len(self._params) <= _LONGEST_REPEATED
+            self._config_json = msgspec.Raw(self._params if is_short else _to_json(_abridged(trial.config)))
         if isinstance(event, ev.Reported):
             result = trial.last_result
             try:
@@ -77,9 +80,16 @@ class JsonWriter(TrialWriter):
         lines, self._lines = self._lines, []
         if self._has_new_config:
             self._has_new_config = False
-            self.write("params.json", msgspec.json.format(bytes(self._config_json)) + b"\n", append=False)
+            self.write("params.json", msgspec.json.format(self._params) + b"\n", append=False)
         if lines:
             self.write("result.json", b"\n".join(lines) + b"\n")
+
+
+def _abridged(value: Any) -> Any:
+    """For the copy of the config on every line."""
+    if isinstance(value, dict) and len(value) < 1000:
+        return {key: _abridged(item) for key, item in value.items()}
+    return value if len(_to_json(value)) <= _LONGEST_REPEATED // 10 else "(see params.json)"
 
 
 def _to_json(value: Any) -> bytes:

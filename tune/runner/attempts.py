@@ -16,7 +16,7 @@ from tune.core import events as ev
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
 from tune.core.result import RETURNED_NUMBER
 from tune.core.state import full_result
-from tune.core.trial import Decision, Status, StopReason, Trial
+from tune.core.trial import FULLY_TRAINED, Decision, Status, StopReason, Trial
 from tune.runner.ledger import Ledger
 from tune.runner.referee import Referee
 from tune.space.values import flatten
@@ -43,6 +43,8 @@ A trial had a checkpoint to continue from but did not ask for it, so it trains f
 @dataclass
 class _Attempt:
     was_paused: bool
+    had_own_checkpoint: bool
+    starts_over: bool = False
     deadline: float | None = None
     can_save: bool = False
     is_pausing: bool = False
@@ -71,6 +73,11 @@ class Attempts:
     def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
         """From its latest checkpoint. Results after that are superseded."""
         ledger, was_paused = self._ledger, trial.status is Status.PAUSED
+        if trial.decision is Decision.STOP and trial.is_saved and trial.saved and trial.saved.stop_reason:
+            self.finish(
+                trial, trial.saved.stop_reason, {}
+            )  # It failed while it was ending, with nothing left to train.
+            return
         while trial.saved is not None and not ledger.files.exists(trial.saved.path):
             ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
             trial = ledger.record(ev.CheckpointDeleted(ledger.now(), trial.trial_id, trial.saved.path))
@@ -80,7 +87,7 @@ class Attempts:
         trial = ledger.record(
             ev.TrialStarted(ledger.now(), trial.trial_id, trial.attempt + 1, config, new_needs)
         )
-        self.running[trial.trial_id] = _Attempt(was_paused)
+        self.running[trial.trial_id] = _Attempt(was_paused, trial.saved is not None)
         task = Task(
             trial_id=trial.trial_id,
             attempt=trial.attempt,
@@ -120,7 +127,11 @@ class Attempts:
     def _take_result(self, trial: Trial, attempt: _Attempt, report: Report) -> Reply:
         ledger = self._ledger
         if report.ignored_checkpoint:
-            trial = self._start_over(trial, attempt)
+            ledger.notify(_IGNORED_CHECKPOINT)
+            # Its steps would count twice. But one that is paused would be paused at the same step for ever.
+            if attempt.had_own_checkpoint and not attempt.was_paused:
+                attempt.starts_over = True
+                return _STOP
         index, metrics = trial.progress.results, self._named(trial, report.metrics)
         event = ev.Reported(
             ledger.now(), trial.trial_id, trial.attempt, index, metrics, report.seconds, worker=report.worker
@@ -174,16 +185,6 @@ class Attempts:
             return {objectives[0].metric: metrics[RETURNED_NUMBER], **metrics}
         return metrics
 
-    def _start_over(self, trial: Trial, attempt: _Attempt) -> Trial:
-        """A trial that ignores its checkpoint repeats its first steps, which must not count twice."""
-        self._ledger.notify(_IGNORED_CHECKPOINT)
-        if attempt.was_paused or not trial.progress.results:  # It would be paused at the same step for ever.
-            return trial
-        self._ledger.delete_checkpoints(
-            trial, [point.path for point in self._state.checkpoints(trial.trial_id)]
-        )
-        return self._ledger.record(ev.TrialRewound(self._ledger.now(), trial.trial_id, 0))
-
     def _settle(self, trial: Trial, attempt: _Attempt, exited: Exited) -> None:
         ledger = self._ledger
         if attempt.reports_awaiting_pause and not attempt.is_pausing:
@@ -193,20 +194,30 @@ class Attempts:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if attempt.fault:
             self.fail(trial, attempt.fault)
+        elif attempt.starts_over:
+            ledger.delete_all_checkpoints(trial)
+            self.requeue(trial, "driver")
         elif exited.error and not exited.lost_node and not is_recalled:
             self._retry_or_fail(trial, exited.error)
-        elif trial.decision is Decision.STOP:
+        elif trial.decision is Decision.STOP and not self.lacks_final_save(trial):
             self.finish(trial, trial.stop_reason or StopReason.SCHEDULER, attempt.keys)
         elif attempt.recall_reason and not exited.returned:
             ledger.end(trial, attempt.recall_reason)
         elif attempt.is_pausing and trial.is_saved:
             ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
-        elif is_recalled and not exited.returned:
+        elif (is_recalled or attempt.is_saving) and not exited.returned and not exited.lost_node:
             self.requeue(trial, "driver")
         elif exited.lost_node:
             self._move_elsewhere(trial, exited.error or "Its node was lost.")
         else:
             self.finish(trial, StopReason.COMPLETED, attempt.keys)
+
+    def lacks_final_save(self, trial: Trial) -> bool:
+        """Whether a class was trained in full but cut off while it saved, so that its model would be lost."""
+        is_due = (
+            self._plan.can_save and trial.stop_reason in FULLY_TRAINED and self._referee.wants_save(trial)
+        )
+        return is_due and not trial.is_saved
 
     def finish(self, trial: Trial, reason: StopReason, keys: dict[str, None]) -> None:
         if error := self._referee.missing_metric(trial, keys):

@@ -10,12 +10,14 @@ from tune.core.events import RunStarted
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
 from tune.runner.plan import Plan
-from tune.space.domains import Domain
-from tune.space.tree import children, holds_domain
+from tune.space.domains import Domain, Function
+from tune.space.space import Space
+from tune.space.tree import as_domain, children, holds_domain
 from tune.space.values import Opaque, fingerprint, flatten, label
 from tune.storage import codec
 
 _ABSENT: Any = object()
+_NOT_SET = "not set"
 _START_ANEW = "Put it back, or start a new experiment under another name."
 
 
@@ -28,9 +30,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def _show(value: Any) -> str:
     stored = None if value is _ABSENT else codec.decode(codec.encode(value))
-    return (
-        "not set" if stored is None else repr(stored) if isinstance(stored, str | Domain) else label(stored)
-    )
+    return _NOT_SET if stored is None else repr(stored) if isinstance(stored, str | Domain) else label(stored)
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
@@ -79,13 +79,25 @@ def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
     new = flatten({**plan.settings, "config": plan.context.space.tree})
     changes = _differences(old, new)
     retyped = tuple(key.removesuffix("type") for key, _, _ in changes if key == "search_alg/type")
-    return [
-        f"{key.removesuffix('/type') if key.startswith(retyped) else key}: {_show(before)} -> {_show(after)}"
-        for key, before, after in changes
-        if key != "name"
-        and (not key.startswith(retyped) or key.endswith("/type"))
-        and _show(before) != _show(after)
-    ]
+    lines = []
+    for key, before, after in changes:
+        if key == "name" or (key.startswith(retyped) and not key.endswith("/type")):
+            continue
+        title, was, now = (
+            key.removesuffix("/type") if key.startswith(retyped) else key,
+            _show(before),
+            _show(after),
+        )
+        if was != now or was != _NOT_SET:
+            lines.append(f"{title}: {was} -> {now if now != was else 'other values inside'}")
+    return lines
+
+
+def asks_for_other_trials(past: RunStarted, plan: Plan) -> bool:
+    return not _same(
+        [past.space, past.settings.get("num_samples")],
+        [plan.context.space.tree, plan.settings["num_samples"]],
+    )
 
 
 def limits_differ(past: RunStarted, plan: Plan) -> bool:
@@ -104,8 +116,15 @@ class ConfigUpdates:
         """None if its config stands."""
         if not self._past_trees or trial.number >= self._first_new_trial:
             return None
-        fresh = self._space.decode(self._space.encode(trial.config), trial.seed)
-        updated = _updated(trial.config, fresh, self._space.tree, self._past_trees)
+        tree, config = self._space.tree, trial.config
+        updated = _with_todays_constants(config, tree, self._past_trees)
+        if self._space.has_functions and not _same(updated, config):
+            before, after = (
+                Space(_pinned(tree, each, keep_functions=True)).decode({}, trial.seed)
+                for each in (config, updated)
+            )
+            updated = _with_differences(updated, before, after)
+        updated = Space(_pinned(tree, updated, keep_functions=False)).decode({}, trial.seed)
         if _same(updated, trial.config):
             return None
         self._notify("Earlier trials that go on take the config's new parameters and edited constants.")
@@ -120,18 +139,47 @@ class ConfigUpdates:
             )
 
 
-def _updated(
-    config: dict[str, Any], fresh: dict[str, Any], tree: dict[str, Any], past_trees: list[Any]
+def _is_branch(*values: Any) -> bool:
+    return all(type(value) is dict and as_domain(value) is None for value in values)
+
+
+def _with_todays_constants(
+    config: dict[str, Any], tree: dict[str, Any], past_trees: list[Any]
 ) -> dict[str, Any]:
     updated = dict(config)
-    for key, now in tree.items():
+    for key in config.keys() & tree.keys():
         earlier = [past[key] for past in past_trees if isinstance(past, dict) and key in past]
-        if key not in config:
-            updated[key] = fresh[key]
-        elif all(type(each) is dict for each in (now, config[key], fresh[key])) and "grid_search" not in now:
-            updated[key] = _updated(config[key], fresh[key], now, earlier)
-        elif not holds_domain(now) and any(_same(before, config[key]) for before in earlier):
-            updated[key] = now
+        if _is_branch(tree[key], config[key]):
+            updated[key] = _with_todays_constants(config[key], tree[key], earlier)
+        elif not holds_domain(tree[key]) and any(_same(before, config[key]) for before in earlier):
+            updated[key] = tree[key]
+    return updated
+
+
+def _pinned(tree: dict[str, Any], config: dict[str, Any], *, keep_functions: bool) -> dict[str, Any]:
+    """The space with a trial's values in place of its domains. What the trial lacks is left to be drawn."""
+    pinned = dict(config)
+    for key, part in tree.items():
+        if key not in config or (keep_functions and isinstance(part, Function)):
+            pinned[key] = part
+        elif _is_branch(part, config[key]):
+            pinned[key] = _pinned(part, config[key], keep_functions=keep_functions)
+    return pinned
+
+
+def _with_differences(
+    config: dict[str, Any], before: dict[str, Any], after: dict[str, Any]
+) -> dict[str, Any]:
+    """Takes the computed values that the edited constants have changed."""
+    updated = dict(config)
+    for key in config:
+        if (
+            _is_branch(config[key], before[key], after[key])
+            and config[key].keys() <= before[key].keys() & after[key].keys()
+        ):
+            updated[key] = _with_differences(config[key], before[key], after[key])
+        elif not _same(before[key], after[key]):
+            updated[key] = after[key]
     return updated
 
 

@@ -82,6 +82,9 @@ class Ledger:
             surplus = retention.surplus(trial, self.state.checkpoints(trial.trial_id), self.state.objectives)
             self.delete_checkpoints(trial, [point.path for point in surplus])
 
+    def delete_all_checkpoints(self, trial: Trial) -> None:
+        self.delete_checkpoints(trial, [point.path for point in self.state.checkpoints(trial.trial_id)])
+
     def delete_checkpoints(self, trial: Trial, paths: Sequence[str]) -> None:
         for path in paths:
             self.record(ev.CheckpointDeleted(self.now(), trial.trial_id, path))

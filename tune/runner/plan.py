@@ -43,6 +43,8 @@ class Plan:
     max_failures: int = 0
     fail_fast: bool = False
     retry_errored: bool = False
+    can_save: bool = False
+    """Whether the trainable saves when it is asked to."""
     checkpoint_freq: int = 0
     checkpoint_at_end: bool | None = None
     retention: Retention | None = None

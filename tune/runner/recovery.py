@@ -13,6 +13,7 @@ from tune.runner.attempts import Attempts
 from tune.runner.growth import describe_changes, limits_differ, refuse_impossible_changes
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
+from tune.runner.referee import NO_METRIC, stopper_ends
 from tune.storage.reader import JournalReader
 
 _MOST_LISTED = 10
@@ -25,6 +26,8 @@ class Past:
     """The trials that today's stopper ends at their latest result."""
     was_paused: set[str] = field(default_factory=set)
     """The trials that were paused, not running, when they last did anything."""
+    deleted: list[str] = field(default_factory=list)
+    """Checkpoints whose deletion was recorded, but may not have happened."""
 
 
 def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
@@ -39,8 +42,13 @@ def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
         elif isinstance(event, ev.TrialStarted):
             past.was_paused.discard(event.trial_id)
         elif plan.stopper is not None and trial is not None and isinstance(event, ev.Reported):
-            ends = plan.stopper(trial.trial_id, trial.last_result)
+            ends = stopper_ends(plan, trial.trial_id, trial.last_result)
             (past.stopper_would_end.add if ends else past.stopper_would_end.discard)(trial.trial_id)
+        # A run records its deletions just before it makes them, so only the very last can be undone.
+        if isinstance(event, ev.CheckpointDeleted):
+            past.deleted.append(event.checkpoint)
+        elif past.deleted and not isinstance(event, ev.RunStarted):
+            past.deleted.clear()
         audience.tell(event, trial, is_past=True)
     return past
 
@@ -55,7 +63,7 @@ def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
             "it noted in decide() cannot be restored. "
             "Keep a scheduler's state in observe(), which a resume replays."
         )
-    for path in list(ledger.files.unrecorded(state)):
+    for path in [*ledger.files.unrecorded(state), *past.deleted]:
         ledger.files.delete(path)
     for trial in list(state.trials):
         if trial.status is Status.PENDING:
@@ -74,6 +82,8 @@ def _reopen(ledger: Ledger, attempts: Attempts, past: Past) -> None:
         if trial.stop_reason in CUT_SHORT - {StopReason.NOT_PROMOTED} and trial.trial_id in past.was_paused:
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))
         elif trial.trial_id in continued or _should_run_again(trial, plan):
+            if (trial.error or "").startswith(NO_METRIC):  # From its end it could never report that.
+                ledger.delete_all_checkpoints(trial)
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PENDING))
             attempts.pending.append(trial.trial_id)
     if continued:
@@ -81,9 +91,8 @@ def _reopen(ledger: Ledger, attempts: Attempts, past: Past) -> None:
             "Trials that had reached the old limit continue from their checkpoints: "
             f"{_listed(sorted(continued))}."
         )
-    if (stuck := [trial.trial_id for trial in at_old_limit if trial.saved is None]) and limits_differ(
-        past.runs[-1], plan
-    ):
+    stuck = [trial.trial_id for trial in at_old_limit if trial.saved is None]
+    if stuck and (plan.stopper is not None or limits_differ(past.runs[-1], plan)):
         ledger.notify(
             "Trials that had reached the old limit but have no checkpoint stay as they are: "
             f"{_listed(stuck)}."
@@ -102,7 +111,7 @@ def _may_learn_in_decide(scheduler: TrialScheduler) -> bool:
 
 def _settle_orphan(ledger: Ledger, attempts: Attempts, trial: Trial) -> None:
     """Its driver died. What was decided on its last result stands."""
-    if trial.decision is Decision.STOP:
+    if trial.decision is Decision.STOP and not attempts.lacks_final_save(trial):
         attempts.finish(trial, trial.stop_reason or StopReason.SCHEDULER, {})
     elif trial.decision is Decision.PAUSE and trial.is_saved:
         ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
@@ -118,7 +127,8 @@ def _should_run_again(trial: Trial, plan: Plan) -> bool:
 
 def _below_todays_limits(ledger: Ledger, past: Past) -> list[Trial]:
     plan = ledger.plan
-    if not any(limits_differ(run, plan) for run in past.runs):
+    # An edit to a function or a stopper may not show, but its answers to the old results do.
+    if plan.stopper is None and not any(limits_differ(run, plan) for run in past.runs):
         return []
     return [
         trial

@@ -12,8 +12,20 @@ from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
 from tune.runner.plan import Plan
 from tune.space.values import label
 
+NO_METRIC = "The trial ended without reporting"
+
 _RESULTS_BEFORE_WARNING = 50
 _MOST_KEYS_REMEMBERED = 500
+
+
+def stopper_ends(plan: Plan, trial_id: str, result: Result) -> bool:
+    try:
+        return plan.stopper is not None and bool(plan.stopper(trial_id, result))
+    except KeyError as error:  # A report may lack any key.
+        plan.context.notify(
+            f"stop looked for {error} in a result that lacks it. Trials go on after such results."
+        )
+        return False
 
 
 class Referee:
@@ -52,7 +64,7 @@ class Referee:
         if self._unseen:
             self._look_for_keys(result)
         # The stopper sees every result, also one that ends the trial anyway.
-        is_stopped = plan.stopper is not None and plan.stopper(trial.trial_id, result)
+        is_stopped = stopper_ends(plan, trial.trial_id, result)
         if report.is_last or (isinstance(done := report.metrics.get("done"), int) and done):
             return Decision.STOP, StopReason.COMPLETED
         if is_stopped or reaches(result, plan.stop):
@@ -84,10 +96,7 @@ class Referee:
             return None
         keys = list(dict.fromkeys([*reported, *reported_values(trial.last_result)]))
         if not keys:
-            return (
-                "The trial ended without reporting anything. "
-                f"Call tune.report({{{missing[0]!r}: value}}), or return that dict."
-            )
+            return f"{NO_METRIC} anything. Call tune.report({{{missing[0]!r}: value}}), or return that dict."
         if trial.progress.scored:
             return (
                 f"The trial's last result with {self._metrics[0]!r} lacks {missing[0]!r}. "
@@ -95,10 +104,7 @@ class Referee:
             )
         close = did_you_mean(missing[0], keys) if missing[0] not in keys else " Its value was always None."
         hint = "" if close.startswith(" Choose") else close
-        return (
-            f"The trial ended without reporting the metric {missing[0]!r}. It reported: "
-            f"{', '.join(keys)}.{hint}"
-        )
+        return f"{NO_METRIC} the metric {missing[0]!r}. It reported: {', '.join(keys)}.{hint}"
 
     def _look_for_keys(self, result: Result) -> None:
         self._unseen = {key: user for key, user in self._unseen.items() if lookup(result, key) is None}

@@ -14,7 +14,7 @@ from tune.executors.base import Job
 from tune.runner.attempts import Attempts
 from tune.runner.creation import TrialMaker
 from tune.runner.dispatch import Dispatcher, Step
-from tune.runner.growth import ConfigUpdates
+from tune.runner.growth import ConfigUpdates, asks_for_other_trials
 from tune.runner.interrupts import Interrupts
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
@@ -62,7 +62,7 @@ class TrialRunner:
         try:
             self._executor.open(job)
             self._begin()
-            outcome = self._loop() if self._plan.searches else "finished"
+            outcome = self._search() if self._plan.searches else "finished"
             if outcome not in (*_RESUMABLE, "fail_fast") and (confirmed := self._confirm()) != "finished":
                 outcome = confirmed
             self._ledger.record_run(ev.RunEnded(self._executor.now(), outcome))
@@ -171,6 +171,22 @@ class TrialRunner:
             self._budget_ends = now + plan.time_budget_s - self._state.carried_s
         recover(self._ledger, self._attempts, self._past)
         self._maker.end_search_if_complete()
+
+    def _search(self) -> ev.Outcome:
+        before, past = len(self._state.trials), self._past.runs
+        outcome = self._loop()
+        if len(self._state.trials) == before and outcome == "stop_all":
+            self._ledger.notify("The stopper ended the run before any new trial had started.")
+        elif (
+            len(self._state.trials) == before
+            and outcome == "finished"
+            and past
+            and asks_for_other_trials(past[-1], self._plan)
+        ):
+            self._ledger.notify(
+                f"No trial was added: the {before} so far already cover num_samples. Raise it to run more."
+            )
+        return outcome
 
     def _confirm(self) -> ev.Outcome:
         if self._plan.confirmation is None:

@@ -45,6 +45,14 @@ class _Hole:
     content: Any = _UNFILLED
 
 
+class _Recast(dict[Any, Any]):
+    """Stands in for a subclass of dict until its holes are filled."""
+
+    def __init__(self, original: dict[Any, Any], items: list[Any]) -> None:
+        super().__init__(zip(original, items, strict=True))
+        self.original = original
+
+
 class _Resolver:
     def __init__(self, tree: Any, pick: Pick, draw: Draw) -> None:
         self._pick, self._draw = pick, draw
@@ -67,7 +75,10 @@ class _Resolver:
             return hole
         if not _is_walked(value):
             return value
-        return rebuilt(value, [self._with_holes(item, (*path, key), branch) for key, item in children(value)])
+        items = [self._with_holes(item, (*path, key), branch) for key, item in children(value)]
+        if isinstance(value, dict) and type(value) is not dict:
+            return _Recast(value, items)
+        return rebuilt(value, items)
 
     def _fill_picked(self) -> None:
         while self._grids or self._random:
@@ -90,6 +101,8 @@ class _Resolver:
 
     def filled(self, node: Any) -> Any:
         node = self.opened(node)
+        if isinstance(node, _Recast):
+            return rebuilt(node.original, [self.filled(item) for item in node.values()])
         if not _is_walked(node) and not hasattr(node, "_make"):
             return node
         return rebuilt(node, [self.filled(item) for _, item in children(node)])
@@ -118,7 +131,7 @@ class _Resolver:
     def view(self, node: Any) -> Any:
         """A part of the config, which computes only what is read from it."""
         node = self.opened(node)
-        if type(node) is dict:
+        if type(node) in (dict, _Recast):
             return _DictView(self, node)
         if type(node) in (list, tuple) and _awaits_function(node):
             return _ListView(self, node)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 from tune.space.constructors import grid_search
@@ -37,7 +39,11 @@ def children(value: Any) -> Iterable[tuple[Any, Any]]:
 def rebuilt(container: Any, items: list[Any]) -> Any:
     """A container like `container` with other values."""
     if isinstance(container, dict):
-        return dict(zip(container, items, strict=True))
+        filled = dict(zip(container, items, strict=True))
+        if type(container) is not dict:
+            with suppress(Exception):  # Such as a defaultdict, which takes other arguments.
+                return type(container)(filled)
+        return filled
     if hasattr(container, "_make"):
         return container._make(items)
     return tuple(items) if isinstance(container, tuple) else items
@@ -70,3 +76,24 @@ def value_at(config: Any, path: Path) -> Any:
             raise LookupError(path_name(path))
         config = config[key]
     return config
+
+
+def hidden_domain(value: Any, path: Path = (), objects_above: int = 0) -> Path | None:
+    """The path of a domain among an object's attributes, where nothing would ever draw it."""
+    if isinstance(value, Domain):
+        options = (
+            enumerate(value.categories)
+            if isinstance(value, Choice) and not isinstance(value.categories, range)
+            else ()
+        )
+        return (
+            path
+            if objects_above
+            else next(filter(None, (hidden_domain(item, path) for _, item in options)), None)
+        )
+    parts = children(value)
+    if not isinstance(value, dict | list | tuple) and not callable(value) and objects_above < 3:
+        parts, objects_above = getattr(value, "__dict__", {}).items(), objects_above + 1
+    if isinstance(value, ModuleType) or len(path) > 12:
+        return None
+    return next(filter(None, (hidden_domain(part, (*path, key), objects_above) for key, part in parts)), None)

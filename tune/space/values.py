@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import copyreg
 import hashlib
 import re
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LONGEST_LABEL = 120
-_DEEPEST_FINGERPRINT = 8
+_DEEPEST_FINGERPRINT = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,55 +45,71 @@ def label(value: Any) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
 
 
-def fingerprint(value: Any, _depth: int = 0) -> str:
+def fingerprint(value: Any) -> str:
     """Text that is the same for equal values in any process, and tells `1`, `1.0` and `True` apart."""
+    return _written(value, lambda each: _Digests().of(each))
+
+
+def _written(value: Any, digest: Callable[[Any], str]) -> str:
     value = native(value)
     if value is None or type(value) in (bool, int, float, str, bytes):
         return repr(value)
     if isinstance(value, Opaque):
         return value.fingerprint
-    if _depth > _DEEPEST_FINGERPRINT:
-        return type(value).__name__
     if type(value) in (list, tuple):
-        items = ",".join(fingerprint(item, _depth + 1) for item in value)
+        items = ",".join(_written(item, digest) for item in value)
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if type(value) is dict:
-        pairs = (f"{fingerprint(key)}:{fingerprint(item, _depth + 1)}" for key, item in value.items())
+        pairs = (f"{_written(key, digest)}:{_written(item, digest)}" for key, item in value.items())
         return "{" + ",".join(sorted(pairs)) + "}"
-    parts = fingerprint(_identity(value), _depth + 1)
-    return "<" + hashlib.blake2b(parts.encode(errors="backslashreplace"), digest_size=8).hexdigest() + ">"
+    return digest(value)
 
 
-def _identity(value: Any) -> list[Any]:
-    if isinstance(value, type):
-        return [value.__module__, value.__qualname__]
-    if isinstance(value, types.FunctionType):
-        # A named function stays itself when its body is edited; a lambda has only its body.
-        code = value.__code__
-        body = [code.co_code, code.co_names, code.co_consts] if value.__name__ == "<lambda>" else []
-        return [value.__qualname__, value.__defaults__, _closure(value), *body]
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_names]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, set | frozenset):
-        return sorted(fingerprint(item) for item in value)
-    kind = type(value).__qualname__
-    if type(value).__module__ == "numpy" and hasattr(value, "tobytes") and not value.dtype.hasobject:
-        return [kind, value.shape, hashlib.blake2b(value.tobytes()).hexdigest()]
-    if repr(value) == object.__repr__(value):
-        return [kind, dict(getattr(value, "__dict__", {}))]
-    return [kind, _ADDRESS.sub("", repr(value))]
+class _Digests:
+    """Hashes an object by what pickle would save of it. Its `repr` may hide what tells it from another."""
 
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Any, str]] = {}
+        self._depth = 0
 
-def _closure(function: types.FunctionType) -> list[Any]:
-    contents = []
-    for cell in function.__closure__ or ():
+    def of(self, value: Any) -> str:
+        if id(value) in self._known or self._depth > _DEEPEST_FINGERPRINT:
+            return self._known.get(id(value), (value, type(value).__name__))[1]
+        self._known[id(value)] = value, "<cycle>"  # Holding the value keeps its id its own.
+        self._depth += 1
         try:
-            contents.append(cell.cell_contents)
-        except ValueError:  # A variable that is not bound yet.
-            continue
-    return [item for item in contents if item is None or isinstance(item, int | float | str | tuple)]
+            parts = _written(self._parts(value), self.of)
+        except Exception:  # It cannot be pickled, or holds a list that holds itself.
+            parts = type(value).__qualname__ + _ADDRESS.sub("", repr(value))
+        finally:
+            self._depth -= 1
+        digest = f"<{hashlib.blake2b(parts.encode(errors='backslashreplace'), digest_size=8).hexdigest()}>"
+        self._known[id(value)] = value, digest
+        return digest
+
+    def _parts(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return [value.__module__, value.__qualname__]
+        if isinstance(value, types.FunctionType):
+            # A named function stays itself when its body is edited; a lambda has only its body.
+            body = value.__code__ if value.__name__ == "<lambda>" else value.__module__
+            cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+            return [value.__qualname__, body, value.__defaults__, cells]
+        if isinstance(value, types.CodeType):
+            return [value.co_code, value.co_names, value.co_consts]
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if isinstance(value, set | frozenset):
+            return sorted(_written(item, self.of) for item in value)
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            # A model's weights are drawn anew in each run of a script, and it is still the same option.
+            is_weight = isinstance(value, torch.nn.Parameter)
+            return [tuple(value.shape), None if is_weight else value.detach().cpu().double().numpy()]
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and not value.dtype.hasobject:
+            return [value.dtype.str, value.shape, hashlib.blake2b(value.tobytes()).hexdigest()]
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(2)
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -23,12 +23,10 @@ from tune.runner.interrupts import Interrupts
 from tune.runner.ledger import Audience
 from tune.runner.recovery import replay
 from tune.runner.runner import TrialRunner
-from tune.space.values import fingerprint
 from tune.spec.bundle import bundle, checked_trainable
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
 from tune.spec.stored import environment, pack_options, write_options
-from tune.storage import codec
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_name
 from tune.storage.journal import Journal
@@ -130,7 +128,7 @@ class Launch:
     def _run_in(self, folder: ExperimentFolder, interrupts: Interrupts) -> JournalReader:
         plan, objects = self._plan, ObjectStore(folder.objects)
         if self._folder is not None:
-            objects.prefer(_objects_in(plan.context.space.tree))
+            objects.prefer(plan.context.space.tree)
         reader = JournalReader(folder, objects.load)
         with ExitStack() as cleanup:
             lock = DriverLock(folder)
@@ -211,10 +209,3 @@ class TrialsFailedError(TuneError):
     def __init__(self, message: str, analysis: ExperimentAnalysis | None = None) -> None:
         super().__init__(message)
         self.analysis = analysis
-
-
-def _objects_in(tree: Any) -> dict[str, Any]:
-    """The values that JSON cannot hold, by fingerprint."""
-    found: dict[str, Any] = {}
-    codec.encode(tree, lambda value: found.update({fingerprint(value): value}))
-    return found

@@ -16,6 +16,7 @@ from tune.core.stopper import Stopper
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
 from tune.space.space import Space
+from tune.space.tree import hidden_domain, path_name
 from tune.space.values import fingerprint, label
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
@@ -83,6 +84,7 @@ def make_plan(
         stopper=_stopper(options["stop"]),
         retry_errored=options["resume"] == "errored",
         retention=_retention(options, objectives, notify),
+        can_save=_can_save(trainable),
         restore=options["restore"],
         trial_name_creator=options["trial_name_creator"],
         trial_dirname_creator=options["trial_dirname_creator"],
@@ -162,7 +164,9 @@ def _stopper(stop: Any) -> Stopper | None:
         return None
     from tune.stopper import FunctionStopper
 
-    return stop if isinstance(stop, Stopper) else FunctionStopper(stop)
+    stopper = stop if isinstance(stop, Stopper) else FunctionStopper(stop)
+    stopper._begin_run()
+    return stopper
 
 
 def _retention(
@@ -184,11 +188,20 @@ def _retention(
     )
 
 
+def _can_save(trainable: Wrapped) -> bool:
+    return isinstance(trainable.target, type) and overrides(trainable.target, "save_checkpoint")
+
+
 def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context: RunContext) -> None:
-    target, executor = trainable.target, options["executor"]
+    executor = options["executor"]
     if options["trial_timeout_s"] and executor.shares_terminal:
         raise ConfigError(
             'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".'
+        )
+    if hidden := hidden_domain(context.space.tree):
+        raise ConfigError(
+            f"The domain at {path_name(hidden)!r} lies inside an object, where it would never be drawn. "
+            "Put it in a dict, and build the object in the trainable."
         )
     if options["restore"] and not os.path.isdir(options["restore"]):
         raise ConfigError(f"restore must be a checkpoint's folder, and {options['restore']} is not a folder.")
@@ -202,9 +215,8 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
             f"{type(options['scheduler']).__name__} changes them. "
             "To check its winner, use PopulationBasedTrainingReplay."
         )
-    can_save = isinstance(target, type) and overrides(target, "save_checkpoint")
     for name in ("checkpoint_freq", "checkpoint_at_end"):
-        if options[name] and not can_save and executor.has_files:
+        if options[name] and not _can_save(trainable) and executor.has_files:
             context.notify(
                 f"{name} has no effect: it is for a Trainable class with save_checkpoint. "
                 "A function saves with tune.report(metrics, checkpoint=...)."

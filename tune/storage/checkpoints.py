@@ -13,7 +13,7 @@ from tune.core.trial import Trial
 from tune.storage.files import fsync_path
 from tune.storage.folder import ExperimentFolder
 
-_OURS = re.compile(r"checkpoint_\d{6,}(_from_trial_\d+(_again)*)?")
+_OURS = re.compile(r"checkpoint_(\d{6,})(_from_trial_\d+(_again)*)?")
 
 
 def result_checkpoint_path(trial: Trial, index: int) -> str:
@@ -61,12 +61,16 @@ class CheckpointFiles:
     def unrecorded(self, state: ExperimentState) -> Iterator[str]:
         """Checkpoints that the journal does not have: a crash came between the files and their record."""
         for trial in state.trials:
-            try:
-                names = [name for name in os.listdir(trial.path) if _OURS.fullmatch(name)]
-            except FileNotFoundError:
+            if trial.is_finished or not os.path.isdir(trial.path):
                 continue
-            recorded = {point.path for point in state.checkpoints(trial.trial_id)}
-            yield from (path for name in names if (path := f"{trial.folder}/{name}") not in recorded)
+            # Only the names that were due next. Any other folder may be the trial's own.
+            due, recorded = (
+                trial.progress.results,
+                {point.path for point in state.checkpoints(trial.trial_id)},
+            )
+            for match in filter(None, map(_OURS.fullmatch, os.listdir(trial.path))):
+                if int(match[1]) in (due - 1, due) and (path := f"{trial.folder}/{match[0]}") not in recorded:
+                    yield path
 
     def _absolute(self, path: str) -> str:
         return os.path.join(self._folder.path, path)

@@ -9,14 +9,14 @@ from typing import Any
 
 from tune.space.constructors import CONSTRUCTORS
 from tune.space.domains import Domain, Function
-from tune.space.tree import children, holds_domain, rebuilt
+from tune.space.tree import holds_domain
 from tune.space.values import Opaque, fingerprint, label
 
 _SCALARS = (type(None), bool, int)
 _LARGEST_CONFIG_ARRAY = 1000
 
-StoreObject = Callable[[Any], str | None]
-"""Puts an object in a side file and gives the file's name, or None if it is not kept."""
+StoreObject = Callable[[Any], tuple[str, str | None]]
+"""Puts an object in a side file. Gives its fingerprint and the file's name, or None if it is not kept."""
 
 
 def is_plain(values: dict[str, Any]) -> bool:
@@ -61,13 +61,15 @@ def _encode_special(value: Any, store: StoreObject | None) -> Any:
     if isinstance(value, Domain):
         return {"$domain": value.kind, "args": [encode(arg, store) for arg in value.args]}
     if holds_domain(value):
-        plain = rebuilt(value, [item for _, item in children(value)])
-        return encode(tuple(plain) if isinstance(plain, tuple) else plain, store)
+        return encode(
+            dict(value) if isinstance(value, dict) else [*value] if isinstance(value, list) else (*value,),
+            store,
+        )
     if _is_small_numpy(value, limited=store is not None):
         shape = list(value.shape) if type(value).__name__ == "ndarray" else None
         return {"$numpy": encode(value.tolist()), "dtype": value.dtype.str, "shape": shape}
-    file = store(value) if store and not isinstance(value, Opaque) else None
-    return {"$object": encode(label(value)), "fingerprint": fingerprint(value), "file": file}
+    identity, file = store(value) if store and not isinstance(value, Opaque) else (fingerprint(value), None)
+    return {"$object": encode(label(value)), "fingerprint": identity, "file": file}
 
 
 def _is_small_numpy(value: Any, *, limited: bool) -> bool:

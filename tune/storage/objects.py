@@ -5,30 +5,32 @@ from __future__ import annotations
 import hashlib
 import os
 import pickle
+from collections import defaultdict
 from typing import Any
 
-from tune.space.values import Opaque
+from tune.core import pickling
+from tune.space.values import Opaque, fingerprint
+from tune.storage import codec
 from tune.storage.files import write_atomically
 
 
 class ObjectStore:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._stored: dict[int, tuple[Any, str | None]] = {}
+        self._stored: dict[int, tuple[Any, tuple[str, str | None]]] = {}
         self._loaded: dict[str, Any] = {}
         self._current: dict[str, Any] = {}
 
-    def store(self, value: Any) -> str | None:
-        """The file's name, or None for an object that cannot be pickled."""
+    def store(self, value: Any) -> tuple[str, str | None]:
+        """Its fingerprint, and its file's name unless it cannot be pickled."""
         if id(value) not in self._stored:
-            self._stored[id(value)] = value, self._write(value)  # Holding the value keeps its id its own.
+            # Holding the value keeps its id its own.
+            self._stored[id(value)] = value, (fingerprint(value), self._write(value))
         return self._stored[id(value)][1]
 
     def _write(self, value: Any) -> str | None:
-        import cloudpickle
-
         try:
-            pickled = cloudpickle.dumps(value)
+            pickled = pickling.dumps(value)
         except Exception:
             return None
         name = hashlib.blake2b(pickled, digest_size=10).hexdigest() + ".pkl"
@@ -37,9 +39,16 @@ class ObjectStore:
             write_atomically(path, pickled)
         return name
 
-    def prefer(self, objects: dict[str, Any]) -> None:
-        """Gives the script's own objects, by fingerprint, in place of their stored copies."""
-        self._current = objects
+    def prefer(self, space: Any) -> None:
+        """Gives the script's own objects in place of their stored copies, wherever it is clear which."""
+        found: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+
+        def note(value: Any) -> tuple[str, None]:
+            found[identity := fingerprint(value)][id(value)] = value
+            return identity, None
+
+        codec.encode(space, note)
+        self._current = {identity: alike.popitem()[1] for identity, alike in found.items() if len(alike) == 1}
 
     def load(self, name: str, placeholder: Opaque) -> Any:
         """The object, or its placeholder if it no longer loads."""

@@ -20,7 +20,7 @@ from tune.worker.attempt import AttemptRunner, describe_error
 from tune.worker.channel import Channel
 from tune.worker.libraries import is_installed
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, unpack, unpack_file
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
 
 LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
 """Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
@@ -168,6 +168,7 @@ def serve_and_exit(descriptor: int) -> NoReturn:
     """Ends as Python would, with threads joined and exit handlers run, but without the slow teardown."""
     try:
         faulthandler.enable()
+        stand_in_for_script()
         stdout: Any = sys.stdout
         stdout.reconfigure(line_buffering=True, errors="backslashreplace")
         with suppress(EOFError, ConnectionError, StopTrial):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import socket
 import threading
 import time
@@ -10,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 from tune.core.checkpoint import Checkpoint
@@ -17,6 +20,9 @@ from tune.core.errors import TuneError
 from tune.core.messages import Reply, Report, Saved, Task
 from tune.worker.metrics import plain_metrics
 
+_OUR_FILES = re.compile(
+    r"checkpoint_\d{6,}(_from_\w+)?|result\.json|progress\.csv|output\.log|events\.out\..*\.tune"
+)
 _LARGE_FILE = 1 << 20
 
 
@@ -74,14 +80,14 @@ class Session:
         self._checkpoint = (
             None if task.checkpoint is None else Checkpoint(task.checkpoint, task.checkpoint_metrics)
         )
-        self._checkpoint_was_read = False
+        self._is_checkpoint_unread = task.checkpoint is not None
         self.reports = 0
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._step_began = time.perf_counter()
 
     def checkpoint(self) -> Checkpoint | None:
-        self._checkpoint_was_read = True
+        self._is_checkpoint_unread = False
         return self._checkpoint
 
     def report(
@@ -104,13 +110,11 @@ class Session:
             message = Report(
                 plain_metrics(metrics),
                 seconds,
-                staged=None if checkpoint is None else self._stage(checkpoint.to_directory),
+                staged=None if checkpoint is None else self._stage(partial(self._copy, checkpoint)),
                 can_save=save is not None,
                 is_last=is_last,
                 worker=(socket.gethostname(), self._pid) if is_first else None,
-                ignored_checkpoint=is_first
-                and self._checkpoint is not None
-                and not self._checkpoint_was_read,
+                ignored_checkpoint=(checkpoint is not None or is_last) and self._is_checkpoint_unread,
             )
             self.reports += 1
             reply = self.surroundings.send(message)
@@ -121,6 +125,24 @@ class Session:
                 self.is_stopping = True
                 raise StopTrial
             self._step_began = time.perf_counter()
+
+    def _copy(self, checkpoint: Checkpoint, staged: str) -> None:
+        """A folder such as `trial_dir` or `.` holds earlier checkpoints, which would double at every step."""
+        if checkpoint._path is None:
+            checkpoint.to_directory(staged)
+            return
+        trial_dir, staging = (
+            os.path.realpath(self.task.trial_dir),
+            os.path.realpath(self.surroundings.staging),
+        )
+
+        def ours(folder: str, names: list[str]) -> list[str]:
+            folder = os.path.realpath(folder)
+            if folder == trial_dir:
+                return [name for name in names if _OUR_FILES.fullmatch(name)]
+            return names if folder == staging or {"journal.jsonl", ".lock"} <= set(names) else []
+
+        shutil.copytree(checkpoint.path, staged, ignore=ours, dirs_exist_ok=True)
 
     def _stage(self, write: Callable[[str], object]) -> str:
         staged = os.path.join(self.surroundings.staging, os.urandom(8).hex())

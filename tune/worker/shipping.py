@@ -57,6 +57,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             self.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             self.modules.add(value.__module__ or "builtins")
+            if isinstance(value, types.FunctionType):
+                self._share_globals(value.__globals__)
             if value.__module__ == "__main__" and value.__qualname__.isidentifier():
                 self.main_names[value.__qualname__] = value
         elif self._shares_memory and type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
@@ -65,6 +67,35 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             except (RuntimeError, TypeError):  # On a GPU, tracking gradients, or of a type that numpy lacks.
                 pass
         return super().reducer_override(value)
+
+    def _share_globals(self, namespace: dict[str, Any]) -> None:
+        """cloudpickle would give each pickle its own copy, so one function would not see what another set."""
+        name = namespace.get("__name__")
+        if name == "__main__" or (
+            name in sys.modules and getattr(sys.modules[name], "__dict__", None) is namespace
+        ):
+            self.globals_ref.setdefault(id(namespace), _GlobalsOf(name, namespace.get("__package__")))
+
+
+@dataclass(frozen=True)
+class _GlobalsOf:
+    module: str
+    package: str | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _globals_of, (self.module, self.package)
+
+
+_namespaces: dict[str, dict[str, Any]] = {}
+
+
+def _globals_of(module: str, package: str | None) -> dict[str, Any]:
+    return _namespaces.setdefault(module, {"__name__": module, "__package__": package})
+
+
+def stand_in_for_script() -> None:
+    """In a worker: what is shipped from the user's script lives in this process's `__main__`."""
+    _namespaces["__main__"] = vars(sys.modules["__main__"])
 
 
 def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | None) -> types.CodeType:
@@ -94,7 +125,8 @@ def unpack(pickled: bytes | memoryview, buffers: list[memoryview] | None = None)
     unpickler = pickle.Unpickler(io.BytesIO(pickled), buffers=buffers)
     value = unpickler.load()
     # Plain pickle finds a class by its name in __main__, so a trial could not save its own model otherwise.
-    vars(sys.modules["__main__"]).update(unpickler.load())
+    for name, definition in unpickler.load().items():
+        vars(sys.modules["__main__"]).setdefault(name, definition)
     return value
 
 

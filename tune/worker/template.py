@@ -28,9 +28,7 @@ _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 
 def python_command(module: str, function: str, descriptor: int) -> list[str]:
     """Calls `function(descriptor)` in a new Python that has this one's `sys.path`."""
-    code = (
-        f"import sys; sys.path[:] = sys.argv[2:]; from {module} import {function} as f; f(int(sys.argv[1]))"
-    )
+    code = f"import sys; sys.path[:] = sys.argv[2:]; import {module}; {module}.{function}(int(sys.argv[1]))"
     flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
     return [
         sys.executable,
