@@ -160,6 +160,4 @@ class _CompatFinder:
 sys.meta_path.insert(0, _CompatFinder)
 
 if "TUNE_COMPAT" in os.environ:  # This is a trial of a script that `python -m tune.compat` runs.
-    from tune.compat.redirect import redirect_imports as _redirect_imports
-
-    _redirect_imports()
+    importlib.import_module("tune.compat.launched")

@@ -1,6 +1,8 @@
 """`python -m tune.compat`, and the stand-in for `ray`."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,6 +76,25 @@ def test_an_old_script_runs_unedited(has_ray, launch_script, tmp_path):
     assert [found["results"][0][key] for key in ("origin", "gpus", "same")] == [str(tmp_path), [5], True]
     assert found["path"] == str(tmp_path / "ray_results" / "group" / "old")
     assert not found["real"]
+
+
+@pytest.mark.parametrize("trainable", ["function", "Class"])
+def test_a_stored_trainable_takes_the_redirection_with_it(trainable, launch):
+    Path("helper.py").write_text(
+        "import os\nfrom ray import tune\n"
+        "def function(config):\n    tune.report(size=os.path.getsize(config['file']))\n"
+        "class Class(tune.Trainable):\n"
+        "    def _train(self):\n        return {'size': os.path.getsize(self.config['file']), 'done': True}\n"
+    )
+    Path("script.py").write_text(
+        "import helper, os\nfrom ray import tune\n"
+        f"tune.Tuner(helper.{trainable}, param_space={{'file': os.path.abspath('data')}}).fit()"
+    )
+    launch("script.py")
+    Path("data").write_text("abc")
+    restore = f"import tune; tune.Tuner.restore('ray_results/{trainable}', resume_errored=True).fit()"
+    subprocess.run([sys.executable, "-c", restore], check=True)
+    assert tune.ExperimentAnalysis(f"ray_results/{trainable}").trials[0].last_result["size"] == 3
 
 
 def test_a_script_may_be_called_tune_and_keep_its_directory(launch_script, tmp_path):

@@ -63,6 +63,10 @@ def test_renamed_metrics_for_each_batch_until_the_run_stops_it():
     assert result.checkpoint is None and "weight" not in result.metrics
 
 
+def test_the_module_also_goes_by_lightnings_newer_name():
+    assert importlib.import_module("tune.integration.lightning").TuneReportCallback is TuneReportCallback
+
+
 def test_mistakes_are_named():
     with pytest.raises(tune.ConfigError, match="Did you mean 'validation_end'"):
         TuneReportCallback(on="validation_ends")

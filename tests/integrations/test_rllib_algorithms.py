@@ -114,3 +114,5 @@ def test_mistakes_are_named():
         tune.run("A2C", config={"env": "CartPole-v1"})
     with pytest.raises(tune.TuneError, match="minibatch_size"):
         tune.run("PPO", config={**SMALL, "env": "CartPole-v1", "minibatch_size": 10**6}, verbose=0)
+    with pytest.raises(tune.TuneError, match="env runners could start with env='CartPol-v1'"):
+        tune.run("PPO", config={**SMALL, "env": "CartPol-v1", "num_env_runners": 1}, verbose=0)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import runpy
 import sys
 
 import tune
-from tune.compat.redirect import redirect_imports
-from tune.compat.runtime import LAUNCHED_VARIABLE
 
 _USAGE = """\
 Usage: python -m tune.compat SCRIPT [ARGS]...
@@ -23,8 +22,7 @@ def main(arguments: list[str]) -> None:
         return
     if arguments in ([], ["-m"]):
         sys.exit(_USAGE)
-    os.environ[LAUNCHED_VARIABLE] = "1"
-    redirect_imports()
+    importlib.import_module("tune.compat.launched")
     if arguments[0] == "-m":
         sys.argv[:] = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

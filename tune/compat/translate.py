@@ -48,6 +48,10 @@ def _todays_trainable(given: Wrapped, options: dict[str, Any]) -> Wrapped:
         target = in_todays_form(target, trainable.parameters)
     elif needs_resources:
         resources = getattr(target, "default_resource_request", None)
+    if runtime.is_launched():
+        from tune.compat.launched import carrying_redirection
+
+        target = carrying_redirection(target)
     if is_old_request(resources):
         resources = summed(resources)  # type: ignore[arg-type]
     is_unchanged = target is trainable.target and resources is trainable.resources

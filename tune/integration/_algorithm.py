@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 
+from tune.core.errors import TuneError
 from tune.core.result import ADDED_FIELDS, lookup
 from tune.integration._private_ray import private_ray
 from tune.space.values import copy_containers
@@ -36,7 +38,7 @@ class AlgorithmTrainable(Trainable):
             stack.enter_context(private_ray(_request(self.algorithm_class, settings)))
             for (category, name), value in self.registered.items():
                 _registry().register(category, name, value)
-            with _logging_under(context.trial_dir):
+            with _logging_under(context.trial_dir), _explaining_dead_runners(settings.get("env")):
                 self.algorithm = self.algorithm_class(config=settings)
             stack.callback(self.algorithm.stop)
             self._endings = stack.pop_all()
@@ -84,6 +86,20 @@ def _logging_under(folder: str) -> Iterator[None]:
         yield
     finally:
         variables["DEFAULT_STORAGE_PATH"] = before
+
+
+@contextmanager
+def _explaining_dead_runners(env: Any) -> Iterator[None]:
+    """If no remote env runner can make the environment, RLlib raises a bare IndexError."""
+    try:
+        yield
+    except IndexError as error:
+        if traceback.extract_tb(error.__traceback__)[-1].name != "get_spaces":
+            raise
+        raise TuneError(
+            f"None of RLlib's env runners could start with env={env!r}. Check that name and its libraries: "
+            "the trial's output has their errors, and num_env_runners=0 raises them here."
+        ) from None
 
 
 def _request(algorithm_class: Any, config: dict[str, Any]) -> dict[str, float]:

@@ -1,14 +1,15 @@
-"""Reports the rounds of a boosting library."""
+"""What the callbacks for XGBoost and LightGBM share."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError
 from tune.integration._reporting import (
     Metrics,
-    Writer,
     checked_frequency,
     metric_names,
     report_with_files,
@@ -20,20 +21,43 @@ from tune.worker.session import current_session
 Postprocessing = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-class RoundReporter:
+class BoostingCallback:
+    _booster_type: ClassVar[Any]
+    _default_filename: ClassVar[str]
+
     def __init__(
-        self, metrics: Metrics, frequency: int, checkpoint_at_end: bool, postprocess: Postprocessing | None
+        self,
+        metrics: Metrics = None,
+        filename: str | None = None,
+        frequency: int = 0,
+        checkpoint_at_end: bool = True,
+        results_postprocessing_fn: Postprocessing | None = None,
     ) -> None:
-        self._names, self._frequency = metric_names(metrics), checked_frequency(frequency)
-        self._at_end, self._postprocess = checkpoint_at_end, postprocess
+        """
+        Args:
+            metrics: The scores to report, or a dict from new names to them. By default, all.
+            filename: The booster's file in a checkpoint.
+            frequency: Saves every so many rounds; 0 is never.
+            checkpoint_at_end: Also saves when training is complete or paused.
+            results_postprocessing_fn: Changes the dict of scores before it is reported.
+        """
+        self._names, self._filename = metric_names(metrics), filename or self._default_filename
+        self._frequency, self._at_end = checked_frequency(frequency), checkpoint_at_end
+        self._postprocess = results_postprocessing_fn
         self._is_saved = True
 
-    def report(self, scores: dict[str, Any], rounds: int, write: Writer | None) -> None:
-        """`write` is None in cross-validation, which has no single model."""
+    @classmethod
+    def get_model(cls, checkpoint: Checkpoint, filename: str | None = None) -> Any:
+        """The booster in a checkpoint."""
+        with checkpoint.as_directory() as folder:
+            return cls._booster_type(model_file=os.path.join(folder, filename or cls._default_filename))
+
+    def _report(self, scores: dict[str, Any], rounds: int, model: Any) -> None:
         if not scores:
             raise ConfigError(
                 "There is nothing to report. Train with a validation set: evals= or valid_sets=."
             )
+        write = self._writer(model)
         if self._frequency and write is None:
             raise ConfigError(
                 "Cross-validation has no single model to save. Pass frequency=0 to the callback."
@@ -45,11 +69,26 @@ class RoundReporter:
         session = current_session()
         if session is not None and self._at_end and not self._is_saved:
             # `max_t`, `stop` or a pause may end training with this result, and the runner then asks for it.
-            session.report(metrics, save=write)  # type: ignore[arg-type]
+            session.report(metrics, save=write)
         else:
             report_with_files(metrics, write if self._is_saved else None)
 
-    def finish(self, write: Writer | None) -> None:
-        if self._at_end and not self._is_saved and write is not None:
+    def _finish(self, model: Any) -> None:
+        if self._at_end and not self._is_saved and (write := self._writer(model)) is not None:
             self._is_saved = True
             save_with_latest_result(write)
+
+    def _writer(self, model: Any) -> Callable[[str], None] | None:
+        """None in cross-validation."""
+        if not isinstance(model, self._booster_type):
+            return None
+        return lambda folder: model.save_model(os.path.join(folder, self._filename))
+
+
+class WithoutCheckpoints(BoostingCallback):
+    def __init__(
+        self, metrics: Metrics = None, results_postprocessing_fn: Postprocessing | None = None
+    ) -> None:
+        super().__init__(
+            metrics, checkpoint_at_end=False, results_postprocessing_fn=results_postprocessing_fn
+        )

@@ -1,0 +1,52 @@
+"""Importing this file redirects Ray's imports, as `python -m tune.compat` does.
+
+A launched script's trainable is made to refer to it first. So wherever that is unpickled, on a cluster's node
+or by `tune confirm`, the user's modules find what they found in the script.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from contextlib import suppress
+from typing import Any
+
+from tune.compat.redirect import redirect_imports
+from tune.compat.runtime import LAUNCHED_VARIABLE
+
+os.environ[LAUNCHED_VARIABLE] = "1"
+os.environ.setdefault("TUNE_ORIG_WORKING_DIR", os.getcwd())
+redirect_imports()
+
+
+class _Launched:
+    pass
+
+
+class _LaunchedFunction(_Launched):
+    def __init__(self, function: Any, name: str) -> None:
+        self.function, self.__name__ = function, name
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
+
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        with suppress(TypeError, ValueError):
+            return inspect.signature(self.function, follow_wrapped=False)
+        return None
+
+
+def carrying_redirection(target: Any) -> Any:
+    from tune.worker.command import Command
+    from tune.worker.wrappers import name_of
+
+    if isinstance(target, type):
+        if issubclass(target, _Launched):
+            return target
+        metaclass: Any = type(target)
+        return metaclass(target.__name__, (_Launched, target), {"__module__": __name__})
+    if isinstance(target, functools.partial) and isinstance(target.func, type):
+        return functools.partial(carrying_redirection(target.func), *target.args, **target.keywords)
+    return target if isinstance(target, _Launched | Command) else _LaunchedFunction(target, name_of(target))
