@@ -14,7 +14,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 from loopback import LoopbackCluster, loopback_cluster
@@ -24,6 +25,7 @@ MOST_ADDED_MB = 300
 _WORKERS = 2
 _LEAST_SECONDS = 10
 _LEAST_RESULTS = 8
+_PATIENCE_S = 180
 
 
 class Case(NamedTuple):
@@ -42,7 +44,7 @@ CASES = (
 )
 
 
-def rate(tuner: str, reuse: bool, is_endless: bool) -> float:
+def rate(tuner: str, reuse: bool, is_endless: bool) -> NoReturn:
     """Results a second. The clock starts when a second worker has given one, which leaves start-up out."""
     import ray
 
@@ -50,47 +52,42 @@ def rate(tuner: str, reuse: bool, is_endless: bool) -> float:
     tune: Any = __import__(tuner, fromlist=["run"])
     workers: set[int] = set()
     times: list[float] = []
+    arrivals = tempfile.mkdtemp(dir=os.environ["HOME"])
 
     def train(config: dict[str, float]) -> None:
         worker = os.getppid() if tuner == "tune" else os.getpid()
+        # Without this wait, Ray Tune can hand every trial to its first actor and never use the second.
+        while len(os.listdir(arrivals)) < _WORKERS:
+            Path(arrivals, str(worker)).touch()
+            time.sleep(0.01)
         tune.report(result := {"loss": config["x"] + config["y"], "worker": worker})
         while is_endless:
             tune.report(result)
 
-    def is_enough() -> bool:
-        return len(times) > _LEAST_RESULTS and times[-1] - times[0] >= _LEAST_SECONDS
-
     class Stopwatch(tune.Callback):
         def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
             workers.add(result["worker"])
-            if len(workers) >= _WORKERS and not is_enough():
+            if len(workers) >= _WORKERS:
                 times.append(time.perf_counter())
+            if len(times) > _LEAST_RESULTS and times[-1] - times[0] >= _LEAST_SECONDS:
+                _answer_and_exit((len(times) - 1) / (times[-1] - times[0]))
 
-    class StopWhenEnough(tune.Stopper):
-        def __call__(self, trial_id: str, result: Any) -> bool:
-            return False
-
-        def stop_all(self) -> bool:
-            return is_enough()
-
-    with tempfile.TemporaryDirectory() as folder:
-        tune.run(
-            train,
-            config={"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)},
-            metric="loss",
-            mode="min",
-            num_samples=_WORKERS if is_endless else 100_000,
-            stop=StopWhenEnough(),
-            reuse_actors=reuse,
-            storage_path=folder,
-            callbacks=[Stopwatch()],
-            verbose=0,
-            **({"executor": "ray"} if tuner == "tune" else {}),
-        )
-    return (len(times) - 1) / (times[-1] - times[0])
+    tune.run(
+        train,
+        config={"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)},
+        metric="loss",
+        mode="min",
+        num_samples=_WORKERS if is_endless else -1,
+        reuse_actors=reuse,
+        storage_path=tempfile.mkdtemp(dir=os.environ["HOME"]),  # The cluster's, which goes with it.
+        callbacks=[Stopwatch()],
+        verbose=0,
+        **({"executor": "ray"} if tuner == "tune" else {}),
+    )
+    raise RuntimeError(f"{tuner} stopped after {len(times)} results.")
 
 
-def checkpoint_memory() -> dict[str, float]:
+def checkpoint_memory() -> NoReturn:
     """The driver's growth while one checkpoint comes from a node, and then goes back out to a new attempt."""
     import tune
 
@@ -116,7 +113,14 @@ def checkpoint_memory() -> dict[str, float]:
     run(10**6)
     started = time.perf_counter()
     added = _peak_growth(lambda: run(CHECKPOINT_BYTES))
-    return {"added_mb": added / 1e6, "seconds": time.perf_counter() - started}
+    _answer_and_exit({"added_mb": added / 1e6, "seconds": time.perf_counter() - started})
+
+
+def _answer_and_exit(measured: Any) -> NoReturn:
+    """In the middle of a run, whose actors Ray then ends."""
+    with open(sys.argv[3], "w") as file:
+        json.dump(measured, file)
+    os._exit(0)
 
 
 def _peak_growth(work: Callable[[], None]) -> int:
@@ -141,6 +145,7 @@ def _in_new_driver(cluster: LoopbackCluster, function: Callable[..., Any], *argu
             env={**cluster.environment, "RAY_ADDRESS": cluster.address},
             capture_output=True,
             text=True,
+            timeout=_PATIENCE_S,
         )
         if done.returncode:
             raise RuntimeError(f"{function.__name__}{arguments} failed:\n{done.stdout}{done.stderr}")
@@ -173,7 +178,4 @@ def main() -> bool:
 if __name__ == "__main__":
     if len(sys.argv) == 1:
         sys.exit(not main())
-    name, arguments, answer_path = sys.argv[1:]
-    measured = {"rate": rate, "checkpoint_memory": checkpoint_memory}[name](*json.loads(arguments))
-    with open(answer_path, "w") as answer_file:
-        json.dump(measured, answer_file)
+    {"rate": rate, "checkpoint_memory": checkpoint_memory}[sys.argv[1]](*json.loads(sys.argv[2]))

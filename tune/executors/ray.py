@@ -49,10 +49,6 @@ class RayExecutor(Executor):
     def __reduce__(self) -> tuple[type[RayExecutor], tuple[object, ...]]:
         return type(self), (self.address, self.wait_for_nodes_s, self.grace_s)
 
-    def _sibling(self) -> RayExecutor:
-        """An executor on the same cluster, for an experiment that runs in another thread."""
-        return type(self)(self.address, self.wait_for_nodes_s, self.grace_s)
-
     @property
     def _open_fleet(self) -> Fleet:
         assert self._fleet is not None
