@@ -1,5 +1,7 @@
+import cmath
 import collections
 import itertools
+import math
 import random
 
 import numpy as np
@@ -11,6 +13,7 @@ import tune
 from tune.core.policy import RunContext
 from tune.search import BasicVariantGenerator, NoSuggestion
 from tune.space.space import Space
+from tune.space.values import fingerprint
 
 
 def started(config, num_samples=1, seed=0, **arguments):
@@ -186,3 +189,7 @@ def test_options_are_known_by_value_when_the_space_is_edited():
     first, second = (lambda x: x + 1), (lambda x: x * 2)
     edited = Space({"f": tune.choice([abs, lambda x: x * 2, first]), "n": tune.randint(0, 3)})
     assert edited.encode({"f": second, "n": 7}) == {"f": 1}
+
+
+def test_functions_of_one_name_are_different_options():
+    assert len({fingerprint(each) for each in (math.sqrt, cmath.sqrt, np.sqrt)}) == 3

@@ -107,9 +107,15 @@ class _Digests:
             return [tuple(value.shape), None if is_weight else value.detach().cpu().double().numpy()]
         if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and not value.dtype.hasobject:
             return [value.dtype.str, value.shape, hashlib.blake2b(value.tobytes()).hexdigest()]
-        reducer = copyreg.dispatch_table.get(type(value))
-        reduced = reducer(value) if reducer else value.__reduce_ex__(2)
-        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+        return _pickled_parts(value)
+
+
+def _pickled_parts(value: Any) -> list[Any]:
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(2)
+    if isinstance(reduced, str):  # The name of a global, such as a built-in function.
+        return [type(value).__name__, getattr(value, "__module__", None), reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""Experiments that released versions stored. The fixtures are never regenerated."""
+
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tune
+from tune.core.events import EVENT_TYPES
+from tune.storage.records import FORMAT
+from tune.testing import check_invariants, read_events
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+class Climber(tune.Trainable):
+    def setup(self, config):
+        self.height = 0
+
+    def step(self):
+        self.height += self.config["rate"]
+        return {"height": self.height, "extra": {"nan": math.nan, "pair": (1, 2)}}
+
+    def save_checkpoint(self, checkpoint_dir):
+        return {"height": self.height}
+
+    def load_checkpoint(self, checkpoint):
+        self.height = checkpoint["height"]
+
+
+def run(trainable, storage_path, steps, **options):
+    mutations = {"rate": tune.randint(1, 9)}
+    return tune.run(
+        trainable,
+        config={"rate": tune.grid_search([1, 2, 4]), "shape": (1, 2), "f": tune.choice([math.sqrt])},
+        metric="height",
+        mode="max",
+        scheduler={
+            "type": "pbt",
+            "time_attr": "training_iteration",
+            "perturbation_interval": 2,
+            "hyperparam_mutations": mutations,
+        },
+        stop={"training_iteration": steps},
+        keep_checkpoints_num=1,
+        name="format_1",
+        storage_path=storage_path,
+        resume=True,
+        executor="inline",
+        verbose=0,
+        **options,
+    )
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIXTURES / "format_1", tmp_path / "format_1")
+
+
+def test_every_format_has_a_fixture():
+    assert sorted(path.name for path in FIXTURES.glob("format_*")) == [
+        f"format_{n}" for n in range(1, FORMAT + 1)
+    ]
+
+
+def test_format_1_opens_whole(stored):
+    analysis = tune.ExperimentAnalysis(stored)
+    assert [list(frame["height"]) for frame in analysis.trial_dataframes.values()] == [
+        [1, 2, 10, 12, 14],
+        [2, 4, 6, 8, 10],
+        [4, 8, 12, 16, 20],
+    ]
+    assert [(trial.status, trial.stop_reason) for trial in analysis.trials] == [("TERMINATED", "stop")] * 3
+    assert (analysis.best_config["shape"], str(analysis.best_config["f"])) == ((1, 2), "sqrt")
+    assert analysis.best_result["extra/pair"] == (1, 2) and math.isnan(analysis.best_result["extra/nan"])
+    assert analysis.best_checkpoint.to_dict() == {"height": analysis.best_result["height"]}
+    assert len({type(event) for event, _ in read_events(stored)}) == 14 <= len(EVENT_TYPES)
+
+
+def test_format_1_resumes_and_grows(stored, capsys):
+    before = tune.ExperimentAnalysis(stored).trial_dataframes
+    grown = run(Climber, stored.parent, 6)
+    assert [trial.last_result["training_iteration"] for trial in grown.trials] == [6, 6, 6]
+    for trial_id, frame in before.items():
+        assert list(grown.trial_dataframes[trial_id]["height"])[: len(frame)] == list(frame["height"])
+    assert {trial.config["f"] for trial in grown.trials} == {math.sqrt}
+    assert "config/" not in capsys.readouterr().err
+    check_invariants(stored)
