@@ -113,6 +113,31 @@ def test_a_command_takes_its_scripts_along(hidden, cluster):
     assert "loss = 41" in Path(trials[0].path, "output.log").read_text()
 
 
+def test_rays_working_dir_brings_data_and_unlogged_output_reaches_the_terminal(hidden, cluster):
+    script = f"""
+        import ray, sys, time, tune
+
+        def train(config):
+            print(open("data.csv").read())
+            while True:
+                tune.report(loss=0)
+                time.sleep(0.1)
+
+        class Terminal:
+            text = ""
+            def write(self, text): Terminal.text += text
+            def __getattr__(self, name): return getattr(sys.__stdout__, name)
+
+        sys.stdout = Terminal()
+        ray.init({cluster.address!r}, runtime_env={{"working_dir": "."}}, include_dashboard=False)
+        stop = lambda *_: "first,row" in Terminal.text
+        tune.run(train, executor="ray", log_to_file=False, stop=stop, time_budget_s=120, verbose=0)
+        sys.__stdout__.write(Terminal.text)
+    """
+    write(hidden, {"search.py": script, "data.csv": "first,row"})
+    assert "first,row" in run_script(hidden, "search.py")
+
+
 def test_a_node_that_sees_the_launch_folder_works_in_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data.txt").write_text("shared")
@@ -241,6 +266,11 @@ def test_the_wait_for_a_node_is_stated_and_ends(tmp_path, capsys):
         run(lambda config: 1, tmp_path, resources_per_trial={"cpu": 3}, executor=RayExecutor(None, 0.5))
     assert "Waiting up to 0.5 s" in " ".join("".join(capsys.readouterr()).split())
     wait_until(lambda: not live_actors())
+
+
+def test_a_trial_that_waits_for_a_node_can_be_stopped(tmp_path):
+    (trial,) = run(lambda config: 1, tmp_path, resources_per_trial={"cpu": 1.5}, time_budget_s=1).trials
+    assert (trial.stop_reason, trial.progress.results) == ("time_budget", 0)
 
 
 def test_an_address_must_be_that_of_the_open_connection(cluster):
