@@ -221,6 +221,9 @@ class ExperimentAnalysis:
             )
             for trial in self._state.trials
         ]
+        if any(trial.role != "search" for trial in self._state.trials):
+            for row, trial in zip(rows, self._state.trials, strict=True):
+                row.setdefault("role", trial.role)
         return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["trial_id", "status"])
 
     @cached_property

@@ -35,7 +35,7 @@ def closing_summary(analysis: ExperimentAnalysis, *, has_tensorboard: bool) -> s
     if analysis._verdict is not None:
         lines += _verdict(analysis._verdict)
     lines += _front(analysis._state) if len(analysis._state.objectives) > 1 else _winner(analysis)
-    if has_tensorboard:
+    if has_tensorboard and any(trial.last_result for trial in analysis._state.trials):
         lines.append(f"Curves: tensorboard --logdir {shlex.quote(analysis.experiment_path)}")
     return "\n".join(lines)
 
@@ -43,10 +43,11 @@ def closing_summary(analysis: ExperimentAnalysis, *, has_tensorboard: bool) -> s
 def _tally(analysis: ExperimentAnalysis) -> str:
     state = analysis._state
     assert state.run is not None and state.ended is not None
-    kinds = Counter(map(kind_of_ending, state.trials))
+    trials = [trial for trial in state.trials if trial.role != "search" or not state.run.only_confirms]
+    kinds = Counter(map(kind_of_ending, trials))
     parts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
     took = duration(state.ended.time - state.run.time)
-    return f"{_WHY_IT_ENDED[state.ended.reason]} after {took}: {counted(len(state.trials), 'trial')}" + (
+    return f"{_WHY_IT_ENDED[state.ended.reason]} after {took}: {counted(len(trials), 'trial')}" + (
         f" ({parts})." if parts else "."
     )
 

@@ -47,7 +47,8 @@ def cautions(verdict: Verdict) -> list[str]:
     if verdict.ignores_seed:
         notes.append(
             "Every repeat gave the same score, so the trainable seems to ignore the seed, and luck was not "
-            "measured. Seed its data split and its model with tune.get_context().seed."
+            "measured. Seed its data split and its model with tune.get_context().seed, or in a command "
+            "with {seed}."
         )
     if verdict.newcomer is not None:
         notes.append(

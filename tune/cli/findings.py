@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tune.cli.output import output_to_stderr
+
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
 
@@ -34,7 +36,10 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
     from tune.loggers.text import json_ready
 
     asked = {name: value for name, value in (("top", top), ("repeats", repeats)) if value is not None}
-    with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
+    with contextlib.ExitStack() as redirected:
+        if as_json:
+            redirected.enter_context(output_to_stderr())
+            redirected.enter_context(contextlib.redirect_stdout(sys.stderr))
         analysis = _confirmed(directory, asked, verbose=0 if as_json else 1)
     if (verdict := analysis._verdict) is None:
         raise TuneError("There is no verdict: too few fresh runs were made.")
@@ -96,18 +101,40 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
     from tune.analysis.experiment import ExperimentAnalysis
+    from tune.cli.results import check_ranking
 
-    path = ExperimentAnalysis(directory, metric, mode).report(output)
+    analysis = ExperimentAnalysis(directory, metric, mode)
+    if metric or mode:
+        check_ranking(analysis, metric, mode)
+        _check_reported(analysis, metric)
+    path = analysis.report(output)
     click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
+
+
+def _check_reported(analysis: ExperimentAnalysis, metric: str | None) -> None:
+    """A misspelt metric would replace a good report with an empty one."""
+    from tune.analysis.scopes import result_in_scope
+    from tune.core.errors import ConfigError, did_you_mean
+    from tune.core.result import reported_values
+
+    if metric is None or metric in [goal.metric for goal in analysis._state.objectives]:
+        return
+    objective, trials = analysis._objective(None, None), analysis.trials
+    if not any(result_in_scope(analysis._reader, trial, objective) for trial in trials):
+        keys = {key for trial in trials for key in reported_values(trial.last_result)} - {metric}
+        raise ConfigError(f"No trial has a number for {metric!r}.{did_you_mean(metric, keys)}")
 
 
 def export_best(directory: str | os.PathLike[str], out: str | os.PathLike[str]) -> str:
     """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
     from tune.analysis import export
     from tune.analysis.experiment import ExperimentAnalysis
+    from tune.cli.results import check_started
 
+    analysis = ExperimentAnalysis(directory)
+    check_started(analysis)
     with _warnings_as_lines():
-        return export.export_best(ExperimentAnalysis(directory), out)
+        return export.export_best(analysis, out)
 
 
 @contextlib.contextmanager

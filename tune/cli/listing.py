@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.result import ITERATION, reported_values
+from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.core.state import ExperimentState
 from tune.core.trial import Status, StopReason, Trial
 from tune.loggers.overview import status_word
@@ -32,15 +32,15 @@ _STATUS_WORDS = {
     *(status.lower() for status in Status),
     *map(str, StopReason),
 }
-_ABOUT = ("trial", "trial_id", "status", "stop_reason", "step", ITERATION, "time_total_s")
+_ABOUT = ("trial", "trial_id", "status", "stop_reason", "role", "step", ITERATION, "time_total_s")
 _MOST_METRICS = 3
 
 
 def latest_values(trial: Trial) -> dict[str, Any]:
     """Its last result, with the metric even if that came earlier."""
-    return {
-        key: value for key, value in (trial.progress.scored | trial.last_result).items() if key != "config"
-    }
+    values = {**trial.progress.scored, **trial.last_result}
+    values.pop("config", None)
+    return values
 
 
 def status_of(trial: Trial, is_live: bool) -> Status:
@@ -48,39 +48,55 @@ def status_of(trial: Trial, is_live: bool) -> Status:
     return Status.PENDING if trial.status is Status.RUNNING and not is_live else trial.status
 
 
-@dataclass(frozen=True)
 class Row:
-    trial: Trial
-    values: dict[str, Any]
+    """Its values are gathered only if it is shown, filtered or sorted."""
+
+    __slots__ = ("_is_live", "_values", "trial")
+
+    def __init__(self, trial: Trial, is_live: bool) -> None:
+        self.trial, self._is_live = trial, is_live
+        self._values: dict[str, Any] | None = None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        if self._values is None:
+            trial = self.trial
+            was_cut = status_of(trial, self._is_live) is not trial.status
+            self._values = {
+                **_flat(latest_values(trial)),
+                **flatten(trial.config, "config/"),
+                "trial": trial.name,
+                "trial_id": trial.trial_id,
+                "status": "interrupted" if was_cut else status_word(trial),
+                "stop_reason": trial.stop_reason and str(trial.stop_reason),
+                "role": trial.role,
+            }
+        return self._values
+
+
+def _flat(result: dict[str, Any]) -> dict[str, Any]:
+    return flatten(result) if dict in map(type, result.values()) else result
 
 
 class Listing:
     def __init__(self, state: ExperimentState, is_live: bool) -> None:
         self._state, self._is_live = state, is_live
-        self.rows = [Row(trial, self._values(trial)) for trial in state.trials]
+        self.rows = [Row(trial, is_live) for trial in state.trials]
         run = state.run
         self._searched = (
             [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
         )
-        self._keys = dict.fromkeys(
+
+    @cached_property
+    def _keys(self) -> dict[str, None]:
+        return dict.fromkeys(
             [
                 *_ABOUT,
-                *(objective.metric for objective in state.objectives),
-                *(key for row in self.rows for key in row.values),
+                *(objective.metric for objective in self._state.objectives),
+                *_keys_of(self.rows),
                 *(f"config/{name}" for name in self._searched if not self.rows),
             ]
         )
-
-    def _values(self, trial: Trial) -> dict[str, Any]:
-        was_cut = status_of(trial, self._is_live) is not trial.status
-        return {
-            **flatten(latest_values(trial)),
-            **flatten(trial.config, "config/"),
-            "trial": trial.name,
-            "trial_id": trial.trial_id,
-            "status": "interrupted" if was_cut else status_word(trial),
-            "stop_reason": trial.stop_reason and str(trial.stop_reason),
-        }
 
     def column(self, word: str) -> str:
         """A result's name wins over a parameter's, which is always there as `config/name`."""
@@ -95,12 +111,12 @@ class Listing:
         names = [key.removeprefix("config/") for key in self._keys]
         raise ConfigError(f"The trials have no column {word!r}.{did_you_mean(word, names)}")
 
-    def usual_columns(self) -> list[str]:
+    def usual_columns(self, shown: list[Row]) -> list[str]:
         """The most telling first."""
         goals = [objective.metric for objective in self._state.objectives]
         parameters = [
             key
-            for key in self._keys
+            for key in (_keys_of(shown) or self._keys)
             if any(
                 f"{key}/".startswith(f"config/{name}/") or f"config/{name}".startswith(f"{key}/")
                 for name in self._searched
@@ -111,9 +127,10 @@ class Listing:
             key
             for result in results
             for key, value in result.items()
-            if _is_number(value) and key not in goals
+            if _is_number(value) and key not in goals and not (goals and key == RETURNED_NUMBER)
         )
-        return [ITERATION, *goals, *parameters, *list(others)[:_MOST_METRICS]]
+        roles = ["role"] if any(row.trial.role != "search" for row in self.rows) else []
+        return [*roles, ITERATION, *goals, *parameters, *list(others)[:_MOST_METRICS]]
 
     def chosen(self, filters: Iterable[str], sort: str | None, reverse: bool) -> list[Row]:
         tests = [self._test(text) for text in filters]
@@ -152,6 +169,13 @@ class Listing:
 
     def _status_words(self, row: Row) -> Sequence[Any]:
         return row.values["status"], row.values["stop_reason"], status_of(row.trial, self._is_live).lower()
+
+
+def _keys_of(rows: list[Row]) -> list[str]:
+    merged: dict[str, Any] = {}
+    for row in rows:
+        merged.update(row.values)
+    return list(merged)
 
 
 def _is_number(value: Any) -> bool:

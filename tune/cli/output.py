@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -21,6 +25,19 @@ def say(text: str) -> None:
 
 def complain(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """By descriptor, so that it holds for trials and libraries too."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_json(value: Any, indent: int | None = 2) -> None:

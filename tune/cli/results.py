@@ -16,7 +16,7 @@ from tune.cli.listing import latest_values, status_of
 from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import ConfigError, TuneError
 from tune.core.events import Reported
-from tune.core.result import ITERATION, reported_values
+from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.loggers.text import json_ready, pairs, spreadsheet_cell
 from tune.space.values import flatten, label
 from tune.storage.folder import ExperimentFolder
@@ -45,16 +45,14 @@ def best_record(analysis: ExperimentAnalysis, remarks: list[str] | None = None) 
     }
 
 
-@click.command()
-@click.argument("directory", metavar="DIR")
-@click.option("--metric", metavar="NAME", help="Rank by this result, not by the experiment's metric.")
-@click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
-@json_option
-def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
-    """Show the best trial, with its config, metrics and checkpoint."""
-    from tune.analysis.experiment import ExperimentAnalysis
+def check_started(analysis: ExperimentAnalysis) -> None:
+    if analysis._state.run is None:
+        raise TuneError(f"The experiment in {analysis.experiment_path} has no trials yet.")
 
-    analysis = ExperimentAnalysis(directory, metric, mode)
+
+def check_ranking(analysis: ExperimentAnalysis, metric: str | None, mode: str | None) -> None:
+    """Says what is missing in the command line's own words."""
+    check_started(analysis)
     goals = [goal.metric for goal in analysis._state.objectives]
     if analysis.default_metric is None:
         several = f"several objectives ({', '.join(goals)})" if goals else "no metric"
@@ -65,6 +63,19 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
         raise ConfigError(
             f"Say whether a lower or a higher {metric!r} is better, with --mode min or --mode max."
         )
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@click.option("--metric", metavar="NAME", help="Rank by this result, not by the experiment's metric.")
+@click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
+@json_option
+def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
+    """Show the best trial, with its config, metrics and checkpoint."""
+    from tune.analysis.experiment import ExperimentAnalysis
+
+    analysis = ExperimentAnalysis(directory, metric, mode)
+    check_ranking(analysis, metric, mode)
     remarks: list[str] = []
     if (record := best_record(analysis, remarks)) is None:
         raise TuneError(" ".join(remarks))
@@ -74,7 +85,10 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
         print_json(record)
         return
     metrics = record["metrics"]
-    lines = [f"{record['trial_id']} at step {metrics.get(ITERATION)}: {pairs(reported_values(metrics))}"]
+    values = reported_values(metrics)
+    if len(values) > 1 and analysis._state.objectives and analysis.default_metric != RETURNED_NUMBER:
+        values.pop(RETURNED_NUMBER, None)  # It is there under the metric's name too.
+    lines = [f"{record['trial_id']} at step {metrics.get(ITERATION)}: {pairs(values)}"]
     lines += (f"  {key}: {label(value)}" for key, value in flatten(record["config"]).items())
     say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
 
@@ -149,13 +163,16 @@ def _records(reader: JournalReader, every_result: bool) -> Iterator[dict[str, An
                 "trial_id": trial.trial_id,
                 "status": str(status_of(trial, is_live)),
                 "stop_reason": trial.stop_reason and str(trial.stop_reason),
+                "role": trial.role,
                 "config": then.last_result.get("config", then.config),
                 "metrics": {key: value for key, value in values.items() if key not in ("config", "trial_id")},
             }
 
 
 def _as_csv(records: list[dict[str, Any]]) -> str:
-    about = ("trial_id", "status", "stop_reason")
+    about = ["trial_id", "status", "stop_reason"]
+    if any(record["role"] != "search" for record in records):
+        about.append("role")
     rows = [
         {
             **{key: record[key] for key in about},

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tune.cli.output import FAILED, MISTAKE, complain, json_option, print_json, say
+from tune.cli.output import FAILED, MISTAKE, complain, json_option, output_to_stderr, print_json, say
 from tune.core.errors import ConfigError, TuneError
 from tune.loggers.text import counted, pairs, short
 
@@ -62,7 +60,7 @@ def run(
     if dry_run:
         _dry_run(read_file(file, overrides, imports=False, notify=complain), as_json)
         return
-    with _output_to_stderr() if as_json else nullcontext():
+    with output_to_stderr() if as_json else nullcontext():
         reading = read_file(file, overrides, notify=complain)
         for experiment in reading.experiments if resume else ():
             experiment.options["resume"] = experiment.options.get("resume") or True
@@ -75,19 +73,6 @@ def run(
     if as_json:
         print_json(list(map(_summary, group.names, outcomes)))
     sys.exit(max(codes))
-
-
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """By descriptor, so that it holds for trials and libraries too."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _exit_code(name: str, outcome: Outcome, is_one_of_several: bool) -> int:

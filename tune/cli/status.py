@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import sys
 import time
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -27,8 +30,21 @@ from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 
 _WATCH_S = 1.0
+_CELL_WIDTH = 24
 _LINES_AROUND_THE_ROWS = 8
 _ENDINGS = {"interrupted": "stopped", "user": "stopped", "fail_fast": "failed"}
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so looking for those only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _refresh(reader: JournalReader) -> bool:
@@ -141,15 +157,16 @@ def status(
         raise ConfigError("--columns is for the table. With --json, every value is printed.")
     reader, shown = JournalReader(ExperimentFolder(directory)), None
     while True:
-        is_live = _refresh(reader)
-        if shown != (shown := (reader.size, is_live)):
-            overview, listing = _overview(reader, is_live), Listing(reader.state, is_live)
-            rows = listing.chosen(filters, sort, reverse)
-            if as_json:
-                trials = [_record(row.trial, is_live) for row in rows[:limit]]
-                print_json({**overview, "trials": trials}, indent=None if watch else 2)
-            else:
-                _draw(overview, listing, rows, columns, limit, is_watched=watch)
+        with _without_collection():
+            is_live = _refresh(reader)
+            if shown != (shown := (reader.size, is_live)):
+                overview, listing = _overview(reader, is_live), Listing(reader.state, is_live)
+                rows = listing.chosen(filters, sort, reverse)
+                if as_json:
+                    trials = [_record(row.trial, is_live) for row in rows[:limit]]
+                    print_json({**overview, "trials": trials}, indent=None if watch else 2)
+                else:
+                    _draw(overview, listing, rows, columns, limit, is_watched=watch)
         if not (watch and is_live):
             return
         time.sleep(_WATCH_S)
@@ -160,6 +177,7 @@ def _record(trial: Trial, is_live: bool) -> dict[str, Any]:
         "trial_id": trial.trial_id,
         "status": str(status_of(trial, is_live)),
         "stop_reason": trial.stop_reason and str(trial.stop_reason),
+        "role": trial.role,
         "config": trial.config,
         "metrics": latest_values(trial),
         "checkpoint": trial.checkpoint and trial.checkpoint.path,
@@ -178,9 +196,7 @@ def _draw(
     is_watched: bool,
 ) -> None:
     is_terminal, (width, height) = sys.stdout.isatty(), shutil.get_terminal_size()
-    keys = (
-        [listing.column(word.strip()) for word in columns.split(",")] if columns else listing.usual_columns()
-    )
+    asked = [listing.column(word.strip()) for word in columns.split(",")] if columns else []
     shown, redraws = rows[:limit], is_watched and overview["state"] == "running"
     if is_watched:
         click.clear()
@@ -190,12 +206,16 @@ def _draw(
             id(row) for row in sorted(shown, key=lambda row: row.trial.status is not Status.RUNNING)[:room]
         }
         shown = [row for row in shown if id(row) in kept]
+    keys, values = asked or listing.usual_columns(shown), [row.values for row in shown]
     table = [
-        [_title(key, keys), *(short(row.values.get(key, ""), 24) for row in shown)]
+        [_title(key, keys), *[_cell(each.get(key, "")) for each in values]]
         for key in ("trial", "status", *keys)
     ]
     while (
-        is_terminal and not columns and table[4:] and sum(max(map(len, each)) + 2 for each in table) > width
+        is_terminal
+        and not columns
+        and table[4 + ("role" in keys) :]
+        and sum(max(map(len, each)) + 2 for each in table) > width
     ):
         table.pop()
     counts = overview["counts"]
@@ -210,6 +230,13 @@ def _draw(
     if len(shown) < len(rows):
         lines.append(f"... and {counted(len(rows) - len(shown), 'more trial')}")
     say("\n".join(lines) + "\n" * redraws)
+
+
+def _cell(value: Any) -> str:
+    """Most cells are plain as they are, and `short` would take a third of the time to find that out."""
+    if type(value) in (str, int) and len(text := str(value)) <= _CELL_WIDTH and text.isprintable():
+        return text
+    return short(value, _CELL_WIDTH)
 
 
 def _title(key: str, keys: list[str]) -> str:

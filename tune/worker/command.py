@@ -25,6 +25,11 @@ __all__ = ["command"]
 _SCRIPT = re.compile(r"[^-{][^{]*\.(py|sh|R|r|jl|js|rb|pl|lua)")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|Rscript|julia|node|ruby|perl|lua")
 _LINES_IN_AN_ERROR = 20
+# What argparse and click say when a flag is given a value.
+_REFUSED_BOOLEAN = re.compile(
+    r"ignored explicit argument '(true|false)'|unrecognized arguments: (true|false)\b|does not take a value"
+)
+_FLAG_HINT = "For a flag that takes no value, write {args:flags} or {name:flag} in the command."
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
 
 
@@ -44,7 +49,8 @@ def command(
     Args:
         line: Such as `python train.py --lr {lr}`, or its words. It is split once and no shell is used.
             `{args}` gives `--key=value` for every parameter, `{config_file}` a JSON file of them,
-            and `{trial_dir}` the trial's folder.
+            and `{trial_dir}` the trial's folder. `{args:flags}` and `{name:flag}` give a boolean as
+            `--name` if it is true, and leave it out if it is false.
         regex: Finds results, with a named group for each value or one group for the metric. By default,
             JSON lines and `name=value` or `name: value` pairs are read from lines that have the metric.
         cwd: The folder that it runs in. By default, the current one.
@@ -214,7 +220,8 @@ def _follow(program: Program, finder: ResultFinder, checkpoints: _Checkpoints, n
         else "It printed nothing."
     )
     if code := program.exit_code():
-        raise CommandError(f"{name} {describe_exit(code)}. {ending}")
+        hint = f"\n{_FLAG_HINT}" if _REFUSED_BOOLEAN.search(ending) else ""
+        raise CommandError(f"{name} {describe_exit(code)}. {ending}{hint}")
     if checkpoint is not None:
         raise CommandError(
             f"{name} printed {CHECKPOINT_KEY}= after its last result. "

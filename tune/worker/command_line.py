@@ -15,12 +15,13 @@ from tune.space.tree import as_domain, children
 from tune.space.values import flatten, label, native
 
 ALL_PARAMETERS = "{args}"
+ALL_WITH_FLAGS = "{args:flags}"
 BUILT_IN = ("args", "config_file", "trial_dir", "trial_id", "seed", "checkpoint_dir", "restore_dir")
 
 _NAME = r"[^\W\d][\w./-]*"
 # Other braces, as in JSON, awk or a shell's ${HOME}, are left alone.
 _PLACEHOLDER = re.compile(
-    rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})(?::(?P<format>\d*\.?\d+[defg]))?\}}"
+    rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})(?::(?P<format>\d*(?:\.\d+)?[defg]|flags?))?\}}"
 )
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|[\w./]*)|<|&>")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -53,15 +54,21 @@ def split(line: str | Sequence[Any]) -> tuple[str, ...]:
         raise ConfigError("The command is empty. Write one such as: python train.py {args}")
     if re.match(r"\w+=", words[0]):
         raise ConfigError(f"The command starts with {words[0]!r}, but no shell runs it. Put `env` before it.")
-    if any(
-        ALL_PARAMETERS in _PLACEHOLDER.sub(_unless_escaped, word) and word != ALL_PARAMETERS for word in words
-    ):
-        raise ConfigError("In a command, {args} gives several arguments, so it must be a word of its own.")
+    for word in words:
+        for found in _PLACEHOLDER.finditer(word):
+            _check_form(found, word)
     return tuple(words)
 
 
-def _unless_escaped(found: re.Match[str]) -> str:
-    return "" if found["escaped"] else found[0]
+def _check_form(found: re.Match[str], word: str) -> None:
+    name, is_flag = found["name"], found["format"] in ("flag", "flags")
+    if name == "args" and found[0] not in (ALL_PARAMETERS, ALL_WITH_FLAGS):
+        raise ConfigError(f"The command has {found[0]}. Write {ALL_PARAMETERS} or {ALL_WITH_FLAGS}.")
+    if name != "args" and found["format"] == "flags":
+        raise ConfigError(f"The command has {found[0]}. Write {{{name}:flag}}.")
+    if (name == "args" or is_flag) and word != found[0]:
+        amount = "several arguments" if name == "args" else "one argument or none"
+        raise ConfigError(f"In a command, {found[0]} gives {amount}, so it must be a word of its own.")
 
 
 def placeholders(words: Sequence[str]) -> list[str]:
@@ -129,19 +136,38 @@ def filled(words: Sequence[str], config: Mapping[str, Any], built_in: Mapping[st
     """Each value stays within its word, and is not looked at again."""
     values = {**built_in, **dict(_values_in(dict(config)))}
 
-    def value_of(found: re.Match[str]) -> str:
-        if found["escaped"]:
-            return found["escaped"]
+    def value_of(found: re.Match[str]) -> Any:
         if (name := _dotted(found["name"])) not in values:
             raise TuneError(
                 f"The command has {found[0]}, but this trial has no such parameter. "
                 "For parameters that only some trials have, use {args} or {config_file}."
             )
-        return format(values[name], found["format"]) if found["format"] else _as_text(values[name])
+        return native(values[name])
 
-    every = [f"--{_dotted(key)}={_as_text(value)}" for key, value in flatten(config).items()]
+    def text_of(found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return found["escaped"]
+        value = value_of(found)
+        try:
+            return format(value, found["format"]) if found["format"] else _as_text(value)
+        except (ValueError, TypeError):
+            raise TuneError(f"The command has {found[0]}, which cannot format {label(value)}.") from None
+
+    def arguments(word: str) -> list[str]:
+        if word in (ALL_PARAMETERS, ALL_WITH_FLAGS):
+            return _options(flatten(config), as_flags=word == ALL_WITH_FLAGS)
+        if (found := _PLACEHOLDER.fullmatch(word)) and found["format"] == "flag":
+            if not isinstance(value := value_of(found), bool):
+                raise TuneError(f"The command has {word}, which needs true or false, not {label(value)}.")
+            return _options({found["name"]: value}, as_flags=True)
+        return [_PLACEHOLDER.sub(text_of, word)]
+
+    return [each for word in words for each in arguments(word)]
+
+
+def _options(values: Mapping[str, Any], *, as_flags: bool) -> list[str]:
     return [
-        each
-        for word in words
-        for each in (every if word == ALL_PARAMETERS else [_PLACEHOLDER.sub(value_of, word)])
+        f"--{_dotted(key)}" + ("" if as_flags and native(value) is True else f"={_as_text(value)}")
+        for key, value in values.items()
+        if not (as_flags and native(value) is False)
     ]
