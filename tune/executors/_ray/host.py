@@ -18,7 +18,7 @@ import ray
 from msgspec.structs import replace
 
 import tune
-from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
+from tune.core.messages import Began, Exited, Message, Reply, Report, Saved
 from tune.executors._ray import files, sources
 from tune.executors._ray.files import Cargo, Span
 from tune.executors._ray.scratch import Scratch
@@ -53,7 +53,7 @@ class Delivery(NamedTuple):
 
 
 class Host:
-    """The driver makes one call at a time, except for `kill` and `close`, which may come whenever.
+    """Calls run one at a time, as that is cheaper. None waits over a second, so `kill` gets its turn.
 
     What passes at each result is pickled here, because Ray sends plain bytes much faster.
     """
@@ -64,8 +64,6 @@ class Host:
         self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
         self._replies: SimpleQueue[Reply] = SimpleQueue()
         self._pump: threading.Thread | None = None
-        self._running: tuple[str, int] | None = None
-        self._killed: tuple[str, int] | None = None
         self._leftovers: list[str] = []
         self._is_closing = False
 
@@ -133,7 +131,7 @@ class Host:
         self._attempt_folder, self._outcome = attempt_folder, None
         self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
         self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
-        self._command(functools.partial(self._start, task, packed_config))
+        self._command(functools.partial(self._processes.start, task, packed_config, self._environment))
         return self._deliver()
 
     def advance(self, stop: bool | None = None, save: bool = False) -> bytes:
@@ -143,8 +141,8 @@ class Host:
         self._clear_leftovers()
         return self._deliver()
 
-    def kill(self, trial_id: str, attempt: int, grace: float) -> None:
-        self._command(functools.partial(self._kill, (trial_id, attempt), grace))
+    def kill(self, trial_id: str, grace: float) -> None:
+        self._command(functools.partial(self._processes.kill, trial_id, grace))
 
     def close(self) -> None:
         """Returns when every process has gone, so that Ray can hand the resources on."""
@@ -211,19 +209,6 @@ class Host:
             self._messages.put(error)
         finally:
             self._processes.close()
-
-    def _start(self, task: Task, packed_config: bytes) -> None:
-        if self._killed == (task.trial_id, task.attempt):  # Ray does not keep concurrent calls in order.
-            self._messages.put(Exited())
-        else:
-            self._running = task.trial_id, task.attempt
-            self._processes.start(task, packed_config, self._environment)
-
-    def _kill(self, attempt: tuple[str, int], grace: float) -> None:
-        if attempt == self._running:
-            self._processes.kill(attempt[0], grace)
-        else:
-            self._killed = attempt
 
     def _forward(self, trial_id: str, attempt: int, message: Message) -> Reply:
         if self._is_closing:

@@ -28,8 +28,6 @@ from tune.executors._ray.transfer import Abandoned, Installer, Line
 from tune.executors.base import Job
 from tune.executors.local import setup_for
 
-_CONCURRENT_CALLS = 3
-
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -185,7 +183,7 @@ class Slot:
         if self._is_sending:
             self._line.is_cut = True
         elif self.task is not None:
-            self._actor.kill.remote(self.task.trial_id, self.task.attempt, grace)
+            self._actor.kill.remote(self.task.trial_id, grace)
 
     def release(self, *, in_order: bool = True) -> Future[Any]:
         """Gives the actor up. The future is done when its processes have gone; `destroy` must follow."""
@@ -202,4 +200,4 @@ class Slot:
 
 def actor_class() -> Any:
     # Without task events, which would cost each result a record in Ray's own store.
-    return ray.remote(max_concurrency=_CONCURRENT_CALLS, enable_task_events=False)(Host)
+    return ray.remote(enable_task_events=False)(Host)
