@@ -1,10 +1,11 @@
 import csv
 import io
 import json
+import warnings
 from pathlib import Path
 
 import pytest
-from cli_helpers import cli, cli_json, process, write
+from cli_helpers import cli, cli_json, dry_run, process, write
 
 import tune
 from tune.core.errors import ConfigError
@@ -92,3 +93,29 @@ def test_a_report_refuses_a_metric_that_it_cannot_rank_by():
 def test_an_empty_experiment_is_not_blamed_on_its_metric(words):
     write("e/journal.jsonl", "")
     assert "no trials yet" in cli(*words, "e", code=1).stderr
+
+
+def test_handing_over_the_best_by_one_of_several_objectives():
+    config = {"x": tune.grid_search([1, 2])}
+    goals = {"metric": ["loss", "size"], "mode": ["min", "min"]}
+    how = {"executor": "inline", "verbose": 0, "name": "e"}
+    tune.run(lambda config: {"loss": config["x"], "size": -config["x"]}, config=config, **goals, **how)
+    assert "--metric" in cli("export", "e", "--best=out", code=2).stderr
+    assert "--best" in cli("export", "e", "--metric=size", code=2).stderr
+    cli("export", "e", "--best=out", "--metric=size")
+    assert json.loads(Path("out/config.json").read_text()) == {"x": 2}
+    assert json.loads(Path("out/provenance.json").read_text())["mode"] == "min"
+
+
+def test_export_does_not_write_csv_under_another_format_s_name():
+    returned()
+    assert "not .xlsx" in cli("export", "e", "-o", "r.xlsx", code=2).stderr
+    assert not Path("r.xlsx").exists()
+
+
+@pytest.mark.parametrize("form", ["{min: 0, max: 1}", "{type: float, low: 0, high: 1}", "{values: [1, 2]}"])
+def test_another_tuner_s_domain_is_not_silently_a_constant(form):
+    with pytest.warns(UserWarning, match="e.yaml:3: x is a constant"):
+        dry_run(f"run: t.py:f\nconfig:\n  x: {form}\n")
+    with warnings.catch_warnings(action="error"):
+        dry_run(f"run: t.py:f\nconfig:\n  x: {form}\n  y: {{uniform: [0, 1]}}\n")

@@ -43,7 +43,7 @@ def export_best(analysis: ExperimentAnalysis, out: str | os.PathLike[str]) -> st
     try:
         _write(target, files, checkpoint)
     except OSError as error:
-        raise TuneError(f"Cannot export to {target}: {error}.") from None
+        raise TuneError(f"Cannot export to {target}: {error.strerror or error}.") from None
     return target
 
 
@@ -74,13 +74,13 @@ def _provenance(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> d
         "trial_id": trial.trial_id,
         "step": result[ITERATION],
         "metric": analysis.default_metric,
-        "mode": analysis.default_mode,
+        "mode": analysis._objective(None, None).mode,
         "seed": trial.seed,
         "experiment_seed": run.seed,
         "git_commit": versions.pop("git_commit", None),
         "versions": versions,
     }
-    if (verdict := analysis._verdict) is not None:
+    if (verdict := analysis._verdict) is not None and verdict.objective == analysis._objective(None, None):
         words = " ".join([in_words(verdict), *cautions(verdict)])
         about["verdict"] = {"summary": words, "finalists": verdict.rows()}
     if run.mutated:

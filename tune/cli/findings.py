@@ -125,14 +125,19 @@ def _check_reported(analysis: ExperimentAnalysis, metric: str | None) -> None:
         raise ConfigError(f"No trial has a number for {metric!r}.{did_you_mean(metric, keys)}")
 
 
-def export_best(directory: str | os.PathLike[str], out: str | os.PathLike[str]) -> str:
+def export_best(
+    directory: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    metric: str | None = None,
+    mode: str | None = None,
+) -> str:
     """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
     from tune.analysis import export
     from tune.analysis.experiment import ExperimentAnalysis
-    from tune.cli.results import check_started
+    from tune.cli.results import check_ranking
 
-    analysis = ExperimentAnalysis(directory)
-    check_started(analysis)
+    analysis = ExperimentAnalysis(directory, metric, mode)
+    check_ranking(analysis, metric, mode)
     with _warnings_as_lines():
         return export.export_best(analysis, out)
 

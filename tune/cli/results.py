@@ -26,6 +26,8 @@ from tune.storage.reader import JournalReader
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
 
+_OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml", ".html", ".pkl")
+
 
 def best_record(analysis: ExperimentAnalysis, remarks: list[str] | None = None) -> dict[str, Any] | None:
     """What the analysis warns of is added to `remarks`."""
@@ -45,14 +47,10 @@ def best_record(analysis: ExperimentAnalysis, remarks: list[str] | None = None) 
     }
 
 
-def check_started(analysis: ExperimentAnalysis) -> None:
-    if analysis._state.run is None:
-        raise TuneError(f"The experiment in {analysis.experiment_path} has no trials yet.")
-
-
 def check_ranking(analysis: ExperimentAnalysis, metric: str | None, mode: str | None) -> None:
     """Says what is missing in the command line's own words."""
-    check_started(analysis)
+    if analysis._state.run is None:
+        raise TuneError(f"The experiment in {analysis.experiment_path} has no trials yet.")
     goals = [goal.metric for goal in analysis._state.objectives]
     if analysis.default_metric is None:
         several = f"several objectives ({', '.join(goals)})" if goals else "no metric"
@@ -108,6 +106,8 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
 @click.option(
     "--best", "best_out", metavar="OUT", help="Instead, copy the best checkpoint and its details to OUT."
 )
+@click.option("--metric", metavar="NAME", help="With --best, rank by this result.")
+@click.option("--mode", metavar="min|max", help="With --best, whether lower or higher is better.")
 @json_option
 def export(
     directory: str,
@@ -115,6 +115,8 @@ def export(
     file_format: str | None,
     every_result: bool,
     best_out: str | None,
+    metric: str | None,
+    mode: str | None,
     as_json: bool,
 ) -> None:
     """Write the results as CSV or JSON, or hand over the best trial."""
@@ -124,9 +126,14 @@ def export(
             raise ConfigError("--best writes a folder of its own, so leave out --output, --format and --all.")
         from tune.cli.findings import export_best
 
-        path = export_best(folder.path, best_out)
+        path = export_best(folder.path, best_out, metric, mode)
         say(json.dumps({"path": path}) if as_json else path)
         return
+    if metric or mode:
+        raise ConfigError(
+            "--metric and --mode choose the trial for --best. Add --best OUT, or leave them out."
+        )
+    _check_target(os.path.expanduser(output or ""), folder.journal, has_format=bool(file_format or as_json))
     if as_json and file_format == "csv":
         raise ConfigError("Give --json or --format csv, not both.")
     is_json = (
@@ -139,12 +146,17 @@ def export(
         click.echo(data, nl=False)
     else:
         # Without the mark, Excel reads UTF-8 as a local encoding.
-        _write(os.path.expanduser(output), data if data.isascii() else b"\xef\xbb\xbf" + data, folder.journal)
+        _write(os.path.expanduser(output), data if data.isascii() else b"\xef\xbb\xbf" + data)
 
 
-def _write(path: str, data: bytes, journal: str) -> None:
+def _check_target(path: str, journal: str, *, has_format: bool) -> None:
     if os.path.exists(path) and os.path.samefile(path, journal):
         raise ConfigError(f"{path} is the experiment's journal. Choose another file.")
+    if not has_format and (ending := os.path.splitext(path)[1].lower()) in _OTHER_FORMATS:
+        raise ConfigError(f"tune export writes CSV or JSON, not {ending}. Name a .csv or a .json file.")
+
+
+def _write(path: str, data: bytes) -> None:
     try:
         with open(path, "wb") as file:
             file.write(data)

@@ -98,6 +98,7 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
             elif key not in TRAINABLE_KEYS:
                 options[key] = _unknown(key, child, reader.config)
     reader.check_expressions()
+    reader.warn_of_lookalikes()
     if "name" not in given:
         with mistakes.at(node):
             options["name"] = parse_option("name", name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,14 @@ LISTED = ("choice", "grid_search")
 
 _SQUEEZED = {name.replace("_", ""): name for name in CONSTRUCTORS} | {"grid": "grid_search"}
 _PYTHON_CALL = re.compile(rf"(?:tune\.)?({'|'.join(CONSTRUCTORS)})\(\[?(.*?)\]?\)")
+_OTHER_TUNERS_KEYS = (
+    {"low", "high"},
+    {"min", "max"},
+    {"lower", "upper"},
+    {"values"},
+    {"choices"},
+    {"_value"},
+)
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "y"), True),
     **dict.fromkeys(("false", "no", "off", "n"), False),
@@ -72,6 +81,8 @@ class ValueReader:
     config: dict[str, Any] = field(default_factory=dict)
     places: dict[str, Node] = field(default_factory=dict)
     """Where each domain stands, by its parameter's name."""
+    lookalikes: dict[str, Node] = field(default_factory=dict)
+    """Constants that are written as other tuners write a domain."""
     _expressions: list[tuple[Node, Expression]] = field(default_factory=list)
 
     def load(self, node: Node) -> Any:
@@ -105,6 +116,8 @@ class ValueReader:
                 return self._domain(key, node.value[key], name)
             _refuse_near_miss(node)
             if node.is_mapping:
+                if any(keys <= node.value.keys() for keys in _OTHER_TUNERS_KEYS):
+                    self.lookalikes.setdefault(name, node)
                 return self.parameters(node, f"{name}/")
             return node.rebuilt(lambda item: self.space(item, name))
         return None
@@ -137,6 +150,16 @@ class ValueReader:
         expression = Expression(str(node.value), self.settings)
         self._expressions.append((node, expression))
         return expression
+
+    def warn_of_lookalikes(self) -> None:
+        """Beside a real domain, they are taken to be meant as constants."""
+        if self.lookalikes and not self.places:
+            name, node = next(iter(self.lookalikes.items()))
+            warnings.warn(
+                f"{node.place}: {name} is a constant, and the config has no domain. To search it, write one "
+                "such as {uniform: [0, 1]} or {choice: [a, b]}.",
+                stacklevel=1,
+            )
 
     def check_expressions(self) -> None:
         """Looks for the names that they read, once the config is known."""
