@@ -109,10 +109,11 @@ class Launch:
             self._printer.notify(
                 f"Every result so far is in {reader.folder.path}. To continue, {self._resume_hint}."
             )
-        if failures := failure_summary(analysis.trials, with_tracebacks=not self._printer.verbose):
+        judged = [trial for trial in analysis.trials if self._plan.searches or trial.role != "search"]
+        if failures := failure_summary(judged, with_tracebacks=not self._printer.verbose):
             if self._options["raise_on_failed_trial"] and not was_stopped:
                 raise TrialsFailedError(failures, analysis)
-            self._printer.notify(failure_summary(analysis.trials, with_tracebacks=False))
+            self._printer.notify(failure_summary(judged, with_tracebacks=False))
         return analysis
 
     def _new_folder(self) -> ExperimentFolder:

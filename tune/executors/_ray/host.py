@@ -128,7 +128,8 @@ class Host:
         self._clear_leftovers()
         for cargo in cargoes:
             files.write(*cargo)
-        self._attempt_folder, self._outcome = attempt_folder, None
+        self._attempt_folder = attempt_folder
+        self._outcome: Exited | None = None
         self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
         self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
         self._command(functools.partial(self._processes.start, task, packed_config, self._environment))

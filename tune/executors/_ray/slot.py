@@ -188,10 +188,11 @@ class Slot:
     def release(self, *, in_order: bool = True) -> Future[Any]:
         """Gives the actor up. The future is done when its processes have gone; `destroy` must follow."""
         self._is_released = self._line.is_cut = True
+        closed: Future[Any] = Future()
         if in_order and self.is_ready:
-            closed: Future[Any] = self._actor.close.remote().future()
+            closed = self._actor.close.remote().future()
         else:
-            (closed := Future()).set_result(None)
+            closed.set_result(None)
         return closed
 
     def destroy(self) -> None:
@@ -200,4 +201,5 @@ class Slot:
 
 def actor_class() -> Any:
     # Without task events, which would cost each result a record in Ray's own store.
-    return ray.remote(enable_task_events=False)(Host)
+    options: dict[str, Any] = {"enable_task_events": False}
+    return ray.remote(**options)(Host)
