@@ -19,5 +19,7 @@ def test_the_code_on_the_page_runs(tmp_path, monkeypatch):
 
 def test_the_page_has_every_name_and_argument():
     classes = [getattr(search, place.partition(":")[2]) for place in SEARCHERS.values()]
-    arguments = [name for kind in [*classes, search.ConcurrencyLimiter] for name in inspect.signature(kind).parameters]
+    arguments = [
+        name for kind in [*classes, search.ConcurrencyLimiter] for name in inspect.signature(kind).parameters
+    ]
     assert not [word for word in [*SEARCHERS, *arguments] if not re.search(rf"`[^`\n]*\b{word}\b", PAGE)]
