@@ -82,7 +82,7 @@ class Nodes:
             ours = {theirs: name for name, theirs in _RAY_NAMES.items()}
             self._listed = {
                 node["NodeID"]: {ours.get(name, name): amount for name, amount in node["Resources"].items()}
-                for node in ray.nodes()  # type: ignore[no-untyped-call]
+                for node in ray.nodes()
                 if node["Alive"]
             }
             self._listed_at = time.monotonic()
