@@ -100,7 +100,12 @@ def sleeper(config):
         tune.report({"loss": config["x"] + 1 / step})
 
 
-def slots(count=64, trials=1000):
+def slots():
+    for reuse_actors in (False, True):
+        fill_slots(reuse_actors)
+
+
+def fill_slots(reuse_actors, count=64, trials=1000):
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         analysis = tune.run(
@@ -113,6 +118,7 @@ def slots(count=64, trials=1000):
             scheduler={"type": "asha", "max_t": 20},
             executor=LocalExecutor(cpus=count),
             storage_path=folder,
+            reuse_actors=reuse_actors,
             verbose=0,
         )
         seconds = time.perf_counter() - began
@@ -121,7 +127,7 @@ def slots(count=64, trials=1000):
     for trial in analysis.trials:
         heapq.heapreplace(free_at, free_at[0] + 0.1 * trial.last_result["training_iteration"])
     print(
-        f"{count} slots, {trials} sleeping trials, ASHA: "
+        f"{count} slots, {trials} sleeping trials, ASHA, {reuse_actors=}: "
         f"{seconds:.2f} s, {max(free_at) / seconds:.0%} of ideal (target 90%)"
     )
 

@@ -4,12 +4,6 @@ from typing import TYPE_CHECKING
 
 from tune.core.scheduler import Clone, Resume, Start, Stop, TrialScheduler
 from tune.core.trial import Decision
-from tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
-from tune.schedulers.fifo import FIFOScheduler
-from tune.schedulers.hb_bohb import HyperBandForBOHB
-from tune.schedulers.hyperband import HyperBandScheduler
-from tune.schedulers.median_stopping_rule import MedianStoppingRule
-from tune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
 
 __all__ = [
     "PB2",
@@ -30,12 +24,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
+    from tune.schedulers.fifo import FIFOScheduler
+    from tune.schedulers.hb_bohb import HyperBandForBOHB
+    from tune.schedulers.hyperband import HyperBandScheduler
+    from tune.schedulers.median_stopping_rule import MedianStoppingRule
     from tune.schedulers.pb2 import PB2
+    from tune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "PB2":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from tune.schedulers.pb2 import PB2  # It needs SciPy, which is slow to import.
+        import importlib
 
-        return PB2
+        from tune.schedulers._registry import SCHEDULERS
+
+        for module, _, attribute in (place.partition(":") for place in SCHEDULERS.values()):
+            if attribute == name.replace("AsyncHyperBand", "ASHA"):
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 
-class Task(msgspec.Struct, frozen=True, kw_only=True):
+class Task(msgspec.Struct, frozen=True):
     """One attempt at a trial. Paths are absolute, on the driver's machine."""
 
     trial_id: str

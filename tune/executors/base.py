@@ -29,8 +29,8 @@ class Job:
     """Installed modules that the trainable uses, worth importing ahead of time."""
     own_modules: tuple[str, ...] = ()
     """The user's modules that it imports, which another machine would lack."""
-    needs_vary: bool = False
-    """Whether each trial's resources come from its config."""
+    needs: Mapping[str, float] | None = None
+    """Each trial's resources, or None if they come from its config."""
     reuse_workers: bool = False
     chdir_to_trial_dir: bool = False
     output_files: tuple[str, str] | None = None

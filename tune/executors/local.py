@@ -67,6 +67,8 @@ class LocalExecutor(Executor):
         self._never_started: list[tuple[Task, Exited]] = []
         self._processes = WorkerProcesses(setup_for(job, socket.gethostname()), job.libraries, self.grace_s)
         self._pool.listeners.add(self.wake)
+        if job.needs is not None:
+            self._processes.warm_up(job.needs)
 
     def has_room(self, resources: Mapping[str, float]) -> bool:
         return not self._waiting and self._pool.fits(resources)

@@ -83,9 +83,10 @@ class ResourcePool:
         )
 
     def fits(self, resources: Mapping[str, float]) -> bool:
-        if any(self._free.get(name, 0) < _units(amount) for name, amount in resources.items()):
-            return False
-        return self._devices_for(resources.get("gpu", 0)) is not None
+        for name, amount in resources.items():
+            if self._free.get(name, 0) < _units(amount):
+                return False
+        return "gpu" not in resources or self._devices_for(resources["gpu"]) is not None
 
     def _devices_for(self, gpus: float) -> tuple[str, ...] | None:
         if not gpus:

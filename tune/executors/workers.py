@@ -10,7 +10,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -86,7 +86,7 @@ class WorkerProcesses:
         self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
-        threads = max(1, int(task.resources.get("cpu", 1)))
+        threads = _threads(task.resources)
         worker = next(
             (
                 idle
@@ -95,6 +95,7 @@ class WorkerProcesses:
             ),
             None,
         )
+        setup = self._setup if worker is None else None
         if worker is None:
             self.retire_idle()
             worker = self._spawn(threads, environment, plain="gpu" in task.resources)
@@ -104,12 +105,20 @@ class WorkerProcesses:
         worker.task, worker.outcome = task, None
         self._by_trial[task.trial_id] = worker
         with suppress(ConnectionError):
-            worker.channel.send(Order(self._setup, replace(task, config={}), packed_config, environment))
+            worker.channel.send(Order(setup, replace(task, config={}), packed_config, environment))
 
-    def _spawn(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
+    def warm_up(self, resources: Mapping[str, float]) -> None:
+        """Starts the template for such trials, which then loads while the driver gets ready."""
+        self._template_for(_threads(resources), plain="gpu" in resources)
+
+    def _template_for(self, threads: int, *, plain: bool) -> _Template:
         template = self._templates.get(threads) or self._start_template(threads)
         if not plain:
             self._preload(template, self._libraries)
+        return template
+
+    def _spawn(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
+        template = self._template_for(threads, plain=plain)
         ours, theirs = socket.socketpair()
         worker = _Worker(next(self._ids), template, Channel(ours), environment)
         with theirs:
@@ -305,6 +314,10 @@ class WorkerProcesses:
             self._selector.close()
             self._wakeups.close()
             self._waker.close()
+
+
+def _threads(resources: Mapping[str, float]) -> int:
+    return max(1, int(resources.get("cpu", 1)))
 
 
 def _is_alive(pid: int | None) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from tune.core import events as ev
 from tune.core.trial import Trial
@@ -15,6 +16,7 @@ from tune.storage.reader import JournalReader
 FORMATS = ("json", "csv", "tensorboard")
 ERROR_FILE = "error.txt"
 
+_ONLY_FOR_WRITERS = (ev.Reported, ev.TrialCreated, ev.TrialStarted)
 _FLUSH_EVERY_S = 1.0
 _MOST_LAGGING_TRIALS = 32
 
@@ -32,7 +34,7 @@ class TrialFiles(View):
 
     def __init__(self, reader: JournalReader, formats: Sequence[str], notify: Callable[[str], None]) -> None:
         self._reader, self._notify = reader, notify
-        self._types = [_writer_type(name) for name in formats]
+        self._formats = formats
         self._writers: dict[str, list[TrialWriter]] = {}
         self._unflushed: set[str] = set()
         self._lacked_room: set[str] = set()
@@ -41,7 +43,14 @@ class TrialFiles(View):
         # If the last driver died, these may have been cut off between their records and their files.
         self._lagging = [] if reader.state.ended else reader.latest_trials(_MOST_LAGGING_TRIALS)
 
+    @cached_property
+    def _types(self) -> list[type[TrialWriter]]:
+        """Loaded late, while the first worker starts."""
+        return [_writer_type(name) for name in self._formats]
+
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        if not self._types and type(event) in _ONLY_FOR_WRITERS:
+            return
         if isinstance(event, ev.RunStarted):
             self._mutated = event.mutated
             self._catch_up()

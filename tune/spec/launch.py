@@ -195,7 +195,7 @@ class Launch:
             bundle=folder.bundle,
             libraries=self._bundle.libraries if self._bundle else (),
             own_modules=self._bundle.own_modules if self._bundle else (),
-            needs_vary=callable(self._plan.resources),
+            needs=None if callable(self._plan.resources) else self._plan.resources,
             reuse_workers=self._options["reuse_actors"],
             chdir_to_trial_dir=self._options["chdir_to_trial_dir"],
             output_files=self._output_files(),

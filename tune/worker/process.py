@@ -44,7 +44,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Order(msgspec.Struct, frozen=True):
-    setup: Setup
+    setup: Setup | None
+    """With a worker's first order only."""
     task: Task
     packed_config: bytes
     """Unpacked last, because that can import libraries."""
@@ -82,10 +83,12 @@ class _Worker:
             stop_current_trial()
 
     def _carry_out(self, order: Order) -> bool:
-        os.environ.update(order.environment)
-        is_first, modules_before = self._runner is None, len(sys.modules)
+        is_first, modules_before = order.setup is not None, len(sys.modules)
+        if order.setup is not None:
+            self._setup = order.setup
+            os.environ.update(order.environment)
         try:
-            _redirect_output(order.task.trial_dir, order.setup.output_files)
+            _redirect_output(order.task.trial_dir, self._setup.output_files)
             outcome = self._attempt(order)
         except StopTrial:
             outcome = Exited()
@@ -96,34 +99,37 @@ class _Worker:
         _flush_output()
         # A worker with children goes, and they with it, unless a kept instance may own them.
         keeps_instance = self._runner is not None and self._runner.holds_instance
-        stays = order.setup.reuse and outcome.error is None and (keeps_instance or not kernel.has_children())
+        stays = self._setup.reuse and outcome.error is None and (keeps_instance or not kernel.has_children())
         imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
         self._channel.send(Finished(outcome, stays, imported))
         return stays
 
     def _attempt(self, order: Order) -> Exited:
-        setup = order.setup
-        sys.argv[:] = setup.argv
-        os.environ[LOADING_VARIABLE] = "1"
-        try:
-            if self._runner is None:
-                surroundings = Surroundings(
-                    send=self._send,
-                    staging=setup.staging,
-                    experiment_name=setup.experiment_name,
-                    metrics=setup.metrics,
-                    node_id=setup.node_id,
-                    chdir_to_trial_dir=setup.chdir_to_trial_dir,
-                )
-                target = unpack_file(setup.bundle, TRAINABLE_FILE)
-                self._runner = AttemptRunner(target, surroundings, keep_instance=setup.reuse)
-            # Mapped again for each trial, so that none sees what an earlier one wrote into them.
-            parameters = unpack_file(setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
-            self._has_parameters = bool(parameters)
-            task = replace(order.task, config=unpack(order.packed_config))
-        finally:
+        sys.argv[:] = self._setup.argv
+        if self._runner is None:
+            os.environ[LOADING_VARIABLE] = "1"
+            self._runner = self._load_trainable()
+        # Mapped again for each trial, so that none sees what an earlier one wrote into them.
+        parameters = unpack_file(self._setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
+        self._has_parameters = bool(parameters)
+        task = replace(order.task, config=unpack(order.packed_config))
+        if order.setup is not None:
             del os.environ[LOADING_VARIABLE]
         return self._runner.run(task, parameters)
+
+    def _load_trainable(self) -> AttemptRunner:
+        setup = self._setup
+        surroundings = Surroundings(
+            send=self._send,
+            staging=setup.staging,
+            experiment_name=setup.experiment_name,
+            metrics=setup.metrics,
+            node_id=setup.node_id,
+            chdir_to_trial_dir=setup.chdir_to_trial_dir,
+        )
+        return AttemptRunner(
+            unpack_file(setup.bundle, TRAINABLE_FILE), surroundings, keep_instance=setup.reuse
+        )
 
     def _send(self, message: Report | Saved) -> Reply:
         try:
@@ -145,9 +151,9 @@ def _redirect_output(trial_dir: str, names: tuple[str, str] | None) -> None:
 
 
 def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
+    with suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
 
 
 def _newly_imported(modules_before: int, ordered_environment: dict[str, str]) -> list[str]:

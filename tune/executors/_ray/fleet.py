@@ -72,14 +72,14 @@ class Fleet:
             return True
         # A trial that no node can take waits aside, or it would hold up those with other needs.
         return (
-            self._job.needs_vary
+            self._job.needs is None
             and not self.nodes.how_many(needs)
             and sum(map(len, self._waiting.values())) < _LEAST_SPARE_REQUESTS
         )
 
     def expect(self, resources: Mapping[str, float], count: int) -> None:
         # When each config has its own needs, only the next trial's are known.
-        self._expected[needs_of(resources)] = min(count, 1) if self._job.needs_vary else count
+        self._expected[needs_of(resources)] = min(count, 1) if self._job.needs is None else count
 
     def start(self, task: Task) -> None:
         try:
@@ -166,7 +166,7 @@ class Fleet:
     def _balance(self, now: float) -> None:
         wanted = self._expected + Counter({needs: len(queue) for needs, queue in self._waiting.items()})
         for needs in self._impossible_since.keys() - wanted.keys():
-            if not self._job.needs_vary:  # Else each trial with those needs would have a wait of its own.
+            if self._job.needs is not None:  # Else each trial with those needs would have a wait of its own.
                 del self._impossible_since[needs]
         for needs, count in wanted.items():
             self._request(needs, count, now)
@@ -187,7 +187,7 @@ class Fleet:
         for _ in range(count - len(coming)):
             slot = Slot(self._run, needs, self._actor_class, cluster_has_gpus=self.nodes.total("gpu") > 0)
             self._slots[slot] = None
-        if fit and self._job.needs_vary:
+        if fit and self._job.needs is None:
             self._make_room_for(needs)
 
     def _make_room_for(self, needs: Needs) -> None:
@@ -221,7 +221,7 @@ class Fleet:
         if now - self._impossible_since[needs] < self._wait_for_nodes_s:
             return
         problem = self.nodes.give_up(needs, self._wait_for_nodes_s)
-        if not self._job.needs_vary:
+        if self._job.needs is not None:
             raise ConfigError(problem)
         while queue:
             self._end_unstarted(queue.popleft().task, Exited(problem))
