@@ -1,4 +1,4 @@
-"""The verdict and importance against a known truth. docs/results.md has the figures.
+"""The verdict and importance against a known truth. docs/performance.md has the figures.
 
 python benchmarks/findings.py [verdict | importance] [--runs N]
 """

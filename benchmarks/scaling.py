@@ -1,4 +1,4 @@
-"""How ASHA and HyperBand scale with workers and with trials. docs/schedulers.md has the figures.
+"""How ASHA and HyperBand scale with workers and with trials. docs/performance.md has the figures.
 
 python benchmarks/scaling.py
 """

@@ -1,4 +1,4 @@
-"""Search quality and cost, beside Optuna. docs/searchers.md has the method and the figures.
+"""Search quality and cost, beside Optuna. docs/performance.md has the method and the figures.
 
     python benchmarks/search.py                    # every section
     python benchmarks/search.py tables --seeds 5

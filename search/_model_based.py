@@ -42,11 +42,11 @@ class ModelBasedSearcher(SearchAlgorithm):
         warm_start: Folder | None,
         max_concurrent: int | None,
     ) -> None:
-        super().__init__(metric, mode)
         if metric is not None and not isinstance(metric, str):
             raise ConfigError(
                 f"metric must be a name, not {metric!r}. Give several objectives to tune.run()."
             )
+        super().__init__(metric, mode)
         points = points_to_evaluate or ()
         if isinstance(points, Mapping) or not all(isinstance(point, Mapping) for point in points):
             raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")

@@ -8,7 +8,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 1 << 20
+"""Ray frees objects once a second or a hundred at a time, so this bounds what a transfer holds."""
 _INLINE_BYTES = 64 << 10
 _SPAN_OVERHEAD = 512
 """Counted for each span, so that many empty files make many batches too."""
