@@ -10,14 +10,13 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tune.core.messages import Began, Exited, Reply, Task
-from tune.executors.base import Handler
+from tune.core.messages import Began, Exited, Message, Reply, Task
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, last_lines
 from tune.worker.process import Finished, Order, Setup
@@ -36,6 +35,9 @@ _THREAD_VARIABLES = (
     "TF_NUM_INTRAOP_THREADS",
     "LOKY_MAX_CPU_COUNT",
 )
+_Listener = Callable[[str, int, Message], Reply | None]
+"""An executor's handler, or one that gives None and calls `reply` later."""
+
 _CLOSING_GRACE_S = 3.0
 _HOLD_S = 1.0
 
@@ -154,7 +156,7 @@ class WorkerProcesses:
             template.command("import", [name for name in names if name not in template.imported])
             template.imported.update(names)
 
-    def poll(self, timeout: float, handle: Handler) -> None:
+    def poll(self, timeout: float, handle: _Listener) -> None:
         while self._began:
             task = self._began.pop()
             handle(task.trial_id, task.attempt, Began())
@@ -173,7 +175,7 @@ class WorkerProcesses:
         for key, _ in self._selector.select(timeout):
             key.data(handle)
 
-    def _hear(self, worker: _Worker, handle: Handler) -> None:
+    def _hear(self, worker: _Worker, handle: _Listener) -> None:
         if not worker.is_listening:
             return
         if (messages := worker.channel.available()) is None:
@@ -182,16 +184,20 @@ class WorkerProcesses:
             if isinstance(message, Finished):
                 self._finish(worker, message, handle)
             elif worker.task is not None:
-                self._reply(worker, handle(worker.task.trial_id, worker.task.attempt, message))
+                trial_id = worker.task.trial_id
+                if (reply := handle(trial_id, worker.task.attempt, message)) is not None:
+                    self.reply(trial_id, reply)
 
-    def _reply(self, worker: _Worker, reply: Reply) -> None:
+    def reply(self, trial_id: str, reply: Reply) -> None:
+        if (worker := self._by_trial.get(trial_id)) is None:
+            return
         with suppress(ConnectionError):
             worker.channel.send(reply)
         if reply.stop and not reply.save:
             worker.outcome = Exited()
             self._doom(worker, self._grace_s)
 
-    def _finish(self, worker: _Worker, finished: Finished, handle: Handler) -> None:
+    def _finish(self, worker: _Worker, finished: Finished, handle: _Listener) -> None:
         worker.outcome = finished.outcome
         if finished.stays and not worker.is_signalled:
             self._doomed.discard(worker)
@@ -203,7 +209,7 @@ class WorkerProcesses:
             known = set(self._libraries) if finished.imported else set()
             self._libraries += [name for name in finished.imported if name not in known]
 
-    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
+    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: _Listener) -> None:
         task, worker.task = worker.task, None
         if task is not None:
             del self._by_trial[task.trial_id]
@@ -213,7 +219,7 @@ class WorkerProcesses:
             else:
                 handle(task.trial_id, task.attempt, outcome)
 
-    def _hear_template(self, template: _Template, handle: Handler) -> None:
+    def _hear_template(self, template: _Template, handle: _Listener) -> None:
         if (messages := template.channel.available()) is None:
             self._lose_template(template, handle)
         for kind, worker_id, number in messages or ():
@@ -226,7 +232,7 @@ class WorkerProcesses:
                 if worker.task is not None:
                     handle(worker.task.trial_id, worker.task.attempt, Began())
 
-    def _lose_template(self, template: _Template, handle: Handler) -> None:
+    def _lose_template(self, template: _Template, handle: _Listener) -> None:
         self._selector.unregister(template.channel)
         template.channel.close()
         del self._templates[template.threads]
@@ -240,7 +246,7 @@ class WorkerProcesses:
                     os.killpg(worker.pid, signal.SIGKILL)
             self._forget(worker, worker.outcome or Exited(error, lost_node=True), handle)
 
-    def _forget(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
+    def _forget(self, worker: _Worker, outcome: Exited, handle: _Listener) -> None:
         self._stop_listening(worker)
         worker.channel.close()
         del self._workers[worker.id]

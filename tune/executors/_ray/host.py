@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import pickle
 import socket
 import sys
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import ray
@@ -60,12 +55,9 @@ class Host:
 
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
-        self._commands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._messages: SimpleQueue[Message | Exception] = SimpleQueue()
-        self._replies: SimpleQueue[Reply] = SimpleQueue()
-        self._pump: threading.Thread | None = None
+        self._messages: list[Message] = []
         self._leftovers: list[str] = []
-        self._is_closing = False
+        self._is_open = False
 
     def greet(self) -> Greeting:
         self._node_id = ray.get_runtime_context().get_node_id()
@@ -120,8 +112,7 @@ class Host:
         setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id)
         self._output_files = setup.output_files or ()
         self._processes = WorkerProcesses(setup, libraries, grace_s)
-        self._pump = threading.Thread(target=self._serve_processes, daemon=True)
-        self._pump.start()
+        self._is_open = True
 
     def begin(self, order: bytes) -> bytes:
         task, packed_config, attempt_folder, cargoes = pickle.loads(order)
@@ -132,26 +123,25 @@ class Host:
         self._outcome: Exited | None = None
         self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
         self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
-        self._command(functools.partial(self._processes.start, task, packed_config, self._environment))
+        self._trial_id = task.trial_id
+        self._processes.start(task, packed_config, self._environment)
         return self._deliver()
 
     def advance(self, stop: bool | None = None, save: bool = False) -> bytes:
         """Passes on the reply, if one is due, and waits for what comes next."""
         if stop is not None:
-            self._replies.put(Reply(stop, save))
+            self._processes.reply(self._trial_id, Reply(stop, save))
         self._clear_leftovers()
         return self._deliver()
 
     def kill(self, trial_id: str, grace: float) -> None:
-        self._command(functools.partial(self._processes.kill, trial_id, grace))
+        self._processes.kill(trial_id, grace)
 
     def close(self) -> None:
         """Returns when every process has gone, so that Ray can hand the resources on."""
-        self._is_closing = True
-        if self._pump is not None:
-            self._replies.put(Reply(stop=True))
-            self._command(None)
-            self._pump.join()
+        if self._is_open:
+            self._is_open = False
+            self._processes.close()
 
     def _clear_leftovers(self) -> None:
         while self._leftovers:
@@ -182,40 +172,22 @@ class Host:
 
     def _await_messages(self) -> list[Message]:
         """`Began` lingers a moment, which saves a short trial a call."""
-        messages: list[Message] = []
-        timeout = max(0.0, self._next_sync - time.monotonic())
-        with suppress(Empty):
-            while not messages or isinstance(messages[-1], Began):
-                if isinstance(message := self._messages.get(timeout=timeout), Exception):
-                    raise message
-                messages.append(message)
-                timeout = _BEGAN_WAITS_S
-        return messages
+        messages, deadline = self._messages, self._next_sync
+        while not messages or isinstance(messages[-1], Began):
+            if messages:
+                deadline = min(deadline, time.monotonic() + _BEGAN_WAITS_S)
+            self._processes.poll(max(0.0, deadline - time.monotonic()), self._keep)
+            if time.monotonic() >= deadline:
+                break
+        # The runner sees an attempt's end only after it has dealt with the last report.
+        count = next(
+            (place for place, each in enumerate(messages, 1) if not isinstance(each, Began)), len(messages)
+        )
+        self._messages = messages[count:]
+        return messages[:count]
 
-    def _command(self, command: Callable[[], None] | None) -> None:
-        self._commands.put(command)
-        self._processes.wake()
-
-    # The rest runs in the thread that owns the processes.
-
-    def _serve_processes(self) -> None:
-        try:
-            while True:
-                self._processes.poll(60, self._forward)
-                while not self._commands.empty():
-                    if (command := self._commands.get()) is None:
-                        return
-                    command()
-        except Exception as error:
-            self._messages.put(error)
-        finally:
-            self._processes.close()
-
-    def _forward(self, trial_id: str, attempt: int, message: Message) -> Reply:
-        if self._is_closing:
-            return Reply(stop=True)
-        self._messages.put(message)
-        return self._replies.get() if isinstance(message, Report | Saved) else Reply()
+    def _keep(self, trial_id: str, attempt: int, message: Message) -> None:
+        self._messages.append(message)
 
 
 def _on_this_node(outcome: Exited) -> Exited:
