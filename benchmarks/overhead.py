@@ -166,7 +166,8 @@ def digits():
 
 
 def cluster():
-    subprocess.run([sys.executable, HERE / "cluster.py"], check=True)
+    if status := subprocess.run([sys.executable, HERE / "cluster.py"]).returncode:
+        sys.exit(status)
 
 
 def main(names):
