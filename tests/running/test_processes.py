@@ -316,3 +316,16 @@ def test_a_short_run_loads_no_heavy_library(run_script):
         """
     )
     assert output.endswith("[]\n")
+
+
+def test_functions_imported_from_the_global_generators_follow_the_trials_seed(run_script):
+    output = run_script(
+        """
+        from random import gauss, random
+        from numpy.random import rand
+        import tune
+        trials = tune.run(lambda config: {"draws": (gauss(0, 1), random(), rand())}, num_samples=3, verbose=0).trials
+        print(len({value for trial in trials for value in trial.last_result["draws"]}))
+        """
+    )
+    assert output == "9\n"

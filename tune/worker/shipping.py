@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import linecache
 import marshal
@@ -19,6 +20,11 @@ import cloudpickle
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
 
+_GLOBAL_GENERATORS = {
+    "Random": ("random", "_inst"),
+    "RandomState": ("numpy.random.mtrand", "_rand"),
+    "Generator": ("torch", "default_generator"),
+}
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _NO_MAIN_NAMES = pickle.dumps({})
 _ALIGNMENT = 64
@@ -61,6 +67,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 self._share_globals(value.__globals__)
             if value.__module__ == "__main__" and value.__qualname__.isidentifier():
                 self.main_names[value.__qualname__] = value
+        elif place := _global_generator(value):
+            # After `from random import gauss`, a copy would give every trial the same numbers.
+            self.modules.add(place[0])
+            return _attribute, place
         elif self._shares_memory and type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
             try:
                 return sys.modules["torch"].from_numpy, (value.numpy(),)
@@ -96,6 +106,15 @@ def _globals_of(module: str, package: str | None) -> dict[str, Any]:
 def stand_in_for_script() -> None:
     """In a worker: what is shipped from the user's script lives in this process's `__main__`."""
     _namespaces["__main__"] = vars(sys.modules["__main__"])
+
+
+def _global_generator(value: Any) -> tuple[str, str] | None:
+    module, name = place = _GLOBAL_GENERATORS.get(type(value).__name__, ("", ""))
+    return place if module in sys.modules and getattr(sys.modules[module], name, None) is value else None
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | None) -> types.CodeType:
