@@ -84,6 +84,28 @@ def test_ls(study):
     assert cli_json("ls", ".") == []
 
 
+@pytest.mark.parametrize(
+    ("setting", "role", "words"),
+    [
+        ("confirm: {top: 1, repeats: 3}", "confirmation", "on 3 fresh seeds"),
+        ("seeds_per_config: 3", "search", "on 3 seeds"),
+    ],
+)
+def test_a_winner_by_a_mean_is_shown_with_that_mean(setting, role, words):
+    write("noisy.py", "import tune\ndef train(config):\n    return tune.get_context().seed % 1000")
+    cli("run", write("e.yaml", f"run: noisy.py:train\nmetric: loss\nmode: max\nexecutor: inline\n{setting}"))
+    status = cli_json("status", "e", "--filter", f"role={role}")
+    mean = sum(trial["metrics"]["loss"] for trial in status["trials"]) / 3
+    expected = {"score": pytest.approx(mean), "seeds": 3, "confirmed": role == "confirmation"}
+    assert status["best"]["mean"] == expected
+    assert cli("status", "e").stdout.splitlines()[1].endswith(f"with a mean loss of {mean:.5g} {words}.")
+    assert f"loss={mean:.5g} (mean)" in cli("ls").stdout
+    assert f"Chosen for a mean loss of {mean:.5g} {words}." in cli("best", "e").stdout
+    by_steps = cli("best", "e", "--metric", "training_iteration", "--mode", "Min").stdout
+    assert ("a mean training_iteration of 1 on 3 seeds" in by_steps) == (role == "search")
+    assert "fresh" not in by_steps
+
+
 def test_status_sorts_and_filters(study):
     assert numbers() == [0, 1, 2, 3]
     assert numbers("--sort", "score") == [2, 3, 1, 0]
@@ -107,6 +129,9 @@ def test_status_sorts_and_filters(study):
         ("e.yaml", "tune run e.yaml"),
         ("run missing.yaml", "no such file"),
         ("run tune_results", "experiment file"),
+        ("run train.py", "not an experiment file"),
+        ("status study --filter role=serch", "Did you mean 'search'?"),
+        ("report study --mode top", "mode"),
         ("ls nowhere", "not a folder"),
         ("status tune_results/stduy", "Did you mean 'study'?"),
         ("status tune_results", "Name one"),

@@ -1,4 +1,4 @@
-"""The commands that say what an experiment found: `confirm`, `report`, and the export of its winner."""
+"""What an experiment found: `tune best`, `confirm`, `report`, and the export of its winner."""
 
 from __future__ import annotations
 
@@ -6,18 +6,57 @@ import contextlib
 import json
 import os
 import sys
-import warnings
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tune.cli.output import output_to_stderr
+from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
+from tune.cli.ranking import (
+    best_record,
+    check_ranking,
+    mean_in_words,
+    metric_option,
+    mode_option,
+    warnings_as_lines,
+    winning_mean,
+)
+from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
+from tune.loggers.text import pairs
+from tune.space.values import flatten, label
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
 
 _SHAPE_TRAINING = ("config", "scheduler", "stop", "resources_per_trial", "restore")
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@metric_option
+@mode_option
+@json_option
+def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
+    """Show the best trial, with its config, metrics and checkpoint."""
+    from tune.analysis.experiment import ExperimentAnalysis
+
+    analysis = ExperimentAnalysis(directory, metric, mode)
+    check_ranking(analysis, metric, mode)
+    trial, why_none = analysis._best()
+    if trial is None:
+        raise TuneError(why_none)
+    record = best_record(analysis, trial)
+    if as_json:
+        print_json(record)
+        return
+    values = reported_values(record["metrics"])
+    if len(values) > 1 and analysis._state.objectives and analysis.default_metric != RETURNED_NUMBER:
+        values.pop(RETURNED_NUMBER, None)  # It is there under the metric's name too.
+    lines = [f"{trial.trial_id} at step {record['metrics'].get(ITERATION)}: {pairs(values)}"]
+    lines += (f"  {key}: {label(value)}" for key, value in flatten(trial.config).items())
+    if mean := winning_mean(analysis, trial):
+        lines.append(f"Chosen for {mean_in_words(str(analysis.default_metric), mean)}.")
+    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
 
 
 @click.command()
@@ -32,8 +71,6 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
     experiments that you trust.
     """
     from tune.analysis.verdict_text import cautions, in_words
-    from tune.core.errors import TuneError
-    from tune.loggers.text import json_ready
 
     asked = {name: value for name, value in (("top", top), ("repeats", repeats)) if value is not None}
     with contextlib.ExitStack() as redirected:
@@ -44,22 +81,21 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
     if (verdict := analysis._verdict) is None:
         raise TuneError("There is no verdict: too few fresh runs were made.")
     if as_json:
-        best = analysis.best_trial
+        trial = analysis.best_trial
         found = {
             "metric": verdict.objective.metric,
             "mode": verdict.objective.mode,
-            "best_trial": best and best.trial_id,
+            "best_trial": trial and trial.trial_id,
             "summary": in_words(verdict),
             "cautions": cautions(verdict),
             "verdict": verdict.rows(),
         }
-        click.echo(json.dumps(json_ready(found), indent=2))
+        print_json(found)
     if verdict.winner is None:
         raise TuneError("No finalist held up on the fresh seeds. Look at their errors, or raise --top.")
 
 
 def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> ExperimentAnalysis:
-    from tune.core.errors import ConfigError
     from tune.runner.interrupts import Interrupts
     from tune.spec.launch import Launch
     from tune.spec.stored import load_stored
@@ -73,7 +109,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
             "Run its script again with confirm=True and resume=True."
         )
     for name in stored.lost_options:
-        click.echo(f"The run's {name} could not be stored, so the fresh runs go without it.", err=True)
+        complain(f"The run's {name} could not be stored, so the fresh runs go without it.")
     earlier = stored.options.get("confirm")
     options: dict[str, Any] = {
         **stored.options,
@@ -95,13 +131,12 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 @click.command()
 @click.argument("directory", metavar="DIR")
 @click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: DIR/report.html]")
-@click.option("--metric", help="Rank trials by this, not by the run's own.")
-@click.option("--mode", type=click.Choice(["min", "max"]), help="Which way the metric is better.")
+@metric_option
+@mode_option
 @click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
 def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
     from tune.analysis.experiment import ExperimentAnalysis
-    from tune.cli.results import check_ranking
 
     analysis = ExperimentAnalysis(directory, metric, mode)
     if metric or mode:
@@ -114,8 +149,6 @@ def report(directory: str, output: str | None, metric: str | None, mode: str | N
 def _check_reported(analysis: ExperimentAnalysis, metric: str | None) -> None:
     """A misspelt metric would replace a good report with an empty one."""
     from tune.analysis.scopes import result_in_scope
-    from tune.core.errors import ConfigError, did_you_mean
-    from tune.core.result import reported_values
 
     if metric is None or metric in [goal.metric for goal in analysis._state.objectives]:
         return
@@ -134,19 +167,8 @@ def export_best(
     """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
     from tune.analysis import export
     from tune.analysis.experiment import ExperimentAnalysis
-    from tune.cli.results import check_ranking
 
     analysis = ExperimentAnalysis(directory, metric, mode)
     check_ranking(analysis, metric, mode)
-    with _warnings_as_lines():
+    with warnings_as_lines():
         return export.export_best(analysis, out)
-
-
-@contextlib.contextmanager
-def _warnings_as_lines() -> Iterator[None]:
-    from tune.loggers.text import printable
-
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
-        yield
-    for remark in remarks or ():
-        click.echo(printable(str(remark.message)), err=True)

@@ -6,12 +6,12 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.core.state import ExperimentState
-from tune.core.trial import Status, StopReason, Trial
+from tune.core.trial import Role, Status, StopReason, Trial
 from tune.loggers.overview import status_word
 from tune.space.tree import domains_in, path_name
 from tune.space.values import flatten, label
@@ -46,6 +46,16 @@ def latest_values(trial: Trial) -> dict[str, Any]:
 def status_of(trial: Trial, is_live: bool) -> Status:
     """What was running when its driver died waits to be resumed."""
     return Status.PENDING if trial.status is Status.RUNNING and not is_live else trial.status
+
+
+def state_of(trial: Trial, is_live: bool) -> dict[str, Any]:
+    """The fields that begin each trial's record in JSON and CSV."""
+    return {
+        "trial_id": trial.trial_id,
+        "status": str(status_of(trial, is_live)),
+        "stop_reason": trial.stop_reason and str(trial.stop_reason),
+        "role": trial.role,
+    }
 
 
 class Row:
@@ -165,6 +175,8 @@ class Listing:
             if (word := found[3].lower()) not in _STATUS_WORDS:
                 raise ConfigError(f"There is no status {found[3]!r}.{did_you_mean(word, _STATUS_WORDS)}")
             return lambda row: test(word in self._status_words(row), True)
+        if key == "role" and found[3] not in get_args(Role):
+            raise ConfigError(f"There is no role {found[3]!r}.{did_you_mean(found[3], get_args(Role))}")
         return lambda row: test(_equals(row.values.get(key), wanted, found[3]), True)
 
     def _status_words(self, row: Row) -> Sequence[Any]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError
 from tune.core.state import ExperimentState, trial_id_for
 from tune.core.trial import Trial
+from tune.spec.hints import near_miss_hint
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, existing_folder
 
@@ -33,8 +34,8 @@ def trial_in(state: ExperimentState, word: str) -> Trial:
             return trial
     if not state.trials:
         raise ConfigError(f"There is no trial {word!r}: {state.path} has none yet.")
-    names = did_you_mean(word, [trial.name for trial in state.trials[:1000] if trial.name != trial.trial_id])
+    hint = near_miss_hint(word, [trial.name for trial in state.trials[:1000] if trial.name != trial.trial_id])
     raise ConfigError(
         f"There is no trial {word!r}. They go from {state.trials[0].trial_id} to {state.trials[-1].trial_id}."
-        + (names if "mean" in names else "")
+        + hint
     )

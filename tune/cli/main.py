@@ -22,13 +22,13 @@ _HOMES = {
     "schema": "run",
     "ls": "status",
     "status": "status",
-    "best": "results",
+    "best": "findings",
     "logs": "logs",
     "stop": "upkeep",
     "debug": "debug",
     "confirm": "findings",
     "report": "findings",
-    "export": "results",
+    "export": "export",
     "repair": "upkeep",
 }
 

@@ -87,16 +87,17 @@ def _exit_code(name: str, outcome: Outcome, is_one_of_several: bool) -> int:
 
 
 def _summary(name: str, outcome: Outcome) -> dict[str, Any]:
-    from tune.cli.results import best_record
+    from tune.cli.ranking import best_record
 
     analysis = getattr(outcome, "analysis", None) if isinstance(outcome, Exception) else outcome
     trials = analysis.trials if analysis else []
+    best = analysis._best().trial if analysis and analysis.default_metric else None
     return {
         "name": name,
         "path": analysis.experiment_path if analysis else None,
         "trials": len(trials),
         "failed": sum(trial.error is not None for trial in trials),
-        "best": best_record(analysis) if analysis and analysis.default_metric else None,
+        "best": best_record(analysis, best) if analysis and best else None,
     }
 
 

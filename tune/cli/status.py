@@ -7,7 +7,6 @@ import os
 import shutil
 import sys
 import time
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +14,12 @@ from typing import Any
 
 import click
 
-from tune.cli.listing import Listing, Row, latest_values, status_of
+from tune.cli.listing import Listing, Row, latest_values, state_of, status_of
 from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import FAILED, complain, json_option, print_json, say
+from tune.cli.ranking import mean_in_words, winning_mean
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
-from tune.core.state import ExperimentState
 from tune.core.trial import Status, Trial
 from tune.loggers.console import aligned
 from tune.loggers.text import counted, pairs, short
@@ -54,21 +53,33 @@ def _refresh(reader: JournalReader) -> bool:
     return was_live or (state.ended is None and live_driver(reader.folder) is not None)
 
 
-def _best(reader: JournalReader) -> Trial | None:
+def _best(reader: JournalReader) -> dict[str, Any] | None:
     from tune.analysis.experiment import ExperimentAnalysis
 
     if len(reader.state.objectives) != 1:
         return None
-    with warnings.catch_warnings(action="ignore"):
-        return ExperimentAnalysis._from_reader(reader).best_trial
+    analysis, (goal,) = ExperimentAnalysis._from_reader(reader), reader.state.objectives
+    if (trial := analysis._best().trial) is None:
+        return None
+    best = {"trial_id": trial.trial_id, "metrics": {goal.metric: goal.value(trial.progress.scored)}}
+    return best | {"mean": mean} if (mean := winning_mean(analysis, trial)) else best
 
 
-def _scores(state: ExperimentState, trial: Trial) -> dict[str, Any]:
-    return {goal.metric: goal.value(trial.progress.scored) for goal in state.objectives}
+def _best_line(best: dict[str, Any]) -> str:
+    if "mean" not in best:
+        return f"Best: {best['trial_id']} with {pairs(best['metrics'])}."
+    (metric,) = best["metrics"]
+    return f"Best: {best['trial_id']} with {mean_in_words(metric, best['mean'])}."
+
+
+def _best_cell(best: dict[str, Any]) -> str:
+    if "mean" not in best:
+        return pairs(best["metrics"])
+    return f"{pairs(dict.fromkeys(best['metrics'], best['mean']['score']))} (mean)"
 
 
 def _overview(reader: JournalReader, is_live: bool) -> dict[str, Any]:
-    state, best = reader.state, _best(reader)
+    state = reader.state
     counts = Counter(status_of(trial, is_live) for trial in state.trials)
     ending = "crashed" if state.ended is None else _ENDINGS.get(state.ended.reason, "finished")
     return {
@@ -78,7 +89,7 @@ def _overview(reader: JournalReader, is_live: bool) -> dict[str, Any]:
         "updated": state.latest_time or None,
         "planned": state.run and state.run.planned,
         "counts": {str(status): counts[status] for status in Status},
-        "best": best and {"trial_id": best.trial_id, "metrics": _scores(state, best)},
+        "best": _best(reader),
     }
 
 
@@ -122,7 +133,7 @@ def _ls_row(overview: dict[str, Any]) -> list[str]:
         overview["state"],
         _progress(overview),
         str(overview["counts"]["ERROR"]),
-        pairs(overview["best"]["metrics"]) if overview["best"] else "",
+        _best_cell(overview["best"]) if overview["best"] else "",
         time.strftime("%Y-%m-%d %H:%M", time.localtime(overview["updated"])) if overview["updated"] else "",
     ]
 
@@ -174,10 +185,7 @@ def status(
 
 def _record(trial: Trial, is_live: bool) -> dict[str, Any]:
     return {
-        "trial_id": trial.trial_id,
-        "status": str(status_of(trial, is_live)),
-        "stop_reason": trial.stop_reason and str(trial.stop_reason),
-        "role": trial.role,
+        **state_of(trial, is_live),
         "config": trial.config,
         "metrics": latest_values(trial),
         "checkpoint": trial.checkpoint and trial.checkpoint.path,
@@ -223,7 +231,7 @@ def _draw(
     tally = "".join(f", {count:,} {word}" for word, count in others.items() if count)
     lines = [f"{overview['name']}: {overview['state']}; {_progress(overview)} trials finished{tally}."]
     if best := overview["best"]:
-        lines.append(f"Best: {best['trial_id']} with {pairs(best['metrics'])}.")
+        lines.append(_best_line(best))
     if overview["state"] in ("crashed", "stopped"):
         lines.append("To continue it, run it again with --resume, or with resume=True.")
     lines += ["", aligned([list(row) for row in zip(*table, strict=True)])]

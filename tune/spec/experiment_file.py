@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tune.core.errors import ConfigError
 from tune.spec.file_options import ALL_KEYS, TRAINABLE_KEYS, Described, read_experiment
 from tune.spec.nodes import Mistakes, Node, Source, node_of
 from tune.spec.older_files import in_todays_names
@@ -37,6 +38,11 @@ def read_file(
     notify: Callable[[str], None] = warnings.warn,
 ) -> Reading:
     """Without `imports`, none of the user's code is loaded."""
+    if path.endswith((".py", ".sh", ".ipynb")):
+        raise ConfigError(
+            f"{path}: This is a program, not an experiment file. Write a YAML file that names it, "
+            "with `run: train.py:train` or `command: python train.py {args}`."
+        )
     source = Source(path, os.path.dirname(os.path.abspath(path)), has_lines=True)
     default_name = os.path.splitext(os.path.basename(path))[0].lstrip(".")
 

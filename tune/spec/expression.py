@@ -15,6 +15,7 @@ from typing import Any
 from tune.core.errors import ConfigError, did_you_mean
 from tune.space.constructors import CONSTRUCTORS
 from tune.space.values import native
+from tune.spec.hints import near_miss_hint
 
 _LONGEST_TEXT = 1000
 _MOST_ITEMS = 100_000
@@ -147,9 +148,10 @@ def _check(node: ast.AST) -> None:
     if isinstance(node, ast.Call):
         if (name := _dotted(node.func)) not in _FUNCTIONS:
             called = ast.unparse(node.func)
-            hint = did_you_mean(name, _FUNCTIONS)
-            hint = hint if "mean" in hint else " For any Python, use sample_from: file.py:name."
-            raise ConfigError(f"An expression cannot call {called}.{hint}")
+            hint = near_miss_hint(name, _FUNCTIONS)
+            raise ConfigError(
+                f"An expression cannot call {called}.{hint} For any Python, use sample_from: file.py:name."
+            )
         children.remove(node.func)
     elif isinstance(node, ast.Name):
         if node.id != "spec":

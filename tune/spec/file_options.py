@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.errors import ConfigError, TuneError
 from tune.core.resources import parse_resources
 from tune.loggers.overview import ProgressReporter
 from tune.space.domains import SpaceError
@@ -17,6 +17,7 @@ from tune.spec.command_checks import check_command
 from tune.spec.expression import Expression
 from tune.spec.file_objects import build, read_object, read_stop
 from tune.spec.file_values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
+from tune.spec.hints import near_miss_hint
 from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
 from tune.spec.named import refuse_unknown
 from tune.spec.nodes import Mistakes, Node
@@ -111,10 +112,10 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
 def _unknown(key: Any, node: Node, config: Mapping[str, Any]) -> Any:
     if node.source.is_python:
         return node.plain()  # `tune.run` knows more of Ray Tune's keywords, and refuses the rest.
-    hint = did_you_mean(key, ALL_KEYS)
+    hint = near_miss_hint(key, ALL_KEYS)
     if key in config and not node.source.has_lines:
         hint = f" Did you mean 'config.{key}'?"
-    elif "mean" not in hint or domain_key(node):
+    elif not hint or domain_key(node):
         hint = " A parameter belongs under config. `tune schema` lists the options."
     raise ConfigError(f"There is no option {key!r}.{hint}")
 
@@ -218,7 +219,7 @@ def _trainable(reader: ValueReader, node: Node, given: Mapping[Any, Node]) -> An
     elif "command" in given:
         with reader.mistakes.at(given["command"]):
             return _command(reader, given["command"])
-    elif not any("mean" in did_you_mean(key, TRAINABLE_KEYS) for key in given if key not in KEYS):
+    elif not any(near_miss_hint(key, TRAINABLE_KEYS) for key in given if key not in KEYS):
         reader.mistakes.add(
             node, "Say what to tune, with `run: train.py:train` or `command: python train.py {args}`."
         )

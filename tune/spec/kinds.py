@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError
 from tune.space.values import label, native
+from tune.spec.hints import near_miss_hint
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ def one_of(*choices: Any) -> Kind:
         wanted = value.lower() if isinstance(value, str) else native(value)
         if not isinstance(wanted, str | int) or wanted not in choices:
             words = [choice for choice in choices if isinstance(choice, str)]
-            hint = did_you_mean(value, words) if isinstance(value, str) else ""
+            hint = near_miss_hint(value, words) if isinstance(value, str) else ""
             listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
-            raise refusal(name, listed, value, hint if "mean" in hint else "")
+            raise refusal(name, listed, value, hint)
         return choices[choices.index(wanted)]
 
     return Kind(parse, {"enum": list(choices)})

@@ -52,6 +52,12 @@ def _folder_name(name: str, value: Any) -> str:
     return str(text)
 
 
+def _file_name(name: str, value: Any) -> str:
+    if plain_folder_name(text := TEXT.parse(name, value)) != text:
+        raise refusal(name, "the short name of a file in the trial's folder", value)
+    return str(text)
+
+
 def _config(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise refusal(name, "a dict, such as {'lr': tune.loguniform(1e-4, 1e-1)}", value)
@@ -76,7 +82,7 @@ def _stop(name: str, value: Any) -> Any:
 def _log_to_file(name: str, value: Any) -> bool | tuple[str, str]:
     if isinstance(value, bool):
         return value
-    names = list_of(Kind(_folder_name), or_single=True).parse(name, value)
+    names = list_of(Kind(_file_name), or_single=True).parse(name, value)
     if len(names) not in (1, 2):
         raise refusal(name, "True, False, a file's name or two names", value)
     return names[0], names[-1]

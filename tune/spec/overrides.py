@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError
 from tune.spec.file_values import domain_key
+from tune.spec.hints import near_miss_hint
 from tune.spec.nodes import Mistakes, Node, Source
 from tune.spec.older_files import MOVED_TO_CONFIG, RENAMED
 from tune.spec.yaml_nodes import IndentedWithTabsError, documents_in
@@ -63,8 +64,8 @@ def overridden(
         if not below and old.is_mapping and "type" in old.value and old.value["type"].value == value.value:
             return given  # Naming the same one keeps its arguments.
     if option == "config" and below and old.is_mapping and not {below[0], ".".join(below)} & set(old.value):
-        hint = did_you_mean(below[0], old.value)
-        notify(f"{value.place} adds a parameter that the file does not have.{hint if 'mean' in hint else ''}")
+        hint = near_miss_hint(below[0], old.value)
+        notify(f"{value.place} adds a parameter that the file does not have.{hint}")
     others = {key: node for key, node in given.items() if {key, option} != {"run", "command"}}
     return {**others, option: _with(old, below, value)}
 

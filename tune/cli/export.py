@@ -1,4 +1,4 @@
-"""`tune best` and `tune export`."""
+"""`tune export`."""
 
 from __future__ import annotations
 
@@ -6,89 +6,23 @@ import csv
 import io
 import json
 import os
-import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tune.cli.listing import latest_values, status_of
-from tune.cli.output import complain, json_option, print_json, say
-from tune.core.errors import ConfigError, TuneError
+from tune.cli.findings import export_best
+from tune.cli.listing import latest_values, state_of
+from tune.cli.output import json_option, say
+from tune.core.errors import ConfigError
 from tune.core.events import Reported
-from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
-from tune.loggers.text import json_ready, pairs, spreadsheet_cell
-from tune.space.values import flatten, label
+from tune.loggers.text import json_ready, spreadsheet_cell
+from tune.space.values import flatten
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 
-if TYPE_CHECKING:
-    from tune.analysis.experiment import ExperimentAnalysis
-
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml", ".html", ".pkl")
-
-
-def best_record(analysis: ExperimentAnalysis, remarks: list[str] | None = None) -> dict[str, Any] | None:
-    """What the analysis warns of is added to `remarks`."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        trial = analysis.best_trial
-        result = trial and analysis.best_result
-        checkpoint = analysis.best_checkpoint if trial and trial.saved else None
-    if remarks is not None:
-        remarks += (str(each.message) for each in caught or ())
-    if trial is None:
-        return None
-    return {
-        "trial_id": trial.trial_id,
-        "config": trial.config,
-        "metrics": {key: value for key, value in (result or {}).items() if key != "config"},
-        "checkpoint": checkpoint and checkpoint.path,
-    }
-
-
-def check_ranking(analysis: ExperimentAnalysis, metric: str | None, mode: str | None) -> None:
-    """Says what is missing in the command line's own words."""
-    if analysis._state.run is None:
-        raise TuneError(f"The experiment in {analysis.experiment_path} has no trials yet.")
-    goals = [goal.metric for goal in analysis._state.objectives]
-    if analysis.default_metric is None:
-        several = f"several objectives ({', '.join(goals)})" if goals else "no metric"
-        raise ConfigError(
-            f"This experiment has {several}. Name one with --metric{'' if goals else ' and --mode'}."
-        )
-    if metric is not None and mode is None and metric not in goals:
-        raise ConfigError(
-            f"Say whether a lower or a higher {metric!r} is better, with --mode min or --mode max."
-        )
-
-
-@click.command()
-@click.argument("directory", metavar="DIR")
-@click.option("--metric", metavar="NAME", help="Rank by this result, not by the experiment's metric.")
-@click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
-@json_option
-def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
-    """Show the best trial, with its config, metrics and checkpoint."""
-    from tune.analysis.experiment import ExperimentAnalysis
-
-    analysis = ExperimentAnalysis(directory, metric, mode)
-    check_ranking(analysis, metric, mode)
-    remarks: list[str] = []
-    if (record := best_record(analysis, remarks)) is None:
-        raise TuneError(" ".join(remarks))
-    for remark in remarks:
-        complain(remark)
-    if as_json:
-        print_json(record)
-        return
-    metrics = record["metrics"]
-    values = reported_values(metrics)
-    if len(values) > 1 and analysis._state.objectives and analysis.default_metric != RETURNED_NUMBER:
-        values.pop(RETURNED_NUMBER, None)  # It is there under the metric's name too.
-    lines = [f"{record['trial_id']} at step {metrics.get(ITERATION)}: {pairs(values)}"]
-    lines += (f"  {key}: {label(value)}" for key, value in flatten(record["config"]).items())
-    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
 
 
 @click.command()
@@ -124,8 +58,6 @@ def export(
     if best_out is not None:
         if output or file_format or every_result:
             raise ConfigError("--best writes a folder of its own, so leave out --output, --format and --all.")
-        from tune.cli.findings import export_best
-
         path = export_best(folder.path, best_out, metric, mode)
         say(json.dumps({"path": path}) if as_json else path)
         return
@@ -172,10 +104,7 @@ def _records(reader: JournalReader, every_result: bool) -> Iterator[dict[str, An
         for then in moments if every_result else [trial]:
             values = dict(then.last_result) if every_result else latest_values(then)
             yield {
-                "trial_id": trial.trial_id,
-                "status": str(status_of(trial, is_live)),
-                "stop_reason": trial.stop_reason and str(trial.stop_reason),
-                "role": trial.role,
+                **state_of(trial, is_live),
                 "config": then.last_result.get("config", then.config),
                 "metrics": {key: value for key, value in values.items() if key not in ("config", "trial_id")},
             }
