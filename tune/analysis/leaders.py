@@ -10,8 +10,7 @@ from tune.core.result import ITERATION, reported_values
 from tune.core.standings import pareto_front, standings
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.overview import status_word
-from tune.space.tree import domains_in, path_name
+from tune.loggers.overview import is_searched, searched_names, status_and_role
 from tune.space.values import flatten
 
 
@@ -29,8 +28,8 @@ def best_first(state: ExperimentState, best: Trial | None) -> list[Trial]:
 
 def searched_values(state: ExperimentState, trial: Trial) -> dict[str, Any]:
     """The config, flat, without its constants."""
-    names = _searched_names(state)
-    return {key: value for key, value in flatten(trial.config).items() if _is_among(key, names)}
+    names = searched_names(state.run)
+    return {key: value for key, value in flatten(trial.config).items() if is_searched(key, names)}
 
 
 def trial_table(
@@ -39,15 +38,15 @@ def trial_table(
     """The columns' titles, and a row for each trial."""
     configs = [flatten(trial.config) for trial in trials]
     results = [reported_values({**trial.last_result, **trial.progress.scored}) for trial in trials]
-    names, metrics = _searched_names(state), [objective.metric for objective in state.objectives]
+    names, metrics = searched_names(state.run), [objective.metric for objective in state.objectives]
     others = [key for key in dict.fromkeys(itertools.chain(*results)) if key not in metrics]
     others = others[:most_other_metrics]
-    parameters = [key for key in dict.fromkeys(itertools.chain(*configs)) if _is_among(key, names)]
+    parameters = [key for key in dict.fromkeys(itertools.chain(*configs)) if is_searched(key, names)]
     parameters = parameters[:most_parameters]
     rows = [
         [
             trial.name,
-            status_word(trial) + (", fresh seed" if trial.role == "confirmation" else ""),
+            status_and_role(trial),
             *map(trial.progress.scored.get, metrics),
             trial.last_result.get(ITERATION),
             *map(config.get, parameters),
@@ -57,13 +56,3 @@ def trial_table(
         for trial, config, result in zip(trials, configs, results, strict=True)
     ]
     return ["trial", "status", *metrics, "steps", *parameters, *others, "seconds"], rows
-
-
-def _searched_names(state: ExperimentState) -> list[str]:
-    run = state.run
-    return [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
-
-
-def _is_among(key: str, names: Sequence[str]) -> bool:
-    """A choice may hold a dict, and a list may hold a parameter."""
-    return any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)

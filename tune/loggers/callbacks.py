@@ -13,6 +13,8 @@ from tune.core.state import ExperimentState
 from tune.core.trial import Status, Trial
 from tune.core.view import View
 
+_HOOK_PREFIXES = ("on_trial_", "on_experiment_")
+
 
 class Callback:
     """Hears what happens in a run, in the driver's process. Write the methods that you need.
@@ -78,6 +80,7 @@ class Callbacks(View):
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         if isinstance(event, ev.RunStarted):
+            self._warn_of_unknown_methods()
             self._call(
                 "setup",
                 stop=self._stop,
@@ -92,6 +95,15 @@ class Callbacks(View):
 
     def close(self) -> None:
         self._call("on_experiment_end", trials=self._state.trials)
+
+    def _warn_of_unknown_methods(self) -> None:
+        known = [name for name in vars(Callback) if name.startswith(_HOOK_PREFIXES)]
+        for callback in self._callbacks:
+            for name in dir(callback):
+                if name.startswith(_HOOK_PREFIXES) and name not in known:
+                    self._notify(
+                        f"tune never calls {type(callback).__name__}.{name}. It calls {', '.join(known)}."
+                    )
 
     def _step(self, calls: list[tuple[str, dict[str, Any]]]) -> None:
         self._iteration += 1

@@ -52,6 +52,8 @@ class Printer:
 
 
 class Progress(View):
+    """For a run that is not silent: its opening lines, its errors, and how far it has come."""
+
     def __init__(
         self,
         state: ExperimentState,
@@ -61,23 +63,18 @@ class Progress(View):
         *,
         may_draw: bool,
     ) -> None:
-        self._state, self._printer, self._reporter, self._why_parallel = (
-            state,
-            printer,
-            reporter,
-            why_parallel,
-        )
-        self._is_live = may_draw and bool(printer.verbose) and _is_terminal()
-        self._interval = reporter.max_report_frequency
-        if self._interval is None:
-            self._interval = _REDRAW_S if self._is_live else _LOG_LINE_S
+        self._state, self._printer, self._reporter = state, printer, reporter
+        self._why_parallel = why_parallel
+        self._is_live = may_draw and _is_terminal()
+        usual = _REDRAW_S if self._is_live else _LOG_LINE_S
+        self._interval = usual if reporter.max_report_frequency is None else reporter.max_report_frequency
         self._overview: Overview | None = None
         self._shown_at = 0.0
         self._has_news = False
         self._error_kinds: set[str] = set()
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
-        if isinstance(event, ev.RunStarted) and self._printer.verbose:
+        if isinstance(event, ev.RunStarted):
             self._overview, self._shown_at = Overview(self._state, event, self._reporter), event.time
             self._printer.say(self._opening(event))
         if self._overview is None or trial is None:
@@ -96,41 +93,15 @@ class Progress(View):
             self._printer.say(f"{short(trial.name)} step {trial.progress.iteration}: {pairs(event.metrics)}")
 
     def _opening(self, run: ev.RunStarted) -> str:
+        at_once = f"at a time ({self._why_parallel})."
         if run.only_confirms:
-            return (
-                f"Confirming the best configs, {run.parallelism:,} trials at a time ({self._why_parallel})."
-            )
-        existing, samples, seeds = (
-            len(self._state.trials),
-            run.settings["num_samples"],
-            run.settings["seeds_per_config"],
-        )
-        amount = (
-            "trials until the search or a budget ends"
-            if run.planned is None
-            else counted(run.planned, "trial")
-        )
-        points = (run.planned or 0) // seeds // samples
-        factors = [
-            f"{points:,} grid points" if points > 1 else "",
-            counted(samples, "sample"),
-            f"{seeds} seeds" if seeds > 1 else "",
-        ]
-        if (
-            run.planned
-            and run.planned == points * samples * seeds
-            and ((points > 1 and samples > 1) or seeds > 1)
-        ):
-            amount += f" ({' x '.join(filter(None, factors))})"
-        finished = sum(trial.is_finished for trial in self._state.trials)
-        return (
-            (
-                f"{'Resuming' if existing else 'Running'} {amount}, {run.parallelism:,} "
-                f"at a time ({self._why_parallel})."
-            )
-            + (f" {finished:,} finished before." if existing else "")
-            + f"\nResults go to {self._state.path} (seed {run.seed})."
-        )
+            return f"Confirming the best configs, {counted(run.parallelism, 'trial')} {at_once}"
+        first = f"{_planned_trials(run)}, {run.parallelism:,} {at_once}"
+        if trials := self._state.trials:
+            first = f"Resuming {first} {sum(trial.is_finished for trial in trials):,} finished before."
+        else:
+            first = f"Running {first}"
+        return f"{first}\nResults go to {self._state.path} (seed {run.seed})."
 
     def _show_error(self, trial: Trial, error: str, *, will_retry: bool) -> None:
         kind = error_kind(error)
@@ -143,7 +114,6 @@ class Progress(View):
             )
 
     def tick(self, now: float) -> None:
-        assert self._interval is not None
         if self._overview is None or now - self._shown_at < self._interval:
             return
         if self._is_live and (self._has_news or now - self._shown_at >= _IDLE_REDRAW_S):
@@ -162,14 +132,28 @@ class Progress(View):
         table, self._printer.table = self._printer.table, None
         if table is not None:
             table.close()
-        is_search = self._state.run is not None and not self._state.run.only_confirms
-        if (
-            self._overview is not None
-            and is_search
-            and (trials := self._overview.shown_trials(self._reporter.max_progress_rows))
-        ):
+        if self._overview is None or self._state.run is None or self._state.run.only_confirms:
+            return
+        if trials := self._overview.shown_trials(self._reporter.max_progress_rows):
             rows = self._overview.cells(trials, shutil.get_terminal_size((120, 0)).columns)
             self._printer.say("\n" + aligned(rows) + "\n")
+
+
+def _planned_trials(run: ev.RunStarted) -> str:
+    """With its factors where a grid or seeds multiply the samples, which surprises people."""
+    if run.planned is None:
+        return "trials until the search or a budget ends"
+    samples, seeds = run.settings["num_samples"], run.settings["seeds_per_config"]
+    points, rest = divmod(run.planned, samples * seeds)
+    amount = counted(run.planned, "trial")
+    if rest or points < 1 or (seeds == 1 and 1 in (points, samples)):
+        return amount
+    factors = [
+        f"{points:,} grid points" if points > 1 else "",
+        counted(samples, "sample"),
+        f"{seeds} seeds" if seeds > 1 else "",
+    ]
+    return f"{amount} ({' x '.join(filter(None, factors))})"
 
 
 def aligned(rows: list[list[str]]) -> str:

@@ -15,7 +15,7 @@ from tune.core.state import ExperimentState
 from tune.core.trial import Status, StopReason, Trial
 from tune.loggers.text import duration, pairs, short
 from tune.space.tree import domains_in, path_name
-from tune.space.values import flatten
+from tune.space.values import flatten, native
 
 Columns = Sequence[str] | Mapping[str, str]
 
@@ -37,7 +37,7 @@ class ProgressReporter:
     """What the table of trials shows.
 
     Args:
-        metric_columns: Results' keys, or a dict from keys to titles. By default, the first few.
+        metric_columns: Results' keys, or a dict from keys to titles. `[]` shows none; None, the first few.
         parameter_columns: The same for parameters, as `a/b`. By default, those searched, as many as fit.
         max_progress_rows: The most trials to list.
         max_report_frequency: Seconds between updates. By default, 0.5 in a terminal and 30 elsewhere.
@@ -50,14 +50,16 @@ class ProgressReporter:
 
     def __post_init__(self) -> None:
         for name in ("metric_columns", "parameter_columns"):
-            if not isinstance(getattr(self, name), list | tuple | Mapping | None):
-                raise ConfigError(f"{name} must be a list of names, not {getattr(self, name)!r}.")
-        if not isinstance(self.max_progress_rows, int) or self.max_progress_rows < 1:
-            raise ConfigError(f"max_progress_rows must be 1 or more, not {self.max_progress_rows!r}.")
-        if not isinstance(self.max_report_frequency, int | float | None):
-            raise ConfigError(
-                f"max_report_frequency is a number of seconds, not {self.max_report_frequency!r}."
-            )
+            columns = getattr(self, name)
+            is_listed = isinstance(columns, list | tuple | Mapping | None)
+            if not is_listed or not all(isinstance(key, str) for key in columns or ()):
+                raise ConfigError(f"{name} must be a list of names, not {columns!r}.")
+        rows = self.max_progress_rows = native(self.max_progress_rows)
+        if type(rows) is not int or rows < 1:
+            raise ConfigError(f"max_progress_rows must be 1 or more, not {rows!r}.")
+        seconds = self.max_report_frequency = native(self.max_report_frequency)
+        if seconds is not None and not (type(seconds) in (int, float) and seconds >= 0):
+            raise ConfigError(f"max_report_frequency is a number of seconds, not {seconds!r}.")
 
 
 def status_word(trial: Trial) -> str:
@@ -66,10 +68,24 @@ def status_word(trial: Trial) -> str:
     return trial.status.lower()
 
 
+def status_and_role(trial: Trial) -> str:
+    return status_word(trial) + (", fresh seed" if trial.role == "confirmation" else "")
+
+
+def searched_names(run: ev.RunStarted | None) -> list[str]:
+    """The parameters that differ between trials, as `a/b`."""
+    return [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
+
+
+def is_searched(key: str, names: Sequence[str]) -> bool:
+    """For a key of a flat config. A choice may hold a dict, and a list may hold a parameter."""
+    return any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)
+
+
 class Overview:
     def __init__(self, state: ExperimentState, run: ev.RunStarted, reporter: ProgressReporter) -> None:
         self._state, self._run, self._reporter = state, run, reporter
-        self._searched = [path_name(path) for path, _ in domains_in(run.space)]
+        self._searched = searched_names(run)
         self._running: dict[str, None] = {}
         self._recent: deque[str] = deque(maxlen=reporter.max_progress_rows)
         self._leaders: list[tuple[tuple[bool, float], str]] = []
@@ -162,9 +178,8 @@ class Overview:
         scores = {
             objective.metric: objective.value(best.progress.scored) for objective in self._run.objectives
         }
-        values = {
-            key: value for key, value in flatten(best.config).items() if key in self._parameters([best])
-        }
+        config = flatten(best.config)
+        values = {key: config[key] for key in self._parameters([best])}
         is_one_of_several = self._run.settings.get("seeds_per_config", 1) > 1
         return (
             f"Best {'single trial ' * is_one_of_several}so far: {short(best.name)} with {pairs(scores)}"
@@ -180,13 +195,7 @@ class Overview:
 
     def _parameters(self, trials: Sequence[Trial]) -> list[str]:
         keys = dict.fromkeys(key for trial in trials for key in flatten(trial.config))
-        searched = [f"{name}/" for name in (*self._searched, *self._run.mutated)]
-        return [
-            key
-            for key in keys
-            if not searched
-            or any(name.startswith(f"{key}/") or f"{key}/".startswith(name) for name in searched)
-        ]
+        return [key for key in keys if not self._searched or is_searched(key, self._searched)]
 
     def _metrics(self, trials: Sequence[Trial]) -> list[str]:
         results = (reported_values(trial.last_result) for trial in trials)
@@ -200,13 +209,13 @@ class Overview:
     def cells(self, trials: Sequence[Trial], width: int) -> list[list[str]]:
         """A header and a row for each trial. Columns that were not asked for and do not fit are left out."""
         reporter = self._reporter
-        metrics = _titled(reporter.metric_columns or self._metrics(trials))
-        parameters = _titled(reporter.parameter_columns or self._parameters(trials))
+        metrics = _titled(reporter.metric_columns, self._metrics(trials))
+        parameters = _titled(reporter.parameter_columns, self._parameters(trials))
         results = [{**trial.progress.scored, **trial.last_result} for trial in trials]
         configs = [flatten(trial.config) | trial.config for trial in trials]
         fixed = [
             ["trial", *(short(trial.name, 24) for trial in trials)],
-            ["status", *map(status_word, trials)],
+            ["status", *map(status_and_role, trials)],
             ["step", *(short(result.get(ITERATION, "")) for result in results)],
         ]
         scores = [
@@ -228,6 +237,7 @@ class Overview:
         return [list(row) for row in zip(*fixed, *scores, *values, strict=True)]
 
 
-def _titled(columns: Columns) -> dict[str, str]:
+def _titled(asked: Columns | None, default: list[str]) -> dict[str, str]:
+    columns = default if asked is None else asked
     titles = columns if isinstance(columns, Mapping) else {key: key for key in columns}
     return {key: short(title, 24) for key, title in titles.items()}

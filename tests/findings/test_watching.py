@@ -1,0 +1,41 @@
+import pytest
+from findings_helpers import lucky_second, run, three
+
+import tune
+
+
+def table_in(output):
+    lines = output.splitlines()
+    start = next(index for index, line in enumerate(lines) if line.startswith("trial  "))
+    return lines[start : lines.index("", start)]
+
+
+def test_an_empty_list_of_columns_shows_none(tmp_path, capsys):
+    reporter = tune.ProgressReporter(metric_columns=[], parameter_columns=[])
+    run(tmp_path, lucky_second, three(), verbose=1, progress_reporter=reporter)
+    assert table_in(capsys.readouterr().out)[0].split() == ["trial", "status", "step"]
+
+
+def test_the_table_tells_fresh_runs_from_the_search(tmp_path, capsys):
+    run(tmp_path, lucky_second, three(), verbose=1, confirm={"top": 2, "repeats": 2})
+    rows = table_in(capsys.readouterr().out)[1:]
+    assert ["fresh seed" in row for row in rows] == [False] * 3 + [True] * 4
+
+
+@pytest.mark.parametrize(
+    "setting", [{"metric_columns": [1]}, {"max_progress_rows": True}, {"max_report_frequency": -1}]
+)
+def test_a_bad_setting_of_the_reporter_is_refused_by_name(setting):
+    with pytest.raises(tune.ConfigError, match=next(iter(setting))):
+        tune.ProgressReporter(**setting)
+
+
+def test_a_callbacks_method_that_is_never_called_is_named(tmp_path, capsys):
+    class Mine(tune.Callback):
+        def on_trial_end(self, **info): ...
+
+        def on_trial_complete(self, **info): ...
+
+    run(tmp_path, lucky_second, three(), callbacks=[Mine()])
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert notice.startswith("tune never calls Mine.on_trial_end.") and "on_trial_complete" in notice
