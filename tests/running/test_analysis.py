@@ -1,9 +1,11 @@
 import math
 import pickle
+import warnings
 
 import pytest
 
 import tune
+from tune.analysis.summary import closing_summary
 
 CURVES = {"late": [5, 4, 1], "early": [0, 3, 3], "steady": [1.5, 1.5, 1.5], "diverged": [2, 2, math.nan]}
 
@@ -71,3 +73,53 @@ def test_opening_an_experiment_never_unpickles(run_here, monkeypatch):
     assert (
         str(opened.best_config["f"]) == str(opened.trial_dataframes["trial_00000"]["config/f"][0]) == "sqrt"
     )
+
+
+def test_a_misspelt_metric_is_never_passed_over(run_here, tmp_path):
+    def saves(config):
+        tune.report({"loss": 1, "gain": 2}, checkpoint=tune.Checkpoint.from_dict({}))
+
+    analysis = run_here(saves, metric="loss", mode="min", executor="inline")
+    for ask in (analysis.get_best_config, analysis.get_best_checkpoint, analysis.dataframe):
+        with pytest.warns(UserWarning, match="Did you mean 'gain'") as caught:
+            ask(metric="gian", mode="max")
+        assert [each.filename for each in caught] == [__file__]
+    for ask in (tune.ExperimentAnalysis.report, tune.ExperimentAnalysis.importance):
+        with pytest.raises(tune.ConfigError, match="Did you mean 'gain'"):
+            ask(tune.ExperimentAnalysis(analysis.experiment_path, "gian", "max"))
+    assert not (tmp_path / "exp" / "report.html").exists()
+
+
+def test_arguments_of_the_wrong_kind_are_explained(analysis):
+    with pytest.raises(tune.ConfigError, match="There is no trial 3"):
+        analysis.get_best_checkpoint(3)
+    with pytest.raises(tune.ConfigError, match="one result's name"):
+        analysis.get_best_trial(["loss", "val/gain"], "min")
+
+
+def test_a_default_metric_and_a_default_mode_each_work_alone(analysis, run_here):
+    assert tune.ExperimentAnalysis(analysis.experiment_path, "loss").default_mode == "min"
+    config = {"model": {"curve": tune.grid_search(list(CURVES))}}
+    path = run_here(train, config=config, executor="inline").experiment_path
+    best = tune.ExperimentAnalysis(path, default_mode="max").get_best_config("loss")
+    assert best == {"model": {"curve": "early"}}
+
+
+def test_a_schedule_stands_as_it_was_when_opened(run_here, tmp_path):
+    opened = []
+
+    def opens_itself(config):
+        tune.report(loss=3)
+        opened.append(tune.ExperimentAnalysis(tmp_path / "exp"))
+        tune.report(loss=2)
+
+    run_here(opens_itself, metric="loss", mode="min", executor="inline")
+    assert opened[0].pbt_schedule().attrs["last_step"] == 1
+
+
+def test_the_closing_summary_leaves_the_warning_filters_alone(run_here, monkeypatch):
+    """Experiments side by side close on several threads, and `catch_warnings` is not safe there."""
+    with monkeypatch.context() as patch:
+        analysis = run_here(lambda config: {"loss": math.nan}, metric="loss", mode="min", executor="inline")
+        patch.setattr(warnings, "catch_warnings", None)
+        assert "No trial has a number for 'loss'." in closing_summary(analysis, has_tensorboard=False)

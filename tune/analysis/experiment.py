@@ -1,30 +1,32 @@
-"""ExperimentAnalysis."""
+"""The public face of an experiment's results: it checks arguments, asks the other modules, and warns."""
 
 from __future__ import annotations
 
 import copy
-import math
 import os
+import sys
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from tune.analysis import best
 from tune.analysis.scopes import result_in_scope, results_of, scored_in_scope
 from tune.analysis.verdict import Verdict, verdict_of
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.ranking import Objective, parse_mode
-from tune.core.result import ITERATION, Result, reported_values
-from tune.core.standings import pareto_front, standings
+from tune.core.result import ITERATION, reported_values
+from tune.core.standings import pareto_front
 from tune.core.trial import SavedPoint, Trial
-from tune.space.values import flatten
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 
 if TYPE_CHECKING:
     import pandas
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class ExperimentAnalysis:
@@ -50,11 +52,11 @@ class ExperimentAnalysis:
 
     def _adopt(self, reader: JournalReader, metric: str | None, mode: str | None) -> None:
         self._reader, self._state = reader, reader.state
-        self.default_metric = metric
-        self.default_mode: str | None = None if mode is None else parse_mode(mode)
-        if metric is None and len(reader.state.objectives) == 1:
-            self.default_metric = reader.state.objectives[0].metric
-            self.default_mode = self.default_mode or reader.state.objectives[0].mode
+        modes = {objective.metric: objective.mode for objective in reader.state.objectives}
+        self.default_metric = next(iter(modes)) if metric is None and len(modes) == 1 else _checked(metric)
+        self.default_mode: str | None = (
+            modes.get(self.default_metric or "") if mode is None else parse_mode(mode)
+        )
 
     @property
     def experiment_path(self) -> str:
@@ -84,17 +86,14 @@ class ExperimentAnalysis:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
         if (trial := self.best_trial) is None:
             return None
-        step = result_in_scope(self._reader, trial, self._objective(None, None))
-        if not (points := self._own_checkpoints(trial)):
-            warnings.warn(f"The best trial, {trial.trial_id}, saved no checkpoint.", stacklevel=2)
+        result = result_in_scope(self._reader, trial, self._objective(None, None))
+        if (nearest := best.nearest_checkpoint(self._state, trial, result)) is None:
+            _warn(f"The best trial, {trial.trial_id}, saved no checkpoint.")
             return None
-        nearest = min(reversed(points), key=lambda point: _distance(point.metrics, step))
-        if _distance(nearest.metrics, step) != (0, 0):
-            warnings.warn(
-                f"The best result is from step {step[ITERATION]} of "
-                f"{trial.trial_id}, which has no checkpoint kept. "
-                f"This one is from step {nearest.metrics[ITERATION]}: see its .metrics.",
-                stacklevel=2,
+        if any(nearest.metrics[key] != result[key] for key in (ITERATION, "timestamp")):
+            _warn(
+                f"The best result is from step {result[ITERATION]} of {trial.trial_id}, which has no "
+                f"checkpoint kept. This one is from step {nearest.metrics[ITERATION]}: see its .metrics."
             )
         return nearest.under(self.experiment_path)
 
@@ -102,27 +101,10 @@ class ExperimentAnalysis:
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> Trial | None:
         """`scope` is `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`."""
-        objective, run = self._objective(metric, mode), self._state.run
-        if scope == "last" and (winner := self._confirmed_winner(objective)):
-            return winner
-        constraints = run.constraints if run else []
-        trials = scored_in_scope(self._reader, objective, scope)
-        ranked = standings(trials, objective, constraints)
-        if ranked and ranked[0].can_win:
-            return self._state[ranked[0].trials[0].trial_id]
-        if any(entry.loss < math.inf for entry in ranked):
-            warnings.warn(
-                f"No trial meets the constraints: {', '.join(map(str, constraints))}.", stacklevel=2
-            )
-        else:
-            keys = {key for trial in trials for key in reported_values(trial.last_result)} - {
-                objective.metric
-            }
-            warnings.warn(
-                f"No trial has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}",
-                stacklevel=2,
-            )
-        return None
+        trial, why_none = self._best(metric, mode, scope)
+        if trial is None:
+            _warn(why_none)
+        return trial
 
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
@@ -134,24 +116,22 @@ class ExperimentAnalysis:
         self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
         """The kept checkpoint with the best score: of a trial, else of the verdict's winner, else of any."""
-        objective, run = self._objective(metric, mode), self._state.run
-        trial = trial or self._confirmed_winner(objective)
-        trials = self._state.trials if trial is None else [self._trial(trial)]
-        points = [
-            point
-            for each in trials
-            for point in reversed(self._own_checkpoints(each))
-            if objective.loss(point.metrics) < math.inf
-            and not any(bound.violation(point.metrics) for bound in (run.constraints if run else ()))
-        ]
-        best = min(points, key=lambda point: objective.loss(point.metrics), default=None)
-        return None if best is None else best.under(self.experiment_path)
+        objective = self._objective(metric, mode)
+        chosen = self._confirmed_winner(objective) if trial is None else self._trial(trial)
+        trials = self._state.trials if chosen is None else [chosen]
+        points = [point for each in trials for point in reversed(self._own_checkpoints(each))]
+        if points and all(objective.value(point.metrics) is None for point in points):
+            keys = {key for point in points for key in reported_values(point.metrics)} - {objective.metric}
+            _warn(
+                f"No checkpoint has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}"
+            )
+        point = best.best_scored_checkpoint(self._state, points, objective)
+        return None if point is None else point.under(self.experiment_path)
 
     @property
     def verdict(self) -> pandas.DataFrame:
         """The finalists by their fresh runs, best first, with 95% intervals that all hold at once."""
-        import pandas
-
+        from tune.analysis.frames import verdict_frame
         from tune.analysis.verdict_text import cautions
 
         if (verdict := self._verdict) is None:
@@ -165,8 +145,8 @@ class ExperimentAnalysis:
                 "Pass confirm=True to tune.run(), or run `tune confirm DIR`."
             )
         for note in cautions(verdict):
-            warnings.warn(note, stacklevel=2)
-        return pandas.DataFrame(verdict.rows()).set_index("trial_id")
+            _warn(note)
+        return verdict_frame(verdict.rows())
 
     def importance(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
         """Each parameter's share in what sets good configs apart, largest first, with a 95% interval.
@@ -180,7 +160,7 @@ class ExperimentAnalysis:
         configs = ranked_configs(self._state, objective, History(self._reader, [objective]))
         found = importance_of(self._state, objective, configs)
         for note in found.notes:
-            warnings.warn(note, stacklevel=2)
+            _warn(note)
         return found.frame()
 
     @property
@@ -209,41 +189,39 @@ class ExperimentAnalysis:
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
         """A row for each trial: its last result or, given a `metric` or `mode`, its best one."""
-        import pandas
+        from tune.analysis.frames import trials_frame
 
-        objective = self._objective(metric, mode) if metric or mode else None
-        rows = [
-            self._row(
-                trial,
-                result_in_scope(self._reader, trial, objective, "all")
-                if objective
-                else {**trial.progress.scored, **trial.last_result},
-            )
-            for trial in self._state.trials
-        ]
-        if any(trial.role != "search" for trial in self._state.trials):
-            for row, trial in zip(rows, self._state.trials, strict=True):
-                row.setdefault("role", trial.role)
-        return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["trial_id", "status"])
+        trials = self._state.trials
+        if metric is None and mode is None:
+            return trials_frame(trials, [{**trial.progress.scored, **trial.last_result} for trial in trials])
+        objective = self._objective(metric, mode)
+        results = [result_in_scope(self._reader, trial, objective, "all") for trial in trials]
+        if not any(results):
+            _warn(best.no_number_for(objective.metric, trials))
+        return trials_frame(trials, results)
 
     @cached_property
     def trial_dataframes(self) -> dict[str, pandas.DataFrame]:
         """By trial id, a row for each result."""
-        import pandas
+        from tune.analysis.frames import results_frame
 
         return {
-            trial.trial_id: pandas.DataFrame(map(flatten, results_of(self._reader, trial)))
-            for trial in self._state.trials
+            trial.trial_id: results_frame(results_of(self._reader, trial)) for trial in self._state.trials
         }
 
     def pbt_schedule(self, trial: Trial | str | None = None) -> pandas.DataFrame:
-        """The configs that led to a trial, by default the best: from which step, and from which donor."""
-        from tune.analysis.pbt import pbt_schedule
+        """The configs that led to a trial's last result, oldest first. By default, those of the best trial.
 
-        chosen = self.best_trial if trial is None else self._trial(trial)
+        `config` took over after `step` steps, on a checkpoint of `donor`, which is None in the first row.
+        `attrs["last_step"]` is where training ended.
+        """
+        from tune.analysis.frames import schedule_frame
+        from tune.analysis.history import schedule_of
+
+        chosen, why_none = self._best() if trial is None else (self._trial(trial), "")
         if chosen is None:
-            raise ConfigError("No trial has a score, so there is no winner. Name a trial.")
-        return pbt_schedule(self._reader.again().read(), chosen.trial_id)
+            raise ConfigError(f"{why_none} So there is no winner: name a trial.")
+        return schedule_frame(schedule_of(self._reader, chosen))
 
     def __repr__(self) -> str:
         return f"ExperimentAnalysis({self.experiment_path!r}, {len(self._state.trials)} trials)"
@@ -273,6 +251,13 @@ class ExperimentAnalysis:
         view._state, view._verdict = state, None  # Its finalists were chosen by another.
         return view
 
+    def _best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> best.Best:
+        """Never warns, so that the summary, the report and the export can say it in their own way."""
+        objective = self._objective(metric, mode)
+        if scope == "last" and (winner := self._confirmed_winner(objective)):
+            return best.Best(winner)
+        return best.best_by_score(self._state, scored_in_scope(self._reader, objective, scope), objective)
+
     def _confirmed_winner(self, objective: Objective) -> Trial | None:
         verdict = self._verdict
         winner = verdict.winner if verdict is not None and verdict.objective == objective else None
@@ -280,7 +265,7 @@ class ExperimentAnalysis:
 
     def _objective(self, metric: str | None, mode: str | None) -> Objective:
         modes = {objective.metric: objective.mode for objective in self._state.objectives}
-        if (metric := metric or self.default_metric) is None:
+        if (metric := _checked(metric) or self.default_metric) is None:
             if len(modes) > 1:
                 raise ConfigError(
                     "This experiment has several objectives, so no single best. "
@@ -290,7 +275,11 @@ class ExperimentAnalysis:
                 "The run had no metric. Pass metric= and mode= to tune.run(), or to get_best_trial()."
             )
         # Another metric may point the other way, so the run's mode is not assumed for it.
-        mode = mode or (self.default_mode if metric == self.default_metric else None) or modes.get(metric)
+        mode = (
+            mode
+            or (self.default_mode if self.default_metric in (None, metric) else None)
+            or modes.get(metric)
+        )
         if mode is None:
             raise ConfigError(
                 f"Say whether a lower or a higher {metric!r} is better, with mode='min' or mode='max'."
@@ -298,26 +287,25 @@ class ExperimentAnalysis:
         return Objective(metric, parse_mode(mode))
 
     def _trial(self, trial: Trial | str) -> Trial:
-        trial_id = trial if isinstance(trial, str) else trial.trial_id
-        if trial_id not in self._state:
+        trial_id = getattr(trial, "trial_id", trial)
+        if not isinstance(trial_id, str) or trial_id not in self._state:
             known = [each.trial_id for each in self._state.trials[:1000]]
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
         return self._state[trial_id]
 
     def _own_checkpoints(self, trial: Trial) -> list[SavedPoint]:
-        return [point for point in self._state.checkpoints(trial.trial_id) if not point.borrowed]
-
-    @staticmethod
-    def _row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
-        about = {
-            "status": str(trial.status),
-            "stop_reason": trial.stop_reason and str(trial.stop_reason),
-            "logdir": trial.path,
-        }
-        row = flatten({"trial_id": trial.trial_id, **result, "config": result.get("config", trial.config)})
-        row.pop("config", None)
-        return row | {key: value for key, value in about.items() if key not in row}
+        return best.own_checkpoints(self._state, trial)
 
 
-def _distance(first: Result, second: Result) -> tuple[float, float]:
-    return abs(first[ITERATION] - second[ITERATION]), abs(first["timestamp"] - second["timestamp"])
+def _checked(metric: Any) -> str | None:
+    if not isinstance(metric, str | None):
+        raise ConfigError(f"The metric to rank by must be one result's name, not {metric!r}.")
+    return metric
+
+
+def _warn(message: str) -> None:
+    """At the user's own line, however many of our calls lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

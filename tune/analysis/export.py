@@ -10,12 +10,11 @@ import warnings
 from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.analysis.history import events_so_far
+from tune.analysis.history import events_so_far, schedule_of
 from tune.analysis.verdict_text import cautions, in_words
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
-from tune.core.lineage import Lineage
 from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
 from tune.loggers.text import json_ready
@@ -27,12 +26,9 @@ def export_best(analysis: ExperimentAnalysis, out: str | os.PathLike[str]) -> st
     target = os.path.realpath(os.path.expanduser(out))
     if os.path.exists(target) and (not os.path.isdir(target) or os.listdir(target)):
         raise ConfigError(f"{target} is already in use. Export to a new folder, or an empty one.")
-    with warnings.catch_warnings(record=True, action="always") as remarks:
-        trial = analysis.best_trial
+    trial, why_none = analysis._best()
     if trial is None:
-        raise TuneError(
-            f"There is no best trial to export. {' '.join(str(each.message) for each in remarks or ())}"
-        )
+        raise TuneError(f"There is no best trial to export. {why_none}")
     checkpoint = analysis.best_checkpoint
     # The files describe the checkpoint's own step, which under PBT may have had another config.
     result = Result(checkpoint.metrics if checkpoint else analysis.best_result or {})
@@ -66,25 +62,25 @@ def _write(target: str, files: dict[str, Any], checkpoint: Checkpoint | None) ->
 
 
 def _provenance(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> dict[str, Any]:
-    run = _run_that_reported(analysis, trial, result)
+    run, objective = _run_that_reported(analysis, trial, result), analysis._objective(None, None)
     versions = dict(run.environment)
     about: dict[str, Any] = {
         "experiment": os.path.basename(analysis.experiment_path),
         "trainable": run.settings.get("trainable"),
         "trial_id": trial.trial_id,
         "step": result[ITERATION],
-        "metric": analysis.default_metric,
-        "mode": analysis._objective(None, None).mode,
+        "metric": objective.metric,
+        "mode": objective.mode,
         "seed": trial.seed,
         "experiment_seed": run.seed,
         "git_commit": versions.pop("git_commit", None),
         "versions": versions,
     }
-    if (verdict := analysis._verdict) is not None and verdict.objective == analysis._objective(None, None):
+    if (verdict := analysis._verdict) is not None and verdict.objective == objective:
         words = " ".join([in_words(verdict), *cautions(verdict)])
         about["verdict"] = {"summary": words, "finalists": verdict.rows()}
     if run.mutated:
-        stages = Lineage(events_so_far(analysis._reader)).schedule(trial.trial_id).stages
+        stages = schedule_of(analysis._reader, trial).stages
         about["schedule"] = [
             {"step": stage.step, "config": stage.config} for stage in stages if stage.step < result[ITERATION]
         ]
@@ -93,15 +89,11 @@ def _provenance(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> d
 
 def _run_that_reported(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> ev.RunStarted:
     """A later resume or confirmation may have had other code and libraries."""
-    current = found = None
+    run, wanted = None, (trial.trial_id, result["timestamp"])
     for event, _ in events_so_far(analysis._reader):
         if isinstance(event, ev.RunStarted):
-            current = event
-        elif isinstance(event, ev.Reported) and (event.trial_id, event.time) == (
-            trial.trial_id,
-            result["timestamp"],
-        ):
-            found = current
-    run = found or current
+            run = event
+        elif isinstance(event, ev.Reported) and (event.trial_id, event.time) == wanted:
+            break
     assert run is not None
     return run

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tune.core import events as ev
+from tune.core.lineage import Lineage, Schedule
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
 from tune.core.trial import Trial
@@ -22,6 +23,11 @@ def events_so_far(reader: JournalReader) -> Iterator[tuple[ev.Event, Trial | Non
         if again.size > reader.size:
             return
         yield entry
+
+
+def schedule_of(reader: JournalReader, trial: Trial) -> Schedule:
+    """The configs that led to its last result."""
+    return Lineage(events_so_far(reader)).schedule(trial.trial_id)
 
 
 @dataclass
@@ -89,9 +95,8 @@ class History:
                 if (value := objective.value(trial.last_result)) is not None:
                     self.curves[objective.metric][name].add(event.index, trial, value)
                     self.scored_at[name] = self.seconds
-                    if (loss := objective.loss(trial.last_result)) < self._least.get(
-                        objective.metric, math.inf
-                    ):
+                    loss = objective.loss(trial.last_result)
+                    if loss < self._least.get(objective.metric, math.inf):
                         self._least[objective.metric] = loss
                         self.records[objective.metric].append((self.seconds, value))
         elif isinstance(event, ev.TrialRewound):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tune.analysis.axes import Array, Axis, axes_of
+from tune.analysis.best import no_number_for
 from tune.analysis.history import Curve, History
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
@@ -76,7 +77,7 @@ def ranked_configs(state: ExperimentState, objective: Objective, history: Histor
         if trial.role == "search" and trial.status is not Status.ERROR and curves[trial.trial_id].values
     ]
     if state.run is None or not scored:
-        raise ConfigError(f"No trial has a number for {objective.metric!r}, so nothing can be said of it.")
+        raise ConfigError(no_number_for(objective.metric, state.trials))
     by_trial = dict(zip(scored, _merits(scored, curves, objective), strict=True))
     groups = list(by_config(scored).values())
     merits = np.array([np.mean([by_trial[trial] for trial in group]) for group in groups])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import TYPE_CHECKING
 
 from tune.analysis.leaders import best_first, trial_table
@@ -19,8 +18,7 @@ _ROWS, _PARAMETERS = 5, 10
 
 def short_table(analysis: ExperimentAnalysis) -> str:
     state, verdict = analysis._state, analysis._verdict
-    with warnings.catch_warnings(action="ignore"):
-        best = analysis.best_trial if len(state.objectives) == 1 and analysis.default_mode else None
+    best = analysis._best().trial if len(state.objectives) == 1 and analysis.default_mode else None
     trials = best_first(state, best)[:_ROWS]
     titles, rows = trial_table(
         state, trials, most_parameters=_PARAMETERS, most_other_metrics=0 if state.objectives else 3

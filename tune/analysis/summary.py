@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import shlex
-import warnings
 from collections import Counter
 
+from tune.analysis.best import nearest_checkpoint
 from tune.analysis.edges import edge_notes
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.verdict import Verdict
-from tune.analysis.verdict_text import cautions, figure, in_words
 from tune.core.result import ITERATION
 from tune.core.standings import by_config, pareto_front, standing
 from tune.core.state import ExperimentState
@@ -44,7 +43,7 @@ def _tally(analysis: ExperimentAnalysis) -> str:
     state = analysis._state
     assert state.run is not None and state.ended is not None
     trials = [trial for trial in state.trials if trial.role != "search" or not state.run.only_confirms]
-    kinds = Counter(map(kind_of_ending, trials))
+    kinds = Counter(map(_kind_of_ending, trials))
     parts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
     took = duration(state.ended.time - state.run.time)
     return f"{_WHY_IT_ENDED[state.ended.reason]} after {took}: {counted(len(trials), 'trial')}" + (
@@ -52,7 +51,7 @@ def _tally(analysis: ExperimentAnalysis) -> str:
     )
 
 
-def kind_of_ending(trial: Trial) -> str:
+def _kind_of_ending(trial: Trial) -> str:
     if not trial.is_finished:
         return "unfinished"
     if trial.stop_reason in FULLY_TRAINED:
@@ -62,6 +61,8 @@ def kind_of_ending(trial: Trial) -> str:
 
 
 def _verdict(verdict: Verdict) -> list[str]:
+    from tune.analysis.verdict_text import cautions, figure, in_words  # Most runs have none.
+
     lines = [f"Verdict: {in_words(verdict)}"]
     for finalist, (low, high) in zip(verdict.finalists, verdict.intervals, strict=True):
         mean, start, end, searched = (
@@ -105,10 +106,9 @@ def _mean_over_seeds(analysis: ExperimentAnalysis, trial: Trial) -> str:
 def _winner(analysis: ExperimentAnalysis) -> list[str]:
     if analysis.default_metric is None or not any(trial.progress.scored for trial in analysis.trials):
         return []
-    with warnings.catch_warnings(record=True, action="always") as remarks:
-        trial = analysis.best_trial
+    trial, why_none = analysis._best()
     if trial is None:
-        return [str(remark.message) for remark in remarks or ()]
+        return [why_none]
     result = trial.progress.scored
     score = pairs({analysis.default_metric: result[analysis.default_metric]})
     when = f"at step {short(result[ITERATION])}{_mean_over_seeds(analysis, trial)}"
@@ -123,14 +123,9 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
         lines.append(f"  and {len(config) - _MOST_PARAMETERS} more")
     if not config:
         lines[0] = lines[0].removesuffix(" Its config:")
-    if analysis._own_checkpoints(trial):
-        with warnings.catch_warnings(action="ignore"):
-            checkpoint = analysis.best_checkpoint
-        assert checkpoint is not None
-        step = checkpoint.metrics[ITERATION]
-        lines.append(
-            f"Checkpoint{'' if step == result[ITERATION] else f' (of step {step})'}: {checkpoint.path}"
-        )
+    if (point := nearest_checkpoint(analysis._state, trial, result)) is not None:
+        step, path = point.metrics[ITERATION], point.under(analysis.experiment_path).path
+        lines.append(f"Checkpoint{'' if step == result[ITERATION] else f' (of step {step})'}: {path}")
     return [*lines, *edge_notes(analysis._state, trial)]
 
 

@@ -15,7 +15,7 @@ from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Trial
 from tune.space.values import flatten
 
-LEAST_SEEDS = 2
+_LEAST_SEEDS = 2
 _LARGEST_SCORE = 1e150
 """Beyond this a run has diverged, and its square would overflow."""
 
@@ -111,7 +111,7 @@ def verdict_of(state: ExperimentState) -> Verdict | None:
     fresh = by_config(state.trials, "confirmation")
     ended = Counter(trial.replicate for runs in fresh.values() for trial in runs if trial.is_finished)
     seeds = {seed for seed, count in ended.items() if count == len(fresh)}
-    if len(seeds) < LEAST_SEEDS or state.run is None:
+    if len(seeds) < _LEAST_SEEDS or state.run is None:
         return None
     objective, constraints, searched = state.objectives[0], state.run.constraints, by_config(state.trials)
     finalists = [

@@ -108,7 +108,7 @@ def _cell(value: Any) -> float | str | None:
 
 
 def settings_panel(run: RunStarted) -> Panel:
-    # Those at their defaults would bury the rest.
+    # Those that are off or empty would bury the rest.
     settings = {
         key: value
         for key, value in flatten({"seed": run.seed, **run.settings}).items()

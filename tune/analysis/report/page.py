@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections import Counter
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from tune.analysis.history import History, events_so_far
+from tune.analysis.best import no_number_for
+from tune.analysis.history import History, schedule_of
 from tune.analysis.importance import importance_of, ranked_configs
 from tune.analysis.leaders import best_first
 from tune.analysis.markup import Markup, tag
 from tune.analysis.report import listings, outcome, parameters, plots, population, progress
 from tune.analysis.report.plots import Panel
 from tune.core.errors import ConfigError, TuneError
-from tune.core.lineage import Lineage
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
 from tune.loggers.text import counted, duration, short
@@ -44,7 +43,7 @@ def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | No
         target = os.path.join(target, "report.html")
     elif not target.lower().endswith((".html", ".htm")):  # Nor can a slip then overwrite the journal.
         raise ConfigError(f"The report's file name must end in .html, and {target} does not.")
-    page = _page(analysis._by_default_metric(), library)
+    page = _page(_ranked_as_asked(analysis), library)
     try:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         write_atomically(target, page.encode())
@@ -53,6 +52,15 @@ def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | No
             f"Cannot write the report to {target}: {error.strerror}. Name another file."
         ) from None
     return target
+
+
+def _ranked_as_asked(analysis: ExperimentAnalysis) -> ExperimentAnalysis:
+    """Refuses a misspelt metric, which would replace a good report with an empty one."""
+    view, metric = analysis._by_default_metric(), analysis.default_metric
+    own = [objective.metric for objective in analysis._state.objectives]
+    if metric and metric not in own and not any(trial.progress.scored for trial in view.trials):
+        raise ConfigError(no_number_for(metric, view.trials))
+    return view
 
 
 def _plotly() -> str:
@@ -70,7 +78,8 @@ def _page(analysis: ExperimentAnalysis, library: str) -> str:
     if state.run is None:
         raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
     history = History(analysis._reader, state.objectives)
-    (first, *panels), figures = _panels(analysis, history, _DATA_BYTES - len(library)), list[dict[str, Any]]()
+    first, *panels = _panels(analysis, history, _DATA_BYTES - len(library))
+    figures: list[dict[str, Any]] = []
     name, files = os.path.basename(state.path), resources.files(__package__)
     main = tag(
         "main",
@@ -113,10 +122,10 @@ def _facts(analysis: ExperimentAnalysis, history: History) -> Markup:
 def _panels(analysis: ExperimentAnalysis, history: History, room: int) -> list[Panel]:
     state = analysis._state
     assert state.run is not None
-    with warnings.catch_warnings(record=True, action="always") as remarks:
-        best = analysis.best_trial if len(state.objectives) == 1 else None
+    no_metric = "The run has no metric and mode, so its trials are not ranked."
+    best, why_none = analysis._best() if len(state.objectives) == 1 else (None, no_metric)
     ranked = best_first(state, best)
-    panels: list[Panel | None] = [_outcome(analysis, best, [str(each.message) for each in remarks or ()])]
+    panels: list[Panel | None] = [_outcome(analysis, best, why_none)]
     for objective in state.objectives[:_MOST_OBJECTIVES]:
         if any(curve.values for curve in history.curves[objective.metric].values()):
             panels.append(progress.best_over_time(state, history, objective))
@@ -132,7 +141,7 @@ def _panels(analysis: ExperimentAnalysis, history: History, room: int) -> list[P
     return [panel for panel in panels if panel is not None]
 
 
-def _outcome(analysis: ExperimentAnalysis, best: Trial | None, remarks: list[str]) -> Panel:
+def _outcome(analysis: ExperimentAnalysis, best: Trial | None, why_none: str) -> Panel:
     state = analysis._state
     if len(state.objectives) > 1:
         return outcome.front_panel(state)
@@ -140,8 +149,7 @@ def _outcome(analysis: ExperimentAnalysis, best: Trial | None, remarks: list[str
         return outcome.verdict_panel(state, analysis._verdict, best)
     if best is not None:
         return outcome.best_panel(state, state.objectives[0], best)
-    no_metric = "The run has no metric and mode, so its trials are not ranked."
-    return Panel("No best trial" + " yet" * (state.ended is None), " ".join(remarks) or no_metric)
+    return Panel("No best trial" + " yet" * (state.ended is None), why_none)
 
 
 def _parameters(
@@ -153,7 +161,7 @@ def _parameters(
     if history.clones and is_first:
         panels.append(population.family_tree(state, history, objective, best))
     if state.run.mutated and best is not None:
-        schedule = Lineage(events_so_far(analysis._reader)).schedule(best.trial_id)
+        schedule = schedule_of(analysis._reader, best)
         panels.append(population.winners_schedule(schedule, state.run.mutated))
     try:
         configs = ranked_configs(state, objective, history)

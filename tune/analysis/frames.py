@@ -1,0 +1,51 @@
+"""An experiment as pandas frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas
+
+from tune.core.lineage import Schedule
+from tune.core.trial import Trial
+from tune.space.values import flatten
+
+
+def trials_frame(trials: Sequence[Trial], results: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
+    """A row for each trial, with the result that stands for it."""
+    has_roles = any(trial.role != "search" for trial in trials)
+    rows = [_row(trial, result, has_roles) for trial, result in zip(trials, results, strict=True)]
+    return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["trial_id", "status"])
+
+
+def _row(trial: Trial, result: Mapping[str, Any], with_role: bool) -> dict[str, Any]:
+    about = {
+        "status": str(trial.status),
+        "stop_reason": trial.stop_reason and str(trial.stop_reason),
+        "logdir": trial.path,
+        **({"role": trial.role} if with_role else {}),
+    }
+    row = flatten({"trial_id": trial.trial_id, **result, "config": result.get("config", trial.config)})
+    row.pop("config", None)  # An empty one.
+    return row | {key: value for key, value in about.items() if key not in row}
+
+
+def results_frame(results: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
+    return pandas.DataFrame(map(flatten, results))
+
+
+def verdict_frame(rows: list[dict[str, Any]]) -> pandas.DataFrame:
+    return pandas.DataFrame(rows).set_index("trial_id")
+
+
+def schedule_frame(schedule: Schedule) -> pandas.DataFrame:
+    frame = pandas.DataFrame(
+        {
+            "step": [stage.step for stage in schedule.stages],
+            "config": [stage.config for stage in schedule.stages],
+            "donor": pandas.Series([stage.donor for stage in schedule.stages], dtype=object),
+        }
+    )
+    frame.attrs["last_step"] = schedule.last_step
+    return frame
