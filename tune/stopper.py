@@ -6,7 +6,7 @@ import datetime
 import math
 import statistics
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +14,7 @@ from tune.core.errors import ConfigError
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION
 from tune.core.stopper import Stopper, reaches
+from tune.space.values import native
 
 __all__ = [
     "CombinedStopper",
@@ -26,11 +27,24 @@ __all__ = [
 ]
 
 
-def _at_least(name: str, value: Any, least: int, kind: Any = int) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind) or not value >= least:
-        raise ConfigError(
-            f"{name} must be a {'whole ' * (kind is int)}number, {least} or more, not {value!r}."
-        )
+def _number(name: str, value: Any, least: float = -math.inf) -> float:
+    value = native(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
+        bound = f", {least} or more" if least > -math.inf else ""
+        raise ConfigError(f"{name} must be a number{bound}, not {value!r}.")
+    return value
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if (number := _number(name, value, least)) % 1 != 0:
+        raise ConfigError(f"{name} must be a whole number, {least} or more, not {number!r}.")
+    return int(number)
+
+
+def _objective(metric: Any, mode: str) -> Objective:
+    if not isinstance(metric, str) or not metric:
+        raise ConfigError(f"A stopper's metric must name one result, such as 'loss', not {metric!r}.")
+    return Objective(metric, parse_mode(mode))
 
 
 def _spread(values: Any) -> float:
@@ -41,6 +55,8 @@ class FunctionStopper(Stopper):
     """Ends a trial when `function(trial_id, result)` is true."""
 
     def __init__(self, function: Callable[[str, dict[str, Any]], bool]) -> None:
+        if not callable(function):
+            raise ConfigError(f"FunctionStopper needs a function of (trial_id, result), not {function!r}.")
         self.function = function
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -51,8 +67,7 @@ class MaximumIterationStopper(Stopper):
     """Ends a trial after `max_iter` steps."""
 
     def __init__(self, max_iter: int) -> None:
-        _at_least("max_iter", max_iter, 1)
-        self.max_iter = max_iter
+        self.max_iter = _count("max_iter", max_iter, 1)
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return reaches(result, {ITERATION: self.max_iter})
@@ -74,17 +89,19 @@ class TrialPlateauStopper(Stopper):
         metric_threshold: float | None = None,
         mode: str | None = None,
     ) -> None:
-        _at_least("std", std, 0, int | float)
-        _at_least("num_results", num_results, 2)
-        _at_least("grace_period", grace_period, 0)
-        if metric_threshold is not None and mode is None:
-            raise ConfigError("metric_threshold needs mode='min' or mode='max', to say which side is good.")
-        self.metric, self.std, self.num_results, self.grace_period = metric, std, num_results, grace_period
-        self.metric_threshold, self.mode = metric_threshold, mode
-        self._objective = Objective(metric, parse_mode(mode or "min"))
-        self._recent: defaultdict[str, deque[tuple[int, float]]] = defaultdict(
-            lambda: deque(maxlen=num_results)
-        )
+        self.metric, self.mode = metric, mode
+        self._objective = _objective(metric, mode or "min")
+        self.std = _number("std", std, 0)
+        self.num_results = _count("num_results", num_results, 2)
+        self.grace_period = _count("grace_period", grace_period, 0)
+        if metric_threshold is not None:
+            metric_threshold = _number("metric_threshold", metric_threshold)
+            if mode is None:
+                raise ConfigError(
+                    "metric_threshold needs mode='min' or mode='max', to say which side is good."
+                )
+        self.metric_threshold = metric_threshold
+        self._recent: dict[str, deque[tuple[int, float]]] = {}
 
     def _begin_run(self) -> None:
         self._recent.clear()
@@ -92,14 +109,14 @@ class TrialPlateauStopper(Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         if self._objective.value(result) is None:
             return False
-        recent, loss = self._recent[trial_id], self._objective.loss(result)
+        recent = self._recent.setdefault(trial_id, deque(maxlen=self.num_results))
+        loss = self._objective.loss(result)
         step = result.get(ITERATION, recent[-1][0] + 1 if recent else 1)
         while recent and recent[-1][0] >= step:  # The trial went back to a checkpoint.
             recent.pop()
         recent.append((step, loss))
-        if self.metric_threshold is not None and loss > self._objective.loss(
-            {self.metric: self.metric_threshold}
-        ):
+        threshold = self.metric_threshold
+        if threshold is not None and loss > self._objective.loss({self.metric: threshold}):
             return False
         is_due = step >= self.grace_period and len(recent) == self.num_results
         return is_due and _spread([value for _, value in recent]) < self.std
@@ -114,11 +131,11 @@ class ExperimentPlateauStopper(Stopper):
     def __init__(
         self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0
     ) -> None:
-        _at_least("std", std, 0, int | float)
-        _at_least("top", top, 2)
-        _at_least("patience", patience, 0)
-        self.metric, self.std, self.top, self.mode, self.patience = metric, std, top, mode, patience
-        self._objective = Objective(metric, parse_mode(mode))
+        self.metric, self.mode = metric, mode
+        self._objective = _objective(metric, mode)
+        self.std = _number("std", std, 0)
+        self.top = _count("top", top, 2)
+        self.patience = _count("patience", patience, 0)
         self._begin_run()
 
     def _begin_run(self) -> None:
@@ -143,8 +160,8 @@ class TimeoutStopper(Stopper):
     """Ends the run `timeout` seconds after it starts."""
 
     def __init__(self, timeout: float | datetime.timedelta) -> None:
-        self.timeout = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
-        _at_least("timeout", self.timeout, 0, int | float)
+        seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
+        self.timeout = _number("timeout", seconds, 0)
         self._deadline: float | None = None
 
     def _begin_run(self) -> None:
