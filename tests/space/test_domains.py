@@ -114,3 +114,12 @@ def test_steps_stay_inside_and_map_back(lower, width, step, make, unit):
     assert lower <= value <= lower + width + step
     assert value % step == 0
     assert domain.from_unit(domain.to_unit(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({"config": 5}, "pass size="), ({"size": -1}, "how many"), ({"random_state": "a"}, "a generator")],
+)
+def test_a_bad_call_of_sample_is_explained(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        tune.uniform(0, 1).sample(**arguments)

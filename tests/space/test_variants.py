@@ -1,6 +1,7 @@
 import cmath
 import collections
 import itertools
+import json
 import math
 import random
 
@@ -193,3 +194,32 @@ def test_options_are_known_by_value_when_the_space_is_edited():
 
 def test_functions_of_one_name_are_different_options():
     assert len({fingerprint(each) for each in (math.sqrt, cmath.sqrt, np.sqrt)}) == 3
+
+
+def test_a_function_gets_a_finished_part_as_a_real_dict():
+    model = {"depth": tune.randint(3, 4), "head": {"width": 8}}
+    computed = {
+        "dumped": lambda spec: json.dumps(spec.config.model),
+        "printed": lambda spec: f"{spec['model']}",
+        "widened": lambda spec: spec.config.model | {"depth": 2 * spec.config.model.head.width},
+        "same": lambda spec: spec.config.model,
+        "asks": lambda spec: "asks" in spec.config,
+    }
+    config = Space({"model": model} | {key: tune.sample_from(it) for key, it in computed.items()}).decode({})
+    plain = {"depth": 3, "head": {"width": 8}}
+    assert config == {
+        "model": plain,
+        "dumped": json.dumps(plain),
+        "printed": str(plain),
+        "widened": {**plain, "depth": 16},
+        "same": plain,
+        "asks": True,
+    }
+    parts = (config["same"], config["same"]["head"], config["widened"], config["widened"]["head"])
+    assert set(map(type, parts)) == {dict}
+
+
+@pytest.mark.parametrize("value", [{tune.uniform(0, 1)}, tune.choice([1, frozenset([tune.randint(0, 2)])])])
+def test_a_domain_in_a_set_is_refused(run_here, value):
+    with pytest.raises(tune.ConfigError, match=r"'lr'.*would never be drawn"):
+        run_here(lambda config: 1, config={"lr": value})

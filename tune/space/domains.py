@@ -6,7 +6,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -33,8 +33,14 @@ class Domain:
         """
         from tune.space.resolve import sample  # Options may hold further domains.
 
-        random_state = native(random_state)
+        size, random_state = native(size), native(random_state)
+        if not isinstance(config, Mapping | None):
+            raise SpaceError(f"sample takes a config first, not {config!r}. For several values, pass size=.")
+        if not isinstance(size, int) or size < 0:
+            raise SpaceError(f"size is how many values to draw, not {size!r}.")
         generator = random.Random(random_state) if isinstance(random_state, int) else random_state or random
+        if not hasattr(generator, "random"):
+            raise SpaceError(f"random_state must be a whole number or a generator, not {random_state!r}.")
         values = [sample(self, config or {}, generator.random) for _ in range(size)]
         return values[0] if size == 1 else values
 

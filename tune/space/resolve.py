@@ -68,6 +68,8 @@ class _Resolver:
     def _with_holes(self, value: Any, path: Path, branch: Branch) -> Any:
         if isinstance(value, _DictView | _ListView):
             return self.filled(value._node)
+        if isinstance(value, _Settled):
+            value = dict(value)
         if (domain := as_domain(value)) is not None:
             hole = _Hole(path, branch, domain)
             if not isinstance(domain, Function):
@@ -131,6 +133,8 @@ class _Resolver:
     def view(self, node: Any) -> Any:
         """A part of the config, which computes only what is read from it."""
         node = self.opened(node)
+        if type(node) is dict and not _awaits_function(node):
+            return _Settled({key: self.view(item) for key, item in node.items()})
         if type(node) in (dict, _Recast):
             return _DictView(self, node)
         if type(node) in (list, tuple) and _awaits_function(node):
@@ -159,6 +163,24 @@ def _takes_argument(function: Callable[..., Any]) -> bool:
     return True
 
 
+def _attribute(part: Mapping[Any, Any], key: str) -> Any:
+    if key.startswith("__"):
+        raise AttributeError(key)
+    if key not in part:
+        close = difflib.get_close_matches(key, list(map(str, part)), n=1)
+        raise AttributeError(
+            f"the config has no {key!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+        )
+    return part[key]
+
+
+class _Settled(dict[Any, Any]):
+    """A part with nothing left to compute. It is a real dict, to print, copy or dump."""
+
+    def __getattr__(self, key: str) -> Any:
+        return _attribute(self, key)
+
+
 class _DictView(Mapping[Any, Any]):
     def __init__(self, resolver: _Resolver, node: dict[Any, Any]) -> None:
         self._resolver, self._node = resolver, node
@@ -167,14 +189,10 @@ class _DictView(Mapping[Any, Any]):
         return self._resolver.view(self._node[key])
 
     def __getattr__(self, key: str) -> Any:
-        if key.startswith("__"):
-            raise AttributeError(key)
-        if key not in self._node:
-            close = difflib.get_close_matches(key, list(map(str, self._node)), n=1)
-            raise AttributeError(
-                f"the config has no {key!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-            )
-        return self[key]
+        return _attribute(self, key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._node
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._node)

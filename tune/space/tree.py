@@ -16,6 +16,8 @@ Path = tuple[Any, ...]
 Branch = tuple[int, ...]
 """The option taken at each choice above a value."""
 
+_DEEPEST_PATH, _MOST_NESTED_OBJECTS = 12, 3
+
 
 def path_name(path: Path) -> str:
     return "/".join(map(str, path))
@@ -79,21 +81,19 @@ def value_at(config: Any, path: Path) -> Any:
 
 
 def hidden_domain(value: Any, path: Path = (), objects_above: int = 0) -> Path | None:
-    """The path of a domain among an object's attributes, where nothing would ever draw it."""
-    if isinstance(value, Domain):
-        options = (
-            enumerate(value.categories)
-            if isinstance(value, Choice) and not isinstance(value.categories, range)
-            else ()
-        )
-        return (
-            path
-            if objects_above
-            else next(filter(None, (hidden_domain(item, path) for _, item in options)), None)
-        )
-    parts = children(value)
-    if not isinstance(value, dict | list | tuple) and not callable(value) and objects_above < 3:
-        parts, objects_above = getattr(value, "__dict__", {}).items(), objects_above + 1
-    if isinstance(value, ModuleType) or len(path) > 12:
+    """The path of a domain in a set or among an object's attributes, where nothing would ever draw it."""
+    if isinstance(value, Domain) and objects_above:
+        return path
+    if isinstance(value, ModuleType) or len(path) > _DEEPEST_PATH:
         return None
-    return next(filter(None, (hidden_domain(part, (*path, key), objects_above) for key, part in parts)), None)
+    below: Iterable[tuple[Path, Any]] = ()
+    if isinstance(value, Choice) and not isinstance(value.categories, range):
+        below = ((path, option) for option in value.categories)
+    elif isinstance(value, dict | list | tuple):
+        below = (((*path, key), child) for key, child in children(value))
+    elif isinstance(value, set | frozenset):
+        below, objects_above = ((path, member) for member in value), objects_above + 1
+    elif not isinstance(value, Domain) and not callable(value) and objects_above < _MOST_NESTED_OBJECTS:
+        below = (((*path, key), child) for key, child in getattr(value, "__dict__", {}).items())
+        objects_above += 1
+    return next(filter(None, (hidden_domain(child, place, objects_above) for place, child in below)), None)
