@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from tune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
 else:
 
+    def __dir__() -> list[str]:
+        return list(__all__)
+
     def __getattr__(name: str) -> object:
         import importlib
 

@@ -116,8 +116,6 @@ class PopulationScheduler(TimedScheduler, ABC):
             context.notify(f"log_config=False has no effect: {name}'s changes are always in the journal.")
         self._members: dict[str, Member] = {}
         self._live: dict[str, Member] = {}
-        self._search_ended = False
-        self._planned: int | None = None
 
     def _first_judgement(self) -> tuple[str, float]:
         if self.burn_in_period > self.perturbation_interval:
@@ -188,6 +186,11 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def next_work(self, can_start: bool) -> Work | None:
         if can_start:
+            if self._planned == 1:
+                self.context.notify(
+                    f"{type(self).__name__} has a population of one, so it will change nothing. "
+                    "Raise num_samples: try 8."
+                )
             return Start()
         paused = [member for member in self._live.values() if member.trial.status is Status.PAUSED]
         if not paused:
@@ -237,10 +240,6 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         super().observe(event, trial)
-        if isinstance(event, ev.RunStarted):
-            self._search_ended, self._planned = False, event.planned
-        elif isinstance(event, ev.SearchEnded):
-            self._search_ended = True
         if trial is None:
             return
         if isinstance(event, ev.TrialCreated):

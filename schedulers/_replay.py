@@ -9,9 +9,10 @@ from typing import Any
 from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.lineage import Lineage, Schedule, Stage, step_of
-from tune.core.policy import RunContext
+from tune.core.policy import History, RunContext
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Clone, Resume, Start, TrialScheduler, Work
+from tune.core.standings import standings
 from tune.core.trial import Decision, Status, Trial
 from tune.space.domains import Choice
 from tune.space.tree import as_domain, children, rebuilt
@@ -31,6 +32,8 @@ class PopulationBasedTrainingReplay(TrialScheduler):
 
     def __init__(self, source: Any, trial_id: str | None = None) -> None:
         super().__init__()
+        if not isinstance(trial_id, str | None):
+            raise ConfigError(f"trial_id must be a trial's id, such as 'trial_00003', not {trial_id!r}.")
         self.trial_id = trial_id
         self._folder: str | None = None
         self._schedule: Schedule | None = None
@@ -74,8 +77,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         if self._folder is not None:
-            lineage = Lineage(context.load_history(self._folder))
-            self._schedule = lineage.schedule(self.trial_id or lineage.winner())
+            self._schedule = _from_history(context.load_history(self._folder), self.trial_id)
         assert self._schedule is not None
         if self._schedule.last_step < 1:
             raise ConfigError("That trial never reported a result, so there is nothing to replay.")
@@ -116,6 +118,29 @@ class PopulationBasedTrainingReplay(TrialScheduler):
             self._paused[trial.trial_id] = trial
         else:
             self._paused.pop(trial.trial_id, None)
+
+
+def _from_history(history: History, trial_id: str | None) -> Schedule:
+    runs: list[ev.RunStarted] = []
+    trials: dict[str, Trial] = {}
+
+    def noted() -> History:
+        for event, trial in history:
+            if isinstance(event, ev.RunStarted):
+                runs.append(event)
+            elif trial is not None:
+                trials[trial.trial_id] = trial
+            yield event, trial
+
+    lineage = Lineage(noted())
+    if trial_id is not None:
+        return lineage.schedule(trial_id)
+    if not runs or len(runs[-1].objectives) != 1:
+        raise ConfigError("That experiment has no single metric to pick a winner by. Pass trial_id=.")
+    ranked = standings(trials.values(), runs[-1].objectives[0], runs[-1].constraints)
+    if not ranked or not ranked[0].can_win:
+        raise ConfigError("No trial of that experiment has a score that could win. Pass trial_id=.")
+    return lineage.schedule(ranked[0].trials[0].trial_id)
 
 
 def _from_table(table: Any) -> Schedule:

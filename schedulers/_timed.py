@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tune.core.errors import did_you_mean
-from tune.core.events import Event, Reported, TrialEnded
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Event, Reported, RunStarted, SearchEnded, TrialEnded
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
 from tune.core.result import Result
@@ -18,6 +18,10 @@ class TimedScheduler(TrialScheduler):
     """Reads `time_attr` and the objectives from results, and says so if trials give it nothing to judge."""
 
     def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
+        if not isinstance(metric, str | None):
+            raise ConfigError(
+                f"A scheduler's metric must name one result, not {metric!r}. Pass several to tune.run()."
+            )
         super().__init__(metric, mode)
         self.time_attr = _settings.result_key("time_attr", time_attr)
 
@@ -25,10 +29,19 @@ class TimedScheduler(TrialScheduler):
         super().setup(context)
         self._objectives = self._choose_objectives()
         self._has_read = self._has_judged = False
+        self._planned: int | None = None
+        self._search_ended = False
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if self._has_judged or trial is None:
-            return
+        if trial is not None:
+            if not self._has_judged:
+                self._await_first_judgement(event, trial)
+        elif isinstance(event, RunStarted):
+            self._planned, self._search_ended = event.planned, False
+        elif isinstance(event, SearchEnded):
+            self._search_ended = True
+
+    def _await_first_judgement(self, event: Event, trial: Trial) -> None:
         if isinstance(event, Reported) and (time := self._scored_time(trial.last_result)) is not None:
             self._has_read, self._has_judged = True, time >= self._first_judgement()[1]
         elif isinstance(event, TrialEnded) and event.reason in FULLY_TRAINED and trial.last_result:

@@ -100,7 +100,6 @@ class ASHAScheduler(TimedScheduler):
             context.notify(f"ASHA runs {usable} brackets, not {self.brackets}: no more fit below max_t.")
         self._brackets = [self._bracket(levels[skipped:]) for skipped in range(usable)]
         self._climbers: dict[str, _Climber] = {}
-        self._planned: int | None = None
 
     def _choose_objectives(self) -> tuple[Objective, ...]:
         if self.metric is None and self.mode is None and len(self.context.objectives) > 1:
@@ -163,8 +162,6 @@ class ASHAScheduler(TimedScheduler):
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         super().observe(event, trial)
         if trial is None:
-            if isinstance(event, ev.RunStarted):
-                self._planned = event.planned
             return
         if isinstance(event, ev.TrialCreated):
             bracket = self._brackets[event.schedule_note.get("bracket", 0)]

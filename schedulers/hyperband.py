@@ -94,7 +94,6 @@ class HyperBandScheduler(TimedScheduler):
         self._members: dict[str, _Member] = {}
         self._to_stop: dict[str, None] = {}
         self._to_resume: dict[str, None] = {}
-        self._search_ended = False
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         member = self._members[trial.trial_id]
@@ -128,10 +127,8 @@ class HyperBandScheduler(TimedScheduler):
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         super().observe(event, trial)
         if trial is None:
-            if isinstance(event, ev.RunStarted | ev.SearchEnded):
-                self._search_ended = isinstance(event, ev.SearchEnded)
-                if self._brackets:
-                    self._halve_when_ready(self._brackets[-1])
+            if isinstance(event, ev.RunStarted | ev.SearchEnded) and self._brackets:
+                self._halve_when_ready(self._brackets[-1])
             return
         if isinstance(event, ev.TrialCreated):
             self._enrol(trial, event.schedule_note)

@@ -119,7 +119,6 @@ class MedianStoppingRule(TimedScheduler):
         self._yielded: dict[str, None] = {}
         self._set_aside: dict[str, None] = {}
         self._reprieved: set[str] = set()
-        self._search_ended = False
 
     def _first_judgement(self) -> tuple[str, float]:
         return "grace_period", self.grace_period
@@ -158,14 +157,17 @@ class MedianStoppingRule(TimedScheduler):
             if is_behind is False:
                 return Resume(trial_id)
         if can_start:
+            if self._planned is not None and self._planned <= self.min_samples_required:
+                self.context.notify(
+                    f"The median rule needs {self.min_samples_required + 1} trials to stop one, and this run "
+                    f"has {self._planned}. Raise num_samples, or lower min_samples_required."
+                )
             return Start()
         waiting = self._yielded or (self._set_aside if self._search_ended else {})
         return Resume(next(iter(waiting))) if waiting else None
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         super().observe(event, trial)
-        if isinstance(event, ev.RunStarted | ev.SearchEnded):
-            self._search_ended = isinstance(event, ev.SearchEnded)
         if trial is None:
             return
         trial_id = trial.trial_id

@@ -110,3 +110,14 @@ def test_a_trainable_may_count_its_own_steps(tmp_path):
     again = simulate(tmp_path, PopulationBasedTrainingReplay(analysis), by_tens).analysis
     assert len(analysis.pbt_schedule()) > 1
     assert again.best_result["used"] == analysis.best_result["used"]
+
+
+def test_a_folder_and_its_analysis_name_the_same_winner(tmp_path):
+    def small_but_costly(config, step, previous):
+        return {"loss": config["x"], "cost": 1 / config["x"]}
+
+    options = {"config": {"x": tune.grid_search([0.1, 0.5, 0.9])}, "constraints": ["cost < 5"]}
+    analysis = simulate(tmp_path, "fifo", small_but_costly, stop={STEPS: 2}, **options).analysis
+    for source in (analysis, analysis.experiment_path):
+        again = simulate(tmp_path, PopulationBasedTrainingReplay(source), small_but_costly).analysis
+        assert again.best_config == analysis.best_config == {"x": 0.5}

@@ -119,3 +119,18 @@ def test_a_setting_that_cannot_take_effect_is_announced_once(tmp_path, capsys, s
 def test_require_attrs_false_silences_the_notice(tmp_path, capsys):
     simulate(tmp_path, pbt(time_attr="epoch", require_attrs=False), stop={STEPS: 3}, verbose=1)
     assert "is missing" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "enough", "notice"),
+    [(pbt(), 2, "population of one"), (MedianStoppingRule(STEPS, grace_period=1), 4, "needs 4 trials")],
+)
+def test_too_few_trials_to_compare_are_announced(tmp_path, capsys, scheduler, enough, notice):
+    for count in (enough - 1, enough):
+        simulate(tmp_path, scheduler, num_samples=count, stop={STEPS: 3})
+        assert capsys.readouterr().err.count(notice) == (count < enough)
+
+
+def test_a_schedulers_own_metric_is_one_name():
+    with pytest.raises(ConfigError, match=r"Pass several to tune\.run"):
+        ASHAScheduler(metric=["error", "size"], mode="min")
