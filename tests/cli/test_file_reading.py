@@ -192,6 +192,15 @@ def test_older_files():
     assert second.options["resources_per_trial"]({"gpus": 4}) == {"cpu": 2, "gpu": 4}
 
 
+def test_what_has_no_effect_in_an_older_file_is_said_with_its_line():
+    write("e.yaml", "run: x\nupload_dir: s3://a\nsync_config:\nresources: {cpu: 2, object_store_memory: 9}")
+    said = []
+    with pytest.warns(UserWarning, match="e.yaml:4: The resource object_store_memory has no effect"):
+        (experiment,) = read_file("e.yaml", notify=said.append).experiments
+    assert experiment.options == {"name": "e", "resources_per_trial": {"cpu": 2}}
+    assert [line.split(" in tune")[0] for line in said] == ["e.yaml:2: upload_dir has no effect"]
+
+
 def test_a_dry_run_imports_nothing_and_ignores_the_machine():
     write("mine.py", "open('imported', 'w')")
     (found,) = dry_run("""

@@ -122,3 +122,17 @@ def test_validate_save_restore_finds_a_checkpoint_that_cannot_be_loaded():
     assert validate_save_restore(OldCounter)
     with pytest.raises(FileNotFoundError):
         validate_save_restore(Broken)
+
+
+def test_a_class_with_its_own_init_hands_on_rays_arguments():
+    class Own(tune.Trainable):
+        def __init__(self, config=None, logger_creator=None):
+            super().__init__(config, logger_creator)
+
+        def step(self):
+            return {"x": self.get_config()["x"], "folder": self._logdir, "done": True}
+
+    (trial,) = tune.run(Own, config={"x": 4}, verbose=0, executor="inline").trials
+    assert (trial.last_result["x"], trial.last_result["folder"]) == (4, trial.path)
+    with pytest.warns(tune.compat.CompatWarning, match="logger_creator"):
+        Own({}, logger_creator=print)

@@ -223,3 +223,41 @@ def test_dict_helpers():
     assert unflatten_dict(flatten_dict(nested, "."), ".") == nested
     assert merge_dicts(nested, {"a": {"b": 5}}) == {"a": {"b": 5, "c/d": 2}}
     assert pretty_print({"config": {}, "loss": {"mean": 0.5}}) == "loss:\n  mean: 0.5\n"
+
+
+def test_a_file_uri_is_a_path(tmp_path):
+    analysis = tune.run(rise_and_fall, config=GRID, storage_path=f"file://{tmp_path}/a b", verbose=0)
+    assert analysis.experiment_path == str(tmp_path / "a b" / "rise_and_fall")
+    uri = f"file://{analysis.experiment_path}"
+    assert tune.Tuner.can_restore(uri) and len(tune.Tuner.restore(uri).get_results()) == 3
+    opened = tune.ExperimentAnalysis(experiment_checkpoint_path=uri)
+    assert opened.get_best_trial("score", "max", filter_nan_and_inf=True).config["x"] == 3
+    start = opened.trials[0].checkpoint.uri
+    again = tune.run(lambda config: tune.get_checkpoint().to_dict(), restore=start, **QUIET)
+    assert again.trials[0].last_result["step"] == 2
+
+
+def test_a_checkpoints_metadata_travels_with_it(tmp_path):
+    def train(config):
+        (folder := tmp_path / "saved").mkdir()
+        checkpoint = tune.Checkpoint.from_directory(folder)
+        assert checkpoint.get_metadata() == {}
+        checkpoint.set_metadata({"epoch": 1, "fold": 2})
+        checkpoint.update_metadata({"epoch": 3})
+        tune.report(score=1, checkpoint=checkpoint)
+
+    assert tune.run(train, **QUIET).trials[0].checkpoint.get_metadata() == {"epoch": 3, "fold": 2}
+
+
+def test_a_function_of_spec_is_a_constant_without_the_launcher():
+    config = {"describe": lambda spec: 7}
+    analysis = tune.run(lambda config: {"score": config["describe"](None)}, config=config, **QUIET)
+    assert analysis.trials[0].last_result["score"] == 7
+
+
+def test_a_searcher_has_no_state_of_its_own_to_save():
+    searcher = tune.search.TPESearch()
+    with pytest.warns(CompatWarning, match="save writes nothing.*resume=True"):
+        searcher.save("state.pkl")
+    with pytest.raises(tune.TuneError, match="resume=True"):
+        searcher.restore_from_dir(".")

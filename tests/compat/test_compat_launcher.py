@@ -211,3 +211,59 @@ def test_put_takes_a_snapshot_that_a_config_can_hold():
     assert ray.get([reference, ray.put(5)]) == [[1, 2], 5]
     with pytest.raises(tune.ConfigError, match=r"what ray.put returned"):
         ray.get(data)
+
+
+def test_a_script_of_2018(launch_script):
+    script = """
+        import json, random
+        from ray.tune import Trainable, TrainingResult, register_trainable, run_experiments
+        from ray.tune.async_hyperband import AsyncHyperBandScheduler
+
+        class OnlySaves(Trainable):
+            def _train(self):
+                assert self.config["activation"](-1) == 0
+                return TrainingResult(episode_reward_mean=self.config["net"]["width"], timesteps_this_iter=2)
+
+            def _save(self, folder):
+                return {}
+
+        register_trainable("old", OnlySaves)
+        config = {
+            "depth": {"grid_search": [1, 2]},
+            "net": {"width": lambda spec: 10 * spec.config.depth},
+            "activation": lambda x: max(x, 0),
+        }
+        scheduler = AsyncHyperBandScheduler(reward_attr="episode_reward_mean", grace_period=9)
+        spec = {"run": "old", "config": config, "stop": {"timesteps_total": 4}}
+        trials = run_experiments({"old": spec}, scheduler=scheduler, verbose=False)
+        keys = "episode_reward_mean", "training_iteration"
+        print(json.dumps([[trial.last_result[key] for key in keys] for trial in trials]))
+    """
+    assert launch_script(script) == [[10, 2], [20, 2]]
+
+
+def test_a_script_that_pickles_with_rays_cloudpickle(launch_script):
+    script = """
+        import json, os, tempfile
+        import ray.cloudpickle as pickle
+        from ray import train, tune
+        from ray.tune.utils import get_pinned_object, pin_in_object_store
+
+        offset = pin_in_object_store(5)
+
+        def fit(config):
+            with tempfile.TemporaryDirectory() as folder:
+                with open(os.path.join(folder, "model.pkl"), "wb") as file:
+                    pickle.dump(lambda x: x + get_pinned_object(offset), file, pickle.HIGHEST_PROTOCOL)
+                train.report({"loss": 1}, checkpoint=train.Checkpoint.from_directory(folder))
+
+        with open(os.path.join(tune.run(fit).trials[0].checkpoint.path, "model.pkl"), "rb") as file:
+            model = pickle.load(file)
+        try:
+            from ray.tune.utils import nothing
+        except ImportError as error:
+            print(json.dumps([model(1), str(error)]))
+    """
+    value, error = launch_script(script)
+    assert value == 6
+    assert error.startswith("tune has no counterpart of ray.tune.utils.nothing.")

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tune.compat.attributes import add_attributes
-from tune.compat.notices import assumed_mode
-from tune.compat.runtime import is_launched
+from tune.compat.notices import assumed_mode, warn_of_no_effect
+from tune.compat.runtime import is_launched, local_path
 from tune.core.errors import ConfigError
 from tune.space.values import flatten
 
@@ -37,8 +37,10 @@ def extend_analysis(module: ModuleType) -> None:
             trial.path: analysis.trial_dataframes[trial.trial_id] for trial in analysis.trials
         },
     )
+    cls.__init__ = _also_taking_rays_keywords(cls.__init__)
     cls.trial_dataframes.func = _also_by_folder(cls.trial_dataframes.func)
     cls.get_best_checkpoint = _also_taking_folder(cls.get_best_checkpoint)
+    cls.get_best_trial = _also_taking_nan_filter(cls.get_best_trial)
     if is_launched():
         cls.get_best_trial = _maximising_by_default(cls.get_best_trial)
 
@@ -98,6 +100,16 @@ class _FramesByTrial(dict[str, Any]):
         return self[self.ids_by_folder[key]]
 
 
+def _also_taking_rays_keywords(initialise: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialise)
+    def wrapper(analysis: ExperimentAnalysis, *arguments: Any, **keywords: Any) -> None:
+        names = ("experiment_checkpoint_path", "experiment_dir")
+        paths = [keywords.pop(name) for name in names if name in keywords]
+        initialise(analysis, *map(local_path, [*paths, *arguments]), **keywords)
+
+    return wrapper
+
+
 def _also_by_folder(trial_dataframes: Callable[..., Any]) -> Callable[..., Any]:
     def frames_of(analysis: ExperimentAnalysis) -> _FramesByTrial:
         frames = _FramesByTrial(trial_dataframes(analysis))
@@ -118,6 +130,16 @@ def _also_taking_folder(get_best_checkpoint: Callable[..., Any]) -> Callable[...
     ) -> Any:
         checkpoint = get_best_checkpoint(analysis, _by_folder(analysis, trial), *more, **keywords)
         return checkpoint.path if checkpoint and return_path else checkpoint
+
+    return wrapper
+
+
+def _also_taking_nan_filter(get_best_trial: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(get_best_trial)
+    def wrapper(*arguments: Any, filter_nan_and_inf: bool = True, **keywords: Any) -> Any:
+        if not filter_nan_and_inf:
+            warn_of_no_effect("get_best_trial", "filter_nan_and_inf", "NaN always ranks last")
+        return get_best_trial(*arguments, **keywords)
 
     return wrapper
 

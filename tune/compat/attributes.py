@@ -1,4 +1,4 @@
-"""The older attributes of trials, checkpoints and a trial's context.
+"""The older attributes of trials and of a trial's context.
 
 These run while the extended module is still being imported, so this file imports nothing of ours at its top.
 """
@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tune.core.checkpoint import Checkpoint
     from tune.core.trial import Trial
 
 
@@ -79,31 +78,6 @@ def _metric_analysis(trial: Trial) -> dict[str, dict[str, float]]:
         for key, values in columns.items()
         if len(values)
     }
-
-
-def extend_checkpoint(module: ModuleType) -> None:
-    add_attributes(
-        module.Checkpoint,
-        value=property(_checkpoint_value),
-        dir_or_data=property(_checkpoint_value),
-        to_air_checkpoint=lambda checkpoint: checkpoint,
-    )
-
-
-def _checkpoint_value(checkpoint: Checkpoint) -> str:
-    """The path that a class's `save_checkpoint` returned, or else the folder."""
-    from tune.worker.trainable import Trainable
-
-    if os.path.exists(os.path.join(checkpoint.path, "checkpoint_dict.pkl")):
-        return checkpoint.path
-    paths: list[str] = []
-
-    class PathReader(Trainable):
-        def load_checkpoint(self, checkpoint: str) -> None:
-            paths.append(checkpoint)
-
-    PathReader().restore(checkpoint)
-    return paths[0]
 
 
 def extend_context(module: ModuleType) -> None:

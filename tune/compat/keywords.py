@@ -3,43 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections import OrderedDict
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 from tune.compat.notices import assumed_mode, refuse, warn_of_no_effect, warn_once
 from tune.compat.policy_keywords import with_todays_objective
 from tune.compat.resources import is_old_request, summed
-from tune.compat.runtime import is_launched
+from tune.compat.runtime import is_launched, local_path
 from tune.core.errors import ConfigError
+from tune.space.constructors import sample_from
+from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS
 
-_RENAMED = {
-    "local_dir": "storage_path",
-    "repeat": "num_samples",
-    "resources": "resources_per_trial",
-    "trial_resources": "resources_per_trial",
-}
-_NO_SYNCING = "results are written to storage_path, and may be copied from there at any time"
-_MEANINGLESS = {
-    "export_formats": "export from a checkpoint after the run",
-    "global_checkpoint_period": "every result is stored as it arrives",
-    "queue_trials": "trials always wait for room",
-    "ray_auto_init": "a run needs no Ray",
-    "return_trials": "the analysis has them as .trials",
-    "server_port": "see `tune --help` for following a run",
-    "with_server": "see `tune --help` for following a run",
-    **dict.fromkeys(
-        (
-            "sync_config",
-            "sync_function",
-            "sync_on_checkpoint",
-            "sync_to_cloud",
-            "sync_to_driver",
-            "upload_dir",
-        ),
-        _NO_SYNCING,
-    ),
-}
 _REFUSED = {
+    "resume_config": "Pass resume=True or resume='errored'.",
     "storage_filesystem": "Set storage_path to a local or mounted folder.",
     "trial_executor": 'Choose executor="local", "inline" or "ray".',
 }
@@ -49,12 +27,12 @@ _RESTART_WORDS = {"RESTART_ERRORED", "RESTART_ERRORED_ONLY"}
 
 def with_todays_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
     options = dict(given)
-    for name in [name for name in options if name in _MEANINGLESS or name in _REFUSED]:
+    for name in [name for name in options if name in OPTIONS_WITHOUT_EFFECT or name in _REFUSED]:
         if (value := options.pop(name)) is not None and name in _REFUSED:
             refuse(f"{name}=", _REFUSED[name])
         if value is not None:
-            warn_of_no_effect("tune.run", name, _MEANINGLESS[name])
-    for old, new in _RENAMED.items():
+            warn_of_no_effect("tune.run", name, OPTIONS_WITHOUT_EFFECT[name])
+    for old, new in RENAMED_OPTIONS.items():
         _set(options, new, options.pop(old, None), old)
     if (checkpoints := options.pop("checkpoint_config", None)) is not None:
         from tune.compat.configs import CheckpointConfig, options_of
@@ -77,6 +55,8 @@ def _set(options: dict[str, Any], name: str, value: Any, source: str) -> None:
 
 
 def _translate_values(options: dict[str, Any]) -> None:
+    for name in options.keys() & {"storage_path", "restore"}:
+        options[name] = local_path(options[name])
     if is_old_request(request := options.get("resources_per_trial")):
         options["resources_per_trial"] = summed(request)  # type: ignore[arg-type]
     for name in ("scheduler", "search_alg"):
@@ -122,8 +102,20 @@ def _allow_what_ray_did(options: dict[str, Any]) -> None:
 
         parents, options["name"] = os.path.split(name.rstrip("/"))
         options["storage_path"] = os.path.join(options.get("storage_path") or DEFAULT_RESULTS_DIR, parents)
+    if "config" in options:
+        options["config"] = _sampling_from_bare_functions(options["config"])
     policies = [options.get("search_alg"), options.get("scheduler")]
     if not options.get("mode") and not any(getattr(policy, "mode", None) for policy in policies):
         metric = next(filter(None, (getattr(policy, "metric", None) for policy in policies)), None)
         if isinstance(metric, str) and not options.get("metric"):
             options["mode"] = assumed_mode(metric)
+
+
+def _sampling_from_bare_functions(value: Any) -> Any:
+    """Before there was `sample_from`, a parameter was written `lambda spec: ...`."""
+    if isinstance(value, FunctionType):
+        code = value.__code__
+        return sample_from(value) if code.co_varnames[: code.co_argcount] == ("spec",) else value
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, _sampling_from_bare_functions(item)) for key, item in value.items())
+    return value

@@ -38,15 +38,28 @@ class _LaunchedFunction(_Launched):
         return None
 
 
+def _cannot_load(trainable: Any, checkpoint: Any) -> None:
+    """Ray runs a class that only saves, until it has to be restored."""
+    raise NotImplementedError(f"{type(trainable).__name__} must define load_checkpoint() to be restored.")
+
+
 def carrying_redirection(target: Any) -> Any:
     from tune.worker.command import Command
+    from tune.worker.trainable import Trainable, overrides
     from tune.worker.wrappers import name_of
 
     if isinstance(target, type):
         if issubclass(target, _Launched):
             return target
         metaclass: Any = type(target)
-        return metaclass(target.__name__, (_Launched, target), {"__module__": __name__})
+        members: dict[str, Any] = {"__module__": __name__}
+        if (
+            issubclass(target, Trainable)
+            and overrides(target, "save_checkpoint")
+            and not overrides(target, "load_checkpoint")
+        ):
+            members["load_checkpoint"] = _cannot_load
+        return metaclass(target.__name__, (_Launched, target), members)
     if isinstance(target, functools.partial) and isinstance(target.func, type):
         return functools.partial(carrying_redirection(target.func), *target.args, **target.keywords)
     return target if isinstance(target, _Launched | Command) else _LaunchedFunction(target, name_of(target))

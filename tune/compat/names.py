@@ -37,7 +37,11 @@ _SEARCH_BASES = (
     "tune.search:BasicVariantGenerator ConcurrencyLimiter SearchAlgorithm Searcher",
     "tune.space.constructors:grid_search",
 )
-_UTILS = ("tune.compat.utils:flatten_dict merge_dicts unflatten_dict validate_save_restore",)
+_UTILS = (
+    "tune.compat.utils:date_str flatten_dict merge_dicts unflatten_dict validate_save_restore",
+    f"{RAY}:get_pinned_object=get pin_in_object_store=put",
+)
+_TRAINING_RESULT = "builtins:TrainingResult=dict"
 _MLFLOW = ("tune.integration.mlflow:MLflowLoggerCallback mlflow_mixin setup_mlflow",)
 _KERAS = ("tune.integration.keras:Callback=ReportCheckpointCallback ReportCheckpointCallback",)
 _KEYS = ("tune.compat.result_keys:*",)
@@ -48,6 +52,7 @@ TOP_LEVEL = (
     _OLD_SESSION,
     _REPORTERS,
     _RESOURCES,
+    _TRAINING_RESULT,
     f"{_RESULT} ResultGrid",
     "tune.compat.tuner:Tuner",
     "tune.compat.utils:create_scheduler create_searcher function",
@@ -58,6 +63,7 @@ TOP_LEVEL = (
 MODULES: dict[str, tuple[str, ...]] = {
     "tune.analysis": (_ANALYSIS,),
     "tune.analysis.experiment_analysis": (_ANALYSIS,),
+    "tune.async_hyperband": ("tune.schedulers:AsyncHyperBandScheduler",),
     "tune.callback": ("tune.loggers.callbacks:Callback",),
     "tune.error": ("tune.core.errors:TuneError",),
     "tune.execution": (),
@@ -65,13 +71,16 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tune.experiment": ("tune.api:Experiment", _TRIAL),
     "tune.experiment.experiment": ("tune.api:Experiment",),
     "tune.experiment.trial": (_TRIAL,),
+    "tune.hyperband": ("tune.schedulers:HyperBandScheduler",),
     "tune.integration.lightning": ("tune.integration.pytorch_lightning:*",),
     "tune.logger": _LOGGERS,
     **{f"tune.logger.{name}": _LOGGERS for name in ("csv", "json", "logger", "tensorboardx")},
+    "tune.median_stopping_rule": ("tune.schedulers:MedianStoppingRule",),
+    "tune.pbt": ("tune.schedulers:PopulationBasedTraining",),
     "tune.progress_reporter": (_REPORTERS, "tune.loggers.overview:ProgressReporter"),
     "tune.registry": ("tune.spec.named:register_trainable", "tune.integration.rllib:register_env"),
     "tune.resources": (_RESOURCES,),
-    "tune.result": _KEYS,
+    "tune.result": (*_KEYS, _TRAINING_RESULT),
     "tune.result_grid": ("tune.compat.results:ResultGrid",),
     "tune.sample": _SAMPLE,
     "tune.schedulers": ("tune.compat.utils:create_scheduler",),
@@ -81,6 +90,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tune.search.search_algorithm": _SEARCH_BASES,
     "tune.search.variant_generator": _SEARCH_BASES,
     "tune.session": (_SESSION, _OLD_SESSION),
+    "tune.stopper": ("tune.stopper:EarlyStopping=ExperimentPlateauStopper", "tune.compat.utils:NoopStopper"),
     "tune.suggest": (*_SEARCH_BASES, "tune.search:BayesOptSearch HyperOptSearch"),
     **{
         f"tune.suggest.{name}": (f"tune.search.{name}:*",)
@@ -115,6 +125,10 @@ MODULES: dict[str, tuple[str, ...]] = {
     f"{RAY}.air.integrations.mlflow": _MLFLOW,
     f"{RAY}.air.result": (_RESULT,),
     f"{RAY}.air.session": _AIR_SESSION,
+    f"{RAY}.cloudpickle": (
+        "cloudpickle:CloudPickler dump dumps load loads register_pickle_by_value unregister_pickle_by_value",
+        "pickle:DEFAULT_PROTOCOL HIGHEST_PROTOCOL PickleError PicklingError UnpicklingError",
+    ),
     f"{RAY}.train": (_CONFIGS, _CHECKPOINT, _RESULT, _SESSION),
 }
 
@@ -128,11 +142,13 @@ _NO_INTERNALS = (
 )
 _NO_LOGGER = "Write a tune.logger.LoggerCallback, or call that library from inside the trainable."
 _NO_SEARCHER = 'Use search_alg="auto", or wrap that library in a tune.search.Searcher.'
-NO_REMOTE_CALLS = (
+_NO_REMOTE_CALLS = (
     "Remote tasks, actors and data sets need Ray itself: call the function directly or through "
     "concurrent.futures, or keep the real `ray` and change only `from ray import tune` to `import tune`."
 )
 _BY_CONFIG = "Give tune.with_resources a function of the config."
+_BY_KIND = "Make domains with tune.uniform and its kin, and tell them apart by their .kind."
+_DRAWING = "Draw values with a domain's sample(), or list a file's configs with tune run --dry-run."
 _REPEATS = "Pass seeds_per_config= to tune.run, which trains each config on that many seeds."
 
 
@@ -141,7 +157,11 @@ def _lacking(packages: str, names: str, way_round: str) -> dict[str, str]:
 
 
 LACKING: dict[str, str] = {
-    **_lacking("tune", "function_runner impl ray_trial_executor trial_executor trial_runner", _NO_INTERNALS),
+    **_lacking(
+        "tune",
+        "config_parser experimental function_runner impl ray_trial_executor trial_executor trial_runner",
+        _NO_INTERNALS,
+    ),
     **_lacking("tune.execution", "ray_trial_executor trial_runner tune_controller", _NO_INTERNALS),
     **_lacking("tune.search tune.suggest", "ax dragonfly flaml hebo sigopt zoopt", _NO_SEARCHER),
     **_lacking("tune.search tune.suggest", "Repeater repeater", _REPEATS),
@@ -163,9 +183,12 @@ LACKING: dict[str, str] = {
     **_lacking(
         RAY,
         "actor cancel cluster_utils data exceptions experimental get_actor get_runtime_context kill method "
-        "nodes remote serve services util wait",
-        NO_REMOTE_CALLS,
+        "nodes remote runtime_env serve services util wait",
+        _NO_REMOTE_CALLS,
     ),
+    **_lacking("tune.sample tune.search.sample", "Float Integer LogUniform Quantized Uniform", _BY_KIND),
+    **_lacking("tune.search.variant_generator tune.suggest.variant_generator", "generate_variants", _DRAWING),
+    **_lacking("tune.trial tune.experiment.trial", "ExportFormat", "Export from a checkpoint after the run."),
     "tune.ResumeConfig": "Pass resume=True or resume='errored' to tune.run, or use Tuner.restore.",
     "tune.logger.UnifiedLogger": "Each trial's folder gets JSON, CSV and TensorBoard files without it.",
     "tune.result.SHOULD_CHECKPOINT": "Pass checkpoint_freq=, or report a checkpoint from a function.",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from tune.compat.attributes import add_attributes, as_placement_group
+from tune.compat.notices import warn_of_no_effect
 
 
 def extend_trainable(module: ModuleType) -> None:
@@ -23,7 +25,25 @@ def extend_trainable(module: ModuleType) -> None:
 
     base.__init_subclass__ = classmethod(translate_subclass)
     add_attributes(base, train=_train_by_hand, save=_save_by_hand, stop=_stop_by_hand)
-    add_attributes(base, trial_resources=_TrialResources())
+    add_attributes(
+        base,
+        get_config=lambda trainable: trainable.config,
+        trial_resources=_FromContext(lambda context: as_placement_group(context.resources)),
+        _logdir=_FromContext(lambda context: context.trial_dir),
+    )
+    base.__init__ = _taking_logger_creator(base.__init__)
+
+
+def _taking_logger_creator(initialise: Callable[..., None]) -> Callable[..., None]:
+    """A subclass with an `__init__` of its own hands this argument on."""
+
+    @functools.wraps(initialise)
+    def wrapper(self: Any, config: Any = None, logger_creator: Any = None, **parameters: Any) -> None:
+        if logger_creator is not None:
+            warn_of_no_effect("Trainable", "logger_creator", "pass loggers= or callbacks= to tune.run")
+        initialise(self, config, **parameters)
+
+    return wrapper
 
 
 def with_derived_metrics(result: Any, previous: Mapping[str, Any]) -> Any:
@@ -112,10 +132,13 @@ def _stop_by_hand(self: Any) -> None:
     self.cleanup()
 
 
-class _TrialResources:
-    """Not a property, so that a subclass may still assign to this name."""
+class _FromContext:
+    """Not a property, so that a subclass may still assign to its name."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
 
     def __get__(self, instance: object, owner: type) -> Any:
         from tune.worker.session import get_context
 
-        return self if instance is None else as_placement_group(get_context().resources)
+        return self if instance is None else self._read(get_context())

@@ -17,11 +17,14 @@ from tune.compat.notices import Missing
 RAYS_EXAMPLES = "tune.examples"
 
 _EXTENDED_BY = {
-    **dict.fromkeys(("tune.analysis", "tune.schedulers", "tune.search"), "tune.compat.paths:extend_package"),
+    **dict.fromkeys(
+        ("tune.analysis", "tune.schedulers", "tune.search", "tune.stopper"), "tune.compat.paths:extend_module"
+    ),
     "tune.analysis.experiment": "tune.compat.analysis_attributes:extend_analysis",
     "tune.api": "tune.compat.runtime:extend_api",
-    "tune.core.checkpoint": "tune.compat.attributes:extend_checkpoint",
+    "tune.core.checkpoint": "tune.compat.checkpoint_attributes:extend_checkpoint",
     "tune.core.policy": "tune.compat.policy_keywords:extend_policies",
+    "tune.core.searcher": "tune.compat.policy_keywords:extend_searchers",
     "tune.core.trial": "tune.compat.attributes:extend_trial",
     "tune.worker.session": "tune.compat.attributes:extend_context",
     "tune.worker.trainable": "tune.compat.old_classes:extend_trainable",
@@ -57,18 +60,18 @@ def attribute(module: str, name: str) -> Any:
     raise AttributeError(f"tune has no counterpart of {rays_name(full_name)}.")
 
 
-def extend_package(package: ModuleType) -> None:
-    """For a package that Ray has too, with more names in it."""
-    own = vars(package).get("__getattr__")
+def extend_module(module: ModuleType) -> None:
+    """For a module that Ray has too, with more names in it."""
+    own = vars(module).get("__getattr__")
 
     def find(name: str) -> Any:
         with suppress(AttributeError):
-            return attribute(package.__name__, name)
+            return attribute(module.__name__, name)
         if own is None:
-            raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         return own(name)
 
-    vars(package)["__getattr__"] = find
+    vars(module)["__getattr__"] = find
 
 
 def rays_name(name: str) -> str:

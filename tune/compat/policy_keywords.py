@@ -1,4 +1,4 @@
-"""The older keywords of the built-in schedulers and searchers."""
+"""The older keywords and methods of the built-in schedulers and searchers."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from tune.compat.notices import warn_of_no_effect
+from tune.compat.attributes import add_attributes
+from tune.compat.notices import refuse, warn_of_no_effect, warn_once
 
 _MEANINGLESS = {
     "use_early_stopped_trials": "searchers always hear of trials that were stopped early",
     "convert_to_python": "trials always get Python's own types",
     "verbose": "pass verbose= to tune.run",
 }
+_LEARNS_FROM_THE_FOLDER = "A searcher learns from the experiment's folder: run again with resume=True."
 
 
 def extend_policies(module: ModuleType) -> None:
@@ -23,6 +25,19 @@ def extend_policies(module: ModuleType) -> None:
             cls.__init__ = _taking_old_keywords(cls.__init__)
 
     module.Policy.__init_subclass__ = classmethod(extend)
+
+
+def extend_searchers(module: ModuleType) -> None:
+    add_attributes(module.SearchAlgorithm, save=_save, restore=_restore, restore_from_dir=_restore)
+
+
+def _save(searcher: Any, checkpoint_path: Any) -> None:
+    """Scripts call this after a long run, which an error would spoil."""
+    warn_once(f"{type(searcher).__name__}.save writes nothing in tune. {_LEARNS_FROM_THE_FOLDER}")
+
+
+def _restore(searcher: Any, *_: Any, **__: Any) -> None:
+    refuse(f"saved states for {type(searcher).__name__} to restore", _LEARNS_FROM_THE_FOLDER)
 
 
 def with_todays_objective(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from tune.compat.names import NO_REMOTE_CALLS, RAY
+from tune.compat.names import RAY
 from tune.compat.paths import RAYS_EXAMPLES
 
 _import = builtins.__import__
@@ -55,6 +55,13 @@ def _counterpart(name: str, fromlist: Sequence[str]) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{ours}.".startswith(f"{error.name}."):
             raise
-        way_round = "See the page on migrating for what it has." if ours in name else NO_REMOTE_CALLS
-        raise ModuleNotFoundError(f"tune has no counterpart of {name}. {way_round}", name=name) from None
-    return sys.modules[ours]
+        raise ModuleNotFoundError(_no_counterpart(name), name=name) from None
+    module = sys.modules[ours]
+    for wanted in fromlist:
+        if wanted != "*" and not hasattr(module, wanted):  # Python's own error would name one of our modules.
+            raise ImportError(_no_counterpart(f"{name}.{wanted}"), name=name)
+    return module
+
+
+def _no_counterpart(name: str) -> str:
+    return f"tune has no counterpart of {name}. See the page on migrating for what it has."

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune.compat.notices import warn_of_no_effect, warn_once
-from tune.core.errors import ConfigError
+from tune.spec.older_names import DRIVER_LIMITS, RESOURCES_WITHOUT_EFFECT, total_resources
 
-_MEANINGLESS = ("driver_cpu_limit", "driver_gpu_limit", "object_store_memory", "extra_object_store_memory")
+_MEANINGLESS = (*DRIVER_LIMITS, *RESOURCES_WITHOUT_EFFECT)
 _RAYS_NAMES = {"cpu": "CPU", "gpu": "GPU"}
 
 
@@ -53,15 +53,7 @@ def is_old_request(request: Any) -> bool:
 
 def summed(request: Mapping[str, Any]) -> dict[str, Any]:
     """With `extra_cpu` and its kin added to the trial's own amounts."""
-    total = {name: amount for name, amount in request.items() if not name.startswith("extra_")}
-    for name, amount in request.items():
+    for name in request:
         if name in _MEANINGLESS:
             warn_once(f"The resource {name} has no effect in tune.")
-            total.pop(name, None)
-        elif name.startswith("extra_") and amount:
-            key = name.removeprefix("extra_")
-            own = total.get(key, 1 if key == "cpu" else 0)
-            if not all(isinstance(number, int | float) for number in (own, amount)):
-                raise ConfigError(f"{key} and {name} must be numbers, not {own!r} and {amount!r}.")
-            total[key] = own + amount
-    return total
+    return total_resources(request)

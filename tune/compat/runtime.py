@@ -19,6 +19,11 @@ def is_launched() -> bool:
     return LAUNCHED_VARIABLE in os.environ
 
 
+def local_path(path: Any) -> Any:
+    """Ray asks for a `file://` URI where it is given a relative path, so scripts have them."""
+    return path.removeprefix("file://") if isinstance(path, str) and path.startswith("file:///") else path
+
+
 def ray_executor(address: str) -> Any:
     from tune.spec.options import parse_option
 

@@ -14,7 +14,7 @@ from tune.compat.old_functions import in_todays_form
 from tune.compat.resources import is_old_request, summed
 from tune.core.errors import ConfigError
 from tune.integration import rllib
-from tune.spec.named import trainable_named
+from tune.spec.named import looked_up
 from tune.worker.wrappers import Wrapped, wrapped
 
 
@@ -22,6 +22,8 @@ def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[st
     options = dict(options)
     if trainable is None and (trainable := options.pop("run_or_experiment", None)) is None:
         raise ConfigError("tune.run needs a trainable: a function, a Trainable subclass or a name.")
+    if isinstance(trainable, list) and trainable and isinstance(trainable[0], Experiment):
+        raise ConfigError("tune.run takes one experiment. Pass a list of them to tune.run_experiments.")
     if isinstance(trainable, Experiment):
         options = {"name": trainable.name, **trainable.options, **options}
         trainable = trainable.run
@@ -36,7 +38,7 @@ def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[st
 
 def _todays_trainable(given: Wrapped, options: dict[str, Any]) -> Wrapped:
     """`given` itself if it needs no translation. Adds to `options` what the trainable implies."""
-    trainable = _looked_up(given)
+    trainable = _looked_up_unless_algorithm(given)
     target, resources = trainable.target, trainable.resources
     needs_resources = resources is None and options.get("resources_per_trial") is None
     if rllib.is_algorithm(target):
@@ -58,16 +60,14 @@ def _todays_trainable(given: Wrapped, options: dict[str, Any]) -> Wrapped:
     return given if is_unchanged else replace(trainable, target=target, resources=resources)
 
 
-def _looked_up(given: Wrapped) -> Wrapped:
-    if not isinstance(given.target, str):
-        return given
+def _looked_up_unless_algorithm(given: Wrapped) -> Wrapped:
+    """A registered name comes before RLlib's."""
     try:
-        named = wrapped(trainable_named(given.target))
+        return looked_up(given)
     except ConfigError:
         if rllib.is_algorithm(given.target):
             return given
         raise
-    return Wrapped(named.target, named.parameters | given.parameters, given.resources or named.resources)
 
 
 def _refuse_old_scheduler(scheduler: Any) -> None:

@@ -61,7 +61,7 @@ class Tuner:
 
     @classmethod
     def can_restore(cls, path: str | os.PathLike[str]) -> bool:
-        folder = ExperimentFolder(os.path.abspath(os.path.expanduser(path)))
+        folder = ExperimentFolder(os.path.abspath(os.path.expanduser(runtime.local_path(path))))
         return os.path.isfile(folder.journal) and first_run(folder) is not None
 
     @classmethod
@@ -79,7 +79,7 @@ class Tuner:
         This unpickles, so use it on experiments that you trust. `trainable` and `param_space` replace the
         stored ones.
         """
-        folder = existing_folder(path)
+        folder = existing_folder(runtime.local_path(path))
         stored = load_stored(folder)
         options = dict(stored.options)
         if param_space is not None:

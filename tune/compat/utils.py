@@ -6,11 +6,22 @@ import copy
 import io
 import json
 import tempfile
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tune.compat.policy_keywords import with_todays_objective
+from tune.core.stopper import Stopper
 from tune.space.values import label, merged
+
+
+class NoopStopper(Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+
+def date_str() -> str:
+    return time.strftime("%Y-%m-%d_%H-%M-%S")
 
 
 def function(func: Any) -> Any:
@@ -57,7 +68,7 @@ def merge_dicts(d1: Mapping[str, Any], d2: Mapping[str, Any]) -> dict[str, Any]:
     return merged(copy.deepcopy(d1), d2)
 
 
-def pretty_print(result: Mapping[str, Any]) -> str:
+def pretty_print(result: Mapping[str, Any], exclude: Collection[str] | None = None) -> str:
     """A result as YAML, without its config."""
     from ruamel.yaml import YAML
 
@@ -65,7 +76,9 @@ def pretty_print(result: Mapping[str, Any]) -> str:
 
     yaml, text = YAML(typ="safe"), io.StringIO()
     yaml.default_flow_style = False
-    metrics = plain_metrics({key: value for key, value in result.items() if key != "config"})
+    metrics = plain_metrics(
+        {key: value for key, value in result.items() if key not in ("config", *(exclude or ()))}
+    )
     yaml.dump(json.loads(json.dumps(metrics, default=label)), text)
     return text.getvalue()
 

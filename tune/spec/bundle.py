@@ -18,7 +18,7 @@ from tune.core.errors import ConfigError
 from tune.space.domains import Choice
 from tune.space.space import Space
 from tune.space.tree import as_domain, children
-from tune.spec.named import trainable_named
+from tune.spec.named import looked_up
 from tune.storage.files import write_atomically
 from tune.worker.libraries import classify, source_file
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, pack
@@ -29,12 +29,7 @@ _DEEPEST_BLAME = 8
 
 
 def checked_trainable(given: Any) -> Wrapped:
-    trainable = wrapped(given)
-    if isinstance(trainable.target, str):
-        inner = wrapped(trainable_named(trainable.target))
-        trainable = Wrapped(
-            inner.target, {**inner.parameters, **trainable.parameters}, trainable.resources or inner.resources
-        )
+    trainable = looked_up(wrapped(given))
     target, name = trainable.target, name_of(trainable)
     if isinstance(target, functools.partial) and isinstance(target.func, type) and not target.args:
         trainable = replace(

@@ -12,7 +12,7 @@ from typing import Any
 from tune.core.errors import ConfigError
 from tune.spec.file_options import ALL_KEYS, TRAINABLE_KEYS, Described, read_experiment
 from tune.spec.nodes import Mistakes, Node, Source, node_of
-from tune.spec.older_files import in_todays_names
+from tune.spec.older_files import in_todays_names, without_idle_options
 from tune.spec.overrides import Override, overridden
 from tune.spec.yaml_nodes import IndentedWithTabsError, documents_in
 from tune.spec.yaml_text import read_text
@@ -127,6 +127,7 @@ def _read_all(
             if path := override.path_in(name, names, ALL_KEYS):
                 with mistakes.at(override.node):
                     given = overridden(given, path, override.node, notify)
+        given = without_idle_options(given, notify)
         experiment = read_experiment(node.holding(given), name, mistakes, imports=imports)
         first = seen.setdefault((str(experiment.options.get("storage_path")), str(experiment.name)), node)
         if first is not node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from tune.spec.hints import near_miss_hint
 from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
 from tune.spec.named import refuse_unknown
 from tune.spec.nodes import Mistakes, Node
-from tune.spec.older_files import MOVED_TO_CONFIG, RENAMED, total_resources
+from tune.spec.older_files import MOVED_TO_CONFIG, RENAMED
+from tune.spec.older_names import RESOURCES_WITHOUT_EFFECT, total_resources
 from tune.spec.options import OPTIONS, parse_option
 from tune.worker.command import command
 
@@ -170,7 +172,9 @@ def _resources(reader: ValueReader, node: Node) -> Any:
     for name, child in node.value.items():
         with reader.mistakes.at(child):
             key = domain_key(child)
-            if key in COMPUTED and reader.varies(expression := reader.expression(child.value[key])):
+            if name in RESOURCES_WITHOUT_EFFECT:
+                warnings.warn(f"{child.place}: The resource {name} has no effect in tune.", stacklevel=1)
+            elif key in COMPUTED and reader.varies(expression := reader.expression(child.value[key])):
                 amounts[name] = expression
             elif child.is_mapping and key is None:
                 amounts[name] = {each: as_number(amount) for each, amount in reader.fixed(child).items()}

@@ -10,6 +10,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
 from tune.spec.kinds import REFERENCE, Kind, instance_of
+from tune.worker.wrappers import Wrapped, wrapped
 
 _TRAINABLES: dict[str, Any] = {}
 
@@ -21,7 +22,17 @@ def register_trainable(name: str, trainable: Any) -> None:
     _TRAINABLES[name] = trainable
 
 
-def trainable_named(name: str) -> Any:
+def looked_up(trainable: Wrapped) -> Wrapped:
+    """With a name replaced by what it stands for."""
+    if not isinstance(trainable.target, str):
+        return trainable
+    named = wrapped(_trainable_named(trainable.target))
+    return Wrapped(
+        named.target, named.parameters | trainable.parameters, trainable.resources or named.resources
+    )
+
+
+def _trainable_named(name: str) -> Any:
     if name in _TRAINABLES:
         return _TRAINABLES[name]
     if ":" in name:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tune.core.errors import did_you_mean
 from tune.spec.nodes import Mistakes, Node
+from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS
 
-RENAMED = {
-    "alg": "run",
-    "repeat": "num_samples",
-    "resources": "resources_per_trial",
-    "trial_resources": "resources_per_trial",
-    "local_dir": "storage_path",
-}
+RENAMED = {"alg": "run", **RENAMED_OPTIONS}
 CHECKPOINT_CONFIG = {
     "checkpoint_frequency": "checkpoint_freq",
     "checkpoint_at_end": "checkpoint_at_end",
@@ -22,6 +18,15 @@ CHECKPOINT_CONFIG = {
 }
 MOVED_TO_CONFIG = ("env", "framework")
 _ORDER = "checkpoint_score_order"
+
+
+def without_idle_options(given: dict[Any, Node], notify: Callable[[str], None]) -> dict[Any, Node]:
+    """Those from Python are left for `tune.run` to warn of."""
+    idle = [key for key, node in given.items() if key in OPTIONS_WITHOUT_EFFECT and not node.source.is_python]
+    for key in idle:
+        if given[key].value is not None:
+            notify(f"{given[key].place}: {key} has no effect in tune: {OPTIONS_WITHOUT_EFFECT[key]}.")
+    return {key: node for key, node in given.items() if key not in idle}
 
 
 def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Node]:
@@ -61,17 +66,3 @@ def _checkpoints(nested: Node, mistakes: Mistakes) -> list[tuple[Any, Any, Node]
             hint = did_you_mean(key, [*CHECKPOINT_CONFIG, _ORDER])
             mistakes.add(node, f"checkpoint_config has no option {key!r}.{hint}")
     return [(CHECKPOINT_CONFIG[key], key, node) for key, node in given.items() if key in CHECKPOINT_CONFIG]
-
-
-def total_resources(amounts: dict[str, Any]) -> dict[str, Any]:
-    """A trial holds all of its resources itself: `extra_cpu` is added to `cpu`, which covers its driver's."""
-    total = {
-        name: amount
-        for name, amount in amounts.items()
-        if name not in ("driver_cpu_limit", "driver_gpu_limit")
-    }
-    for name in ("cpu", "gpu", "memory"):
-        extra, own = total.get(f"extra_{name}"), total.get(name, int(name == "cpu"))
-        if isinstance(extra, int | float) and isinstance(own, int | float):
-            total[name] = own + total.pop(f"extra_{name}")
-    return total
