@@ -5,24 +5,28 @@ from __future__ import annotations
 import importlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from tune.core.errors import ConfigError, TuneError
-from tune.core.policy import RunContext
+from tune.core.policy import PerObjective, RunContext
 from tune.models.threads import one_blas_thread
 from tune.search._candidates import nearby
 from tune.search._encoding import Array, Column
 from tune.search._evidence import estimated_losses
+from tune.search._foreign_domains import storable
+from tune.search._given_points import nested
 from tune.search._history import Outcome, Record
 from tune.search._model_based import Configs, Folder, ModelBasedSearcher
 from tune.space.domains import Choice, Stepped
 from tune.space.space import Point, Space
-from tune.space.tree import holds_domain
-from tune.space.values import native
+from tune.space.tree import Path, as_domain, children, holds_domain, path_name
+from tune.space.values import merged, native
+
+_LIBRARY_RANGES = ("hyperopt.pyll", "nevergrad.parametrization", "optuna.distributions", "skopt.space")
 
 
 class MissingLibraryError(TuneError, ImportError):
@@ -67,6 +71,13 @@ class Axis:
     def to_unit(self, value: float) -> float:
         return float(value) if self.kind == "float" else (int(value) + 0.5) / self.count
 
+    def to_real(self, value: float) -> float:
+        """For a library without whole numbers: an index as its place in [0, 1]. An option stays an index."""
+        return value if self.kind == "option" else self.to_unit(value)
+
+    def from_real(self, real: float) -> float:
+        return min(int(real * self.count), self.count - 1) if self.kind == "index" else real
+
 
 def _axis(place: int, column: Column) -> Axis:
     domain = column.domain
@@ -84,8 +95,8 @@ class Adapter(ModelBasedSearcher):
     def __init__(
         self,
         space: Any,
-        metric: str | None,
-        mode: str | None,
+        metric: PerObjective | None,
+        mode: PerObjective | None,
         points_to_evaluate: Configs | None,
         seed: int | None,
         warm_start: Folder | None,
@@ -93,13 +104,15 @@ class Adapter(ModelBasedSearcher):
         evaluated_rewards: Sequence[Any] | None = None,
     ) -> None:
         super().__init__(metric, mode, points_to_evaluate, seed, warm_start, max_concurrent)
-        if evaluated_rewards is not None and len(evaluated_rewards) != len(self.points_to_evaluate):
+        if not isinstance(evaluated_rewards, Iterable | None):
+            raise ConfigError(f"evaluated_rewards must be a list, not {evaluated_rewards!r}.")
+        self.space = space
+        self.evaluated_rewards = rewards = None if evaluated_rewards is None else list(evaluated_rewards)
+        if rewards is not None and len(rewards) != len(self.points_to_evaluate):
             raise ConfigError(
-                f"evaluated_rewards has {len(evaluated_rewards)} values for {len(self.points_to_evaluate)} "
+                f"evaluated_rewards has {len(rewards)} values for {len(self.points_to_evaluate)} "
                 "points_to_evaluate. Give one for each."
             )
-        self.space = space
-        self.evaluated_rewards = None if evaluated_rewards is None else list(evaluated_rewards)
 
     @abstractmethod
     def _translate(self, space: Any) -> dict[str, Any]:
@@ -109,11 +122,23 @@ class Adapter(ModelBasedSearcher):
     def _ask(self, seed: int) -> Point | None:
         """The library's next point. It may be one that was tried."""
 
-    def _search_space(self) -> Space:
-        if self.space is None:
-            return self.context.space
-        is_ours = isinstance(self.space, Mapping) and holds_domain(dict(self.space))
-        return self._space_with(dict(self.space) if is_ours else self._translate(self.space))
+    def _own_ranges(self) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        self._translated: dict[str, Any] = {}
+        if isinstance(self.space, Mapping) and holds_domain(dict(self.space)):
+            own = dict(self.space)
+        elif self.space is not None:
+            own = self._translated = self._translate(self.space)
+        if path := _library_range(merged(self.context.space.tree, own)):
+            raise ConfigError(
+                f"{type(self).__name__} would take the library's range at {path_name(path)!r} for a "
+                "constant. A library's own ranges go in the space= of its searcher, and tune's in the "
+                "config."
+            )
+        return own
+
+    def _whole_space(self, config: Space) -> Space:
+        return Space(merged(self._space.tree, storable(self._translated)))
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
@@ -124,11 +149,11 @@ class Adapter(ModelBasedSearcher):
         if self.evaluated_rewards is not None:
             self._waiting.clear()
             for point, reward in zip(self.points_to_evaluate, self.evaluated_rewards, strict=True):
-                self._history.add_finished(point, self._as_result(reward))
+                self._history.add_finished(nested(point, self._space.tree), self._as_result(reward))
 
     def _as_result(self, reward: Any) -> dict[str, Any]:
         metrics = [objective.metric for objective in self._history.objectives]
-        values = [native(value) for value in (reward if isinstance(reward, list | tuple) else [reward])]
+        values = [native(value) for value in (reward if isinstance(reward, Iterable) else [reward])]
         if len(values) != len(metrics) or not all(isinstance(value, int | float) for value in values):
             raise ConfigError(f"evaluated_rewards has {reward!r}, which is no value of {', '.join(metrics)}.")
         return dict(zip(metrics, values, strict=True))
@@ -144,6 +169,9 @@ class Adapter(ModelBasedSearcher):
         encoding = self._history.encoding
         row = nearby(encoding, encoding.row(point), self._history.taken_rows, np.random.default_rng(seed))
         return None if row is None else encoding.point(row)
+
+    def _has_outcomes(self, count: int) -> bool:
+        return self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) >= count
 
     def _point(self, values: Sequence[float]) -> Point:
         """The point for a library's value on each axis."""
@@ -178,6 +206,15 @@ class Adapter(ModelBasedSearcher):
         self._records_seen = len(self._history.records)
         self._untold = [record for record in records if not record.has_ended]
         return (record for record in records if record.has_ended)
+
+
+def _library_range(part: Any, path: Path = ()) -> Path | None:
+    """The path of another library's range that has not been translated."""
+    if type(part).__module__.startswith(_LIBRARY_RANGES):
+        return path
+    if isinstance(choice := as_domain(part), Choice) and not isinstance(choice.categories, range):
+        return next(filter(None, (_library_range(option, path) for option in choice.categories)), None)
+    return next(filter(None, (_library_range(item, (*path, key)) for key, item in children(part))), None)
 
 
 def worst_of(losses: Array) -> float:

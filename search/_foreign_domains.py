@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.space.domains import Choice, Domain, Numeric, Stepped
+from tune.space import constructors
+from tune.space.domains import Choice, Continuous, Domain, Function, Numeric, Stepped
+from tune.space.tree import children, holds_domain, rebuilt
 from tune.space.values import fingerprint, native
 
 _MOST_LISTED = 2000
@@ -34,9 +36,58 @@ def mapped(name: str, domain: Domain, function: Callable[[Any], Any]) -> Domain:
         return Choice("choice", [native(function(option)) for option in domain.categories])
     if isinstance(domain, Stepped) and domain.count <= _MOST_LISTED and not domain.log:
         values = (native(function(domain.value_at(index))) for index in range(domain.count))
-        return Choice("choice", list({fingerprint(value): value for value in values}.values()))
+        return _one_of(list({fingerprint(value): value for value in values}.values()))
     assert isinstance(domain, Numeric)
-    return _Monotone(name, lambda unit: native(function(domain.from_unit(unit))))
+    monotone = _Monotone(name, lambda unit: native(function(domain.from_unit(unit))))
+    return _even_range(monotone) or monotone
+
+
+def _one_of(values: list[Any]) -> Domain:
+    """Evenly spaced whole numbers keep their order, which a library would not see in a list of options."""
+    if len(values) > 1 and all(type(value) is int for value in values):
+        first, second, *_ = ordered = sorted(values)
+        steps = range(first, ordered[-1] + 1, second - first)
+        if len(steps) == len(ordered) and list(steps) == ordered:
+            return constructors.randint(first, steps.stop) if steps.step == 1 else constructors.choice(steps)
+    return Choice("choice", values)
+
+
+def _even_range(monotone: _Monotone) -> Domain | None:
+    """The uniform or log-uniform range that it is, as `10 ** x` is one, if any."""
+    if monotone.integer or not -math.inf < monotone.lower < monotone.upper < math.inf:
+        return None
+    bounds = [float(f"{bound:.13g}") for bound in (monotone.lower, monotone.upper)]
+    for make in (constructors.uniform, constructors.loguniform)[: 2 if bounds[0] > 0 else 1]:
+        even = make(*bounds)
+        assert isinstance(even, Continuous)
+        units = (index / 17 for index in range(1, 17))
+        if all(abs(even.to_unit(monotone.from_unit(unit)) - unit) < 1e-9 for unit in units):
+            return even
+    return None
+
+
+def storable(part: Any) -> Any:
+    """A space as the journal can hold it: any other expression stands as a `sample_from` that draws it."""
+    if isinstance(part, _Monotone):
+        return Function(_Expression(part))
+    if isinstance(part, Choice) and type(part.categories) is list and holds_domain(part.categories):
+        return Choice("choice", storable(part.categories))
+    if isinstance(part, Domain) or not holds_domain(part):
+        return part
+    return rebuilt(part, [storable(item) for _, item in children(part)])
+
+
+class _Expression:
+    def __init__(self, domain: _Monotone) -> None:
+        self._domain = domain
+
+    def __call__(self) -> Domain:
+        return self._domain
+
+    def __repr__(self) -> str:
+        return (
+            f"an expression, mostly {self._domain.from_unit(0.05):.4g} to {self._domain.from_unit(0.95):.4g}"
+        )
 
 
 class _Monotone(Numeric):

@@ -9,17 +9,19 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import RunContext
-from tune.core.ranking import Objective
+from tune.core.policy import PerObjective, RunContext
+from tune.core.policy import whole_number as whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
+from tune.search._given_points import listed_points, note_surplus, pinned
 from tune.search._history import History, Outcome
 from tune.space.domains import Choice, Grid, Stepped
 from tune.space.space import Parameter, Point, Space
-from tune.space.values import fingerprint, merged, native
+from tune.space.tree import domains_in, path_name, value_at
+from tune.space.values import fingerprint, merged
 
 Configs = Sequence[Mapping[str, Any]]
 Folder = str | os.PathLike[str]
@@ -30,29 +32,21 @@ _MOST_DRAWS = 100
 class ModelBasedSearcher(SearchAlgorithm):
     """Keeps the history, runs given points first and never repeats a config. Subclasses write `_choose`."""
 
-    _several_objectives = False
     _heeds_constraints = False
 
     def __init__(
         self,
-        metric: str | None,
-        mode: str | None,
+        metric: PerObjective | None,
+        mode: PerObjective | None,
         points_to_evaluate: Configs | None,
         seed: int | None,
         warm_start: Folder | None,
         max_concurrent: int | None,
     ) -> None:
-        if metric is not None and not isinstance(metric, str):
-            raise ConfigError(
-                f"metric must be a name, not {metric!r}. Give several objectives to tune.run()."
-            )
         super().__init__(metric, mode)
-        points = points_to_evaluate or ()
-        if isinstance(points, Mapping) or not all(isinstance(point, Mapping) for point in points):
-            raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
         if warm_start is not None and not isinstance(warm_start, str | os.PathLike):
             raise ConfigError(f"warm_start must be the folder of an earlier experiment, not {warm_start!r}.")
-        self.points_to_evaluate = [dict(point) for point in points]
+        self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
         self.seed = None if seed is None else whole_number("The seed", seed, 0)
         self.warm_start = None if warm_start is None else os.fspath(warm_start)
         self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0) or None
@@ -64,25 +58,24 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _start(self) -> None:
         """Creates the subclass's state, once the space and the empty history exist."""
 
-    def _search_space(self) -> Space:
-        return self.context.space
+    def _own_ranges(self) -> dict[str, Any]:
+        """What the searcher's `space` adds to the config."""
+        return {}
 
-    def _space_with(self, own: dict[str, Any]) -> Space:
-        """The run's space, joined by the one given to the searcher."""
-        paths = {parameter.path for parameter in Space(own).parameters}
-        if twice := [item.name for item in self.context.space.parameters if item.path in paths]:
-            raise ConfigError(
-                f"{', '.join(twice)} has a range both in the config and in {type(self).__name__}'s space. "
-                "Keep one of them."
-            )
-        return Space(merged(self.context.space.tree, own))
+    def _whole_space(self, config: Space) -> Space:
+        return self._space
+
+    def describe(self) -> dict[str, Any]:
+        # Its ranges are journalled in the experiment's space.
+        return {name: value for name, value in super().describe().items() if name != "space"}
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        self._space = self._search_space()
+        self._space = self._joined(context.space, self._own_ranges())
         self._size = self._space.size
         self._seed = context.seed if self.seed is None else self.seed
-        self._history = History(context, self._space, self._objectives())
+        objectives = self._own_objectives() if self._several_objectives else (self.single_objective(),)
+        self._history = History(context, self._space, objectives)
         self._configs: set[str] = set()
         self._waiting = deque(self.points_to_evaluate)
         self._given_before: set[str] = set()
@@ -92,14 +85,19 @@ class ModelBasedSearcher(SearchAlgorithm):
         if self.warm_start is not None:
             self._learn_from(self.warm_start)
 
-    def _objectives(self) -> tuple[Objective, ...]:
-        if self._several_objectives and self.metric is None and len(self.context.objectives) > 1:
-            if self.mode is not None:
-                raise ConfigError(
-                    f"{type(self).__name__} has a mode but no metric. Give it both, or neither."
-                )
-            return self.context.objectives
-        return (self.single_objective(),)
+    def _joined(self, config: Space, own: dict[str, Any]) -> Space:
+        """`own` may replace a constant of the config, but not a range."""
+        if not own:
+            return config
+        tree = merged(config.tree, own)
+        if twice := [
+            path_name(path) for path, _ in domains_in(config.tree) if not _is_kept(path, config.tree, tree)
+        ]:
+            raise ConfigError(
+                f"{', '.join(twice)} has a range both in the config and in {type(self).__name__}'s space, "
+                "or a constant there. Keep one of them."
+            )
+        return Space(tree)
 
     def _check_space(self) -> None:
         name, tree = type(self).__name__, self._space.tree
@@ -109,7 +107,7 @@ class ModelBasedSearcher(SearchAlgorithm):
                 "Give a parameter a range, such as tune.uniform(0, 1)."
             )
         for point in self.points_to_evaluate:
-            _check_keys(point, tree, "")
+            pinned(tree, point)  # Refuses unknown keys.
         if grids := [item.name for item in self._space.parameters if isinstance(item.domain, Grid)]:
             self.context.notify(
                 f"{name} searches the grid over {', '.join(grids)} as a choice, so not every value may be "
@@ -145,6 +143,7 @@ class ModelBasedSearcher(SearchAlgorithm):
             self._configs.add(fingerprint(event.config))
 
     def caught_up(self) -> None:
+        note_surplus(self._waiting, self.context)
         self._waiting = deque(
             point for point in self._waiting if fingerprint(point) not in self._given_before
         )
@@ -168,13 +167,22 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _next_given(self, seed: int) -> Suggestion | None:
         while self._waiting:
             given = self._waiting.popleft()
-            rest = Space(merged(self._space.tree, given))
+            rest = Space(pinned(self._space.tree, given))
             for attempt in range(_MOST_DRAWS if rest.parameters else 1):
                 config = rest.decode({}, seed + attempt)
-                if not self._history.is_taken(self._space.encode(config)):
+                if not self._history.is_taken(point := self._space.encode(config)):
+                    self._note_outside(given, point)
                     return Suggestion(config, {"given": fingerprint(given)})
             self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
         return None
+
+    def _note_outside(self, given: dict[str, Any], point: Point) -> None:
+        parameters = self._space.parameters
+        if names := [item.name for item in parameters if item.is_active(point) and item.name not in point]:
+            self.context.notify(
+                f"{given!r} in points_to_evaluate lies outside the range of {', '.join(names)}. It runs as "
+                f"it is, and {type(self).__name__} does not learn from it."
+            )
 
     def _next_new(self, seed: int) -> Suggestion | None:
         history = self._history
@@ -222,24 +230,20 @@ def _points_under(parameters: Sequence[Parameter], point: Point) -> Iterator[Poi
             yield from _points_under(parameters[1:], {**point, first.name: value})
 
 
-def _check_keys(point: Mapping[str, Any], tree: Mapping[str, Any], prefix: str) -> None:
-    for key, value in point.items():
-        if key not in tree:
-            raise ConfigError(
-                f"points_to_evaluate has {prefix + str(key)!r}; the config does not.{did_you_mean(key, tree)}"
-            )
-        if isinstance(value, dict) and isinstance(tree[key], dict) and "grid_search" not in tree[key]:
-            _check_keys(value, tree[key], f"{prefix}{key}/")
+def _is_kept(path: tuple[Any, ...], before: dict[str, Any], after: dict[str, Any]) -> bool:
+    try:
+        return value_at(after, path) is value_at(before, path)
+    except LookupError:
+        return False
+
+
+def settings_dict(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise ConfigError(f"{name} must be a dict, not {value!r}.")
+    return dict(value or {})
 
 
 def share(name: str, value: object) -> float:
     if not isinstance(value, int | float) or not 0 < value <= 1:
         raise ConfigError(f"{name} must be above 0 and at most 1, not {value!r}.")
-    return value
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    value = native(value)
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return value

@@ -9,13 +9,13 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.search._history import Record
+from tune.search._optuna_study import Described, random_study
 from tune.space import constructors
 from tune.space.domains import Choice, Continuous, Numeric, Stepped
 from tune.space.space import Point, Space
-from tune.space.values import flatten, merged
+from tune.space.values import fingerprint, flatten, merged
 
-Described = tuple[dict[str, Any], dict[str, Any]]
-"""A trial's parameters and their distributions."""
+_PROBES = 32
 
 
 def translate(given: Any) -> Any:
@@ -93,6 +93,7 @@ class FixedSpace:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._parameters = {item.name: _parameter(item.domain) for item in space.parameters}
+        self.distributions = {name: item.distribution for name, item in self._parameters.items()}
 
     def suggest(self, trial: Any) -> Point:
         point: Point = {}
@@ -117,26 +118,47 @@ class FunctionSpace:
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
+        self._replaced_in: dict[str, dict[str, Any]] = {}
+        study = random_study(0)
+        probes = [(trial := study.ask(), flatten(self._values(trial))) for _ in range(_PROBES)]
+        self.distributions = {name: item for trial, _ in probes for name, item in trial.distributions.items()}
+        self.steady_ranges = _nested(
+            {
+                name: translate(distribution)
+                for name, distribution in self.distributions.items()
+                if all(
+                    trial.distributions.get(name) == distribution
+                    and not _replaced(trial.params, values, name)
+                    for trial, values in probes
+                )
+            }
+        )
+        """The parameters that random calls all suggest alike. No more of a function's space can be known."""
 
-    def suggest(self, trial: Any, constants: Space, seed: int) -> dict[str, Any]:
+    def _values(self, trial: Any) -> dict[str, Any]:
         returned = self._function(trial)
         if not isinstance(returned, Mapping | None):
             raise ConfigError(
                 f"OptunaSearch's space function returned {returned!r}. It must only suggest values, and "
                 "return None or a dict; the training goes in the trainable."
             )
-        config = constants.tree
-        for name, value in trial.params.items():
-            for key in reversed(name.split("/")):
-                value = {key: value}
-            config = merged(config, value)
-        return Space(merged(config, returned or {})).decode({}, seed)
+        return merged(_nested(trial.params), returned or {})
+
+    def suggest(self, trial: Any, constants: Space, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The config, and the suggested values that it lacks because the function returned others."""
+        config = Space(merged(constants.tree, self._values(trial))).decode({}, seed)
+        params, values = trial.params, flatten(config)
+        return config, {name: value for name, value in params.items() if _replaced(params, values, name)}
+
+    def remember(self, config: dict[str, Any], replaced: dict[str, Any]) -> None:
+        self._replaced_in[fingerprint(config)] = replaced
 
     def of_record(self, record: Record) -> Described:
         """Nothing, if the function could not have given this config."""
         from optuna.trial import FixedTrial
 
-        trial = FixedTrial(flatten(record.config))
+        replaced = self._replaced_in.get(fingerprint(record.config), {}) if self._replaced_in else {}
+        trial = FixedTrial(flatten(record.config) | replaced)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*out of the range")
@@ -144,3 +166,16 @@ class FunctionSpace:
         except (ValueError, UserWarning):
             return {}, {}
         return trial.params, trial.distributions
+
+
+def _replaced(params: dict[str, Any], values: dict[str, Any], name: str) -> bool:
+    return name not in values or fingerprint(values[name]) != fingerprint(params[name])
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        for key in reversed(name.split("/")):
+            value = {key: value}
+        tree = merged(tree, value)
+    return tree

@@ -6,23 +6,25 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import RunContext
+from tune.core.policy import RunContext, whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_unit
 from tune.core.trial import Trial
 from tune.space.domains import Grid
 from tune.space.grid import GridPoint, expand, grid_size
 from tune.space.tree import Path, path_name
-from tune.space.values import merged
 
 __all__ = ["BasicVariantGenerator"]
 
 _MOST_COUNTED = 10_000
 _Key = tuple[int | None, frozenset[tuple[str, str]]]
+
+
+class _Generator(Protocol):
+    def random(self) -> float: ...
 
 
 class BasicVariantGenerator(SearchAlgorithm):
@@ -33,7 +35,7 @@ class BasicVariantGenerator(SearchAlgorithm):
             drawn or expanded as usual.
         max_concurrent: The most trials to run at once; 0 for no limit.
         constant_grid_search: Draw the random parameters once for a whole pass over the grid.
-        random_state: A seed to use in place of the run's.
+        random_state: A seed to use in place of the run's, or a generator to draw one from.
     """
 
     slow = False
@@ -44,28 +46,29 @@ class BasicVariantGenerator(SearchAlgorithm):
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
         max_concurrent: int = 0,
         constant_grid_search: bool = False,
-        random_state: int | None = None,
+        random_state: int | _Generator | None = None,
     ) -> None:
         super().__init__()
-        if not all(isinstance(point, Mapping) for point in points_to_evaluate or ()):
-            raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
-        if not isinstance(max_concurrent, int) or max_concurrent < 0:
-            raise ConfigError(f"max_concurrent must be a whole number, 0 or more, not {max_concurrent!r}.")
-        if random_state is not None and not isinstance(random_state, int):
-            raise ConfigError(f"random_state must be a whole number, not {random_state!r}.")
-        self.points_to_evaluate = [dict(point) for point in points_to_evaluate or ()]
-        self.max_concurrent = max_concurrent
+        self.points_to_evaluate: list[dict[str, Any]] = []
+        if points_to_evaluate is not None:
+            from tune.search._given_points import listed_points  # Here, as most runs have no use for it.
+
+            self.points_to_evaluate = listed_points(points_to_evaluate)
+        self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0)
         self.constant_grid_search = constant_grid_search
-        self.random_state = random_state
+        if random_state is not None and hasattr(random_state, "random"):
+            random_state = int(random_state.random() * 2**32)
+        self.random_state = None if random_state is None else whole_number("random_state", random_state, 0)
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         tree = context.space.tree
-        for key in itertools.chain.from_iterable(self.points_to_evaluate):
-            if key not in tree:
-                raise ConfigError(
-                    f"points_to_evaluate has {key!r}; the config does not.{did_you_mean(key, tree)}"
-                )
+        self._given_trees: list[dict[str, Any]] = []
+        if self.points_to_evaluate:
+            from tune.search._given_points import note_surplus, pinned
+
+            self._given_trees = [pinned(tree, point) for point in self.points_to_evaluate]
+            note_surplus(self.points_to_evaluate, context)
         self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
         self._has_computed_grids = grid_size(tree) is None
         self._already_run: Counter[_Key] = Counter()
@@ -127,10 +130,7 @@ class BasicVariantGenerator(SearchAlgorithm):
                 yield Suggestion(config, {**given, "grid": point} if point else given)
 
     def _tree(self, sample: int) -> dict[str, Any]:
-        tree = self.context.space.tree
-        return (
-            merged(tree, self.points_to_evaluate[sample]) if sample < len(self.points_to_evaluate) else tree
-        )
+        return self._given_trees[sample] if sample < len(self._given_trees) else self.context.space.tree
 
     def _draw(self, sample: int, point: GridPoint, path: Path) -> float:
         seed = self.context.seed if self.random_state is None else self.random_state

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
+from tune.core.policy import whole_number
 from tune.search._adapter import Adapter, Axis, require
 from tune.search._encoding import Array
-from tune.search._history import Outcome
-from tune.search._model_based import Configs, Folder, whole_number
+from tune.search._model_based import Configs, Folder, settings_dict
 from tune.space import constructors
 from tune.space.space import Point
 
@@ -66,7 +66,7 @@ class BayesOptSearch(Adapter):
                 )
             warm_start = analysis.experiment_path
         super().__init__(space, metric, mode, points_to_evaluate, random_state, warm_start, max_concurrent)
-        self.utility_kwargs = _checked_utility(utility_kwargs or {})
+        self.utility_kwargs = _checked_utility(settings_dict("utility_kwargs", utility_kwargs))
         self.random_state = self.seed
         self.random_search_steps = whole_number("random_search_steps", random_search_steps, 0)
         unused = {
@@ -96,8 +96,7 @@ class BayesOptSearch(Adapter):
 
     def _ask(self, seed: int) -> Point | None:
         rows, losses = self._table()
-        ended = self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED)
-        if not len(rows) or ended < self.random_search_steps:
+        if not len(rows) or not self._has_outcomes(self.random_search_steps):
             return None
         inputs = {tuple(self._inputs(row)): loss for row, loss in zip(rows, losses.tolist(), strict=True)}
         names = [f"x{index:05d}" for index in range(len(next(iter(inputs))))]  # It sorts its keys.
@@ -145,9 +144,7 @@ class BayesOptSearch(Adapter):
 
 
 def _value(axis: Axis, inputs: Array) -> float:
-    if axis.kind == "option":
-        return int(np.argmax(inputs))
-    return float(inputs[0]) if axis.kind == "float" else min(int(inputs[0] * axis.count), axis.count - 1)
+    return int(np.argmax(inputs)) if axis.kind == "option" else axis.from_real(float(inputs[0]))
 
 
 def _domain(name: str, bounds: Any) -> Any:
@@ -162,7 +159,7 @@ def _domain(name: str, bounds: Any) -> Any:
     raise ConfigError(f"{name!r} in BayesOptSearch's space must be (lower, upper), not {bounds!r}.")
 
 
-def _checked_utility(utility: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_utility(utility: dict[str, Any]) -> dict[str, Any]:
     for name, value in utility.items():
         if name not in _UTILITY:
             raise UnknownOptionError(f"utility_kwargs has no {name!r}.{did_you_mean(name, _UTILITY)}")
@@ -170,4 +167,4 @@ def _checked_utility(utility: Mapping[str, Any]) -> dict[str, Any]:
             raise ConfigError(f"utility_kwargs has the unknown kind {value!r}.{did_you_mean(value, _KINDS)}")
         if name != "kind" and not (isinstance(value, int | float) and value >= 0):
             raise ConfigError(f"{name} in utility_kwargs must be a number, 0 or more, not {value!r}.")
-    return dict(utility)
+    return utility

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
+from tune.core.policy import whole_number
 from tune.search._built_in import BuiltInSearcher
 from tune.search._encoding import Array
 from tune.search._evidence import Evidence, evidence_of
 from tune.search._history import Outcome
-from tune.search._model_based import Configs, Folder, whole_number
+from tune.search._model_based import Configs, Folder, settings_dict
 from tune.search._tpe_model import TPEModel
-from tune.space.space import Space
 from tune.space.tree import holds_domain
 
 __all__ = ["TuneBOHB"]
@@ -63,10 +63,10 @@ class TuneBOHB(BuiltInSearcher):
                 "It does not read ConfigSpace's."
             )
         self.space = space
-        self.bohb_config = _checked(bohb_config or {})
+        self.bohb_config = _checked(settings_dict("bohb_config", bohb_config))
 
-    def _search_space(self) -> Space:
-        return self.context.space if self.space is None else self._space_with(dict(self.space))
+    def _own_ranges(self) -> dict[str, Any]:
+        return dict(self.space or {})
 
     def _start(self) -> None:
         settings, encoding = _DEFAULTS | self.bohb_config, self._history.encoding
@@ -91,7 +91,7 @@ class TuneBOHB(BuiltInSearcher):
         return self._model.choose(evidence, self._history.taken_rows, generator)
 
 
-def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in _DEFAULTS:
             raise UnknownOptionError(f"bohb_config has no {name!r}.{did_you_mean(name, _DEFAULTS)}")
@@ -103,4 +103,4 @@ def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
                 raise ConfigError(f"top_n_percent must be above 0 and below 100, not {value!r}.")
         elif value is not None or name == "num_samples":
             whole_number(name, value, 1)
-    return dict(settings)
+    return settings

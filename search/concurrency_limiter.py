@@ -6,9 +6,10 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import RunContext
+from tune.core.policy import RunContext, whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.trial import Status, Trial
+from tune.space.space import Space
 
 __all__ = ["ConcurrencyLimiter"]
 
@@ -22,14 +23,17 @@ class ConcurrencyLimiter(SearchAlgorithm):
         batch: Start that many, and no more until all of them have ended or paused.
     """
 
+    _several_objectives = True
+
     def __init__(self, searcher: SearchAlgorithm, max_concurrent: int, batch: bool = False) -> None:
         if not isinstance(searcher, SearchAlgorithm):
             raise ConfigError(
                 f"ConcurrencyLimiter needs a searcher object, such as AutoSearch(), not {searcher!r}. "
                 "With a searcher's name, pass max_concurrent_trials= to tune.run()."
             )
-        if isinstance(max_concurrent, bool) or not isinstance(max_concurrent, int) or max_concurrent < 1:
-            raise ConfigError(f"max_concurrent must be a whole number, 1 or more, not {max_concurrent!r}.")
+        if batch not in (True, False):
+            raise ConfigError(f"batch must be True or False, not {batch!r}.")
+        max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
         super().__init__(searcher.metric, searcher.mode)
         self.searcher, self.batch = searcher, batch
         self.max_concurrent: int = min(max_concurrent, searcher.max_concurrent or max_concurrent)
@@ -57,6 +61,9 @@ class ConcurrencyLimiter(SearchAlgorithm):
 
     def planned_trials(self) -> int | None:
         return self.searcher.planned_trials()
+
+    def _whole_space(self, config: Space) -> Space:
+        return self.searcher._whole_space(config)
 
     def propose(self, number: int) -> Suggestion | NoSuggestion:
         if self.batch and self._in_batch >= self.max_concurrent:

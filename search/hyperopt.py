@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.search._adapter import Adapter, Axis, require
+from tune.core.policy import whole_number
+from tune.search._adapter import Adapter, require
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import WeightedChoice
 from tune.search._history import Outcome
 from tune.search._hyperopt_space import translate
-from tune.search._model_based import Configs, Folder, share, whole_number
+from tune.search._model_based import Configs, Folder, share
 from tune.space.space import Point
 from tune.space.tree import holds_domain
 
@@ -65,7 +66,7 @@ class HyperOptSearch(Adapter):
     def _ask(self, seed: int) -> Point | None:
         import hyperopt
 
-        if self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) < max(self.n_initial_points, 1):
+        if not self._has_outcomes(max(self.n_initial_points, 1)):
             return None
         if self._domain is None:
             self._domain = hyperopt.Domain(lambda _: 0.0, self._expressions(None, None))
@@ -74,7 +75,8 @@ class HyperOptSearch(Adapter):
             [new_id], self._domain, self._trials(), seed, n_startup_jobs=0, gamma=self.gamma, verbose=False
         )
         drawn = trial["misc"]["vals"]
-        return self._point([_from_hyperopt(axis, drawn[axis.name]) for axis in self._axes])
+        # Nothing is drawn for an inactive parameter.
+        return self._point([axis.from_real((drawn[axis.name] or [0])[0]) for axis in self._axes])
 
     def _expressions(self, parent: str | None, option: int | None) -> list[Any]:
         """What hyperopt draws under one option, so that it knows the conditions."""
@@ -110,7 +112,7 @@ class HyperOptSearch(Adapter):
         for tid in ids:
             row = history.rows[tid]
             values = {
-                axis.name: [] if math.isnan(row[axis.place]) else [_to_hyperopt(axis, axis.to_library(row))]
+                axis.name: [] if math.isnan(row[axis.place]) else [axis.to_real(axis.to_library(row))]
                 for axis in self._axes
             }
             owners = {name: [tid] * len(value) for name, value in values.items()}
@@ -118,12 +120,3 @@ class HyperOptSearch(Adapter):
         trials.insert_trial_docs(trials.new_trial_docs(ids, [None] * len(ids), results, miscs))
         trials.refresh()
         return trials
-
-
-def _to_hyperopt(axis: Axis, value: float) -> float:
-    return value if axis.kind == "option" else axis.to_unit(value)
-
-
-def _from_hyperopt(axis: Axis, drawn: list[float]) -> float:
-    value = drawn[0] if drawn else 0  # Nothing is drawn for an inactive parameter.
-    return min(int(value * axis.count), axis.count - 1) if axis.kind == "index" else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import warnings
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ __all__ = ["NevergradSearch"]
 _MOST_ASKS = 10
 _HOPELESS = 1e10
 """A failure's loss while there is none to compare with. Nevergrad clips at this."""
-_KNOWN_TO_WORK = "OnePlusOne, TwoPointsDE, CMA, PSO or TBPSA"
+_KNOWN_TO_WORK = ("OnePlusOne", "TwoPointsDE", "CMA", "PSO", "TBPSA")
 
 
 class NevergradSearch(Adapter):
@@ -59,7 +60,7 @@ class NevergradSearch(Adapter):
         max_concurrent: int | None = None,
     ) -> None:
         ng = require("nevergrad", "nevergrad", type(self).__name__)
-        if not isinstance(optimizer_kwargs or {}, Mapping):
+        if not isinstance(optimizer_kwargs, Mapping | None):
             raise ConfigError(
                 f"optimizer_kwargs must be a dict, not {optimizer_kwargs!r}. A space goes in space=."
             )
@@ -73,7 +74,8 @@ class NevergradSearch(Adapter):
             optimizer = getattr(optimizer, "_configured_optimizer", type(optimizer))
         registry = ng.optimizers.registry
         if not callable(optimizer) and not (isinstance(optimizer, str) and optimizer in registry):
-            raise ConfigError(f"Nevergrad has no optimizer {optimizer!r}.{did_you_mean(optimizer, registry)}")
+            likely = difflib.get_close_matches(str(optimizer), registry) or _KNOWN_TO_WORK  # It has hundreds.
+            raise ConfigError(f"Nevergrad has no optimizer {optimizer!r}.{did_you_mean(optimizer, likely)}")
         super().__init__(space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent)
         self._factory = registry[optimizer] if isinstance(optimizer, str) else optimizer
         self.optimizer = str(getattr(self._factory, "__name__", None) or self._factory)
@@ -107,7 +109,8 @@ class NevergradSearch(Adapter):
             self._optimizer = None
             raise TuneError(
                 f"Nevergrad's {self.optimizer} raised {type(error).__name__}: {error}. "
-                f"Check optimizer_kwargs, or resume with another optimizer, such as {_KNOWN_TO_WORK}."
+                f"Check optimizer_kwargs, or resume with another optimizer, such as "
+                f"{', '.join(_KNOWN_TO_WORK)}."
             ) from error
 
     def _new_optimizer(self, seed: int) -> Any:
@@ -123,7 +126,7 @@ class NevergradSearch(Adapter):
         for _ in range(_MOST_ASKS):
             candidate = self._optimizer.ask()
             point = self._point(
-                [_value(axis, value) for axis, value in zip(self._axes, candidate.value, strict=True)]
+                [axis.from_real(value) for axis, value in zip(self._axes, candidate.value, strict=True)]
             )
             if not self._history.is_taken(point):
                 self._asked[key_of(point)] = candidate
@@ -147,9 +150,7 @@ class NevergradSearch(Adapter):
             candidate = self._asked.pop(key_of(record.point), None)
             if candidate is None and record.outcome is not Outcome.UNKNOWN:
                 values = zip(self._axes, self._values(self._history.rows[record.index]), strict=True)
-                value = tuple(
-                    value if axis.kind == "option" else axis.to_unit(value) for axis, value in values
-                )
+                value = tuple(axis.to_real(value) for axis, value in values)
                 candidate = self._optimizer.parametrization.spawn_child(new_value=value)
             if candidate is not None:
                 self._tell(candidate, losses[record.index])
@@ -172,10 +173,6 @@ def _parameter(axis: Axis) -> Any:
     return ng.p.Choice(range(axis.count)) if axis.kind == "option" else ng.p.Scalar(lower=0.0, upper=1.0)
 
 
-def _value(axis: Axis, value: float) -> float:
-    return min(int(value * axis.count), axis.count - 1) if axis.kind == "index" else value
-
-
 def _instance_space(parametrization: Any, names: Any) -> Any:
     if names is None:
         return parametrization
@@ -195,7 +192,14 @@ def _instance_space(parametrization: Any, names: Any) -> Any:
 def _tree(name: str, given: Any) -> Any:
     from nevergrad import p
 
+    if isinstance(given, p.Parameter) and given._constraint_checkers:
+        raise ConfigError(
+            "NevergradSearch cannot keep to a constraint that is registered on a parametrization. Report the "
+            "quantity and give tune.run() constraints=, or return NaN from a trial that breaks it."
+        )
     if isinstance(given, p.Instrumentation):
+        if len(given[0]) and len(given[1]):
+            raise ConfigError("In NevergradSearch's space, give an Instrumentation keywords only.")
         return _tree(name, given[0] if len(given[0]) else given[1])
     if isinstance(given, p.Choice | p.TransitionChoice):
         options = [_tree(name, option) for option in given.choices]

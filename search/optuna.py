@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tune.core.errors import ConfigError
-from tune.core.events import Event, RunEnded
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Event, RunEnded, TrialCreated
+from tune.core.policy import PerObjective
 from tune.core.searcher import Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
 from tune.search._adapter import Adapter, require
-from tune.search._history import Outcome, Record
 from tune.search._model_based import Configs, Folder
 from tune.search._optuna_space import FixedSpace, FunctionSpace, translate
+from tune.search._optuna_study import Study, random_study
 from tune.space.space import Point, Space
-from tune.space.values import fingerprint, flatten
+from tune.space.values import fingerprint, flatten, merged
 
 __all__ = ["OptunaSearch"]
 
 _MOST_ASKS = 3
-_MOST_ASKS_OF_A_FUNCTION = 200
+_MOST_RANDOM_CALLS = 200
+"""A function whose sampler repeats itself is called at random. After so many repeats, it is used up."""
 
 
 class OptunaSearch(Adapter):
@@ -31,11 +32,11 @@ class OptunaSearch(Adapter):
     Args:
         space: A dict of Optuna's distributions, or a function that calls `trial.suggest_*` and returns
             None or a dict of further values.
-        metric: The result to optimize, if not the run's.
-        mode: "min" or "max", if not the run's.
+        metric: The result to optimize, or a list of them, if not the run's.
+        mode: "min" or "max", or one for each metric, if not the run's.
         points_to_evaluate: Configs to try first.
         sampler: An Optuna sampler, with its own seed. A copy is used.
-        study_name: The study's name in `storage`.
+        study_name: The study's name in `storage`: "optuna", unless given.
         storage: An Optuna storage or its URL, to keep the study in as well.
         seed: A seed for the default sampler, in place of the run's.
         evaluated_rewards: The metric of each of `points_to_evaluate`, which are then not run.
@@ -48,8 +49,8 @@ class OptunaSearch(Adapter):
     def __init__(
         self,
         space: Any = None,
-        metric: str | None = None,
-        mode: str | None = None,
+        metric: PerObjective | None = None,
+        mode: PerObjective | None = None,
         points_to_evaluate: Configs | None = None,
         sampler: Any = None,
         study_name: str | None = None,
@@ -81,42 +82,86 @@ class OptunaSearch(Adapter):
             )
         return dict(translate(space))
 
-    def _search_space(self) -> Space:
+    def _own_ranges(self) -> dict[str, Any]:
         if not callable(self.space):
-            return super()._search_space()
+            return super()._own_ranges()
         if self.context.space.parameters:
             raise ConfigError(
                 "With a function as OptunaSearch's space, all ranges go in it, and none in the config."
             )
-        return self.context.space
+        return {}
+
+    def _whole_space(self, config: Space) -> Space:
+        if isinstance(self._view, FixedSpace):
+            return super()._whole_space(config)
+        return Space(merged(config.tree, self._view.steady_ranges))
 
     def _check_space(self) -> None:
         if not callable(self.space):
             super()._check_space()
 
     def _start(self) -> None:
-        self._study: Any = None
-        self._replays = 0
-        self._asked: dict[str, Any] = {}
-        self._known: set[str] = set()
         self._view = FunctionSpace(self.space) if callable(self.space) else FixedSpace(self._space)
+        self._study: Study | None = None
+        self._replays = 0
+        self._known: set[str] = set()
+        if self.study_name is not None and self._storage is None:
+            self.context.notify("OptunaSearch's study_name has no effect without storage.")
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         super().observe(event, trial)
         if isinstance(event, RunEnded) and self._study is not None and self._storage is not None:
             self._history.refresh()
-            self._tell_news()
+            self._informed_study()
+
+    def _remember(self, event: Event, trial: Trial | None) -> None:
+        super()._remember(event, trial)
+        replaced = event.search_note.get("replaced") if isinstance(event, TrialCreated) else None
+        if replaced and trial is not None and isinstance(self._view, FunctionSpace):
+            self._view.remember(trial.config, replaced)
+
+    def caught_up(self) -> None:
+        super().caught_up()
+        self._study = self._open_study()  # Now, so that a storage's faults show before any trial starts.
+
+    def _open_study(self) -> Study:
+        from optuna.samplers import TPESampler
+
+        past = len(self._history.records)
+        if self._sampler is None:
+            sampler = TPESampler(seed=derive_seed(self._seed, "optuna", past))
+        else:
+            # A sampler with its own seed starts again with the suggestions that it made before a resume.
+            sampler, self._replays = copy.deepcopy(self._sampler), past
+        study = Study(sampler, self._history.objectives, self.study_name or "optuna", self._storage)
+        study.check_holds(self._view.distributions)
+        return study
+
+    def _informed_study(self) -> Study:
+        """The study, once it has been told of the trials that have ended."""
+        study = self._study = self._study or self._open_study()
+        history = self._history
+        if isinstance(self._view, FunctionSpace):
+            records = history.records[self._records_seen :]
+            self._known.update(fingerprint(self._view.of_record(record)[0]) for record in records)
+        for record in self._newly_ended():
+            losses = history.scores[record.index, : len(history.objectives)].tolist()
+            study.tell(record, self._view.of_record(record), losses)
+        return study
+
+    def _discard(self, study: Study, trial: Any) -> None:
+        self._replays = max(self._replays - 1, 0)
+        study.discard(trial)
 
     def _ask(self, seed: int) -> Point | None:
         assert isinstance(self._view, FixedSpace)
-        self._tell_news()
+        study = self._informed_study()
         for _ in range(_MOST_ASKS + self._replays):
-            trial = self._study.ask()
-            point = self._view.suggest(trial)
+            point = self._view.suggest(trial := study.ask())
             if not self._history.is_taken(point):
-                self._asked[fingerprint(self._view.describe(point)[0])] = trial
+                study.keep(trial, self._view.describe(point)[0])
                 break
-            self._discard(trial)
+            self._discard(study, trial)
         return point
 
     def _next_given(self, seed: int) -> Suggestion | None:
@@ -124,115 +169,30 @@ class OptunaSearch(Adapter):
             return super()._next_given(seed)
         if not self._waiting:
             return None
-        self._tell_news()
-        self._study.enqueue_trial(flatten(given := self._waiting.popleft()))
-        suggestion = self._next_new(seed)
-        return None if suggestion is None else Suggestion(suggestion.config, {"given": fingerprint(given)})
+        self._informed_study().enqueue(values := flatten(given := self._waiting.popleft()))
+        if (suggestion := self._next_new(seed)) is None:
+            return None
+        names = flatten(suggestion.config)
+        for name in sorted(values.keys() - names.keys()):
+            self.context.notify(
+                f"points_to_evaluate has {name!r}, which OptunaSearch's space function did not suggest."
+                f"{did_you_mean(name, names)}"
+            )
+        return Suggestion(suggestion.config, {**suggestion.note, "given": fingerprint(given)})
 
     def _next_new(self, seed: int) -> Suggestion | None:
         if isinstance(self._view, FixedSpace):
             return super()._next_new(seed)
-        self._tell_news()
-        for attempt in range(_MOST_ASKS_OF_A_FUNCTION + self._replays):
-            trial = self._study.ask()
-            if attempt >= _MOST_ASKS + self._replays:
-                self._discard(trial)
-                trial = self._random_trial(seed + attempt)
-            config = self._view.suggest(trial, self._space, seed)
+        study, asks = self._informed_study(), _MOST_ASKS + self._replays
+        for attempt in range(asks + _MOST_RANDOM_CALLS):
+            is_sampled = attempt < asks
+            trial = study.ask() if is_sampled else random_study(derive_seed(seed, "random", attempt)).ask()
+            config, replaced = self._view.suggest(trial, self._space, seed)
             if (key := fingerprint(trial.params)) not in self._known:
                 self._known.add(key)
-                if trial.study is self._study:
-                    self._asked[key] = trial
-                return Suggestion(config)
-            if trial.study is self._study:
-                self._discard(trial)
+                if is_sampled:
+                    study.keep(trial, trial.params)
+                return Suggestion(config, {"replaced": replaced} if replaced else {})
+            if is_sampled:
+                self._discard(study, trial)
         return None
-
-    def _random_trial(self, seed: int) -> Any:
-        import optuna
-
-        return _quiet_study(sampler=optuna.samplers.RandomSampler(seed=seed)).ask()
-
-    def _discard(self, trial: Any) -> None:
-        import optuna
-
-        self._replays = max(self._replays - 1, 0)
-        self._finish(trial, None, optuna.trial.TrialState.FAIL)
-
-    def _finish(self, trial: Any, values: list[float] | None, state: Any) -> None:
-        try:
-            self._study.tell(trial, values, state)
-        except RuntimeError as error:
-            # A sampler that has been through its grid stops the study, which works only inside optimize().
-            if "Study.stop" not in str(error):
-                raise
-
-    def _open_study(self) -> None:
-        import optuna
-
-        past = len(self._history.records)
-        seed = derive_seed(self._seed, "optuna", past)
-        sampler = (
-            optuna.samplers.TPESampler(seed=seed) if self._sampler is None else copy.deepcopy(self._sampler)
-        )
-        # A sampler with its own seed starts again with the suggestions that it made before a resume.
-        self._replays = 0 if self._sampler is None else past
-        self._study = _quiet_study(
-            sampler=sampler,
-            directions=[f"{objective.mode}imize" for objective in self._history.objectives],
-            study_name=self.study_name,
-            storage=self._storage,
-            load_if_exists=True,
-        )
-        states = optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED
-        self._stored = {fingerprint(trial.params) for trial in self._study.get_trials(False, states)}
-
-    def _tell_news(self) -> None:
-        if self._study is None:
-            self._open_study()
-        if isinstance(self._view, FunctionSpace):
-            records = self._history.records[self._records_seen :]
-            self._known.update(fingerprint(self._view.of_record(record)[0]) for record in records)
-        for record in self._newly_ended():
-            self._tell(record)
-
-    def _tell(self, record: Record) -> None:
-        from optuna.trial import TrialState, create_trial
-
-        params, distributions = self._view.of_record(record)
-        objectives = self._history.objectives
-        losses = self._history.scores[record.index, : len(objectives)].tolist()
-        # Optuna learns nothing from a failed trial, so ours has the worst of values.
-        losses = [math.inf] * len(objectives) if record.outcome is Outcome.FAILED else losses
-        signed = [
-            loss if item.mode == "min" else -loss for loss, item in zip(losses, objectives, strict=True)
-        ]
-        states = {Outcome.EARLY: TrialState.PRUNED, Outcome.UNKNOWN: TrialState.FAIL}
-        state = states.get(record.outcome, TrialState.COMPLETE)
-        values = signed if state is TrialState.COMPLETE else None
-        steps = {record.results: signed[0]} if state is TrialState.PRUNED and len(signed) == 1 else {}
-        if (trial := self._asked.pop(fingerprint(params), None)) is not None:
-            for step, value in steps.items():
-                trial.report(value, step)
-            self._finish(trial, values, state)
-        elif params and fingerprint(params) not in self._stored:
-            self._study.add_trial(
-                create_trial(
-                    state=state,
-                    values=values,
-                    params=params,
-                    distributions=distributions,
-                    intermediate_values=steps,
-                )
-            )
-
-
-def _quiet_study(**settings: Any) -> Any:
-    import optuna
-
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
-    try:
-        return optuna.create_study(**settings)
-    finally:
-        optuna.logging.set_verbosity(verbosity)

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import TuneError
-from tune.core.events import Event, Reported, TrialCreated, TrialEnded
-from tune.core.policy import RunContext
+from tune.core.events import Event, Reported, RunStarted, TrialCreated, TrialEnded
+from tune.core.policy import RunContext, listed, unlisted
+from tune.core.result import lookup
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.state import trial_id_for
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.space.global_random import seeded_globals
 from tune.space.space import Space
-from tune.space.values import copy_containers, fingerprint, merged
+from tune.space.values import copy_containers, fingerprint, flatten, merged
 
 __all__ = ["Searcher"]
 
@@ -29,6 +30,7 @@ class Searcher(SearchAlgorithm):
     """
 
     FINISHED = "FINISHED"
+    _several_objectives = True
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         """A config, or part of one; None for nothing now; `Searcher.FINISHED` for nothing ever again."""
@@ -40,16 +42,19 @@ class Searcher(SearchAlgorithm):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        """Called when a trial ends. A failed one, or one whose metric is NaN, has `error` and no result."""
+        """Called when a trial ends. A failed one, or one whose metric is NaN, has `error` and no result.
 
-    def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any]) -> bool:
-        """Called at the start with the run's metric, mode and search space."""
+        With `seeds_per_config` it is called once for a config, and the metric is the mean over its seeds.
+        """
+
+    def set_search_properties(self, metric: Any, mode: Any, config: dict[str, Any]) -> bool:
+        """Called at the start with the run's metric, mode and space. Several objectives come as lists."""
         return True
 
     def add_evaluated_point(
-        self, parameters: dict[str, Any], value: float, error: bool = False, pruned: bool = False
+        self, parameters: dict[str, Any], value: Any, error: bool = False, pruned: bool = False
     ) -> None:
-        """Learn from a trial that this instance did not suggest."""
+        """Learn from a trial that this instance did not suggest. `value` is its metric, or a list of them."""
         self.context.notify(
             f"{type(self).__name__} cannot be restored, and goes on without some earlier trials: asked "
             "again, it did not suggest their configs. Seed it, or give it "
@@ -59,21 +64,24 @@ class Searcher(SearchAlgorithm):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         # Searchers written for Ray Tune set and read these with an underscore.
-        self.metric, self.mode = (
-            self.metric or vars(self).get("_metric"),
-            self.mode or vars(self).get("_mode"),
-        )
-        if len(context.objectives) == 1:
-            self.metric = self.metric or context.objectives[0].metric
-            self.mode = self.mode or context.objectives[0].mode
+        of_run = {objective.metric: objective.mode for objective in context.objectives}
+        self.metric = self.metric or vars(self).get("_metric") or unlisted(list(of_run))
+        modes = [of_run.get(metric) for metric in listed(self.metric)]
+        self.mode = self.mode or vars(self).get("_mode") or (None if None in modes else unlisted(modes))
+        if self.mode is None and len(of_run) == 1 and isinstance(self.metric, str):
+            self.mode = context.objectives[0].mode
         vars(self).update(_metric=self.metric, _mode=self.mode)
         self.__own: set[str] = set()
         self.__undelivered: deque[tuple[Event, Trial]] = deque()
         self.__delivered = 0
         self.__resuming = True
+        self.__seeds_per_config = 1
+        self.__ended: dict[int, dict[int, Trial]] = {}
         self.set_search_properties(self.metric, self.mode, copy_containers(context.space.tree))
 
     def observe(self, event: Event, trial: Trial | None) -> None:
+        if isinstance(event, RunStarted):
+            self.__seeds_per_config = event.settings.get("seeds_per_config", 1)
         if trial is None or trial.role != "search":
             return
         if isinstance(event, TrialCreated) and self.__resuming:
@@ -121,14 +129,37 @@ class Searcher(SearchAlgorithm):
             if isinstance(event, TrialEnded):
                 self.__complete(trial)
             elif trial.trial_id in self.__own:
-                self.on_trial_result(trial.trial_id, trial.last_result)
+                self.on_trial_result(trial.trial_id, _with_flat_keys(trial.last_result))
 
     def __complete(self, trial: Trial) -> None:
-        result = trial.progress.scored
-        value = result.get(self.metric) if isinstance(self.metric, str) else 0.0
-        failed = trial.status is Status.ERROR or value is None or value != value
-        if trial.trial_id in self.__own:
-            self.__own.discard(trial.trial_id)
-            self.on_trial_complete(trial.trial_id, None if failed else result, error=failed)
-        elif not failed:
-            self.add_evaluated_point(trial.config, value, pruned=trial.stop_reason not in FULLY_TRAINED)
+        ended = self.__ended.setdefault(trial.config_id, {})
+        ended[trial.replicate] = trial
+        if len(ended) < self.__seeds_per_config:
+            return
+        first, metrics = self.__ended.pop(trial.config_id)[0], listed(self.metric)
+        scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]
+        result = _mean_result(scored, metrics) if scored else None
+        if first.trial_id in self.__own:
+            self.__own.discard(first.trial_id)
+            self.on_trial_complete(first.trial_id, result, error=result is None)
+        elif result is not None:
+            value = unlisted([result[metric] for metric in metrics]) if metrics else 0.0
+            is_early = not any(each.stop_reason in FULLY_TRAINED for each in scored)
+            self.add_evaluated_point(first.config, value, pruned=is_early)
+
+
+def _with_flat_keys(result: dict[str, Any]) -> dict[str, Any]:
+    """Ray Tune's searchers read nested values as `result["a/b"]` and `result["config/lr"]`."""
+    return flatten(result) | result
+
+
+def _has_scores(trial: Trial, metrics: list[str]) -> bool:
+    values = (lookup(trial.progress.scored, metric) for metric in metrics)
+    return trial.status is not Status.ERROR and all(value is not None and value == value for value in values)
+
+
+def _mean_result(trials: list[Trial], metrics: list[str]) -> dict[str, Any]:
+    results = [_with_flat_keys(trial.progress.scored) for trial in trials]
+    if len(results) == 1:
+        return results[0]
+    return results[0] | {metric: sum(each[metric] for each in results) / len(results) for metric in metrics}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tune.core.errors import ConfigError
+from tune.core.policy import whole_number
 from tune.search._adapter import Adapter, Axis, require
 from tune.search._foreign_domains import WeightedChoice
-from tune.search._history import Outcome
-from tune.search._model_based import Configs, Folder, whole_number
+from tune.search._model_based import Configs, Folder
 from tune.space import constructors
 from tune.space.space import Point
 
@@ -54,6 +54,11 @@ class SkOptSearch(Adapter):
                 f"optimizer must be a skopt.Optimizer, not {optimizer!r}. A space goes in space=."
             )
         if optimizer is not None:
+            if not isinstance(space, list | tuple | None):
+                raise ConfigError(
+                    "An optimizer brings its own ranges, so beside one, space only lists their names, as in "
+                    "space=['lr']."
+                )
             space = _named(optimizer.space.dimensions, space)
         super().__init__(
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
@@ -81,10 +86,7 @@ class SkOptSearch(Adapter):
 
     def _ask(self, seed: int) -> Point | None:
         rows, losses = self._table()
-        if (
-            not len(rows)
-            or self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) < self.n_initial_points
-        ):
+        if not len(rows) or not self._has_outcomes(self.n_initial_points):
             return None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The objective has been evaluated")
@@ -120,7 +122,9 @@ def _dimension(axis: Axis) -> Any:
 
 
 def _named(dimensions: Any, names: Any) -> dict[str, Any]:
-    dimensions = list(getattr(dimensions, "dimensions", dimensions))
+    if not isinstance(dimensions := getattr(dimensions, "dimensions", dimensions), Iterable):
+        raise ConfigError(f"SkOptSearch's space must be a dict such as {{'x': (0, 1)}}, not {dimensions!r}.")
+    dimensions = list(dimensions)
     names = [getattr(dimension, "name", None) for dimension in dimensions] if names is None else list(names)
     if len(names) != len(dimensions) or not all(isinstance(name, str) for name in names):
         raise ConfigError(

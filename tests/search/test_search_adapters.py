@@ -56,6 +56,34 @@ def test_a_missing_library_gives_the_command_to_install_it(searcher, module, pac
         searcher()
 
 
+def test_a_library_s_range_is_never_taken_for_a_constant():
+    from hyperopt import hp
+    from nevergrad import p
+    from optuna.distributions import FloatDistribution
+    from skopt.space import Real
+
+    for kind, given in [
+        (HyperOptSearch, hp.uniform("y", 0, 1)),
+        (NevergradSearch, p.Scalar()),
+        (OptunaSearch, FloatDistribution(0, 1)),
+        (SkOptSearch, Real(0, 1)),
+    ]:
+        for searcher, config in [
+            (kind(space=LINE | {"y": given}), {}),
+            (kind(), LINE | {"y": tune.choice([1, given])}),
+            (BayesOptSearch(), LINE | {"y": given}),
+        ]:
+            with pytest.raises(ConfigError, match="range at 'y' for a constant"):
+                SearchDriver(searcher, config)
+
+
+def test_a_space_replaces_a_constant_of_the_config_but_not_a_range():
+    assert configs_of(BayesOptSearch({"x": (2, 3)}), 1, {"x": 0})[0]["x"] >= 2
+    for config in (LINE, {"x": tune.sample_from(lambda: 1)}, {"x": {"below": tune.uniform(0, 1)}}):
+        with pytest.raises(ConfigError, match="has a range both in the config and"):
+            SearchDriver(BayesOptSearch({"x": 3, "y": (0, 1)}), config)
+
+
 class TestSkOpt:
     def test_its_own_space(self):
         from skopt.space import Categorical, Integer, Real
@@ -87,8 +115,16 @@ class TestSkOpt:
         assert configs_of(searcher, 1, LINE)[0]["x"] == pytest.approx(0.8, abs=0.02)
 
     def test_bad_settings(self):
+        from skopt import Optimizer
+
         with pytest.raises(ConfigError, match="a name for each dimension"):
             SearchDriver(SkOptSearch(space=[(0.0, 1.0)]), {})
+        with pytest.raises(ConfigError, match="space must be a dict"):
+            SearchDriver(SkOptSearch(space=5), {})
+        with pytest.raises(ConfigError, match="brings its own ranges"):
+            SkOptSearch(Optimizer([(0.0, 1.0)], "ET"), {"x": (5.0, 6.0)})
+        with pytest.raises(ConfigError, match="evaluated_rewards must be a list"):
+            SkOptSearch(points_to_evaluate=[{"x": 1}], evaluated_rewards=1)
         with pytest.raises(ConfigError, match="Give one for each"):
             SkOptSearch(points_to_evaluate=[{"x": 1}], evaluated_rewards=[1, 2])
         with pytest.raises(ConfigError, match="x has a range both in the config and"):
@@ -114,6 +150,8 @@ class TestBayesOpt:
     def test_bad_settings(self):
         with pytest.raises(ConfigError, match="Did you mean 'kappa'"):
             BayesOptSearch(utility_kwargs={"kapa": 1})
+        with pytest.raises(ConfigError, match="utility_kwargs must be a dict"):
+            BayesOptSearch(utility_kwargs="ucb")
         with pytest.raises(ConfigError, match="needs a single objective"):
             SearchDriver(BayesOptSearch(), LINE, objectives=(Objective("a", "min"), Objective("b", "min")))
 
@@ -152,6 +190,15 @@ class TestHyperOpt:
 
         configs = configs_of(HyperOptSearch({"x": 5 - hp.uniform("u", 0, 5)}, n_initial_points=10), 50)
         assert statistics.median(map(distance, configs[20:])) < 0.6  # At random, 2.9.
+
+    def test_whole_numbers_keep_their_order(self):
+        from hyperopt import hp
+        from hyperopt.pyll import scope
+
+        space = {"x": hp.uniformint("x", 1, 1000), "y": scope.int(hp.quniform("y", 0, 1000, 2))}
+        configs = configs_of(searcher := HyperOptSearch(space, n_initial_points=3), 8)
+        assert kinds(configs, "x") == {int} and all(config["y"] in range(0, 1001, 2) for config in configs)
+        assert [(axis.kind, axis.count) for axis in searcher._axes] == [("index", 1000), ("index", 501)]
 
     def test_what_cannot_be_read_is_refused_with_the_way_round(self):
         from hyperopt import hp
@@ -204,8 +251,16 @@ class TestNevergrad:
         assert min(map(distance, configs)) < 0.01
 
     def test_bad_settings(self):
+        from nevergrad import p
+
         with pytest.raises(ConfigError, match="Did you mean 'TwoPointsDE'"):
             NevergradSearch("TwoPointDE")
+        constrained = p.Dict(x=p.Scalar())
+        constrained.register_cheap_constraint(bool)
+        with pytest.raises(ConfigError, match="cannot keep to a constraint"):
+            SearchDriver(NevergradSearch(space=constrained), {})
+        with pytest.raises(ConfigError, match="keywords only"):
+            SearchDriver(NevergradSearch(space={"x": p.Instrumentation(p.Scalar(), y=p.Scalar())}), {})
         with pytest.raises(TuneError, match=r"popsiz.*optimizer_kwargs"):
             SearchDriver(NevergradSearch(optimizer_kwargs={"popsiz": 3}), LINE).ask()
 
@@ -244,6 +299,35 @@ class TestOptuna:
         assert statistics.median(map(distance, second.run(9, distance))) < 0.02
         assert len({config["x"] for config in second.configs}) == 34
         assert all(("momentum" in c["solver"]) == (c["solver"]["kind"] == "sgd") for c in second.configs)
+
+    def test_it_learns_from_a_function_that_replaces_what_it_suggested(self):
+        def searcher():
+            return OptunaSearch(lambda trial: {"x": trial.suggest_float("x", 10, 20) / 10 - 1})
+
+        first = SearchDriver(searcher(), {})
+        assert statistics.median(map(distance, first.run(30, distance)[15:])) < 0.02  # At random, 0.09.
+        resumed = SearchDriver(searcher(), {}, resume=first)
+        assert statistics.median(map(distance, resumed.run(9, distance))) < 0.02
+
+    def test_it_says_what_it_was_given_in_vain(self):
+        searcher = OptunaSearch(define_by_run, points_to_evaluate=[{"xx": 0.5}], study_name="s")
+        driver = SearchDriver(searcher, {})
+        driver.ask()
+        assert "without storage" in driver.notices[0] and "has 'xx'" in driver.notices[1]
+
+    def test_a_stored_study_that_does_not_fit_is_refused_before_any_trial(self, tmp_path):
+        import optuna
+
+        url, space = f"sqlite:///{tmp_path}/study.db", LINE | {"act": tune.choice(["a", "b"])}
+        SearchDriver(OptunaSearch(storage=url), space).run(2, distance)
+        assert optuna.get_all_study_names(url) == ["optuna"]
+        SearchDriver(OptunaSearch(storage=url), space | {"x": tune.uniform(0, 2)}).run(2, distance)
+        with pytest.raises(ConfigError, match=r"is to minimize.*another study_name"):
+            SearchDriver(OptunaSearch(storage=url), space, objectives=(Objective("loss", "max"),))
+        with pytest.raises(ConfigError, match=r"for 'act'.*another study_name"):
+            SearchDriver(OptunaSearch(storage=url), LINE | {"act": tune.choice(["a", "c"])})
+        with pytest.raises(ConfigError, match="cannot open its storage"):
+            SearchDriver(OptunaSearch(storage="study.db"), LINE)
 
     def test_a_finite_define_by_run_function_is_used_up(self):
         driver = SearchDriver(OptunaSearch(lambda trial: {"y": trial.suggest_int("x", 1, 14)}), {})

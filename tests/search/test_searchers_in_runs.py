@@ -4,20 +4,25 @@ import math
 import statistics
 import threading
 
+import numpy as np
 import pytest
 
 import tune
 from tune.core.errors import ConfigError
 from tune.executors.simulated import SimulatedTrainable
-from tune.plugins import TrialEnded, TrialPaused, TrialStarted
+from tune.plugins import RunStarted, TrialEnded, TrialPaused, TrialStarted
 from tune.schedulers import ASHAScheduler, HyperBandForBOHB
 from tune.search import (
     AutoSearch,
+    BasicVariantGenerator,
     BayesOptSearch,
     ConcurrencyLimiter,
     HyperOptSearch,
+    NevergradSearch,
     OptunaSearch,
     Searcher,
+    SkOptSearch,
+    TPESearch,
     TuneBOHB,
 )
 from tune.testing import SimulatedExecutor, check_invariants, read_events
@@ -169,6 +174,100 @@ def test_libraries_own_spaces_are_journalled_and_resumed(run):
         assert len({config["x"] for config in configs(analysis)}) == 6
 
 
+def with_own_space(name, upper):
+    """A searcher that brings x, from 0 to `upper`, and y."""
+    if name == "hyperopt":
+        from hyperopt import hp
+
+        return HyperOptSearch({"x": hp.uniform("x", 0, upper), "y": hp.uniform("y", 0, 1)})
+    if name == "nevergrad":
+        from nevergrad import p
+
+        return NevergradSearch(space=p.Dict(x=p.Scalar(lower=0, upper=upper), y=p.Scalar(lower=0, upper=1)))
+    if name == "optuna":
+        from optuna.distributions import FloatDistribution
+
+        return OptunaSearch({"x": FloatDistribution(0, upper), "y": FloatDistribution(0, 1)})
+    if name == "function":
+
+        def suggest(trial):
+            trial.suggest_float("x", 0, upper)
+            if trial.suggest_float("y", 0, 1) > 0.5:
+                trial.suggest_int("sometimes", 0, 9)
+
+        return OptunaSearch(suggest)
+    if name == "bohb":
+        return ConcurrencyLimiter(TuneBOHB({"x": tune.uniform(0, upper), "y": tune.uniform(0, 1)}), 2)
+    bounds = {"x": (0.0, upper), "y": (0.0, 1.0)}
+    return SkOptSearch(space=bounds) if name == "skopt" else BayesOptSearch(bounds)
+
+
+def journalled_space(analysis):
+    events = [event for event, _ in read_events(analysis.experiment_path) if isinstance(event, RunStarted)]
+    return events[-1].space
+
+
+@pytest.mark.parametrize("name", ["hyperopt", "nevergrad", "optuna", "function", "bohb", "skopt", "bayesopt"])
+def test_a_searcher_s_own_ranges_are_the_experiment_s(run, name, capsys):
+    options = {"config": {"epochs": 3}, "resume": True}
+    run(search_alg=with_own_space(name, 1.0), num_samples=3, **options)
+    space = journalled_space(run(search_alg=with_own_space(name, 1.0), num_samples=3, **options))
+    assert space.keys() == {"epochs", "x", "y"} and (space["x"].lower, space["x"].upper) == (0, 1)
+    assert "Changed" not in "".join(capsys.readouterr())
+    run(search_alg=with_own_space(name, 2.0), num_samples=4, **options)
+    said = "".join(capsys.readouterr())
+    assert "config/x: uniform(0" in said and "config/y" not in said and "search_alg" not in said
+
+
+def test_expressions_are_journalled_and_have_an_importance(run, capsys):
+    from hyperopt import hp
+
+    def search(samples, spread=1):
+        space = {
+            "x": hp.lognormal("x", 0, spread),
+            "y": 10 ** -hp.uniform("y", 2, 5),
+            "solver": hp.pchoice("solver", [(0.5, {"decay": hp.lognormal("decay", 0, 1)}), (0.5, None)]),
+        }
+        return run(config={}, search_alg=HyperOptSearch(space), num_samples=samples, resume=True)
+
+    search(30)
+    analysis = tune.ExperimentAnalysis(search(30).experiment_path)
+    assert "Changed" not in "".join(capsys.readouterr())
+    assert repr(journalled_space(analysis)["y"]) == "loguniform(1e-05, 0.01)"
+    assert analysis.importance().index[0] == "x"
+    assert configs(search(31, spread=2))[:30] == configs(analysis)
+    assert "config/x: sample_from(an expression, mostly 0.193 to 5.18) ->" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("kind", [BasicVariantGenerator, TPESearch])
+def test_given_points_may_be_flat_partial_and_conditional(run, kind, capsys):
+    solvers = [{"kind": "adam"}, {"kind": "sgd", "momentum": tune.uniform(0, 1)}]
+    space = SQUARE | {"net": {"width": tune.randint(1, 9)}, "solver": tune.choice(solvers)}
+    points = [{"net/width": 4, "solver": {"kind": "sgd"}}, {"solver/momentum": 0.5}, {"x": 0.5}]
+    first, second = configs(
+        run(config=space, search_alg=kind(points_to_evaluate=iter(points)), num_samples=2)
+    )
+    assert first["net"] == {"width": 4} and first["solver"].keys() == {"kind", "momentum"}
+    assert second["solver"] == {"kind": "sgd", "momentum": 0.5}
+    assert "points_to_evaluate has 3 configs" in "".join(capsys.readouterr())
+    with pytest.raises(ConfigError, match=r"'net/widht'.*Did you mean 'width'"):
+        run(config=space, search_alg=kind(points_to_evaluate=[{"net": {"widht": 4}}]))
+
+
+def test_a_given_point_outside_the_space_runs_and_the_run_says_so(run, capsys):
+    assert configs(run(search_alg=TPESearch(points_to_evaluate=[{"x": 5}])))[0]["x"] == 5
+    assert "outside the range of x" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, np.int64])
+def test_random_search_takes_numpy_s_seeds_and_generators(run, make):
+    first, same, other = (
+        configs(run(search_alg=BasicVariantGenerator(random_state=make(seed)), seed=index))
+        for index, seed in enumerate([1, 1, 2])
+    )
+    assert first == same != other
+
+
 def test_a_slow_fit_does_not_hold_up_reports(run):
     """The second suggestion waits for the first trial's reports, so they must not wait for it."""
     fitting, reported = threading.Event(), threading.Event()
@@ -236,6 +335,71 @@ def test_several_objectives_and_constraints_reach_the_searcher(run):
     assert sum(config["x"] <= 0.41 and abs(config["y"] - 0.2) < 0.1 for config in late) > 8
     with pytest.raises(ConfigError, match="single objective"):
         run(both, search_alg="hyperopt", **options)
+
+
+def loss_and_gain(config):
+    return {"loss": bowl(config), "gain": config["x"]}
+
+
+@pytest.mark.parametrize("name", ["auto", "gp", "tpe", "optuna"])
+def test_several_objectives_may_be_given_to_the_searcher_alone(run, name):
+    searcher = {"type": name, "metric": ["loss", "gain"], "mode": ("min", "max")}
+    on_run = run(loss_and_gain, search_alg=name, metric=["loss", "gain"], mode=["min", "max"], num_samples=12)
+    on_searcher = run(loss_and_gain, search_alg=searcher, metric=None, mode=None, num_samples=12)
+    assert configs(on_searcher) == configs(on_run)
+    assert on_searcher.get_best_config("gain", "max")["x"] == max(config["x"] for config in configs(on_run))
+
+
+@pytest.mark.parametrize("kind", [TuneBOHB, HyperOptSearch, NevergradSearch, SkOptSearch, BayesOptSearch])
+def test_what_follows_one_objective_refuses_lists(kind):
+    assert kind(metric=["loss"], mode=["min"]).metric == "loss"
+    with pytest.raises(ConfigError, match=f"{kind.__name__} takes a single metric and mode"):
+        kind(metric=["loss", "gain"], mode=["min", "max"])
+
+
+def test_a_searcher_s_objectives_must_agree_with_each_other_and_with_the_run_s(run):
+    with pytest.raises(ConfigError, match="one mode for each"):
+        OptunaSearch(metric=["loss", "gain"], mode="min")
+    limited = ConcurrencyLimiter(OptunaSearch(metric=["gain", "loss"], mode=["max", "max"]), 2)
+    with pytest.raises(ConfigError, match="the run has 'min' for 'loss'"):
+        run(loss_and_gain, search_alg=limited)
+    with pytest.raises(ConfigError, match="the run has 'max' for 'gain'"):
+        run(search_alg=TPESearch(metric="gain", mode="min"), metric=["loss", "gain"], mode=["min", "max"])
+
+
+class Listener(Searcher):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.heard = []
+
+    def suggest(self, trial_id):
+        return {"x": int(trial_id[-1]), "y": 0}
+
+    def on_trial_complete(self, trial_id, result=None, error=False):
+        self.heard.append((trial_id, result))
+
+
+def test_a_ray_style_searcher_hears_a_config_once_with_the_mean_of_its_seeds(run, capsys):
+    def noisy(config):
+        return {"val": {"loss": int(tune.get_context().trial_id[-1])}}
+
+    options = {"metric": "val/loss", "seeds_per_config": 2, "resume": True}
+    run(noisy, search_alg=Listener(), num_samples=1, **options)
+    run(noisy, search_alg=(searcher := Listener()), num_samples=2, **options)
+    heard = [(trial_id, result["val/loss"], result["config/x"]) for trial_id, result in searcher.heard]
+    assert heard == [("trial_00000", 0.5, 0), ("trial_00002", 2.5, 2)]
+    assert "cannot be restored" not in "".join(capsys.readouterr())
+
+
+def test_a_ray_style_searcher_takes_several_objectives(run):
+    def risky(config):
+        return {"loss": 1, "gain": config["x"] or math.nan}
+
+    several = {"metric": ["loss", "gain"], "mode": ["min", "max"]}
+    for searcher, options in [(Listener(**several), {"metric": None, "mode": None}), (Listener(), several)]:
+        run(risky, search_alg=searcher, num_samples=2, **options)
+        assert (searcher.metric, searcher.mode) == tuple(several.values())
+        assert [result and result["gain"] for _, result in searcher.heard] == [None, 1]
 
 
 class Bisection(Searcher):

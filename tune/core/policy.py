@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,13 @@ from tune.core.events import Event
 from tune.core.ranking import Constraint, Objective, parse_mode
 from tune.core.trial import Trial
 from tune.space.space import Space
+from tune.space.values import native
 
 History = Iterable[tuple[Event, Trial | None]]
 """Events in order, each with its trial as it was just afterwards."""
+
+PerObjective = str | Sequence[str]
+"""A metric or a mode, or one for each of several objectives."""
 
 
 def _no_histories(path: str) -> History:
@@ -44,13 +48,26 @@ class RunContext:
 class Policy:
     """State changes only in `setup` and `observe`, so that replaying the journal restores it."""
 
-    metric: str | None = None
-    mode: str | None = None
+    metric: str | list[str] | None = None
+    mode: str | list[str] | None = None
     context: RunContext
+    _several_objectives = False
+    """Whether `metric` and `mode` may be lists."""
 
-    def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
-        self.metric = metric
-        self.mode = None if mode is None else parse_mode(mode)
+    def __init__(self, metric: PerObjective | None = None, mode: PerObjective | None = None) -> None:
+        name, metrics, modes = type(self).__name__, listed(metric), listed(mode)
+        if not all(isinstance(each, str) for each in metrics):
+            raise ConfigError(f"metric must name a key of the results, such as 'loss', not {metric!r}.")
+        if max(len(metrics), len(modes)) > 1 and not self._several_objectives:
+            raise ConfigError(
+                f"{name} takes a single metric and mode, not {metric!r} and {mode!r}. Lists of them are for "
+                'tune.run(), and for the searchers "auto", "gp", "tpe" and "optuna".'
+            )
+        if len(set(metrics)) != len(metrics) or (metrics and modes and len(modes) != len(metrics)):
+            raise ConfigError(
+                f"{name} needs distinct metrics and one mode for each, not {metric!r} and {mode!r}."
+            )
+        self.metric, self.mode = unlisted(metrics), unlisted([*map(parse_mode, modes)])
 
     def setup(self, context: RunContext) -> None:
         """Called at the start of every run, before any event. Create all state here."""
@@ -61,17 +78,24 @@ class Policy:
 
     def single_objective(self) -> Objective:
         """This policy's own `metric` and `mode`, else the run's."""
-        name, objectives = type(self).__name__, self.context.objectives
-        named = [objective for objective in objectives if self.metric in (None, objective.metric)]
-        if len(named) > 1:
-            raise ConfigError(f"{name} needs a single objective. Give it its own metric= and mode=.")
-        metric = self.metric or (named[0].metric if named else None)
-        mode = self.mode or (named[0].mode if named else None)
-        if metric is None or mode is None:
+        if len(objectives := self._own_objectives()) > 1:
+            raise ConfigError(
+                f"{type(self).__name__} needs a single objective. Give it its own metric= and mode=."
+            )
+        return objectives[0]
+
+    def _own_objectives(self) -> tuple[Objective, ...]:
+        """What its `metric` and `mode` leave open is the run's."""
+        name, of_run = type(self).__name__, {each.metric: each.mode for each in self.context.objectives}
+        metrics = listed(self.metric) or list(of_run)
+        modes = listed(self.mode) or [of_run.get(metric) for metric in metrics]
+        if not metrics or None in modes:
             raise ConfigError(
                 f"{name} compares trials, so it needs metric= and mode=. Pass them to tune.run()."
             )
-        return Objective(metric, parse_mode(mode))
+        if len(modes) != len(metrics):
+            raise ConfigError(f"{name} has a mode but no metric. Give it both, or neither.")
+        return tuple(map(Objective, metrics, map(parse_mode, modes)))
 
     def describe(self) -> dict[str, Any]:
         """The settings to journal and to compare on resume: constructor arguments kept as attributes."""
@@ -82,3 +106,19 @@ def settings_of(instance: object) -> dict[str, Any]:
     """The constructor's arguments that an object keeps as attributes of the same names."""
     names = list(inspect.signature(type(instance).__init__).parameters)[1:]
     return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def unlisted(values: list[Any]) -> Any:
+    """The inverse of `listed`: None for none, and a single one by itself."""
+    return values[0] if len(values) == 1 else values or None
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    value = native(value)
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return value

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from tune.core.policy import Policy
+from tune.space.space import Space
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class SearchAlgorithm(Policy, ABC):
     def planned_trials(self) -> int | None:
         """How many trials the experiment will have, if that is known. Asked before any event."""
         return self.context.num_samples
+
+    def _whole_space(self, config: Space) -> Space:
+        """The experiment's space: the config, with any ranges of the searcher's. Asked after `setup`."""
+        return config
 
     @abstractmethod
     def propose(self, number: int) -> Suggestion | NoSuggestion:

@@ -78,8 +78,7 @@ class TrialMaker:
     def _note_early_end(self) -> None:
         if not self._plan.searcher.counts_samples:
             self._ledger.notify(
-                f"The search ends after {self._configs} configs: "
-                f"{type(self._plan.searcher).__name__} has no new ones."
+                f"The search ends after {self._configs} configs: the searcher has no new ones."
             )
 
     def create_confirmations(self, confirmation: Confirmation) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.events import RunStarted
+from tune.core.policy import unlisted
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
 from tune.runner.plan import Plan
@@ -39,8 +40,7 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[s
 
 
 def _objectives(objectives: Sequence[Objective], field: str) -> Any:
-    values = [getattr(objective, field) for objective in objectives]
-    return values[0] if len(values) == 1 else values or None
+    return unlisted([getattr(objective, field) for objective in objectives])
 
 
 def refuse_impossible_changes(past: RunStarted, plan: Plan) -> None:

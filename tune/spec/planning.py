@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.core.policy import History, Policy, RunContext, settings_of
+from tune.core.policy import History, Policy, RunContext, listed, settings_of
 from tune.core.ranking import Objective, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.result import RETURNED_NUMBER
@@ -67,8 +68,9 @@ def make_plan(
     )
     # Described first, because setting up fills in a metric and a mode.
     settings = _settings(trainable, options, resources)
-    scheduler.setup(context)
     searcher.setup(context)
+    context = replace(context, space=searcher._whole_space(context.space))
+    scheduler.setup(context)
     _check_combinations(trainable, options, context)
     configs = searcher.planned_trials()
     plan = Plan(
@@ -98,22 +100,12 @@ def _load_history(path: str) -> History:
     return JournalReader(existing_folder(path)).read()
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
 def _objectives(options: Mapping[str, Any]) -> tuple[Objective, ...]:
     """From `run`, or else from the searcher or the scheduler."""
     policies: list[Policy] = [options["search_alg"], options["scheduler"]]
-    metrics = options["metric"] or next((_listed(policy.metric) for policy in policies if policy.metric), [])
-    agreeing = [policy for policy in policies if _listed(policy.metric) in ([], metrics) and policy.mode]
-    modes = options["mode"] or next(([*map(parse_mode, _listed(policy.mode))] for policy in agreeing), [])
-    for policy in agreeing:
-        if [*map(parse_mode, _listed(policy.mode))] != modes:
-            raise ConfigError(
-                f"{type(policy).__name__} has mode={policy.mode!r}, but the run has {', '.join(modes)!r}. "
-                "Give it once."
-            )
+    metrics = options["metric"] or next((listed(policy.metric) for policy in policies if policy.metric), [])
+    agreeing = (policy for policy in policies if listed(policy.metric) in ([], metrics) and policy.mode)
+    modes = options["mode"] or next(([*map(parse_mode, listed(policy.mode))] for policy in agreeing), [])
     metrics = metrics or [RETURNED_NUMBER] * len(modes[:1])
     if metrics and not modes:
         raise ConfigError(
@@ -123,7 +115,19 @@ def _objectives(options: Mapping[str, Any]) -> tuple[Objective, ...]:
         raise ConfigError(
             f"metric and mode must list distinct metrics and one mode for each, not {metrics} and {modes}."
         )
+    for policy in policies:
+        _check_mode(policy, dict(zip(metrics, modes, strict=True)))
     return tuple(map(Objective, metrics, modes))
+
+
+def _check_mode(policy: Policy, of_run: Mapping[str, str]) -> None:
+    """A policy may follow another metric than the run's, but not one of the run's the other way."""
+    for metric, mode in zip(listed(policy.metric) or of_run, listed(policy.mode), strict=False):
+        if of_run.get(metric, parse_mode(mode)) != parse_mode(mode):
+            raise ConfigError(
+                f"{type(policy).__name__} has mode={policy.mode!r}, but the run has {of_run[metric]!r} "
+                f"for {metric!r}. Give it once."
+            )
 
 
 def _resources(

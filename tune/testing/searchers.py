@@ -43,7 +43,9 @@ class SearchDriver:
         self.events: list[ev.Event] = []
         settings = {"objectives": (Objective("loss", "min"),), "notify": self.notices.append, **settings}
         self._state = ExperimentState(objectives=settings["objectives"])
-        searcher.setup(RunContext(space=Space(space), **settings))
+        context = RunContext(space=Space(space), **settings)
+        searcher.setup(context)
+        self._space = searcher._whole_space(context.space)
         for event in resume.events if resume else ():
             self.emit(event)
         searcher.caught_up()
@@ -103,7 +105,7 @@ class SearchDriver:
     def run_random(self, count: int, loss: _Loss) -> None:
         """Runs trials that the searcher did not choose, which gives it a history at no cost."""
         for _ in range(count):
-            config = self.searcher.context.space.decode({}, seed=len(self._state.trials))
+            config = self._space.decode({}, seed=len(self._state.trials))
             self.finish(self.start(config), loss(config))
 
 

@@ -1,0 +1,75 @@
+"""`points_to_evaluate`: configs, whole or in part, that run before the searcher's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.policy import RunContext
+from tune.space.domains import Choice
+from tune.space.tree import as_domain, conditional_options, holds_domain
+from tune.space.values import fingerprint, merged
+
+
+def listed_points(points: object) -> list[dict[str, Any]]:
+    if isinstance(points, Iterable) and not isinstance(points, Mapping):
+        listed = list(points)
+        if all(isinstance(point, Mapping) for point in listed):
+            return [dict(point) for point in listed]
+    raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
+
+
+def note_surplus(points: Sequence[object], context: RunContext) -> None:
+    if context.num_samples is not None and len(points) > context.num_samples:
+        context.notify(
+            f"points_to_evaluate has {len(points)} configs, and they count towards num_samples, which is "
+            f"{context.num_samples}. Raise it to run them all."
+        )
+
+
+def nested(point: Mapping[str, Any], tree: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a/b": 1}` as `{"a": {"b": 1}}`, unless the space has a key that is written so."""
+    result: dict[str, Any] = {}
+    for key, value in point.items():
+        head, _, rest = str(key).partition("/")
+        if rest and key not in tree and head in tree:
+            below = tree[head] if isinstance(tree[head], dict) else {}
+            result = merged(result, {head: nested({rest: value}, below)})
+        else:
+            result = merged(result, {key: value})
+    return result
+
+
+def pinned(tree: Mapping[str, Any], point: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The space with a point's values in place of its domains. What it leaves out stays to be drawn."""
+    result = dict(tree)
+    for key, value in nested(point, tree).items():
+        if key not in tree:
+            raise ConfigError(
+                f"points_to_evaluate has {prefix + str(key)!r}; the config does not.{did_you_mean(key, tree)}"
+            )
+        below = _dict_meant(tree[key], value) if _is_branch(value) else None
+        result[key] = value if below is None else pinned(below, value, f"{prefix}{key}/")
+    return result
+
+
+def _is_branch(value: Any) -> bool:
+    return isinstance(value, dict) and as_domain(value) is None
+
+
+def _dict_meant(part: Any, value: dict[str, Any]) -> Any:
+    """The dict that `value` fills in: this part of the space, or the first of its options that agrees."""
+    if _is_branch(part):
+        return part
+    if not isinstance(choice := as_domain(part), Choice) or choice.index_of(value) is not None:
+        return None
+    return next((option for _, option in conditional_options(choice) if _agrees(option, value)), None)
+
+
+def _agrees(option: Any, value: Any) -> bool:
+    if _is_branch(option) and isinstance(value, dict):
+        return all(key in option and _agrees(option[key], item) for key, item in value.items())
+    if isinstance(value, dict) and not isinstance(as_domain(option), Choice):
+        return False
+    return holds_domain(option) or fingerprint(option) == fingerprint(value)
