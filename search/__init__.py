@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     from tune.search.tpe import TPESearch
 else:
 
+    def __dir__() -> list[str]:
+        return list(__all__)
+
     def __getattr__(name: str) -> object:
         import importlib
 

@@ -66,10 +66,9 @@ class Searcher(SearchAlgorithm):
         # Searchers written for Ray Tune set and read these with an underscore.
         of_run = {objective.metric: objective.mode for objective in context.objectives}
         self.metric = self.metric or vars(self).get("_metric") or unlisted(list(of_run))
-        modes = [of_run.get(metric) for metric in listed(self.metric)]
+        only_mode = context.objectives[0].mode if len(of_run) == 1 else None
+        modes = [of_run.get(metric, only_mode) for metric in listed(self.metric)]
         self.mode = self.mode or vars(self).get("_mode") or (None if None in modes else unlisted(modes))
-        if self.mode is None and len(of_run) == 1 and isinstance(self.metric, str):
-            self.mode = context.objectives[0].mode
         vars(self).update(_metric=self.metric, _mode=self.mode)
         self.__own: set[str] = set()
         self.__undelivered: deque[tuple[Event, Trial]] = deque()
