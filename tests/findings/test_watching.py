@@ -1,5 +1,7 @@
+import re
+
 import pytest
-from findings_helpers import lucky_second, run, three
+from findings_helpers import lucky_second, run, simulate, three
 
 import tune
 
@@ -39,3 +41,16 @@ def test_a_callbacks_method_that_is_never_called_is_named(tmp_path, capsys):
     run(tmp_path, lucky_second, three(), callbacks=[Mine()])
     (notice,) = capsys.readouterr().err.splitlines()
     assert notice.startswith("tune never calls Mine.on_trial_end.") and "on_trial_complete" in notice
+
+
+def test_a_resume_counts_earlier_fresh_runs_apart_from_the_search(tmp_path, capsys):
+    def one_step(config, step, previous):
+        return {"loss": config["x"], "done": True}
+
+    options = {"config": {"x": tune.uniform(0, 1)}, "resume": True}
+    simulate(tmp_path, one_step, num_samples=3, confirm={"top": 2, "repeats": 2}, **options)
+    reporter = tune.ProgressReporter(max_report_frequency=0)
+    simulate(tmp_path, one_step, num_samples=9, verbose=1, progress_reporter=reporter, **options)
+    output = capsys.readouterr().out
+    assert "Resuming 9 trials" in output and " 3 finished before." in output
+    assert set(re.findall(r"/(\d+) finished", output)) == {"13"}

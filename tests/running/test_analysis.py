@@ -123,3 +123,15 @@ def test_the_closing_summary_leaves_the_warning_filters_alone(run_here, monkeypa
         analysis = run_here(lambda config: {"loss": math.nan}, metric="loss", mode="min", executor="inline")
         patch.setattr(warnings, "catch_warnings", None)
         assert "No trial has a number for 'loss'." in closing_summary(analysis, has_tensorboard=False)
+
+
+def test_steps_that_are_not_numbers_still_lead_to_the_nearest_checkpoint(run_here):
+    def names_its_steps(config):
+        for name in ("warm", "main"):
+            tune.report({"loss": 1, "training_iteration": name}, checkpoint=tune.Checkpoint.from_dict({}))
+        tune.report({"loss": 0, "training_iteration": "final"})
+
+    analysis = run_here(names_its_steps, metric="loss", mode="min", executor="inline", verbose=1)
+    with pytest.warns(UserWarning, match="This one is from step main"):
+        assert analysis.best_checkpoint.metrics["training_iteration"] == "main"
+    analysis.report()

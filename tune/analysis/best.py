@@ -44,9 +44,14 @@ def nearest_checkpoint(state: ExperimentState, trial: Trial, result: Result) -> 
     """The result's own if that is kept. A clone may pass a step twice, so time breaks ties."""
     return min(
         reversed(own_checkpoints(state, trial)),
-        key=lambda point: [abs(point.metrics[key] - result[key]) for key in (ITERATION, "timestamp")],
+        key=lambda point: [_gap(point.metrics[key], result[key]) for key in (ITERATION, "timestamp")],
         default=None,
     )
+
+
+def _gap(first: object, second: object) -> float:
+    """A trainable may count its steps in its own way, and not even with numbers."""
+    return abs(first - second) if isinstance(first, int | float) and isinstance(second, int | float) else 0
 
 
 def best_scored_checkpoint(

@@ -97,7 +97,7 @@ class Progress(View):
         if run.only_confirms:
             return f"Confirming the best configs, {counted(run.parallelism, 'trial')} {at_once}"
         first = f"{_planned_trials(run)}, {run.parallelism:,} {at_once}"
-        if trials := self._state.trials:
+        if trials := [trial for trial in self._state.trials if trial.role == "search"]:
             first = f"Resuming {first} {sum(trial.is_finished for trial in trials):,} finished before."
         else:
             first = f"Running {first}"

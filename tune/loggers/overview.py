@@ -90,6 +90,7 @@ class Overview:
         self._recent: deque[str] = deque(maxlen=reporter.max_progress_rows)
         self._leaders: list[tuple[tuple[bool, float], str]] = []
         self._finished_before = self._finished
+        self._fresh_before = sum(trial.role != "search" for trial in state.trials)
         for trial in state.trials:
             self._set_aside(trial)
 
@@ -141,11 +142,9 @@ class Overview:
     @property
     def _total(self) -> int | None:
         created = len(self._state.trials)
-        return (
-            created
-            if self._state.search_ended or self._run.only_confirms
-            else self._run.planned and max(self._run.planned, created)
-        )
+        if self._state.search_ended or self._run.only_confirms:
+            return created
+        return self._run.planned and max(self._run.planned + self._fresh_before, created)
 
     def share_done(self, now: float) -> float | None:
         elapsed, left = now - self._run.time, self._seconds_left(now)
