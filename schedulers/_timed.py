@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import did_you_mean
 from tune.core.events import Event, Reported, RunStarted, SearchEnded, TrialEnded
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
@@ -18,10 +18,6 @@ class TimedScheduler(TrialScheduler):
     """Reads `time_attr` and the objectives from results, and says so if trials give it nothing to judge."""
 
     def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
-        if not isinstance(metric, str | None):
-            raise ConfigError(
-                f"A scheduler's metric must name one result, not {metric!r}. Pass several to tune.run()."
-            )
         super().__init__(metric, mode)
         self.time_attr = _settings.result_key("time_attr", time_attr)
 

@@ -132,5 +132,5 @@ def test_too_few_trials_to_compare_are_announced(tmp_path, capsys, scheduler, en
 
 
 def test_a_schedulers_own_metric_is_one_name():
-    with pytest.raises(ConfigError, match=r"Pass several to tune\.run"):
+    with pytest.raises(ConfigError, match="takes a single metric"):
         ASHAScheduler(metric=["error", "size"], mode="min")
