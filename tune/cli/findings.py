@@ -59,7 +59,7 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
     say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
 
 
-@click.command()
+@click.command(short_help="Train the best configs again, and say which really wins.")
 @click.argument("directory", metavar="DIR")
 @click.option("--top", type=click.IntRange(min=1), help="How many configs to train again.  [default: 3]")
 @click.option("--repeats", type=click.IntRange(min=2), help="On how many fresh seeds.  [default: 5]")

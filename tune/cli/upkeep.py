@@ -22,7 +22,7 @@ _PATIENCE_S = 60
 _MOST_LINES_LISTED = 20
 
 
-@click.command()
+@click.command(short_help="Stop a running experiment, or one of its trials.")
 @click.argument("directory", metavar="DIR")
 @click.argument("trial", required=False)
 def stop(directory: str, trial: str | None) -> None:
@@ -56,7 +56,7 @@ def stop(directory: str, trial: str | None) -> None:
     )
 
 
-@click.command()
+@click.command(short_help="Save what can be saved of a damaged journal.")
 @click.argument("directory", metavar="DIR")
 @json_option
 def repair(directory: str, as_json: bool) -> None:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tune.core.errors import ConfigError
 from tune.space.tree import domains_in, path_name
 from tune.worker.wrappers import Wrapped
+
+_BRING_PARAMETERS = (
+    ("scheduler", "hyperparam_mutations"),
+    ("scheduler", "hyperparam_bounds"),
+    ("search_alg", "space"),
+)
 
 
 def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine: bool = True) -> None:
@@ -15,7 +22,7 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
     if type(target).__module__ != "tune.worker.command":  # Loading it would slow every other run's start.
         return
-    from tune.worker.command_line import check_placeholders, placeholders
+    from tune.worker.command_line import BUILT_IN, check_placeholders, placeholders
 
     space = options.get("config") or {}
     if not isinstance(space, Mapping):
@@ -27,13 +34,24 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
         for key in more
     ]
     check_placeholders(target.words, dict(space), added)
-    if not on_this_machine:
-        return
-    executor = options.get("executor")
-    if "ray" not in str(_setting(executor, "type") or executor).lower():  # A cluster's nodes have their own.
-        target.check_program()
-    used = [f"{name.replace('.', '/')}/" for name in placeholders(target.words)]
-    searched = (f"{path_name(path).replace('.', '/')}/" for path, _ in domains_in(dict(space)))
+    for variable, value in target.env.items():
+        if any(name.partition(".")[0] in (*space, *added, *BUILT_IN) for name in placeholders([value])):
+            raise ConfigError(
+                f"The command's env is the same for all trials, so {value} would stay as it is. "
+                f"Begin the line with `env {variable}={value}` instead."
+            )
+    if on_this_machine:
+        executor = options.get("executor")
+        if (
+            "ray" not in str(_setting(executor, "type") or executor).lower()
+        ):  # A cluster's nodes have their own.
+            target.check_program()
+        _warn_of_unused(placeholders(target.words), dict(space))
+
+
+def _warn_of_unused(placeholders: Iterable[str], space: dict[str, Any]) -> None:
+    used = [f"{name.replace('.', '/')}/" for name in placeholders]
+    searched = (f"{path_name(path).replace('.', '/')}/" for path, _ in domains_in(space))
     unused = [
         name[:-1]
         for name in searched
@@ -43,15 +61,8 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
         warnings.warn(
             f"The command is not given {', '.join(unused)}. Add {{{unused[0]}}} or {{args}}, "
             "unless the program reads $TUNE_CONFIG_FILE or other parameters follow from them.",
-            stacklevel=4,
+            stacklevel=5,
         )
-
-
-_BRING_PARAMETERS = (
-    ("scheduler", "hyperparam_mutations"),
-    ("scheduler", "hyperparam_bounds"),
-    ("search_alg", "space"),
-)
 
 
 def _setting(holder: Any, name: str) -> Any:

@@ -251,12 +251,21 @@ def _command(reader: ValueReader, node: Node) -> Any:
         with reader.mistakes.at(child):
             refuse_unknown([key], COMMAND_SCHEMA, "command")
             arguments[key] = child.rebuilt(_word) if child.has_children else _word(child)
+            if key == "env" and child.is_mapping and (nested := _nested_keys(arguments[key])):
+                raise ConfigError(
+                    f"{nested[0]} in env must be one value. To search it, put it under config, "
+                    f"and begin the line with `env {nested[0]}={{{nested[0]}}}`."
+                )
     if len(reader.mistakes) > before:
         return None
     if "line" not in arguments:
         raise ConfigError("command needs its line, as in `line: python train.py {args}`.")
     arguments["cwd"] = references.path_from(node.source.folder, str(arguments.get("cwd") or "."))
     return command(**arguments)
+
+
+def _nested_keys(values: Mapping[Any, Any]) -> list[Any]:
+    return [key for key, value in values.items() if isinstance(value, dict | list)]
 
 
 def _word(node: Node) -> Any:
