@@ -37,6 +37,7 @@ def test_the_yaml_page():
         "small": 2,
         "one": 1,
     }
+    cli("run", write("spaces.yaml", files[1]), "--executor", "inline")
     write("bowl.yaml", files[0].replace("metric", "metrc").replace("1e-3, 0.5", "0.5, 1e-3"))
     assert cli("run", "bowl.yaml", code=2).stderr == blocks("yaml.md", "text")[0]
     assert all(f"`{name}`" in page("yaml.md") for name in STOPPERS)
