@@ -210,3 +210,64 @@ def test_whole_runs_cover_the_truth_where_the_search_flatters():
     covered, tied, searched, confirmed = SIMULATIONS.whole_run_rates(40, slope=0)
     assert covered >= 0.9 and tied >= 0.9
     assert searched > 3 * confirmed
+
+
+def test_finalists_differ_in_value(tmp_path):
+    def train(config):
+        return config["lr"] + 0.01 * noise()
+
+    how = {"num_samples": 2, "seeds_per_config": 2, "confirm": {"top": 5, "repeats": 2}}
+    analysis = run(tmp_path, train, {"lr": tune.grid_search([0.1, 0.2])}, **how)
+    assert list(analysis.verdict["config/lr"]) == [0.1, 0.2]
+    assert len(fresh_runs(analysis)) == 4
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_later_twin_of_a_finalist_is_no_newcomer(tmp_path):
+    def train(config):
+        is_twin = tune.get_context().trial_id == "trial_00007"
+        return config["x"] + 0.01 * noise() - is_twin
+
+    confirm = {"top": 2, "repeats": 2}
+    run(tmp_path, train, three(), confirm=confirm)
+    for again in (False, confirm):
+        analysis = run(tmp_path, train, three(), resume=True, num_samples=2, confirm=again)
+        assert analysis.trials[7].config == {"x": 1}
+        assert list(analysis.verdict.index) == ["trial_00000", "trial_00001"]
+        assert len(fresh_runs(analysis)) == 4
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize(
+    ("fresh_losses", "words"),
+    [
+        (
+            {1: [5, 5], 2: [3, 3]},
+            "score of 2 owed about 1 to luck. The search had put trial_00000 first, whose 1 owed about 4",
+        ),
+        (
+            {1: [0.5, 0.5], 2: [0.3, 0.3]},
+            "score of 2 was unlucky by about 1.7. The search had put trial_00000 first, whose 1 held up, "
+            "but trial_00001 did better on the fresh seeds.",
+        ),
+        (
+            {1: [0.5, math.nan], 2: [3, 3]},
+            "put trial_00000 first, but not all of its fresh runs gave a score.",
+        ),
+        (
+            {1: [math.nan] * 2, 2: [3, 3]},
+            "put trial_00000 first, but not all of its fresh runs gave a score.",
+        ),
+        ({1: [-9, -9], 2: [3, 3]}, "put trial_00000 first, but it broke a constraint."),
+    ],
+)
+def test_the_verdict_says_why_the_searchs_leader_lost(tmp_path, capsys, mode, fresh_losses, words):
+    sign, left = 1 if mode == "min" else -1, {x: iter(losses) for x, losses in fresh_losses.items()}
+
+    def train(config):
+        loss = next(left[config["x"]]) + 1e-12 * noise() if is_fresh() else config["x"]
+        return {"loss": sign * loss, "size": 9 * (loss < 0)}
+
+    how = {"confirm": {"top": 2, "repeats": 2}, "constraints": ["size <= 1"], "mode": mode, "verbose": 1}
+    assert run(tmp_path, train, three(), **how).best_config == {"x": 2}
+    assert words in " ".join(capsys.readouterr().out.replace(" -", " ").split())

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from tune.core.ranking import Constraint, Objective
-from tune.core.standings import Standing, by_config, contenders, standing
+from tune.core.standings import Standing, by_config, standing, unconfirmed_leaders
 from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Trial
 from tune.space.values import flatten
@@ -123,8 +123,7 @@ def verdict_of(state: ExperimentState) -> Verdict | None:
         )
         for config_id, runs in fresh.items()
     ]
-    leaders = [entry.trials[0] for entry in contenders(state.trials, objective, constraints)[:1]]
-    newcomer = next((trial for trial in leaders if trial.config_id not in fresh), None)
+    newcomer = next(iter(unconfirmed_leaders(state.trials, 1, objective, constraints)), None)
     return Verdict(objective, finalists, len(seeds), newcomer)
 
 

@@ -68,27 +68,46 @@ def figure(value: float, spread: float) -> str:
 
 def _luck(verdict: Verdict) -> list[str]:
     best = verdict.finalists[0]
-    compared = {
-        index: each for index, each in enumerate(verdict.finalists) if each.search_was_full and each.scores
-    }
-    sentences = []
-    if best.search_was_full:
-        sentences.append(f"Its search score of {_how_it_held(verdict, 0)}.")
+    if not best.search_was_full:
+        sentences = ["The search did not train it in full, so its score there cannot be compared."]
     else:
-        sentences.append("The search did not train it in full, so its score there cannot be compared.")
-    if leader := min(compared, key=lambda index: verdict.sign * compared[index].search_score, default=0):
-        name = short(compared[leader].trial.name)
-        sentences.append(f"The search had put {name} first, whose {_how_it_held(verdict, leader)}.")
+        luck, score = _luck_of(verdict, best), _search_score(verdict, best)
+        unflattered = f"was unlucky by about {-luck:.2g}" if luck else "held up"
+        sentences = [f"Its search score of {score} {_owed(luck) if luck > 0 else unflattered}."]
+    compared = (each for each in verdict.finalists if each.search_was_full)
+    leader = min(compared, key=lambda each: verdict.sign * each.search_score, default=best)
+    if leader is not best:
+        sentences.append(
+            f"The search had put {short(leader.trial.name)} first, {_why_behind(verdict, leader)}."
+        )
     return sentences
 
 
-def _how_it_held(verdict: Verdict, index: int) -> str:
-    finalist, (low, high) = verdict.finalists[index], verdict.intervals[index]
-    luck, score = (
-        verdict.sign * (finalist.mean - finalist.search_score),
-        figure(finalist.search_score, high - low),
-    )
-    return f"{score} owed about {luck:.2g} to luck" if luck > 0 else f"{score} owed nothing to luck"
+def _why_behind(verdict: Verdict, leader: Finalist) -> str:
+    """The reasons in the order in which the verdict ranks by them."""
+    best = verdict.finalists[0]
+    if leader.broken:
+        return "but it broke a constraint"
+    if len(leader.scores) < len(best.scores):
+        return "but not all of its fresh runs gave a score"
+    luck, score = _luck_of(verdict, leader), _search_score(verdict, leader)
+    if luck > 0:
+        return f"whose {score} {_owed(luck)}"
+    return f"whose {score} held up, but {short(best.trial.name)} did better on the fresh seeds"
+
+
+def _luck_of(verdict: Verdict, finalist: Finalist) -> float:
+    """How much better it scored in the search than on the fresh seeds."""
+    return verdict.sign * (finalist.mean - finalist.search_score)
+
+
+def _owed(luck: float) -> str:
+    return f"owed about {luck:.2g} to luck"
+
+
+def _search_score(verdict: Verdict, finalist: Finalist) -> str:
+    low, high = verdict.intervals[verdict.finalists.index(finalist)]
+    return figure(finalist.search_score, high - low)
 
 
 def _mishaps(finalist: Finalist, seeds: int) -> list[str]:

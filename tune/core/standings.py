@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tune.core.ranking import Constraint, Objective, pareto_ranks
 from tune.core.trial import FULLY_TRAINED, Role, Status, Trial
+from tune.space.values import fingerprint
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,26 @@ def standing(
     )
 
 
-def contenders(
-    trials: Iterable[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
-) -> list[Standing]:
-    """The configs worth confirming, likeliest first. An early score says less than a final one."""
+def unconfirmed_leaders(
+    trials: Sequence[Trial], top: int, objective: Objective, constraints: Sequence[Constraint] = ()
+) -> list[Trial]:
+    """Of the `top` configs most worth confirming, the best trial of each that has no fresh runs.
+
+    An early score says less than a final one. A search may try equal configs, and they count as one.
+    """
     eligible = [
         entry for entry in standings(trials, objective, constraints) if entry.can_win and entry.scored
     ]
-    return sorted(eligible, key=lambda entry: not entry.is_final)
+    leaders: dict[str, Trial] = {}
+    for entry in sorted(eligible, key=lambda entry: not entry.is_final):
+        if len(leaders) == top:
+            break
+        leaders.setdefault(fingerprint(entry.trials[0].config), entry.trials[0])
+    finalists = by_config(trials, "confirmation")
+    for runs in finalists.values():
+        leaders.pop(fingerprint(runs[0].config), None)
+    # By id too, since a resume may have edited the config of a fresh run.
+    return [trial for trial in leaders.values() if trial.config_id not in finalists]
 
 
 def pareto_front(

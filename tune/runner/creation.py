@@ -12,7 +12,7 @@ from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.searcher import NoSuggestion, Suggestion
 from tune.core.seeds import derive_seed
-from tune.core.standings import contenders
+from tune.core.standings import unconfirmed_leaders
 from tune.core.state import new_trial, trial_id_for
 from tune.core.trial import Role, Trial
 from tune.runner.ledger import Ledger
@@ -85,10 +85,8 @@ class TrialMaker:
         """The fresh runs that the finalists still lack. All get the same seeds, earlier finalists too."""
         context, trials = self._plan.context, self._state.trials
         fresh = [trial for trial in trials if trial.role == "confirmation"]
-        leaders = contenders(trials, context.objectives[0], context.constraints)[: confirmation.top]
-        configs = {
-            trial.config_id: trial.config for trial in (*(entry.trials[0] for entry in leaders), *fresh)
-        }
+        leaders = unconfirmed_leaders(trials, confirmation.top, context.objectives[0], context.constraints)
+        configs = {trial.config_id: trial.config for trial in (*fresh, *leaders)}
         if not configs:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
         done = {(trial.config_id, trial.replicate) for trial in fresh}
