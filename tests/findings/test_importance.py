@@ -169,3 +169,29 @@ def test_inner_optima_and_dummies_are_seldom_flagged(tmp_path):
     analysis = run(tmp_path, lambda config: abs(config["x"] - 2.5), config, num_samples=30)
     summary = closing_summary(analysis, has_tensorboard=False)
     assert "The best x," not in summary and summary.count("edge of") <= 8
+
+
+def test_an_expression_under_a_choice_counts_where_it_was_in_use(tmp_path):
+    from hyperopt import hp
+
+    from tune.search.hyperopt import HyperOptSearch
+
+    def train(config):
+        return math.log(config["model"]["c"]) if config["model"]["kind"] == "svm" else 0.1 * config["dummy"]
+
+    models = [{"kind": "svm", "c": hp.lognormal("c", 0, 1)}, {"kind": "flat", "c": hp.lognormal("d", 0, 1)}]
+    space = {"model": hp.choice("model", models), "dummy": hp.uniform("dummy", 0, 1)}
+    searcher = HyperOptSearch(space, n_initial_points=60)
+    analysis = run(tmp_path, train, None, search_alg=searcher, num_samples=60)
+    for opened in (analysis, tune.ExperimentAnalysis(analysis.experiment_path)):
+        shares = opened.importance()["importance"]
+        assert set(shares.index) == {"model", "dummy", "model/c", "model/c#2"}
+        assert shares["model/c"] > 0.4 and shares["model/c#2"] < 0.05
+
+
+def test_a_function_under_an_option_that_was_never_taken_is_left_out(tmp_path):
+    config = {"a": tune.uniform(0, 1), "b": tune.choice([0, {"c": tune.sample_from(lambda _: 1)}])}
+    points = [{"a": number / 20, "b": 0} for number in range(20)]
+    searcher = tune.search.BasicVariantGenerator(points_to_evaluate=points)
+    analysis = run(tmp_path, lambda config: config["a"], config, search_alg=searcher, num_samples=20)
+    assert list(analysis.importance().index) == ["a", "b"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +15,13 @@ from tune.core.events import RunStarted
 from tune.core.result import lookup
 from tune.loggers.text import short
 from tune.space.domains import Choice, Function, Numeric
-from tune.space.space import Parameter, Point, Space
-from tune.space.tree import domains_in, holds_domain, path_name, value_at
+from tune.space.space import Parameter, Point, Space, unused_name
+from tune.space.tree import Path, conditional_options, domains_in, holds_domain, path_name, value_at
 from tune.space.values import fingerprint, flatten, native
 
 Array = NDArray[np.float64]
 
+_UNUSED: Any = object()
 _POOL = 512
 _MOST_LISTED = 12
 _MOST_CATEGORIES = 256
@@ -55,12 +56,31 @@ def axes_of(run: RunStarted, configs: Sequence[dict[str, Any]]) -> tuple[list[Ax
         if path_name(parameter.path) not in run.mutated
     ]
     # What a function or a scheduler makes up is known only by the values that came out.
-    observed = {name: [lookup(config, name) for config in configs] for name in run.mutated}
-    for path, domain in domains_in(run.space):
-        if isinstance(domain, Function):
-            observed[path_name(path)] = [_value_or_none(config, path) for config in configs]
-    axes += [_observed(name, values) for name, values in observed.items() if values]
+    if configs:
+        axes += [_observed(name, [lookup(config, name) for config in configs]) for name in run.mutated]
+    for path, choice, option in _functions(space):
+        in_use = [choice is None or point.get(choice) == option for point in points]
+        if any(in_use) and path_name(path) not in run.mutated:
+            name = unused_name(path, {axis.name for axis in axes})
+            values = [
+                _value_or_none(config, path) if used else _UNUSED
+                for config, used in zip(configs, in_use, strict=True)
+            ]
+            axes.append(_observed(name, values, parent=choice, option=option))
     return axes, [space.is_complete(point) for point in points]
+
+
+def _functions(space: Space) -> Iterator[tuple[Path, str | None, int | None]]:
+    """Each one's path, and the name and the option of the choice that it lies under, if any."""
+    branches: list[tuple[Any, Path, str | None, int | None]] = [(space.tree, (), None, None)]
+    for parameter in space.parameters:
+        if isinstance(parameter.domain, Choice):
+            options = conditional_options(parameter.domain)
+            branches += [(tree, parameter.path, parameter.name, index) for index, tree in options]
+    for tree, prefix, choice, option in branches:
+        for path, domain in domains_in(tree, prefix):
+            if isinstance(domain, Function):
+                yield path, choice, option
 
 
 def _value_or_none(config: dict[str, Any], path: tuple[Any, ...]) -> Any:
@@ -105,11 +125,13 @@ def _listed(name: str, choice: Choice, indices: Sequence[float | None], link: di
     return Axis(name, np.array(found), pool, ticks, categories, len(ticks) == count, places, **link)
 
 
-def _observed(name: str, values: list[Any]) -> Axis:
+def _observed(name: str, values: list[Any], **link: Any) -> Axis:
     values = [native(value) for value in values]
-    distinct = list({fingerprint(value): value for value in values}.values())
+    distinct = list({fingerprint(value): value for value in values if value is not _UNUSED}.values())
     choice = Choice("choice", distinct)
-    return _listed(name, choice, [choice.index_of(value) for value in values], {})
+    return _listed(
+        name, choice, [None if value is _UNUSED else choice.index_of(value) for value in values], link
+    )
 
 
 def _option_label(option: Any) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,14 @@ class Parameter:
         return self.parent is None or point.get(self.parent) == self.option
 
 
+def unused_name(path: Path, taken: Container[str]) -> str:
+    name, copies = path_name(path), 1
+    while name in taken:
+        copies += 1
+        name = f"{path_name(path)}#{copies}"
+    return name
+
+
 class Space:
     def __init__(self, tree: Mapping[str, Any]) -> None:
         self.tree = dict(tree)
@@ -61,10 +69,7 @@ class Space:
             if not isinstance(domain, Numeric | Choice):
                 self.has_functions = True
                 continue
-            name, copies = path_name(path), 1
-            while name in self._names:
-                copies += 1
-                name = f"{path_name(path)}#{copies}"
+            name = unused_name(path, self._names)
             self._names.add(name)
             self._by_place[path, branch] = Parameter(
                 name, domain, path, parent, branch[-1] if branch else None
