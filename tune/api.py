@@ -79,6 +79,7 @@ def run_experiments(
         options: Those of `tune.run`, for every experiment and in place of its own. Each experiment gets
             its own copy of a scheduler, searcher or stopper.
     """
+    from tune.compat.runtime import with_default_executor
     from tune.spec.experiment_file import read_dict, read_file
     from tune.spec.together import prepare
 
@@ -87,7 +88,11 @@ def run_experiments(
     else:
         reading = read_dict(_by_name(experiments))
     shared = {name: value for name, value in options.items() if value is not None}
-    merged = [replace(each, options={**each.options, **shared}) for each in reading.experiments]
+    # Executors are shared out before anything is translated, so `ray.init`'s is filled in here.
+    merged = [
+        replace(each, options=with_default_executor({**each.options, **shared}))
+        for each in reading.experiments
+    ]
     if len(merged) > 1 and "name" in shared:
         raise ConfigError("Several experiments cannot share one name. Leave name= out.")
     for name in _STATEFUL:

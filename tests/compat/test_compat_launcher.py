@@ -163,6 +163,17 @@ def test_init_also_sizes_run_experiments():
     assert [trial.status for trial in trials] == ["TERMINATED"] * 2
 
 
+def test_an_experiments_own_executor_comes_before_inits():
+    def runs_here(**options):
+        experiments = {"own": {"run": lambda _: 1, "executor": "inline"}, "other": {"run": lambda _: 1}}
+        trials = tune.run_experiments(experiments, verbose=0, **options)
+        return [trial.last_result["pid"] == os.getpid() for trial in trials]
+
+    ray.init(num_cpus=1)
+    assert runs_here() == [True, False]
+    assert runs_here(executor="local") == [False, False]
+
+
 def test_local_mode_runs_in_this_process():
     ray.init(local_mode=True)
     assert tune.run(lambda _: 1, verbose=0).trials[0].last_result["pid"] == os.getpid()

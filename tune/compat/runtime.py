@@ -36,16 +36,17 @@ def address_in_force(address: str | None = None) -> str | None:
     return None if address in ("", "local") else address
 
 
-def _default_executor() -> Any:
+def with_default_executor(options: dict[str, Any]) -> dict[str, Any]:
+    """That of `ray.init` or `RAY_ADDRESS`, unless the options have their own."""
+    if options.get("executor") is not None:
+        return options
     if executor is None and is_launched() and (address := address_in_force()):
-        return ray_executor(address)
-    return executor
+        return options | {"executor": ray_executor(address)}
+    return options if executor is None else options | {"executor": executor}
 
 
 def with_rays_defaults(options: dict[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    if options.get("executor") is None:
-        defaults["executor"] = _default_executor()
     if is_launched():
         from tune.compat.result_keys import DEFAULT_RESULTS_DIR
 
@@ -53,18 +54,17 @@ def with_rays_defaults(options: dict[str, Any]) -> dict[str, Any]:
         defaults["storage_path"] = DEFAULT_RESULTS_DIR
         defaults["chdir_to_trial_dir"] = os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0"
     unset = {name: value for name, value in defaults.items() if options.get(name) is None}
-    return options | {name: value for name, value in unset.items() if value is not None}
+    return with_default_executor(options) | unset
 
 
 def extend_api(module: Any) -> None:
-    """`run_experiments` chooses its executors before anything is translated, so it is told here."""
+    """Lets `run_experiments` take Ray's positional scheduler, and `concurrent`."""
     run_experiments = module.run_experiments
 
     @functools.wraps(run_experiments)
     def wrapper(experiments: Any, scheduler: Any = None, **options: Any) -> Any:
         if options.pop("concurrent", True) is False:
             warn_of_no_effect("run_experiments", "concurrent", "experiments share the machine")
-        chosen = options.pop("executor", None) or _default_executor()
-        return run_experiments(experiments, scheduler=scheduler, executor=chosen, **options)
+        return run_experiments(experiments, scheduler=scheduler, **options)
 
     module.run_experiments = wrapper
