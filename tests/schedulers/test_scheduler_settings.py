@@ -72,6 +72,7 @@ def test_a_bad_setting_is_refused_by_name(make, settings, message):
     ("scheduler", "options", "message"),
     [
         ("asha", {"metric": None, "mode": None}, "needs metric= and mode="),
+        ({"type": "asha", "metric": "size"}, {}, "'size' is not a metric of the run.* its own mode="),
         ("hyperband", {"metric": ["loss", "size"], "mode": ["min", "min"]}, "needs a single objective"),
         (pbt(), {"num_samples": -1, "time_budget_s": 5}, "size of PopulationBasedTraining's population"),
         (pbt(hyperparam_mutations={"x": {"lr": [1, 2]}}), {}, "Give both the same nesting"),

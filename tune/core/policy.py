@@ -89,9 +89,14 @@ class Policy:
         name, of_run = type(self).__name__, {each.metric: each.mode for each in self.context.objectives}
         metrics = listed(self.metric) or list(of_run)
         modes = listed(self.mode) or [of_run.get(metric) for metric in metrics]
-        if not metrics or None in modes:
+        if not metrics or (None in modes and not of_run):
             raise ConfigError(
                 f"{name} compares trials, so it needs metric= and mode=. Pass them to tune.run()."
+            )
+        if None in modes:
+            raise ConfigError(
+                f"{metrics[modes.index(None)]!r} is not a metric of the run, so {name} needs its own mode= "
+                "beside its metric=, to say whether lower ('min') or higher ('max') is better."
             )
         if len(modes) != len(metrics):
             raise ConfigError(f"{name} has a mode but no metric. Give it both, or neither.")
