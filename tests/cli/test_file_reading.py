@@ -1,4 +1,5 @@
 import json
+import sys
 import textwrap
 from pathlib import Path
 
@@ -326,3 +327,20 @@ def test_the_schema_has_every_option_and_finds_mistakes():
     ):
         assert not is_valid({"run": "x", **wrong})
         assert not is_valid({"named": {"run": "x", **wrong}})
+
+
+@pytest.mark.parametrize("name", ["optuna", "bohb"])
+@pytest.mark.parametrize("rest", ["", "metric: loss\nmode: min\nconfig: {fixed: 1}"])
+def test_a_dry_run_draws_from_the_searchers_own_space(name, rest, monkeypatch):
+    searcher = f"{{type: {name}, metric: loss, mode: min, space: {{x: {{uniform: [0, 1]}}}}}}"
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    (found,) = dry_run(f"run: x\nnum_samples: 3\nsearch_alg: {searcher}\n{rest}")
+    assert [0 < config["x"] < 1 for config in found["configs"]] == [True] * 3
+    _, *examples, _ = cli("run", "e.yaml", "--dry-run").stdout.splitlines()
+    assert [line.split("=")[0] for line in examples] == ["  x"] * 3
+
+
+@pytest.mark.parametrize("searcher", ["random", "mine:Searcher", "{type: bayesopt, space: {x: [0, 1]}}"])
+def test_a_dry_run_lists_no_empty_configs(searcher):
+    write("e.yaml", f"run: x\nnum_samples: 3\nsearch_alg: {searcher}")
+    assert cli("run", "e.yaml", "--dry-run").stdout == "e: 3 trials, each with cpu=1\n"

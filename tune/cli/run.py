@@ -128,7 +128,9 @@ def _described(experiment: Described, seen: Preview) -> str:
     )
     needs = "resources that depend on its config" if callable(resources) else pairs(resources)
     lines = [f"{short(experiment.name, 200)}: {amount}, each with {needs}"]
-    domains = list(domains_in(options.get("config") or {}))
+    if not seen.space:
+        return lines[0]
+    domains = list(domains_in(seen.space))
     searched = {path[0] for path, _ in domains}
     for config in seen.configs[:_CONFIGS_IN_TEXT]:
         lines.append(

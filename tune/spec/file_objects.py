@@ -59,7 +59,7 @@ def build(
                 refuse_unknown([name], parameters, factory.__name__)
             arguments[name] = _argument(reader, child, parameters.get(name))
     if not is_wanted:
-        return NotLoaded(factory.__name__)
+        return NotLoaded(factory.__name__, arguments.get("space"))
     try:
         built = construct(factory, arguments)
     except Exception as error:
@@ -109,6 +109,9 @@ class _Limits(Stopper):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return reaches(result, self.limits)
+
+    def _watched_keys(self) -> list[Any]:
+        return list(self.limits)
 
 
 def read_stop(reader: ValueReader, node: Node) -> Any:

@@ -43,6 +43,8 @@ class NotLoaded:
     """Stands for the user's own object in a dry run."""
 
     reference: str
+    space: Any = field(default=None, compare=False)
+    """For a searcher, the `space` that it was given."""
 
     def __call__(self, *_: Any) -> NotLoaded:
         return self

@@ -14,6 +14,8 @@ from tune.core.searcher import Suggestion
 from tune.executors.base import Capacity
 from tune.search.basic_variant import BasicVariantGenerator
 from tune.space.space import Space
+from tune.space.tree import holds_domain
+from tune.space.values import merged
 from tune.spec.file_values import NotLoaded
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
@@ -26,6 +28,8 @@ _ANY_MACHINE = SimpleNamespace(capacity=lambda _: Capacity(1, ""), shares_termin
 class Preview:
     trials: int | None
     """None if only a budget ends it."""
+    space: dict[str, Any]
+    """The config, with any ranges of the searcher's."""
     configs: list[dict[str, Any]]
     is_exact: bool
     """False if the searcher will choose by results, so that these are only draws from its space."""
@@ -46,9 +50,18 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
         plan, _ = make_plan(Wrapped(None), {**options, "executor": _ANY_MACHINE}, seed, lambda _: None)
         planned = planned if "search_alg" in missing else plan.planned
     lister = searcher if is_exact else BasicVariantGenerator()
-    lister.setup(RunContext(space=Space(options["config"] or {}), seed=seed, num_samples=samples))
+    space = merged(
+        options["config"] or {}, _own_ranges(given["search_alg"] if "search_alg" in missing else searcher)
+    )
+    lister.setup(RunContext(space=Space(space), seed=seed, num_samples=samples))
     if is_exact:
         planned = (count := lister.planned_trials()) and count * repeats
     proposals = map(lister.propose, range(most))
     configs = (each.config for each in proposals if isinstance(each, Suggestion) for _ in range(repeats))
-    return Preview(planned, list(itertools.islice(configs, min(most, planned or most))), is_exact)
+    return Preview(planned, space, list(itertools.islice(configs, min(most, planned or most))), is_exact)
+
+
+def _own_ranges(searcher: object) -> dict[str, Any]:
+    """None of a space in a library's own form, which only that library can read."""
+    space = getattr(searcher, "space", None)
+    return space if isinstance(space, dict) and holds_domain(space) else {}
