@@ -187,6 +187,9 @@ class CombinedStopper(Stopper):
         for stopper in self.stoppers:
             stopper._begin_run()
 
+    def _watched_keys(self) -> list[Any]:
+        return [key for stopper in self.stoppers for key in stopper._watched_keys()]
+
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         answers = [stopper(trial_id, result) for stopper in self.stoppers]
         return any(answers)

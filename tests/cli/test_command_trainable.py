@@ -243,3 +243,26 @@ def test_pbt_clones_a_shell_script():
     assert len({row["config"]["rate"] for row in rows if row["trial_id"] == "trial_00000"}) > 1
     for row in rows:
         assert row["metrics"]["score"] == row["metrics"]["training_iteration"] * row["config"]["rate"]
+
+
+def test_a_command_that_saves_nothing_is_told_how_commands_save(capsys):
+    write("fit.sh", "for step in 1 2 3 4; do echo loss=$1; done")
+    scheduler = {
+        "type": "pbt",
+        "time_attr": "training_iteration",
+        "perturbation_interval": 1,
+        "hyperparam_mutations": {"x": [1, 2]},
+    }
+    run("sh fit.sh {x}", {"x": tune.grid_search([1, 2])}, scheduler=scheduler, checkpoint_freq=1)
+    said = capsys.readouterr().err
+    assert "wants to pause trials" in said and "$TUNE_RESTORE_DIR" in said
+    assert "checkpoint_freq has no effect" in said and said.count("tune_checkpoint=") == 2
+    assert "tune.report" not in said and "get_checkpoint" not in said
+
+
+def test_limits_in_a_list_of_stoppers_are_watched():
+    write("fit.sh", "echo loss=1")
+    text = (
+        "command: sh fit.sh\nexecutor: inline\nstop: [{los: 3}, {type: MaximumIterationStopper, max_iter: 1}]"
+    )
+    assert "'los', which stop waits for" in cli("run", write("e.yaml", text)).output

@@ -155,6 +155,22 @@ def test_a_stop_key_that_never_appears_is_warned_of(run_here, capsys):
     )
 
 
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_stoppers_key_that_never_appears_is_warned_of(run_here, capsys, depth):
+    stopper = tune.stopper.TrialPlateauStopper("los")
+    for _ in range(depth):
+        stopper = tune.stopper.CombinedStopper(tune.stopper.MaximumIterationStopper(9), stopper)
+    run_here(lambda _: {"loss": 1}, stop=stopper, executor="inline")
+    assert "'los', which stop waits for. Did you mean 'loss'?" in capsys.readouterr().err
+
+
+def test_each_of_a_searchers_own_metrics_is_watched(run_here, capsys):
+    searcher = {"type": "tpe", "metric": ["loss", "sise"], "mode": ["min", "min"]}
+    how = {"config": {"x": tune.uniform(0, 1)}, "search_alg": searcher, "executor": "inline"}
+    run_here(lambda _: {"loss": 1, "size": 1}, **how, **LOSS)
+    assert "'sise', which the searcher waits for. Did you mean 'size'?" in capsys.readouterr().err
+
+
 def nested(depth):
     return {"a": nested(depth - 1)} if depth > 1 else {"a": 1}
 

@@ -22,6 +22,10 @@ class Stopper:
     def _begin_run(self) -> None:
         """Lets the built-in stoppers forget an earlier run."""
 
+    def _watched_keys(self) -> list[Any]:
+        """The results' keys that it is known to wait for, so that a misspelt one can be pointed out."""
+        return [getattr(self, "metric", None)]
+
 
 def reaches(result: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
     for key, limit in limits.items():

@@ -29,8 +29,14 @@ _MOST_LOST_NODES = 3
 _REPORTS_BEFORE_PAUSE_WARNING = 25
 _GO_ON, _STOP = Reply(), Reply(stop=True)
 
-_CANNOT_PAUSE = """\
-The scheduler wants to pause trials, but they give no checkpoint, so they keep running. In a function:
+_CANNOT_PAUSE = "The scheduler wants to pause trials, but they give no checkpoint, so they keep running."
+_HOW_COMMANDS_SAVE = """\
+In the program:
+    at the start, load the state from $TUNE_RESTORE_DIR if that is not empty
+    after each step, save it to a new folder under $TUNE_CHECKPOINT_DIR
+    then print tune_checkpoint=FOLDER, before the result or at the end of its line"""
+_HOW_PYTHON_SAVES = """\
+In a function:
     checkpoint = tune.get_checkpoint()    # at the start
     state = checkpoint.to_dict() if checkpoint else {"step": 0}
     tune.report(metrics, checkpoint=tune.Checkpoint.from_dict(state))    # after each step
@@ -252,7 +258,8 @@ class Attempts:
 
     def _warn_if_unpausable(self) -> None:
         if not self._has_seen_checkpoint:
-            self._ledger.notify(_CANNOT_PAUSE)
+            how = _HOW_COMMANDS_SAVE if self._plan.is_command else _HOW_PYTHON_SAVES
+            self._ledger.notify(f"{_CANNOT_PAUSE} {how}")
 
     def recall(self, trial_id: str, reason: StopReason | None = None) -> None:
         """Ends an attempt from outside. A class trainable first gets a moment to finish its step and save."""

@@ -43,6 +43,8 @@ class Plan:
     max_failures: int = 0
     fail_fast: bool = False
     retry_errored: bool = False
+    is_command: bool = False
+    """Whether the trainable is another program, for which advice in Python is of no use."""
     can_save: bool = False
     """Whether the trainable saves when it is asked to."""
     checkpoint_freq: int = 0

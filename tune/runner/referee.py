@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tune.core.errors import TuneError, did_you_mean
 from tune.core.messages import Report
+from tune.core.policy import listed
 from tune.core.result import Result, lookup, reported_values
 from tune.core.stopper import reaches
 from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
@@ -36,9 +37,9 @@ class Referee:
         score = plan.retention.score if plan.retention else None
         keys_by_user: dict[str, list[object]] = {
             "a constraint": [bound.metric for bound in plan.context.constraints],
-            "the scheduler": [*self._max_t, plan.scheduler.metric],
-            "the searcher": [plan.searcher.metric],
-            "stop": [*plan.stop, getattr(plan.stopper, "metric", None)],
+            "the scheduler": [*self._max_t, *listed(plan.scheduler.metric)],
+            "the searcher": listed(plan.searcher.metric),
+            "stop": [*plan.stop, *(plan.stopper._watched_keys() if plan.stopper is not None else ())],
             "checkpoint_score_attr": [score and score.metric],
         }
         self._unseen = {
@@ -95,6 +96,8 @@ class Referee:
         if not missing:
             return None
         keys = list(dict.fromkeys([*reported, *reported_values(trial.last_result)]))
+        if not keys and self._plan.is_command:
+            return f"{NO_METRIC} anything. Print a line such as {missing[0]}=0.5."
         if not keys:
             return f"{NO_METRIC} anything. Call tune.report({{{missing[0]!r}: value}}), or return that dict."
         if trial.progress.scored:

@@ -17,10 +17,14 @@ _BRING_PARAMETERS = (
 )
 
 
+def is_command(target: object) -> bool:
+    return type(target).__module__ == "tune.worker.command"  # Loading it would slow every other run's start.
+
+
 def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine: bool = True) -> None:
     """Other trainables pass."""
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
-    if type(target).__module__ != "tune.worker.command":  # Loading it would slow every other run's start.
+    if not is_command(target):
         return
     from tune.worker.command_line import BUILT_IN, check_placeholders, placeholders
 

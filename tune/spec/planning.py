@@ -19,6 +19,7 @@ from tune.runner.plan import Plan
 from tune.space.space import Space
 from tune.space.tree import hidden_domain, path_name
 from tune.space.values import fingerprint, label
+from tune.spec.command_checks import is_command
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 from tune.worker.trainable import overrides
@@ -86,6 +87,7 @@ def make_plan(
         stopper=_stopper(options["stop"]),
         retry_errored=options["resume"] == "errored",
         retention=_retention(options, objectives, notify),
+        is_command=is_command(trainable.target),
         can_save=_can_save(trainable),
         restore=options["restore"],
         trial_name_creator=options["trial_name_creator"],
@@ -221,9 +223,13 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
         )
     for name in ("checkpoint_freq", "checkpoint_at_end"):
         if options[name] and not _can_save(trainable) and executor.has_files:
+            instead = (
+                "A command saves to a folder and prints tune_checkpoint=FOLDER."
+                if is_command(trainable.target)
+                else "A function saves with tune.report(metrics, checkpoint=...)."
+            )
             context.notify(
-                f"{name} has no effect: it is for a Trainable class with save_checkpoint. "
-                "A function saves with tune.report(metrics, checkpoint=...)."
+                f"{name} has no effect: it is for a Trainable class with save_checkpoint. {instead}"
             )
     if (
         context.num_samples is None
