@@ -1,13 +1,10 @@
-"""The running trials: each one's way from its start, through its results, to its end."""
+"""The running attempts: starts them, answers their messages, and ends them from outside."""
 
 from __future__ import annotations
 
-import errno
 import math
 import os
-from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +13,9 @@ from tune.core import events as ev
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
 from tune.core.result import RETURNED_NUMBER
 from tune.core.state import full_result
-from tune.core.trial import FULLY_TRAINED, Decision, Status, StopReason, Trial
+from tune.core.trial import Decision, Status, StopReason, Trial
+from tune.runner.attempt_state import AttemptState
+from tune.runner.endings import Endings
 from tune.runner.ledger import Ledger
 from tune.runner.referee import Referee
 from tune.space.values import flatten
@@ -25,7 +24,6 @@ from tune.storage.checkpoints import result_checkpoint_path
 UNWIND_S = 3.0
 """How long a trial that is ended from outside has for `finally` blocks, or to finish its step and save."""
 
-_MOST_LOST_NODES = 3
 _REPORTS_BEFORE_PAUSE_WARNING = 25
 _GO_ON, _STOP = Reply(), Reply(stop=True)
 
@@ -46,43 +44,21 @@ A trial had a checkpoint to continue from but did not ask for it, so it trains f
     checkpoint = tune.get_checkpoint()    # before the first report; None for a new trial"""
 
 
-@dataclass
-class _Attempt:
-    was_paused: bool
-    had_own_checkpoint: bool
-    starts_over: bool = False
-    deadline: float | None = None
-    can_save: bool = False
-    is_pausing: bool = False
-    is_saving: bool = False
-    is_recalled: bool = False
-    """Whether it is being ended from outside."""
-    recall_reason: StopReason | None = None
-    """Why, if the trial ends with it. None when only the run does."""
-    fault: str | None = None
-    reports_awaiting_pause: int = 0
-    keys: dict[str, None] = field(default_factory=dict)
-    """What it has reported, for as long as that lacks the metric."""
-
-
 class Attempts:
-    def __init__(self, ledger: Ledger, is_interrupted: Callable[[], bool]) -> None:
+    def __init__(
+        self, ledger: Ledger, referee: Referee, endings: Endings, is_interrupted: Callable[[], bool]
+    ) -> None:
         self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
-        self._is_interrupted = is_interrupted
-        self._referee = Referee(ledger.plan)
-        self._lost_nodes: Counter[str] = Counter()
+        self._referee, self._endings, self._is_interrupted = referee, endings, is_interrupted
         self._has_seen_checkpoint = False
-        self.running: dict[str, _Attempt] = {}
-        self.pending: deque[str] = deque()
-        self.has_failure = False
+        self.running: dict[str, AttemptState] = {}
 
     def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
         """From its latest checkpoint. Results after that are superseded."""
         ledger, was_paused = self._ledger, trial.status is Status.PAUSED
         if trial.decision is Decision.STOP and trial.is_saved and trial.saved and trial.saved.stop_reason:
-            self.finish(
-                trial, trial.saved.stop_reason, {}
-            )  # It failed while it was ending, with nothing left to train.
+            # It failed while it was ending, with nothing left to train.
+            self._endings.finish(trial, trial.saved.stop_reason)
             return
         while trial.saved is not None and not ledger.files.exists(trial.saved.path):
             ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
@@ -93,7 +69,7 @@ class Attempts:
         trial = ledger.record(
             ev.TrialStarted(ledger.now(), trial.trial_id, trial.attempt + 1, config, new_needs)
         )
-        self.running[trial.trial_id] = _Attempt(was_paused, trial.saved is not None)
+        self.running[trial.trial_id] = AttemptState(was_paused, trial.saved is not None)
         task = Task(
             trial_id=trial.trial_id,
             attempt=trial.attempt,
@@ -124,13 +100,12 @@ class Attempts:
             case Saved():
                 return self._take_checkpoint(trial, attempt, message)
             case Exited():
-                del self.running[trial_id]
-                self._settle(trial, attempt, message)
+                self._take_exit(trial, attempt, message)
             case Began():
                 pass
         return _GO_ON
 
-    def _take_result(self, trial: Trial, attempt: _Attempt, report: Report) -> Reply:
+    def _take_result(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
         ledger = self._ledger
         if report.ignored_checkpoint:
             ledger.notify(_IGNORED_CHECKPOINT)
@@ -152,27 +127,27 @@ class Attempts:
         if path:
             ledger.trim_checkpoints(trial)
         if not trial.progress.scored:
-            attempt.keys.update(dict.fromkeys(flatten(metrics)))
+            attempt.reported_keys.update(dict.fromkeys(flatten(metrics)))
         return self._reply(trial, attempt, report)
 
-    def _reply(self, trial: Trial, attempt: _Attempt, report: Report) -> Reply:
+    def _reply(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
         attempt.can_save = report.can_save
         if trial.decision is Decision.PAUSE:
             attempt.is_pausing = report.can_save or report.staged is not None
             attempt.reports_awaiting_pause += not attempt.is_pausing
             if attempt.reports_awaiting_pause == _REPORTS_BEFORE_PAUSE_WARNING:
                 self._warn_if_unpausable()
-        is_recalled = attempt.is_recalled or self._is_interrupted()
+        is_recalled = self._is_recalled(attempt)
         attempt.is_saving = report.can_save and (is_recalled or self._referee.wants_save(trial))
         return Reply(trial.decision is Decision.STOP or attempt.is_pausing or is_recalled, attempt.is_saving)
 
-    def _take_checkpoint(self, trial: Trial, attempt: _Attempt, saved: Saved) -> Reply:
+    def _take_checkpoint(self, trial: Trial, attempt: AttemptState, saved: Saved) -> Reply:
         path = self._commit(saved.staged, trial, trial.progress.results - 1)
         self._ledger.trim_checkpoints(
             self._ledger.record(ev.CheckpointSaved(self._ledger.now(), trial.trial_id, path))
         )
         attempt.is_saving = False
-        is_recalled = attempt.is_recalled or self._is_interrupted()
+        is_recalled = self._is_recalled(attempt)
         return Reply(stop=trial.decision is Decision.STOP or attempt.is_pausing or is_recalled)
 
     def _commit(self, staged: str, trial: Trial, index: int) -> str:
@@ -191,70 +166,15 @@ class Attempts:
             return {objectives[0].metric: metrics[RETURNED_NUMBER], **metrics}
         return metrics
 
-    def _settle(self, trial: Trial, attempt: _Attempt, exited: Exited) -> None:
-        ledger = self._ledger
+    def _take_exit(self, trial: Trial, attempt: AttemptState, exited: Exited) -> None:
+        del self.running[trial.trial_id]
         if attempt.reports_awaiting_pause and not attempt.is_pausing:
             self._warn_if_unpausable()
-        is_recalled = attempt.is_recalled or self._is_interrupted()
-        if exited.disk_full:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if attempt.fault:
-            self.fail(trial, attempt.fault)
-        elif attempt.starts_over:
-            ledger.delete_all_checkpoints(trial)
-            self.requeue(trial, "driver")
-        elif exited.error and not exited.lost_node and not is_recalled:
-            self._retry_or_fail(trial, exited.error)
-        elif trial.decision is Decision.STOP and not self.lacks_final_save(trial):
-            self.finish(trial, trial.stop_reason or StopReason.SCHEDULER, attempt.keys)
-        elif attempt.recall_reason and not exited.returned:
-            ledger.end(trial, attempt.recall_reason)
-        elif attempt.is_pausing and trial.is_saved:
-            ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
-        elif (is_recalled or attempt.is_saving) and not exited.returned and not exited.lost_node:
-            self.requeue(trial, "driver")
-        elif exited.lost_node:
-            self._move_elsewhere(trial, exited.error or "Its node was lost.")
-        else:
-            self.finish(trial, StopReason.COMPLETED, attempt.keys)
+        self._endings.settle(trial, attempt, exited, is_recalled=self._is_recalled(attempt))
 
-    def lacks_final_save(self, trial: Trial) -> bool:
-        """Whether a class was trained in full but cut off while it saved, so that its model would be lost."""
-        is_due = (
-            self._plan.can_save and trial.stop_reason in FULLY_TRAINED and self._referee.wants_save(trial)
-        )
-        return is_due and not trial.is_saved
-
-    def finish(self, trial: Trial, reason: StopReason, keys: dict[str, None]) -> None:
-        if error := self._referee.missing_metric(trial, keys):
-            self.fail(trial, error)
-            return
-        self._ledger.end(trial, reason)
-        if reason is not StopReason.SCHEDULER:
-            self._referee.warn_of_unseen_keys()
-
-    def fail(self, trial: Trial, error: str) -> None:
-        self.has_failure = True
-        self._ledger.end(trial, StopReason.ERROR, error)
-
-    def requeue(self, trial: Trial, cause: ev.Cause, error: str | None = None) -> None:
-        self._ledger.record(ev.TrialInterrupted(self._ledger.now(), trial.trial_id, cause, error))
-        self.pending.append(trial.trial_id)
-
-    def _retry_or_fail(self, trial: Trial, error: str) -> None:
-        if self._plan.max_failures == -1 or trial.failures < self._plan.max_failures:
-            self.requeue(trial, "failure", error)
-        else:
-            self.fail(trial, error)
-
-    def _move_elsewhere(self, trial: Trial, error: str) -> None:
-        self._lost_nodes[trial.trial_id] += 1
-        if (count := self._lost_nodes[trial.trial_id]) > _MOST_LOST_NODES:
-            self.fail(
-                trial, f"{error} That has happened to this trial {count} times, so it may be the cause."
-            )
-        else:
-            self.requeue(trial, "lost_node", error)
+    def _is_recalled(self, attempt: AttemptState) -> bool:
+        """A signal counts at once, before the loop has recalled anything."""
+        return attempt.is_recalled or self._is_interrupted()
 
     def _warn_if_unpausable(self) -> None:
         if not self._has_seen_checkpoint:

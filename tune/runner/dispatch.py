@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from enum import Enum, auto
 
 from tune.core import events as ev
@@ -10,8 +11,9 @@ from tune.core.scheduler import Clone, Resume, Start, Stop, Work
 from tune.core.searcher import NoSuggestion
 from tune.core.trial import Status, StopReason, Trial
 from tune.runner.attempts import Attempts
+from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
-from tune.runner.growth import ConfigUpdates
+from tune.runner.endings import Endings
 from tune.runner.ledger import Ledger
 from tune.storage.checkpoints import clone_checkpoint_path
 
@@ -28,17 +30,26 @@ class Step(Enum):
 
 
 class Dispatcher:
-    def __init__(self, ledger: Ledger, attempts: Attempts, maker: TrialMaker, updates: ConfigUpdates) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        attempts: Attempts,
+        endings: Endings,
+        pending: deque[str],
+        maker: TrialMaker,
+        updates: ConfigUpdates,
+    ) -> None:
         self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
         self._attempts, self._maker, self._updates = attempts, maker, updates
+        self._endings, self._pending = endings, pending
         self._usual_needs = _ANY_ROOM if callable(self._plan.resources) else self._plan.resources
         self.asks_scheduler = True
 
     def step(self) -> Step:
-        if pending := self._attempts.pending:
-            if not self._can_start(trial := self._state[pending[0]]):
+        if self._pending:
+            if not self._can_start(trial := self._state[self._pending[0]]):
                 return Step.NO_ROOM
-            pending.popleft()
+            self._pending.popleft()
             if trial.status is Status.PENDING:
                 self._start(trial)
             return Step.DONE_SOMETHING
@@ -65,7 +76,7 @@ class Dispatcher:
     def _trials_waiting(self) -> int:
         state, planned = self._state, self._plan.planned
         to_create = 0 if state.search_ended else max((planned or _UNBOUNDED) - len(state.trials), 0)
-        return len(self._attempts.pending) + state.counts[Status.PAUSED] + to_create
+        return len(self._pending) + state.counts[Status.PAUSED] + to_create
 
     def _needs(self, trial: Trial) -> dict[str, float]:
         """Today's, which a resume or a mutation may have changed."""
@@ -83,7 +94,7 @@ class Dispatcher:
                 self._plan.executor.capacity(self._needs(trial))
             self._updates.check_loaded(trial)
         except ConfigError as error:
-            self._attempts.fail(trial, str(error))
+            self._endings.fail(trial, str(error))
         else:
             self._attempts.start(trial, self._updates.config_for(trial), self._needs(trial))
 
@@ -100,7 +111,7 @@ class Dispatcher:
             case Clone():
                 self._clone(self._paused(work), work)
             case Stop():
-                self._attempts.finish(self._paused(work), StopReason.SCHEDULER, {})
+                self._endings.finish(self._paused(work), StopReason.SCHEDULER)
             case _:
                 raise self._refusal(work, "is not allowed now")
         return Step.DONE_SOMETHING
@@ -112,7 +123,7 @@ class Dispatcher:
         if made is NoSuggestion.NOT_NOW:
             return Step.SEARCHER_DECLINES
         if isinstance(made, Trial):
-            self._attempts.pending.append(made.trial_id)
+            self._pending.append(made.trial_id)
         return Step.DONE_SOMETHING
 
     def _paused(self, work: Resume | Clone | Stop) -> Trial:

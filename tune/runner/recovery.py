@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from tune.core import events as ev
 from tune.core.policy import settings_of
 from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import reaches
-from tune.core.trial import CUT_SHORT, Decision, Status, StopReason, Trial
-from tune.runner.attempts import Attempts
+from tune.core.trial import CUT_SHORT, Status, StopReason, Trial
+from tune.runner.endings import Endings
 from tune.runner.growth import describe_changes, limits_differ, refuse_impossible_changes
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
@@ -17,6 +18,8 @@ from tune.runner.referee import NO_METRIC, stopper_ends
 from tune.storage.reader import JournalReader
 
 _MOST_LISTED = 10
+_REOPENED = CUT_SHORT - {StopReason.NOT_PROMOTED}
+"""A trial that was not promoted stays ended until the scheduler asks for it."""
 
 
 @dataclass
@@ -53,7 +56,7 @@ def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
     return past
 
 
-def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
+def recover(ledger: Ledger, endings: Endings, pending: deque[str], past: Past) -> None:
     plan, state = ledger.plan, ledger.state
     if past.runs and plan.searches and (changes := describe_changes(past.runs[-1], plan)):
         ledger.notify("Changed since the last run:\n" + "\n".join(f"  {change}" for change in changes))
@@ -67,25 +70,25 @@ def recover(ledger: Ledger, attempts: Attempts, past: Past) -> None:
         ledger.files.delete(path)
     for trial in list(state.trials):
         if trial.status is Status.PENDING:
-            attempts.pending.append(trial.trial_id)
+            pending.append(trial.trial_id)
         elif trial.status is Status.RUNNING:
-            _settle_orphan(ledger, attempts, trial)
+            endings.settle_orphan(trial)
     if plan.searches:
-        _reopen(ledger, attempts, past)
+        _reopen(ledger, pending, past)
 
 
-def _reopen(ledger: Ledger, attempts: Attempts, past: Past) -> None:
+def _reopen(ledger: Ledger, pending: deque[str], past: Past) -> None:
     plan, state = ledger.plan, ledger.state
     at_old_limit = _below_todays_limits(ledger, past)
     continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
     for trial in list(state.trials):
-        if trial.stop_reason in CUT_SHORT - {StopReason.NOT_PROMOTED} and trial.trial_id in past.was_paused:
+        if trial.stop_reason in _REOPENED and trial.trial_id in past.was_paused:
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))
         elif trial.trial_id in continued or _should_run_again(trial, plan):
             if (trial.error or "").startswith(NO_METRIC):  # From its end it could never report that.
                 ledger.delete_all_checkpoints(trial)
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PENDING))
-            attempts.pending.append(trial.trial_id)
+            pending.append(trial.trial_id)
     if continued:
         ledger.notify(
             "Trials that had reached the old limit continue from their checkpoints: "
@@ -109,20 +112,10 @@ def _may_learn_in_decide(scheduler: TrialScheduler) -> bool:
     )
 
 
-def _settle_orphan(ledger: Ledger, attempts: Attempts, trial: Trial) -> None:
-    """Its driver died. What was decided on its last result stands."""
-    if trial.decision is Decision.STOP and not attempts.lacks_final_save(trial):
-        attempts.finish(trial, trial.stop_reason or StopReason.SCHEDULER, {})
-    elif trial.decision is Decision.PAUSE and trial.is_saved:
-        ledger.record(ev.TrialPaused(ledger.now(), trial.trial_id))
-    else:
-        attempts.requeue(trial, "driver")
-
-
 def _should_run_again(trial: Trial, plan: Plan) -> bool:
     if trial.status is Status.ERROR:
         return plan.retry_errored
-    return trial.stop_reason in CUT_SHORT and trial.stop_reason is not StopReason.NOT_PROMOTED
+    return trial.stop_reason in _REOPENED
 
 
 def _below_todays_limits(ledger: Ledger, past: Past) -> list[Trial]:

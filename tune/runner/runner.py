@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections import deque
 from collections.abc import Sequence
 
 from tune.core import events as ev
@@ -12,13 +13,16 @@ from tune.core.trial import Status, StopReason
 from tune.core.view import View
 from tune.executors.base import Job
 from tune.runner.attempts import Attempts
+from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
 from tune.runner.dispatch import Dispatcher, Step
-from tune.runner.growth import ConfigUpdates, asks_for_other_trials
+from tune.runner.endings import Endings
+from tune.runner.growth import asks_for_other_trials
 from tune.runner.interrupts import Interrupts
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
 from tune.runner.recovery import Past, recover
+from tune.runner.referee import Referee
 from tune.runner.suggestions import ThreadedSuggestions
 from tune.storage.journal import Journal
 from tune.storage.reader import JournalReader
@@ -46,10 +50,18 @@ class TrialRunner:
         if plan.searcher.slow and plan.executor.sends_trainable:
             audience.suggestions = ThreadedSuggestions(plan.searcher, plan.executor.wake)
         self._ledger = Ledger(plan, reader, journal, audience, views)
-        self._attempts = Attempts(self._ledger, lambda: interrupts.received is not None)
+        self._pending: deque[str] = deque()
+        """The trials that wait to start, in order."""
+        referee = Referee(plan)
+        self._endings = Endings(self._ledger, referee, self._pending)
+        self._attempts = Attempts(
+            self._ledger, referee, self._endings, lambda: interrupts.received is not None
+        )
         self._maker = TrialMaker(self._ledger, audience.suggestions)
         updates = ConfigUpdates(past.runs, plan, len(self._state.trials))
-        self._dispatcher = Dispatcher(self._ledger, self._attempts, self._maker, updates)
+        self._dispatcher = Dispatcher(
+            self._ledger, self._attempts, self._endings, self._pending, self._maker, updates
+        )
         self._outcome: ev.Outcome | None = None
         self._is_confirming = False
         self._budget_ends = math.inf
@@ -115,7 +127,7 @@ class TrialRunner:
     def _reason_to_stop(self, now: float) -> ev.Outcome | None:
         if self._interrupts.received is not None:
             return "interrupted"
-        if self._plan.fail_fast and self._attempts.has_failure:
+        if self._plan.fail_fast and self._endings.has_failure:
             return "fail_fast"
         if self._is_confirming:  # Budgets are the search's.
             return None
@@ -169,7 +181,7 @@ class TrialRunner:
         self._ledger.record_run(started)
         if plan.time_budget_s is not None:
             self._budget_ends = now + plan.time_budget_s - self._state.carried_s
-        recover(self._ledger, self._attempts, self._past)
+        recover(self._ledger, self._endings, self._pending, self._past)
         self._maker.end_search_if_complete()
 
     def _search(self) -> ev.Outcome:
@@ -195,8 +207,8 @@ class TrialRunner:
         if self._plan.searches:
             self._maker.end_search()
         self._maker.create_confirmations(self._plan.confirmation)
-        self._attempts.pending.clear()
-        self._attempts.pending.extend(
+        self._pending.clear()
+        self._pending.extend(
             trial.trial_id
             for trial in self._state.trials
             if trial.role == "confirmation" and trial.status is Status.PENDING
@@ -204,7 +216,7 @@ class TrialRunner:
         return self._loop()
 
     def _end_leftovers(self, reason: StopReason) -> None:
-        self._attempts.pending.clear()
+        self._pending.clear()
         for trial in list(self._state.trials):
             if not trial.is_finished and (trial.role == "confirmation") == self._is_confirming:
                 self._ledger.end(trial, reason)

@@ -51,6 +51,11 @@ def encode(value: Any, store: StoreObject | None = None) -> Any:
     return _encode_special(value, store)
 
 
+def stored_alike(first: Any, second: Any) -> bool:
+    """Whether two values are equal as the journal sees them, since one may have been read from it."""
+    return fingerprint(encode(first)) == fingerprint(encode(second))
+
+
 def _encode_special(value: Any, store: StoreObject | None) -> Any:
     if type(value) is bytes:
         return {"$bytes": _base64(value)}
