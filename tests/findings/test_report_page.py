@@ -266,6 +266,15 @@ def test_a_report_can_go_by_another_metric(tmp_path, options):
     assert "<table>" in tune.ExperimentAnalysis(path, "gain")._repr_html_()
 
 
+def test_a_misspelt_metric_writes_no_report(tmp_path):
+    path = run(tmp_path, lucky_second, three()).experiment_path
+    with pytest.raises(tune.ConfigError, match=r"No trial has a number for 'los'\. Did you mean 'loss'"):
+        CliRunner().invoke(
+            findings.report, [path, "--metric", "los", "--mode", "max"], catch_exceptions=False
+        )
+    assert not (tmp_path / "study" / "report.html").exists()
+
+
 def test_what_stands_in_a_reports_way_is_named(tmp_path, monkeypatch):
     analysis = run(tmp_path, lucky_second, three())
     with pytest.raises(tune.ConfigError, match=r"must end in \.html"):

@@ -20,7 +20,7 @@ from tune.cli.ranking import (
     warnings_as_lines,
     winning_mean,
 )
-from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.errors import ConfigError, TuneError
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.loggers.text import pairs
 from tune.space.values import flatten, label
@@ -141,21 +141,8 @@ def report(directory: str, output: str | None, metric: str | None, mode: str | N
     analysis = ExperimentAnalysis(directory, metric, mode)
     if metric or mode:
         check_ranking(analysis, metric, mode)
-        _check_reported(analysis, metric)
     path = analysis.report(output)
     click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
-
-
-def _check_reported(analysis: ExperimentAnalysis, metric: str | None) -> None:
-    """A misspelt metric would replace a good report with an empty one."""
-    from tune.analysis.scopes import result_in_scope
-
-    if metric is None or metric in [goal.metric for goal in analysis._state.objectives]:
-        return
-    objective, trials = analysis._objective(None, None), analysis.trials
-    if not any(result_in_scope(analysis._reader, trial, objective) for trial in trials):
-        keys = {key for trial in trials for key in reported_values(trial.last_result)} - {metric}
-        raise ConfigError(f"No trial has a number for {metric!r}.{did_you_mean(metric, keys)}")
 
 
 def export_best(

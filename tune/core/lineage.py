@@ -9,7 +9,6 @@ from typing import Any
 from tune.core import events as ev
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.policy import History
-from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
 from tune.space.values import fingerprint
@@ -45,20 +44,15 @@ class Lineage:
     """The family tree of an experiment's trials."""
 
     def __init__(self, history: History) -> None:
-        self._trials: dict[str, Trial] = {}
-        self._objectives: list[Objective] = []
         self._so_far: dict[str, Schedule] = {}
         self._at_checkpoints: dict[str, Schedule] = {}
         self._at_results: dict[str, list[Schedule]] = {}
         for event, trial in history:
-            if isinstance(event, ev.RunStarted):
-                self._objectives = event.objectives
-            elif trial is not None:
+            if trial is not None:
                 self._follow(event, trial)
 
     def _follow(self, event: ev.Event, trial: Trial) -> None:
         name = trial.trial_id
-        self._trials[name] = trial
         if isinstance(event, ev.TrialCreated) or (isinstance(event, ev.TrialRewound) and not event.kept):
             self._so_far[name], self._at_results[name] = Schedule((Stage(0, trial.config),), 0), []
         elif isinstance(event, ev.TrialRewound) and trial.saved is not None:
@@ -81,20 +75,8 @@ class Lineage:
         """Whether a resume gave it a new parameter or constant."""
         return fingerprint(trial.config) != fingerprint(self._so_far[trial.trial_id].stages[-1].config)
 
-    def winner(self) -> str:
-        """The id of the trial with the best last score."""
-        if len(self._objectives) != 1:
-            raise ConfigError("That experiment has no single metric to pick a winner by. Pass trial_id=.")
-        objective = self._objectives[0]
-        scored = [
-            trial for trial in self._trials.values() if trial.role == "search" and trial.progress.scored
-        ]
-        if not scored:
-            raise ConfigError(f"No trial of that experiment reported {objective.metric!r}, so none has won.")
-        return min(scored, key=lambda trial: objective.loss(trial.progress.scored)).trial_id
-
     def schedule(self, trial_id: str) -> Schedule:
         """What led to the trial's last result. A clone that it never trained on is left out."""
-        if trial_id not in self._trials:
-            raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, self._trials)}")
+        if trial_id not in self._so_far:
+            raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, self._so_far)}")
         return (self._at_results[trial_id] or [self._so_far[trial_id]])[-1]

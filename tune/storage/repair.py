@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.core.seeds import derive_seed
 from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
-from tune.core.trial import Status, StopReason
+from tune.core.trial import StopReason
 from tune.storage.checkpoints import CheckpointFiles
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
@@ -143,7 +143,7 @@ class _Mender:
     def end_trials_without_config(self) -> None:
         """`params.json` is good enough to show, but it keeps no tuples or objects to train with."""
         for trial_id in self._without_config:
-            if self.state[trial_id].status not in (Status.TERMINATED, Status.ERROR):
+            if not self.state[trial_id].is_finished:
                 error = "The record of this trial's config was lost when the journal was damaged."
                 self._append(ev.TrialEnded(self.state.latest_time, trial_id, StopReason.ERROR, error))
 
