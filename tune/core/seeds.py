@@ -15,6 +15,18 @@ def derive_seed(seed: int, purpose: str, *parts: object) -> int:
     return _bits(seed, purpose, parts) >> 33
 
 
+def trial_seed(seed: int, role: str, config_id: int, replicate: int, seeds_per_config: int) -> int:
+    """Replicates and fresh runs share seeds between configs, so that a seed's luck cancels in comparisons.
+
+    Others count configs, not trials, so that a confirmation does not shift the seeds that follow it.
+    """
+    if role == "confirmation":
+        return derive_seed(seed, "confirmation", replicate)
+    if seeds_per_config > 1:
+        return derive_seed(seed, "replicate", replicate)
+    return derive_seed(seed, "trial", config_id)
+
+
 def derive_unit(seed: int, purpose: str, *parts: object) -> float:
     """A number in [0, 1), with no generator to set up."""
     return (_bits(seed, purpose, parts) >> 11) / 2**53

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.searcher import NoSuggestion, Suggestion
-from tune.core.seeds import derive_seed
+from tune.core.seeds import trial_seed
 from tune.core.standings import unconfirmed_leaders
 from tune.core.state import new_trial, trial_id_for
 from tune.core.trial import Role, Trial
@@ -48,7 +48,7 @@ class TrialMaker:
 
     def next_trial(self, schedule_note: Mapping[str, Any]) -> Trial | NoSuggestion | None:
         """None while the searcher is thinking."""
-        number, seed = len(self._state.trials), self._plan.context.seed
+        number = len(self._state.trials)
         if self._latest is not None and self._owes_replicate:
             suggestion, config_id, replicate = (
                 Suggestion(self._latest.config),
@@ -63,15 +63,7 @@ class TrialMaker:
                 self._note_early_end()
                 self.end_search()
             return answer
-        # Replicates share their seeds between configs, so that the luck of a seed cancels in comparisons.
-        # Others count configs, not trials, so that a confirmation does not shift the seeds that follow it.
-        is_replicated = self._plan.seeds_per_config > 1
-        trial_seed = (
-            derive_seed(seed, "replicate", replicate)
-            if is_replicated
-            else derive_seed(seed, "trial", config_id)
-        )
-        self._latest = self._create(suggestion, trial_seed, config_id, replicate, "search", schedule_note)
+        self._latest = self._create(suggestion, config_id, replicate, "search", schedule_note)
         self.end_search_if_complete()
         return self._latest
 
@@ -91,15 +83,13 @@ class TrialMaker:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
         done = {(trial.config_id, trial.replicate) for trial in fresh}
         for repeat in range(max([confirmation.repeats, *(trial.replicate + 1 for trial in fresh)])):
-            seed = derive_seed(context.seed, "confirmation", repeat)
             for config_id, config in configs.items():
                 if (config_id, repeat) not in done:
-                    self._create(Suggestion(config), seed, config_id, repeat, "confirmation", {})
+                    self._create(Suggestion(config), config_id, repeat, "confirmation", {})
 
     def _create(
         self,
         suggestion: Suggestion,
-        seed: int,
         config_id: int,
         replicate: int,
         role: Role,
@@ -110,7 +100,7 @@ class TrialMaker:
             self._ledger.now(),
             trial_id_for(len(self._state.trials)),
             config,
-            seed,
+            trial_seed(plan.context.seed, role, config_id, replicate, plan.seeds_per_config),
             config_id,
             plan.resources(config) if callable(plan.resources) else plan.resources,
             replicate,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,9 +14,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from tune.core import events as ev
-from tune.core.seeds import derive_seed
+from tune.core.seeds import trial_seed
+from tune.core.standings import by_config
 from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
-from tune.core.trial import StopReason
+from tune.core.trial import Role, StopReason
 from tune.storage.checkpoints import CheckpointFiles
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
@@ -123,15 +125,35 @@ class _Mender:
 
     def _create_missing_trials(self, event: ev.TrialEvent) -> None:
         run = self.state.run
+        run_seed, seeds = (run.seed, run.settings.get("seeds_per_config", 1)) if run else (0, 1)
         for number in range(
             len(self.state.trials), number_of(event.trial_id) + (not isinstance(event, ev.TrialCreated))
         ):
             trial_id = trial_id_for(number)
-            seed = derive_seed(run.seed if run else 0, "trial", number)
+            config = self._logged_config(trial_id)
+            role, config_id, replicate = self._place_of_next(config, seeds)
+            seed = trial_seed(run_seed, role, config_id, replicate, seeds)
             self._without_config.append(trial_id)
             self._append(
-                ev.TrialCreated(event.time, trial_id, self._logged_config(trial_id), seed, number, {"cpu": 1})
+                ev.TrialCreated(event.time, trial_id, config, seed, config_id, {"cpu": 1}, replicate, role)
             )
+
+    def _place_of_next(self, config: dict[str, Any], seeds_per_config: int) -> tuple[Role, int, int]:
+        """Its role, config id and replicate. Wrong ones would put its score into another config's mean."""
+        run, trials = self.state.run, self.state.trials
+        searched = [trial for trial in trials if trial.role == "search"]
+        if run is None or not searched:
+            return "search", len(trials), 0
+        if run.only_confirms or (self.state.search_ended and len(searched) >= (run.planned or math.inf)):
+            fresh = by_config(trials, "confirmation")
+            alike = [trial.config_id for trial in searched if self._logged_config(trial.trial_id) == config]
+            if config and alike:
+                config_id = min(alike, key=lambda each: each not in fresh)
+                return "confirmation", config_id, len(fresh.get(config_id, ()))
+            return "search", len(trials), 0
+        if searched[-1].replicate + 1 < seeds_per_config:
+            return "search", searched[-1].config_id, searched[-1].replicate + 1
+        return "search", searched[-1].config_id + 1, 0
 
     def _logged_config(self, trial_id: str) -> dict[str, Any]:
         try:
