@@ -8,33 +8,20 @@ import os
 import selectors
 import signal
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from tune.core.messages import Began, Exited, Message, Reply, Task
+from tune.executors.templates import Template
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, last_lines
 from tune.worker.process import Finished, Order, Setup
-from tune.worker.template import python_command
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "TF_NUM_INTRAOP_THREADS",
-    "LOKY_MAX_CPU_COUNT",
-)
 _Listener = Callable[[str, int, Message], Reply | None]
 """An executor's handler, or one that gives None and calls `reply` later."""
 
@@ -43,23 +30,11 @@ _HOLD_S = 1.0
 
 
 @dataclass(eq=False)
-class _Template:
-    process: subprocess.Popen[bytes]
-    channel: Channel
-    threads: int
-    imported: set[str]
-
-    def command(self, *command: object, descriptor: int | None = None) -> None:
-        with suppress(ConnectionError):  # Its death is noticed, and dealt with, on the next poll.
-            self.channel.send(command, descriptor)
-
-
-@dataclass(eq=False)
 class _Worker:
     id: int
-    template: _Template
+    template: Template
     channel: Channel
-    environment: dict[str, str]
+    environment: dict[str, str] | None = None
     pid: int | None = None
     task: Task | None = None
     outcome: Exited | None = None
@@ -78,7 +53,7 @@ class WorkerProcesses:
         self._wakeups, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._selector.register(self._wakeups, selectors.EVENT_READ, lambda _: self._wakeups.recv(4096))
-        self._templates: dict[int, _Template] = {}
+        self._templates: dict[int, Template] = {}
         self._workers: dict[int, _Worker] = {}
         self._by_trial: dict[str, _Worker] = {}
         self._idle: list[_Worker] = []
@@ -88,23 +63,15 @@ class WorkerProcesses:
         self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
-        threads = _threads(task.resources)
-        worker = next(
-            (
-                idle
-                for idle in self._idle
-                if (idle.template.threads, idle.environment) == (threads, environment)
-            ),
-            None,
-        )
+        threads, plain = _threads(task.resources), "gpu" in task.resources
+        worker = self._take_idle(threads, environment)
         setup = self._setup if worker is None else None
         if worker is None:
             self.retire_idle()
-            worker = self._spawn(threads, environment, plain="gpu" in task.resources)
+            worker = self._fork(self._template_for(threads, plain=plain), plain=plain)
         else:
-            self._idle.remove(worker)
             self._began.append(task)
-        worker.task, worker.outcome = task, None
+        worker.task, worker.outcome, worker.environment = task, None, environment
         self._by_trial[task.trial_id] = worker
         with suppress(ConnectionError):
             worker.channel.send(Order(setup, replace(task, config={}), packed_config, environment))
@@ -113,48 +80,30 @@ class WorkerProcesses:
         """Starts the template for such trials, which then loads while the driver gets ready."""
         self._template_for(_threads(resources), plain="gpu" in resources)
 
-    def _template_for(self, threads: int, *, plain: bool) -> _Template:
-        template = self._templates.get(threads) or self._start_template(threads)
-        if not plain:
-            self._preload(template, self._libraries)
-        return template
-
-    def _spawn(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
-        template = self._template_for(threads, plain=plain)
-        ours, theirs = socket.socketpair()
-        worker = _Worker(next(self._ids), template, Channel(ours), environment)
-        with theirs:
-            template.command("fork", worker.id, plain, descriptor=theirs.fileno())
-        self._workers[worker.id] = worker
-        self._selector.register(
-            worker.channel, selectors.EVENT_READ, lambda handle: self._hear(worker, handle)
-        )
-        return worker
-
-    def _start_template(self, threads: int) -> _Template:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = subprocess.Popen(
-                python_command("tune.worker.template", "main", theirs.fileno()),
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={
-                    **os.environ,
-                    **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
-                    "TUNE_ORIG_WORKING_DIR": os.getcwd(),
-                },
+    def _template_for(self, threads: int, *, plain: bool) -> Template:
+        if (template := self._templates.get(threads)) is None:
+            template = self._templates[threads] = Template(threads)
+            self._selector.register(
+                template.channel, selectors.EVENT_READ, partial(self._hear_template, template)
             )
-        template = self._templates[threads] = _Template(process, Channel(ours), threads, set())
-        self._selector.register(
-            template.channel, selectors.EVENT_READ, lambda handle: self._hear_template(template, handle)
-        )
+        if not plain:
+            template.preload(self._libraries)
         return template
 
-    def _preload(self, template: _Template, names: list[str]) -> None:
-        if not template.imported.issuperset(names):
-            template.command("import", [name for name in names if name not in template.imported])
-            template.imported.update(names)
+    def _take_idle(self, threads: int, environment: dict[str, str]) -> _Worker | None:
+        for worker in self._idle:
+            if (worker.template.threads, worker.environment) == (threads, environment):
+                self._idle.remove(worker)
+                return worker
+        return None
+
+    def _fork(self, template: Template, *, plain: bool) -> _Worker:
+        worker_id = next(self._ids)
+        worker = self._workers[worker_id] = _Worker(
+            worker_id, template, template.fork(worker_id, plain=plain)
+        )
+        self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
+        return worker
 
     def poll(self, timeout: float, handle: _Listener) -> None:
         while self._began:
@@ -219,7 +168,7 @@ class WorkerProcesses:
             else:
                 handle(task.trial_id, task.attempt, outcome)
 
-    def _hear_template(self, template: _Template, handle: _Listener) -> None:
+    def _hear_template(self, template: Template, handle: _Listener) -> None:
         if (messages := template.channel.available()) is None:
             self._lose_template(template, handle)
         for kind, worker_id, number in messages or ():
@@ -232,11 +181,10 @@ class WorkerProcesses:
                 if worker.task is not None:
                     handle(worker.task.trial_id, worker.task.attempt, Began())
 
-    def _lose_template(self, template: _Template, handle: _Listener) -> None:
+    def _lose_template(self, template: Template, handle: _Listener) -> None:
         self._selector.unregister(template.channel)
-        template.channel.close()
         del self._templates[template.threads]
-        code = template.process.wait()
+        code = template.wait(_CLOSING_GRACE_S)
         error = f"The process that starts trials {describe_exit(code)}."
         error += " Its own error went to the run's standard error." if code > 0 else ""
         self._libraries = []  # In case importing one of them is what ended it.
@@ -276,7 +224,7 @@ class WorkerProcesses:
 
     def _signal(self, worker: _Worker, number: int) -> None:
         worker.is_signalled = True
-        worker.template.command("signal", worker.id, int(number))
+        worker.template.signal(worker.id, number)
 
     def _doom(self, worker: _Worker, grace: float) -> None:
         worker.kill_at = min(worker.kill_at, time.monotonic() + grace)
@@ -309,12 +257,7 @@ class WorkerProcesses:
             for template in self._templates.values():
                 template.channel.finish_sending()
             for template in self._templates.values():
-                try:
-                    template.process.wait(timeout=2 * _CLOSING_GRACE_S)
-                except subprocess.TimeoutExpired:
-                    template.process.kill()
-                    template.process.wait()
-                template.channel.close()
+                template.wait(2 * _CLOSING_GRACE_S)
             for worker in self._workers.values():
                 worker.channel.close()
             self._selector.close()

@@ -1,0 +1,76 @@
+"""The driver's side of a template process: starts it, and tells it what to import and when to fork."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tune.worker.channel import Channel
+from tune.worker.template import python_command
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
+
+
+class Template:
+    """Libraries read their thread limit as they are imported, so each limit needs a template of its own."""
+
+    def __init__(self, threads: int) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                python_command("tune.worker.template", "main", theirs.fileno()),
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env={
+                    **os.environ,
+                    **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+                    "TUNE_ORIG_WORKING_DIR": os.getcwd(),
+                },
+            )
+        self.channel, self.threads = Channel(ours), threads
+        self._imported: set[str] = set()
+
+    def preload(self, names: Sequence[str]) -> None:
+        if not self._imported.issuperset(names):
+            self._command("import", [name for name in names if name not in self._imported])
+            self._imported.update(names)
+
+    def fork(self, worker_id: int, *, plain: bool) -> Channel:
+        """The new worker's channel. A `plain` one starts Python anew, with nothing imported."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._command("fork", worker_id, plain, descriptor=theirs.fileno())
+        return Channel(ours)
+
+    def signal(self, worker_id: int, number: int) -> None:
+        self._command("signal", worker_id, int(number))
+
+    def _command(self, *command: object, descriptor: int | None = None) -> None:
+        with suppress(ConnectionError):  # Its death is noticed, and dealt with, on the next poll.
+            self.channel.send(command, descriptor)
+
+    def wait(self, timeout: float) -> int:
+        """Its exit code. It is killed if it has not ended in time."""
+        try:
+            return self._process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            return self._process.wait()
+        finally:
+            self.channel.close()
