@@ -127,9 +127,9 @@ class Host:
         self._processes.start(task, packed_config, self._environment)
         return self._deliver()
 
-    def advance(self, stop: bool | None = None, save: bool = False) -> bytes:
+    def advance(self, stop: bool = False, save: bool = False) -> bytes:
         """Passes on the reply, if one is due, and waits for what comes next."""
-        if stop is not None:
+        if self._is_reply_due:
             self._processes.reply(self._trial_id, Reply(stop, save))
         self._clear_leftovers()
         return self._deliver()
@@ -153,7 +153,7 @@ class Host:
         if isinstance(last, Exited):
             self._outcome = _on_this_node(last)
             messages.pop()
-        checkpoint = None
+        checkpoint, self._is_reply_due = None, isinstance(last, Report | Saved)
         if isinstance(last, Report | Saved) and last.staged:
             checkpoint = files.cargo(last.staged, files.whole(last.staged))
             self._leftovers.append(last.staged)

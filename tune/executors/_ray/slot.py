@@ -171,7 +171,8 @@ class Slot:
                 reply = self._run.on_message(
                     self, task, replace(message, staged=staged) if staged else message
                 )
-                answer = reply.stop, reply.save
+                # The usual reply goes without saying: arguments make a Ray call half as dear again.
+                answer = (reply.stop, reply.save) if reply.stop or reply.save else ()
             else:
                 if isinstance(message, Exited):
                     self.task = None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import ray
@@ -17,7 +19,8 @@ from tune.executors.base import Job
 from tune.worker.command import Command
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack
 
-_batches_in_memory = threading.Semaphore(4)
+_BATCHES_AT_ONCE = 8
+_groups_in_memory = threading.Semaphore(4)
 
 
 class Abandoned(Exception):
@@ -32,23 +35,38 @@ class Line:
         self.is_cut = False
 
     def send(self, source: str, spans: Iterable[Span], target: str, *, may_change: bool = False) -> None:
-        for batch in files.batches(spans):
-            with _batches_in_memory:
-                self._check()
-                ray.get(self.actor.write.remote(target, batch, files.read(source, batch, may_change)))
+        def write(batch: list[Span]) -> Any:
+            return self.actor.write.remote(target, batch, files.read(source, batch, may_change))
+
+        self._stream(spans, write, lambda *_: None)
 
     def fetch(self, cargo: Cargo, target: str, *, may_change: bool = False) -> None:
         if cargo.data is not None:
             files.write(target, cargo.spans, cargo.data)
             return
-        for batch in files.batches(cargo.spans):
-            with _batches_in_memory:
-                data = ray.get(self.actor.read.remote(cargo.folder, batch, may_change))
-                self._check()
-                files.write(target, batch, data)
-                del data
+        self._stream(
+            cargo.spans,
+            lambda batch: self.actor.read.remote(cargo.folder, batch, may_change),
+            partial(files.write, target),
+        )
         if not may_change:
             files.sync(target, cargo.spans)  # Here, so that committing them does not hold up the runner.
+
+    def _stream(
+        self,
+        spans: Iterable[Span],
+        call: Callable[[list[Span]], Any],
+        take: Callable[[list[Span], Any], None],
+    ) -> None:
+        """Makes a call for each batch, several at once to hide the wait, and takes the answers in order."""
+        batches = iter(files.batches(spans))
+        while group := list(itertools.islice(batches, _BATCHES_AT_ONCE)):
+            with _groups_in_memory:
+                self._check()
+                for batch, answer in [(batch, call(batch)) for batch in group]:
+                    value = ray.get(answer)
+                    self._check()
+                    take(batch, value)
 
     def _check(self) -> None:
         if self.is_cut:
