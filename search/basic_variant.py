@@ -116,15 +116,18 @@ class BasicVariantGenerator(SearchAlgorithm):
         return found | {name: key for name, key in noted.items() if name in axes or self._has_computed_grids}
 
     def _not_yet_run(self) -> Iterator[Suggestion]:
-        for suggestion in self._variants():
+        # Without a grid each past trial is one sample, so those need not be drawn again to be counted.
+        is_plain = not (self._grids or self._has_computed_grids or self._given_trees)
+        first = self._already_run.pop((None, frozenset()), 0) if is_plain else 0
+        for suggestion in self._variants(first):
             key = suggestion.note.get("point"), frozenset(suggestion.note.get("grid", {}).items())
             if self._already_run[key] > 0:
                 self._already_run[key] -= 1
             else:
                 yield suggestion
 
-    def _variants(self) -> Iterator[Suggestion]:
-        for sample in itertools.islice(itertools.count(), self.context.num_samples):
+    def _variants(self, first: int = 0) -> Iterator[Suggestion]:
+        for sample in itertools.islice(itertools.count(), first, self.context.num_samples):
             given = {"point": sample} if sample < len(self.points_to_evaluate) else {}
             for point, config in expand(self._tree(sample), partial(self._draw, sample)):
                 yield Suggestion(config, {**given, "grid": point} if point else given)
