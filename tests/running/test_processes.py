@@ -1,7 +1,10 @@
 import importlib.util
 import os
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -329,3 +332,75 @@ def test_functions_imported_from_the_global_generators_follow_the_trials_seed(ru
         """
     )
     assert output == "9\n"
+
+
+def _report_once_told(told):
+    told.wait()
+    tune.report(stray=1)
+
+
+def _leave_a_thread(told):
+    threading.Thread(target=_report_once_told, args=(told,), daemon=True).start()
+
+
+def _leave_a_timer(told):
+    timer = threading.Timer(1000, tune.report, kwargs={"stray": 1})
+    timer.daemon, timer.finished = True, SimpleNamespace(wait=told.wait, is_set=bool, set=bool)
+    timer.start()
+
+
+def _leave_a_pools_task(told):
+    sys.pool, has_begun = ThreadPoolExecutor(), threading.Event()
+    sys.pool.submit(lambda: (has_begun.set(), _report_once_told(told)))
+    has_begun.wait()
+
+
+@pytest.mark.parametrize("leave", [_leave_a_thread, _leave_a_timer, _leave_a_pools_task])
+def test_a_thread_that_a_trial_left_cannot_report_into_the_next(run_here, leave):
+    def train(config):
+        if hasattr(sys, "told"):
+            sys.told.set()
+            time.sleep(0.5)
+        elif config["is_first"]:
+            sys.told = threading.Event()
+            leave(sys.told)
+        return {"own": 1}
+
+    analysis = run_here(
+        train,
+        config={"is_first": tune.grid_search([True, False])},
+        reuse_actors=True,
+        executor=LocalExecutor(cpus=1, grace_s=0.5),
+    )
+    assert last(analysis, "training_iteration") == [1, 1]
+
+
+def test_idle_threads_of_libraries_keep_their_worker_and_can_serve_later_trials(run_here):
+    def train(config):
+        if not hasattr(sys, "pool"):
+            sys.pool = ThreadPoolExecutor(1)
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        sys.pool.submit(tune.report, count_calls(config)).result()
+
+    analysis = run_here(train, num_samples=3, reuse_actors=True, executor=LocalExecutor(cpus=1, grace_s=0.5))
+    assert last(analysis, "calls") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("reuse_actors", [False, True])
+def test_a_report_that_is_under_way_when_its_trial_returns_is_completed(run_here, reuse_actors):
+    def train(config):
+        is_reporting = threading.Event()
+
+        class Slow(dict):
+            def items(self):
+                is_reporting.set()
+                time.sleep(0.2)
+                return super().items()
+
+        threading.Thread(target=tune.report, args=(Slow(x=config["x"]),), daemon=True).start()
+        is_reporting.wait()
+
+    analysis = run_here(
+        train, config={"x": tune.grid_search([1, 2])}, reuse_actors=reuse_actors, max_concurrent_trials=1
+    )
+    assert last(analysis, "x") == [1, 2]

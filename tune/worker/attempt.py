@@ -53,9 +53,11 @@ class AttemptRunner:
             raise
         except BaseException as error:
             return _outcome(error, session)
+        else:
+            return Exited(returned=not session.is_stopping)
         finally:
             stop_seeding_imports()
-        return Exited(returned=not session.is_stopping)
+            session.close()
 
     def _run_function(self, session: Session, parameters: dict[str, Any]) -> None:
         returned = self._target(session.task.config, **parameters)

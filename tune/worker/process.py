@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import functools
 import os
 import signal
 import sys
 import threading
+import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -97,12 +99,16 @@ class _Worker:
         if self._was_terminated and not outcome.returned:
             outcome = Exited("The trial's process was told to end by SIGTERM.")
         _flush_output()
-        # A worker with children goes, and they with it, unless a kept instance may own them.
-        keeps_instance = self._runner is not None and self._runner.holds_instance
-        stays = self._setup.reuse and outcome.error is None and (keeps_instance or not kernel.has_children())
+        stays = self._setup.reuse and outcome.error is None and self._is_fit_for_reuse()
         imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
         self._channel.send(Finished(outcome, stays, imported))
         return stays
+
+    def _is_fit_for_reuse(self) -> bool:
+        """What a trial leaves running goes with its worker, unless a kept instance may own it."""
+        if self._runner is not None and self._runner.holds_instance:
+            return True
+        return not kernel.has_children() and not _has_thread_that_may_report()
 
     def _attempt(self, order: Order) -> Exited:
         sys.argv[:] = self._setup.argv
@@ -138,6 +144,35 @@ class _Worker:
         except (EOFError, ConnectionError):
             return Reply(stop=True)
         return reply
+
+
+def _has_thread_that_may_report() -> bool:
+    """Whether another thread is in the trial's code, or is about to call it. A library's idle one is not."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    if not frames:
+        return False
+    modules = {
+        frame.f_globals.get("__name__") for top in frames.values() for frame, _ in traceback.walk_stack(top)
+    }
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            call = None if thread.finished.is_set() else thread.function
+        else:
+            call = getattr(thread, "_target", None)
+        while isinstance(call, functools.partial):
+            call = call.func
+        modules.update(getattr(each, "__module__", None) for each in (call, thread.run))
+    return any(_may_report(name) for name in modules if name is not None)
+
+
+def _may_report(module: str) -> bool:
+    """The trainable can be in an installed package too, which then has imported this one."""
+    if module in sys.builtin_module_names:
+        return False
+    if module.startswith("tune.") or not is_installed(module):
+        return True
+    return not {"tune", "report"}.isdisjoint(vars(sys.modules[module]))
 
 
 def _redirect_output(trial_dir: str, names: tuple[str, str] | None) -> None:

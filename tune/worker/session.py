@@ -126,6 +126,12 @@ class Session:
                 raise StopTrial
             self._step_began = time.perf_counter()
 
+    def close(self) -> None:
+        """Waits for a report that another thread is making, whose reply nobody else may read."""
+        self.is_stopping = True
+        with self._lock:
+            pass
+
     def _copy(self, checkpoint: Checkpoint, staged: str) -> None:
         """A folder such as `trial_dir` or `.` holds earlier checkpoints, which would double at every step."""
         if checkpoint._path is None:
