@@ -20,7 +20,7 @@ def _units(amount: float) -> int:
     return max(1, math.floor(amount * _WHOLE + 1e-6)) if amount else 0
 
 
-def _amount(name: str, amount: float) -> str:
+def describe_amount(name: str, amount: float) -> str:
     if name == "memory":
         return f"{amount / 1e9:.3g} GB of memory"
     return (
@@ -28,6 +28,17 @@ def _amount(name: str, amount: float) -> str:
         if name in ("cpu", "gpu")
         else f"{amount:g} {name!r}"
     )
+
+
+def explain_limit(name: str, needs: Mapping[str, float], totals: Mapping[str, float], where: str = "") -> str:
+    """A `Capacity`'s reason, when `name` is the resource that runs out first."""
+    each = describe_amount(name, needs[name]) if name == "memory" else f"{needs[name]:g}"
+    reason = f"{describe_amount(name, totals[name])}{where}, {each} for each trial"
+    if totals["gpu"] and "gpu" not in needs:
+        reason += (
+            f'; {describe_amount("gpu", totals["gpu"])} unused, ask with resources_per_trial={{"gpu": 1}}'
+        )
+    return reason
 
 
 @dataclass(frozen=True)
@@ -52,13 +63,7 @@ class ResourcePool:
         name = min(fits, key=lambda name: (fits[name], name == "cpu"))
         if fits[name] == 0:
             raise ConfigError(self._explain_shortage(name, resources[name]))
-        each = _amount(name, resources[name]) if name == "memory" else f"{resources[name]:g}"
-        reason = f"{_amount(name, self._totals[name])}, {each} for each trial"
-        if self.devices and "gpu" not in resources:
-            reason += (
-                f'; {_amount("gpu", len(self.devices))} unused, ask with resources_per_trial={{"gpu": 1}}'
-            )
-        return Capacity(fits[name], reason)
+        return Capacity(fits[name], explain_limit(name, resources, self._totals))
 
     def _how_many(self, name: str, amount: float) -> int:
         if name == "gpu" and amount < 1:
@@ -66,7 +71,7 @@ class ResourcePool:
         return _units(self._totals.get(name, 0)) // _units(amount)
 
     def _explain_shortage(self, name: str, amount: float) -> str:
-        needs = f"Each trial needs {_amount(name, amount)}"
+        needs = f"Each trial needs {describe_amount(name, amount)}"
         if name not in self._totals:
             return (
                 f"{needs}, which is no resource of this machine.{did_you_mean(name, self._totals)} "
@@ -78,7 +83,7 @@ class ResourcePool:
             else f"resources={{{name!r}: {amount:g}}}"
         )
         return (
-            f"{needs}, but this machine has {_amount(name, self._totals[name])}. "
+            f"{needs}, but this machine has {describe_amount(name, self._totals[name])}. "
             f"Lower resources_per_trial, or declare more with executor=LocalExecutor({declare})."
         )
 

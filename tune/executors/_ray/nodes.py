@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from tune.core.errors import ConfigError, did_you_mean
+from tune.executors.pool import describe_amount, explain_limit
 
 Needs = tuple[tuple[str, float], ...]
 """A trial's resources, sorted, to serve as a key."""
@@ -46,17 +47,7 @@ def check(needs: Needs) -> None:
 
 
 def describe(needs: Iterable[tuple[str, float]]) -> str:
-    return " and ".join(_amount(name, amount) for name, amount in needs)
-
-
-def _amount(name: str, amount: float) -> str:
-    if name == "memory":
-        return f"{amount / 1e9:.3g} GB of memory"
-    return (
-        f"{amount:g} {_RAY_NAMES[name]}{'s' * (amount != 1)}"
-        if name in _RAY_NAMES
-        else f"{amount:g} {name!r}"
-    )
+    return " and ".join(describe_amount(name, amount) for name, amount in needs)
 
 
 def _units(amount: float) -> int:
@@ -102,16 +93,9 @@ class Nodes:
         return count
 
     def explain_fit(self, needs: Needs) -> str:
-        name, amount = min(needs, key=lambda need: (self.how_many((need,)), need[0] == "cpu"))
-        count = len(self.totals)
-        each = _amount(name, amount) if name == "memory" else f"{amount:g}"
-        where = f"{count} Ray node{'s' * (count != 1)}"
-        reason = f"{_amount(name, self.total(name))} on {where}, {each} for each trial"
-        if self.total("gpu") and "gpu" not in dict(needs):
-            reason += (
-                f'; {_amount("gpu", self.total("gpu"))} unused, ask with resources_per_trial={{"gpu": 1}}'
-            )
-        return reason
+        name, _ = min(needs, key=lambda need: (self.how_many((need,)), need[0] == "cpu"))
+        totals, count = {name: self.total(name), "gpu": self.total("gpu")}, len(self.totals)
+        return explain_limit(name, dict(needs), totals, f" on {count} Ray node{'s' * (count != 1)}")
 
     def explain_shortage(self, needs: Needs) -> str:
         problem = f"A trial needs {describe(needs)}, but "
@@ -122,7 +106,9 @@ class Nodes:
                 suggestion = did_you_mean(name, known - {"object_store_memory"})
                 return f"{problem}no node of the Ray cluster has a resource called {name!r}.{suggestion}"
             if most < amount:
-                return f"{problem}the most that a node of the Ray cluster has is {_amount(name, most)}."
+                return (
+                    f"{problem}the most that a node of the Ray cluster has is {describe_amount(name, most)}."
+                )
         return f"{problem}no single node of the Ray cluster has all of that."
 
     def give_up(self, needs: Needs, waited_s: float) -> str:
