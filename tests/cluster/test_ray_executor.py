@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -51,7 +52,7 @@ def run_script(folder, *arguments, **variables):
         [sys.executable, *arguments], cwd=folder, env=os.environ | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 class TestRayContract(ExecutorContract):
@@ -93,18 +94,47 @@ def test_a_script_finds_the_cluster_and_runs_on_nodes_that_cannot_see_it(hidden)
     assert trial.checkpoint.to_dict() == {"weights": 1}
 
 
+def test_errors_on_a_node_show_the_users_own_files_and_name_a_missing_library(hidden):
+    script = """
+        import inspect, sys, tune
+        import model
+        sys.path.append("site-packages")
+
+        def train(config):
+            tune.report(source=inspect.getsource(train).splitlines()[0])
+            return model.load(config["library"])
+
+        config = {"library": tune.grid_search(["only_on_the_driver"])}
+        tune.run(train, config=config, executor="ray", raise_on_failed_trial=False)
+    """
+    library = {"site-packages/only_on_the_driver.py": ""}
+    write(hidden, {"search.py": script, "model.py": "def load(name): __import__(name)", **library})
+    run_script(hidden, "search.py")
+    (trial,) = tune.ExperimentAnalysis(hidden / "tune_results" / "train").trials
+    assert trial.last_result["source"] == "def train(config):"
+    assert f'File "{hidden}/search.py", line 8, in train\n    return model.load(' in trial.error
+    assert f'File "{hidden}/model.py", line 1' in trial.error
+    assert f"'only_on_the_driver' (on the Ray node {socket.gethostname()}; every node needs" in trial.error
+
+
 def test_a_command_takes_its_scripts_along(hidden, cluster):
     files = {
         "job.yaml": f"""
             job:
-              command: python bin/train.py {hidden}/settings.txt {{x}}
+              command: python bin/train.py {hidden}/settings.txt {{x}} --a=a.txt --b={hidden}/b.txt
               metric: loss
               mode: min
               config: {{x: {{grid_search: [1, 2]}}}}
         """,
-        "bin/train.py": "import sys, offset; print('loss =', offset.of(sys.argv[1]) + int(sys.argv[2]))",
+        "bin/train.py": """
+            import sys, offset
+            _, settings, x, a, b = sys.argv
+            print("loss =", offset.of(settings) + offset.of(a[4:]) + offset.of(b[4:]) + int(x))
+        """,
         "bin/offset.py": "def of(path): return int(open(path).read())",
-        "settings.txt": "40",
+        "settings.txt": "28",
+        "a.txt": "8",
+        "b.txt": "4",
     }
     write(hidden, files)
     run_script(hidden, "-m", "tune", "run", "job.yaml", "--executor", "ray", RAY_ADDRESS=cluster.address)
@@ -171,6 +201,26 @@ def test_large_files_go_from_node_to_node_and_the_run_from_local_to_ray_and_back
     assert Path(trial.path, "history").read_bytes() == expected
     assert sorted(os.listdir(trial.checkpoint.path)) == ["empty", "weights"]
     assert Path(trial.path, "output.log").stat().st_size == 4 * 1_500_001
+
+
+def test_a_transfer_that_fails_on_the_node_gives_one_error(tmp_path):
+    script = """
+        import gc, ray
+        from tune.executors._ray import connection, files, slot, transfer
+
+        connection.connect(None)
+        line = transfer.Line(slot.actor_class().remote("run"))
+        try:
+            line.send("from", files.whole("from"), "/dev/null/to")
+        except NotADirectoryError:
+            print("refused")
+        ray.get(line.actor.close.remote())
+        gc.collect()
+        ray.get(line.actor.close.remote())
+    """
+    write(tmp_path, {"send.py": script, "from/weights": "x" * (10 << 20)})
+    output = run_script(tmp_path, "send.py")
+    assert "refused" in output and "Unhandled error" not in output
 
 
 def test_data_is_sent_once_to_a_node_and_cleared_away(tmp_path):

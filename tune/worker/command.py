@@ -105,11 +105,14 @@ class Command:
 
     def _local_files(self) -> list[str]:
         """What an executor copies to a node that cannot see this machine's folders."""
-        named = (os.path.normpath(os.path.join(self.cwd, word)) for word in self.words)
+        named = (os.path.normpath(os.path.join(self.cwd, _split_option(word)[1])) for word in self.words)
         return [self.cwd, *(path for path in named if _is_own_file(path))]
 
     def _relocated(self, move: Callable[[str], str]) -> Command:
-        words = (move(word) if os.path.isabs(word) and _is_own_file(word) else word for word in self.words)
+        words = (
+            option + (move(value) if os.path.isabs(value) and _is_own_file(value) else value)
+            for option, value in map(_split_option, self.words)
+        )
         return replace(self, words=tuple(words), cwd=move(self.cwd))
 
     def _search_path(self) -> str:
@@ -168,6 +171,12 @@ class Command:
             # A copy, so that the program cannot change a stored checkpoint.
             "restore_dir": checkpoint.to_directory(os.path.join(scratch, "restore")) if checkpoint else "",
         }
+
+
+def _split_option(word: str) -> tuple[str, str]:
+    """`--config=` and `base.yaml`. Any other word is all value."""
+    cut = word.find("=") + 1 if word.startswith("-") else 0
+    return word[:cut], word[cut:]
 
 
 def _is_own_file(path: str) -> bool:

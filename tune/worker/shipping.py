@@ -19,6 +19,8 @@ import cloudpickle
 
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
+CODE_ROOT_VARIABLE = "TUNE_CODE_ROOT"
+"""On a node that has copies of the user's files: what to put before a path on the driver to find its copy."""
 
 _GLOBAL_GENERATORS = {
     "Random": ("random", "_inst"),
@@ -124,6 +126,8 @@ def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | N
             f"This code needs Python {python[0]}.{python[1]}, which it was packed with."
         )
     code: types.CodeType = marshal.loads(marshalled)
+    if not source and (root := os.environ.get(CODE_ROOT_VARIABLE)):
+        source = linecache.getlines(root + code.co_filename)
     if source:
         linecache.cache[code.co_filename] = (sum(map(len, source)), None, source, code.co_filename)
     return code

@@ -20,7 +20,7 @@ from tune.executors._ray.scratch import Scratch
 from tune.executors._ray.trial_folder import Changes, NodeTrialFolder
 from tune.executors.workers import WorkerProcesses
 from tune.worker.process import Setup
-from tune.worker.shipping import TRAINABLE_FILE
+from tune.worker.shipping import CODE_ROOT_VARIABLE, TRAINABLE_FILE
 
 SOURCES_FILE = "sources.pkl"
 
@@ -57,7 +57,7 @@ class Host:
         self._run_id = run_id
         self._messages: list[Message] = []
         self._leftovers: list[str] = []
-        self._is_open = False
+        self._is_open = self._is_reply_due = False
 
     def greet(self) -> Greeting:
         self._node_id = ray.get_runtime_context().get_node_id()
@@ -94,17 +94,17 @@ class Host:
             if relocated_trainable:
                 with open(os.path.join(self._bundle, TRAINABLE_FILE), "wb") as file:
                     file.write(relocated_trainable)
-        layout = root + code.launch_folder, [root + entry for entry in code.import_path]
+        layout = root, code.launch_folder, code.import_path
         with open(partial := os.path.join(self._scratch.slot_folder, _LAYOUT_FILE), "wb") as file:
             pickle.dump(layout, file)
         os.replace(partial, os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
 
     def open(self, setup: Setup, libraries: tuple[str, ...], grace_s: float, cluster_has_gpus: bool) -> None:
         with open(os.path.join(self._scratch.run_folder, _LAYOUT_FILE), "rb") as file:
-            launch_folder, import_path = pickle.load(file)
-        os.chdir(launch_folder)
-        sys.path[:0] = import_path
-        self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+            root, launch_folder, import_path = pickle.load(file)
+        os.chdir(root + launch_folder)
+        sys.path[:0] = [root + entry for entry in import_path]
+        self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, CODE_ROOT_VARIABLE: root}
         if (devices := sorted(map(str, ray.get_gpu_ids()))) or cluster_has_gpus:
             self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         os.environ.update(self._environment)
@@ -151,9 +151,10 @@ class Host:
         messages = [] if self._outcome else self._await_messages()
         last = messages[-1] if messages else None
         if isinstance(last, Exited):
-            self._outcome = _on_this_node(last)
+            self._outcome = _for_the_driver(last, self._code)
             messages.pop()
-        checkpoint, self._is_reply_due = None, isinstance(last, Report | Saved)
+        self._is_reply_due = isinstance(last, Report | Saved)
+        checkpoint = None
         if isinstance(last, Report | Saved) and last.staged:
             checkpoint = files.cargo(last.staged, files.whole(last.staged))
             self._leftovers.append(last.staged)
@@ -190,9 +191,15 @@ class Host:
         self._messages.append(message)
 
 
-def _on_this_node(outcome: Exited) -> Exited:
-    """A node's full disk is a trial's failure. Only the driver's stops the run."""
-    if not outcome.disk_full:
+def _for_the_driver(outcome: Exited, code_root: str) -> Exited:
+    """An error names the user's own files, not their copies, and this node if it is the cause."""
+    if outcome.error is None:
         return outcome
-    advice = "Free some room there, or set TMPDIR before `ray start`."
-    return Exited(f"{outcome.error}\nThe temporary folder of {socket.gethostname()} is full. {advice}")
+    error, node = outcome.error.replace(code_root + os.sep, os.sep), socket.gethostname()
+    if outcome.disk_full:
+        error += f"\nThe temporary folder of {node} is full. "
+        error += "Free some room there, or set TMPDIR before `ray start`."
+    elif error.rpartition("\n")[2].startswith("ModuleNotFoundError"):
+        error += f" (on the Ray node {node}; every node needs the libraries that trials import)"
+    # A node's full disk is a trial's failure. Only the driver's stops the run.
+    return replace(outcome, error=error, disk_full=False)

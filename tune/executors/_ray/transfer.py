@@ -7,10 +7,12 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import ray
+from ray.exceptions import RayError, RayTaskError
 
 from tune.executors._ray import files, sources
 from tune.executors._ray.files import Cargo, Span
@@ -59,14 +61,22 @@ class Line:
         take: Callable[[list[Span], Any], None],
     ) -> None:
         """Makes a call for each batch, several at once to hide the wait, and takes the answers in order."""
-        batches = iter(files.batches(spans))
+        batches = files.batches(spans)
         while group := list(itertools.islice(batches, _BATCHES_AT_ONCE)):
             with _groups_in_memory:
                 self._check()
-                for batch, answer in [(batch, call(batch)) for batch in group]:
-                    value = ray.get(answer)
-                    self._check()
-                    take(batch, value)
+                answers = [call(batch) for batch in group]
+                try:
+                    for batch, answer in zip(group, answers, strict=True):
+                        value = ray.get(answer)
+                        self._check()
+                        take(batch, value)
+                except RayTaskError:
+                    for answer in answers:  # Ray prints each error that nobody has asked for.
+                        with suppress(RayError):
+                            ray.get(answer)
+                    raise
+                del answers  # Or they would count against no limit while the next group waits its turn.
 
     def _check(self) -> None:
         if self.is_cut:
