@@ -6,14 +6,15 @@ from abc import abstractmethod
 
 import numpy as np
 
+from tune.core.policy import PerObjective, whole_number
 from tune.models.threads import one_blas_thread
 from tune.search._candidates import untried
 from tune.search._encoding import Array
 from tune.search._evidence import Evidence, evidence_of
-from tune.search._model_based import Configs, Folder, ModelBasedSearcher, whole_number
+from tune.search._model_based import Configs, Folder, ModelBasedSearcher
 from tune.space.space import Point
 
-_INNER = 0.7
+_INNER = 0.65
 """The first trials keep to this much of each range: people put its ends beyond what they expect to work."""
 _SPREAD_CANDIDATES = 8
 
@@ -24,8 +25,8 @@ class BuiltInSearcher(ModelBasedSearcher):
 
     def __init__(
         self,
-        metric: str | None,
-        mode: str | None,
+        metric: PerObjective | None,
+        mode: PerObjective | None,
         points_to_evaluate: Configs | None,
         n_initial_points: int,
         seed: int | None,

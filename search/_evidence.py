@@ -64,10 +64,16 @@ def _elbow_room(losses: Array, fronts: Indices) -> Array:
     return room
 
 
-def estimated_losses(history: History) -> Array:
-    """A row for each record: NaN while nothing is known, and an estimate for one that was stopped early."""
+def estimated_losses(history: History, *, steadied: bool = False) -> Array:
+    """A row for each record: NaN while nothing is known, and an estimate for one that was stopped early.
+
+    A `steadied` loss lies halfway between a trial's last and its recent best, so that one bad last step
+    does not hide a good config. Several objectives are left alone: their bests come at different steps.
+    """
     outcomes, objectives = history.outcomes, len(history.objectives)
     losses = history.scores[:, :objectives].copy()
+    if steadied and objectives == 1:
+        losses = losses / 2 + np.minimum(losses, history.recent_bests) / 2
     scored = outcomes >= int(Outcome.EARLY)
     is_final = outcomes[scored] == int(Outcome.FINAL)
     if not is_final.all():
@@ -80,7 +86,7 @@ def estimated_losses(history: History) -> Array:
 
 
 def evidence_of(history: History, losses: Array | None = None) -> Evidence:
-    losses = estimated_losses(history) if losses is None else losses
+    losses = estimated_losses(history, steadied=True) if losses is None else losses
     known = ~np.isnan(losses[:, 0])
     excesses = history.scores[known, len(history.objectives) :]
     pending = history.rows[(history.outcomes == int(Outcome.PENDING)) & ~known]

@@ -18,8 +18,13 @@ MOST_ROWS = 200
 """A fit costs the cube of this."""
 _MOST_PENDING = 64
 _STARTS = 5
-_DOUBT = 0.05
+_DOUBT = 0.01
 """The error of an estimate for a stopped trial, as a share of the variance of all losses."""
+_CAUTION = 3
+"""The power of the chance of meeting a constraint. With 1, most late trials land just outside the bound."""
+_EDGE_TOLL = 7.0
+"""A model is least sure at the ends of a range, and would keep going there for that alone. So each parameter
+at an end costs this much of the log of a row's worth, divided by the number of results."""
 
 
 class GPModel:
@@ -69,10 +74,13 @@ class GPModel:
 
         def acquisition(rows: Array) -> Array:
             inputs = self._inputs(rows)
-            worth = np.zeros(len(rows)) if improvement is None else improvement(inputs)
+            from_middle = 2 * inputs[:, self._encoding.ordered] - 1
+            worth: Array = -_EDGE_TOLL / len(x) * (from_middle**4).sum(axis=1)
+            if improvement is not None:
+                worth += improvement(inputs)
             for process, bound in bounds:
                 mean, sd = process.predict(inputs)
-                worth += log_ndtr((bound - mean) / sd)
+                worth += _CAUTION * log_ndtr((bound - mean) / sd)
             return worth
 
         return acquisition

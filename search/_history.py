@@ -54,6 +54,10 @@ class _Run:
     latest: Scores | None = None
     curve: dict[int, tuple[int, Scores]] = field(default_factory=dict)
     """By level, the index and the scores of the first finite result there."""
+    lows: dict[int, float] = field(default_factory=dict)
+    """By level, the lowest loss there."""
+    recent_best: float = math.inf
+    """The lowest loss at the latest level and the one before: in the last third or half of its steps."""
 
 
 @dataclass(slots=True)
@@ -98,6 +102,7 @@ class History:
         self._width = len(self.objectives) + len(self.constraints)
         self._rows = np.empty((0, self.encoding.width))
         self._scores = np.empty((0, self._width))
+        self._recent_bests = np.empty((0, 1))
         self._outcomes = np.empty(0, dtype=np.int64)
         self._curves: dict[int, Array] = {}
 
@@ -113,6 +118,11 @@ class History:
     def scores(self) -> Array:
         """The latest scores of FINAL and EARLY records."""
         return self._scores[: len(self.records)]
+
+    @property
+    def recent_bests(self) -> Array:
+        """For the same records, the first objective's lowest loss shortly before their end."""
+        return self._recent_bests[: len(self.records)]
 
     @property
     def curves(self) -> list[Array]:
@@ -144,6 +154,7 @@ class History:
         elif isinstance(event, ev.TrialRewound):
             run.curve = {level: mark for level, mark in run.curve.items() if mark[0] < event.kept}
             run.latest = next((scores for _, scores in reversed(run.curve.values())), None)
+            run.lows, run.recent_best = {}, math.inf
             self._report(run, event.kept - 1, trial.progress.scored)
         elif isinstance(event, ev.TrialCloned):
             point = self.space.encode(trial.config)
@@ -182,6 +193,7 @@ class History:
     def _summarise(self, record: Record) -> None:
         runs = [run for run in record.runs if run.outcome is record.outcome and run.latest is not None]
         self._scores[record.index] = _mean([run.latest for run in runs if run.latest]) if runs else np.nan
+        self._recent_bests[record.index] = _mean([(run.recent_best,) for run in runs]) if runs else np.nan
         for curve in self._curves.values():
             curve[record.index] = np.nan
         for level in {level for run in runs for level in run.curve}:
@@ -226,6 +238,7 @@ class History:
             return np.concatenate([array, np.full((len(array) + 16, array.shape[1]), np.nan)])
 
         self._rows, self._scores = doubled(self._rows), doubled(self._scores)
+        self._recent_bests = doubled(self._recent_bests)
         self._curves = {level: doubled(curve) for level, curve in self._curves.items()}
         self._outcomes = np.resize(self._outcomes, len(self._rows))
 
@@ -242,6 +255,8 @@ class History:
             step = lookup(result, self._time_attr)
             level = level_of(step if isinstance(step, int | float) else index + 1)
             run.curve.setdefault(level, (index, run.latest))
+            low = run.lows[level] = min(scores[0], run.lows.get(level, math.inf))
+            run.recent_best = min(low, run.lows.get(level - 1, math.inf))
 
 
 def _mean(scores: Sequence[Scores]) -> Sequence[float]:

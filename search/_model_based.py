@@ -11,8 +11,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import PerObjective, RunContext
-from tune.core.policy import whole_number as whole_number
+from tune.core.policy import PerObjective, RunContext, whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial

@@ -12,15 +12,19 @@ from tune.search.gp import GPSearch
 
 __all__ = ["AutoSearch"]
 
+_PARAMETERS_PER_TURN = 5
+
 
 class AutoSearch(GPSearch):
     """A Gaussian process while it can hold every result, then that and TPE by turns.
 
+    The more parameters there are, the dearer the process is, and the more of those turns go to TPE.
     It takes the arguments of `GPSearch`. Which models it uses may change between versions.
     """
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
         history = self._history
-        if len(evidence.rows) > MOST_ROWS and len(history.records) % 2:
+        turns = max(2, history.encoding.width // _PARAMETERS_PER_TURN)
+        if len(evidence.rows) > MOST_ROWS and len(history.records) % turns:
             return TPEModel(history.encoding).choose(evidence, history.taken_rows, generator)
         return super()._choose_row(evidence, generator)

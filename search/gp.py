@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tune.core.policy import PerObjective
 from tune.search._built_in import BuiltInSearcher
 from tune.search._encoding import Array
 from tune.search._evidence import Evidence
@@ -17,8 +18,8 @@ class GPSearch(BuiltInSearcher):
     """Tries the config with the greatest expected improvement under a Gaussian process.
 
     Args:
-        metric: The result to optimize, if not the run's objectives.
-        mode: "min" or "max", if not the run's.
+        metric: The result to optimize, or a list of them, if not the run's objectives.
+        mode: "min" or "max", or a list of them, if not the run's.
         points_to_evaluate: Configs to try first. What they leave out is drawn at random.
         n_initial_points: How many trials are spread over the space before the model chooses.
         seed: A seed to use in place of the run's.
@@ -29,8 +30,8 @@ class GPSearch(BuiltInSearcher):
     def __init__(
         self,
         *,
-        metric: str | None = None,
-        mode: str | None = None,
+        metric: PerObjective | None = None,
+        mode: PerObjective | None = None,
         points_to_evaluate: Configs | None = None,
         n_initial_points: int = 5,
         seed: int | None = None,

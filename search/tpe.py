@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from tune.core.policy import PerObjective, whole_number
 from tune.search._built_in import BuiltInSearcher
 from tune.search._encoding import Array
 from tune.search._evidence import Evidence
-from tune.search._model_based import Configs, Folder, share, whole_number
+from tune.search._model_based import Configs, Folder, share
 from tune.search._tpe_model import TPEModel
 
 __all__ = ["TPESearch"]
@@ -17,8 +18,8 @@ class TPESearch(BuiltInSearcher):
     """Tries configs that are like the good ones so far and unlike the rest, over all parameters together.
 
     Args:
-        metric: The result to optimize, if not the run's objectives.
-        mode: "min" or "max", if not the run's.
+        metric: The result to optimize, or a list of them, if not the run's objectives.
+        mode: "min" or "max", or a list of them, if not the run's.
         points_to_evaluate: Configs to try first. What they leave out is drawn at random.
         n_initial_points: How many trials are spread over the space before the model chooses.
         seed: A seed to use in place of the run's.
@@ -31,8 +32,8 @@ class TPESearch(BuiltInSearcher):
     def __init__(
         self,
         *,
-        metric: str | None = None,
-        mode: str | None = None,
+        metric: PerObjective | None = None,
+        mode: PerObjective | None = None,
         points_to_evaluate: Configs | None = None,
         n_initial_points: int = 8,
         seed: int | None = None,

@@ -14,6 +14,7 @@ from tune.core.ranking import Objective, parse_constraint
 from tune.core.trial import Status
 from tune.search import AutoSearch, ConcurrencyLimiter, GPSearch, NoSuggestion, TPESearch, TuneBOHB
 from tune.search._evidence import evidence_of
+from tune.search._gp_model import GPModel
 from tune.testing.searchers import SearchDriver
 
 LINE = {"x": tune.uniform(0, 1)}
@@ -84,6 +85,30 @@ def test_auto_goes_on_improving_with_more_results_than_its_process_holds():
     driver.run_random(1000, bowl)
     before = min(map(bowl, driver.configs))
     assert min(map(bowl, driver.run(24, bowl))) < before / 5
+
+
+@pytest.mark.parametrize(("parameters", "fits"), [(2, 4), (40, 1)])
+def test_in_a_long_run_auto_fits_its_process_less_often_in_a_wide_space(parameters, fits, monkeypatch):
+    calls, choose = [], GPModel.choose
+    monkeypatch.setattr(GPModel, "choose", lambda *given: calls.append(given) or choose(*given))
+    driver = SearchDriver(AutoSearch(), {f"x{index}": tune.uniform(0, 1) for index in range(parameters)})
+    driver.run_random(210, lambda config: config["x0"])
+    driver.run(8, lambda config: config["x0"])
+    assert len(calls) == fits
+
+
+def test_an_optimum_in_a_corner_is_reached():
+    configs = SearchDriver(AutoSearch(), SQUARE).run(20, lambda config: config["x"] - config["y"])
+    assert min(config["x"] - config["y"] for config in configs) < -0.999
+
+
+def test_a_bad_last_step_counts_half_and_an_early_best_not_at_all():
+    driver = SearchDriver(GPSearch(), LINE)
+    trial = driver.start({"x": 0.5})
+    for loss in [0.0, 5.0, 5.0, 5.0, 5.0, 5.0, 2.0, 4.0]:
+        driver.report(trial, loss=loss)
+    driver.end(trial)
+    assert evidence(driver).losses.tolist() == [[3.0]]
 
 
 def test_tpe_reruns_no_config_in_500_trials_over_choices():
@@ -196,6 +221,16 @@ def test_constraints_steer_the_search(searcher, constraint):
     late = run_with(driver, 50, metrics)[20:]
     assert statistics.median(config["x"] for config in late) < 0.15
     assert min(bowl(config) for config in late if config["x"] < 0.1) < 0.68  # The best possible is 0.64.
+
+
+def test_most_late_trials_meet_a_constraint_that_binds():
+    def metrics(config):
+        return {"loss": bowl(config), "size": 40 * config["x"] ** 2}
+
+    driver = SearchDriver(AutoSearch(), SQUARE, constraints=(parse_constraint("size <= 10"),))
+    late = run_with(driver, 40, metrics)[15:]
+    assert sum(config["x"] <= 0.5 for config in late) > 0.7 * len(late)
+    assert min(bowl(config) for config in late if config["x"] <= 0.5) < 0.162  # The best possible is 0.16.
 
 
 def test_a_constraint_that_is_never_reported_does_not_stop_the_search():

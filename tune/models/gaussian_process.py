@@ -17,10 +17,10 @@ Kind = Literal["number", "category", "time"]
 
 # Log-normal priors, as medians and the spread of their logs. More inputs give two points more ways to
 # differ, so length scales grow with the root of their number (Hvarfner et al., 2024).
-_LENGTH = {"number": 0.18, "category": 0.7, "time": 0.5}
-_LENGTH_SPREAD = 0.6
-_SIGNAL_SPREAD = 0.7
-_NOISE, _NOISE_SPREAD = 0.003, 2.5
+_LENGTH = {"number": 0.2, "category": 1.1, "time": 0.5}
+_LENGTH_SPREAD = 0.55
+_SIGNAL, _SIGNAL_SPREAD = 2.0, 0.7
+_NOISE, _NOISE_SPREAD = 0.002, 2.5
 _LEAST_NOISE = 1e-6
 _SHARED = 0.35
 """What is left of a correlation when one number is far away."""
@@ -44,7 +44,7 @@ class GaussianProcess:
         self._kinds, self._baseline = list(kinds), baseline
         self._groups = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in dict.fromkeys(kinds)}
         lengths = [_LENGTH[kind] * math.sqrt(len(kinds)) for kind in kinds]
-        self._prior_mean = np.log([*lengths, 1.0, _NOISE])
+        self._prior_mean = np.log([*lengths, _SIGNAL, _NOISE])
         self._prior_sd = np.array([*[_LENGTH_SPREAD] * len(kinds), _SIGNAL_SPREAD, _NOISE_SPREAD])
         self._settings = self._prior_mean.copy()
         """The logs of each length scale, of the signal's variance and of the noise's."""

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-_WEAKER = 0.75
-"""The quantile that stands for the weaker of the trials that passed a level."""
-_LASTING = 0.8
+_TYPICAL = 0.55
+"""The quantile that stands for the trials that passed a level."""
+_LASTING = 0.55
 """How much of an early lag is expected to last."""
 
 
@@ -17,7 +17,7 @@ def final_losses(latest: Array, is_final: NDArray[np.bool_], curves: Array) -> A
     """`curves` has a row for each level of training and a column for each trial, with NaN for no result.
 
     From the last level down, trials that stopped at a level are set against those that passed it. One that
-    was as good there as the weaker of those is taken to end as they did, and the others keep most of their
+    was as good there as a typical one of those is taken to end as it did, and the others keep part of their
     distance from it. Distances are on a log scale above the best loss, on which curves run roughly
     side by side.
     """
@@ -25,7 +25,7 @@ def final_losses(latest: Array, is_final: NDArray[np.bool_], curves: Array) -> A
     reached = np.where(is_final, len(curves), len(curves) - 1 - np.argmax(present[::-1], axis=0))
     best = min(latest.min(), curves[present].min())
     gaps = np.sort(latest[latest > best]) - best
-    shift = gaps[len(gaps) // 2] if len(gaps) else 1.0
+    shift = gaps[(len(gaps) - 1) // 2] if len(gaps) else 1.0
 
     def scaled(losses: Array) -> Array:
         return np.asarray(np.log1p((losses - best) / shift))
@@ -35,8 +35,8 @@ def final_losses(latest: Array, is_final: NDArray[np.bool_], curves: Array) -> A
         stopped, passed = reached == level, (reached > level) & present[level]
         if passed.any():
             then, later = scaled(curves[level, passed]), estimates[passed]
-            behind = scaled(curves[level, stopped]) - np.quantile(then, _WEAKER)
-            estimates[stopped] = np.quantile(later, _WEAKER) + _LASTING * behind
+            behind = scaled(curves[level, stopped]) - np.quantile(then, _TYPICAL)
+            estimates[stopped] = np.quantile(later, _TYPICAL) + _LASTING * behind
         else:  # Nothing to compare with: all that is known is that they were stopped.
             estimates[stopped] = np.maximum(estimates[stopped], np.median(estimates[reached > level]))
     floor = estimates[reached == reached.max()].min()

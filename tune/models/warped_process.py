@@ -10,15 +10,16 @@ from tune.models.gaussian_process import Array, GaussianProcess, Kind
 
 _BASELINE = 0.3
 """Untried places are expected to be somewhat worse than the tried ones, which were chosen for being good."""
-_SMALLEST_SHIFT = 0.3
+_SMALLEST_SHIFT = 0.25
 """A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
 _SHIFTS = 10
 
 
 class WarpedProcess:
-    """Models `log(loss - best + shift)`, with the shift under which the losses are likeliest.
+    """Models `-1 / sqrt(loss - best + shift)`, with the shift under which the losses are likeliest.
 
-    A small shift tames outliers. A large one leaves a smooth function as it is.
+    A small shift makes all bad losses look much alike, so the model spends itself on the good ones. A large
+    one leaves a smooth function as it is.
     """
 
     def __init__(self, kinds: Sequence[Kind]) -> None:
@@ -35,9 +36,13 @@ class WarpedProcess:
         shifts = np.geomspace(above[int(_SMALLEST_SHIFT * (len(above) - 1))], 30 * above[-1], _SHIFTS)
         self.process.set_inputs(x, doubts)
         # The second term is the warp's Jacobian, without which flattening everything would always win.
-        costs = [self.process.misfit(np.log1p(gaps / shift)) + np.log(gaps + shift).sum() for shift in shifts]
+        costs = [
+            self.process.misfit(_squashed(gaps / shift))
+            + (1.5 * np.log1p(gaps / shift) + np.log(shift)).sum()
+            for shift in shifts
+        ]
         self._shift = float(shifts[np.argmin(costs)])
-        self.process.set_values(np.log1p(gaps / self._shift))
+        self.process.set_values(_squashed(gaps / self._shift))
         self._fits_until_learning -= 1
         if self._fits_until_learning < 0:  # One more result changes the settings less and less.
             self.process.learn()
@@ -46,7 +51,13 @@ class WarpedProcess:
     def warp(self, losses: Array) -> Array:
         """Losses on the process's scale. Below the best it goes on in a straight line."""
         gaps = (losses - self._best) / self._shift
-        return np.where(gaps > 0, np.log1p(np.maximum(gaps, 0)), gaps)
+        return np.where(gaps > 0, _squashed(np.maximum(gaps, 0)), gaps)
 
     def unwarp(self, values: Array) -> Array:
-        return self._best + self._shift * np.where(values > 0, np.expm1(values), values)
+        gaps = np.maximum(1 - values / 2, 1e-6) ** -2 - 1
+        return self._best + self._shift * np.where(values > 0, gaps, values)
+
+
+def _squashed(gaps: Array) -> Array:
+    """It leaves 0 with a slope of 1, and never reaches 2."""
+    return np.asarray(-2 * np.expm1(-0.5 * np.log1p(gaps)))
