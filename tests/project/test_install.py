@@ -56,6 +56,8 @@ def test_the_demo_works_outside_the_checkout(tmp_path, source):
 
     assert "stopped early" in call(site / "bin/tune", "run", "digits.yaml", **installed)
 
+    assert "digits" in call(site / "bin/tune-hpo", "ls", **installed)
+
     reloaded = call(sys.executable, "digits.py", "tune_results/digits", **installed)
     measured, reported = map(float, re.findall(r"([\d.]+)%", reloaded))
     assert measured == reported >= 97

@@ -116,7 +116,7 @@ def test_no_descendant_outlives_its_trial(run_here, tmp_path, reuse_actors):
     ].last_result["alive"] == [False, False]
 
 
-def test_the_templates_death_costs_no_trial(run_here, tmp_path):
+def test_the_templates_death_costs_no_trial(run_here, tmp_path, capsys):
     def train(config):
         if not (tmp_path / "killed").exists():
             (tmp_path / "killed").write_text(str(subprocess.Popen(["sleep", "999"]).pid))
@@ -125,6 +125,7 @@ def test_the_templates_death_costs_no_trial(run_here, tmp_path):
         return 1
 
     assert run_here(train).trials[0].status == "TERMINATED"
+    assert "trial_00000 was cut off, and will continue" in capsys.readouterr().err
     assert not is_alive(int((tmp_path / "killed").read_text()))
 
 

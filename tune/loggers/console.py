@@ -82,7 +82,7 @@ class Progress(View):
         self._has_news = True
         self._overview.observe(event, trial)
         if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
-            self._show_error(trial, event.error, will_retry=isinstance(event, ev.TrialInterrupted))
+            self._show_error(trial, event.error, _what_happened(event))
         if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
             scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._state.objectives}
             steps = counted(trial.progress.iteration, "step")
@@ -103,13 +103,12 @@ class Progress(View):
             first = f"Running {first}"
         return f"{first}\nResults go to {self._state.path} (seed {run.seed})."
 
-    def _show_error(self, trial: Trial, error: str, *, will_retry: bool) -> None:
+    def _show_error(self, trial: Trial, error: str, what_happened: str) -> None:
         kind = error_kind(error)
         if kind not in self._error_kinds and len(self._error_kinds) < _MOST_ERRORS_SHOWN:
             self._error_kinds.add(kind)
-            retry = ", and will be tried again" if will_retry else ""
             self._printer.notify(
-                f"{short(trial.name)} failed{retry}. "
+                f"{short(trial.name)} {what_happened}. "
                 f"The same error will not be shown twice.\n{users_frames(error)}"
             )
 
@@ -137,6 +136,12 @@ class Progress(View):
         if trials := self._overview.shown_trials(self._reporter.max_progress_rows):
             rows = self._overview.cells(trials, shutil.get_terminal_size((120, 0)).columns)
             self._printer.say("\n" + aligned(rows) + "\n")
+
+
+def _what_happened(event: ev.TrialEnded | ev.TrialInterrupted) -> str:
+    if isinstance(event, ev.TrialEnded):
+        return "failed"
+    return "failed, and will be tried again" if event.cause == "failure" else "was cut off, and will continue"
 
 
 def _planned_trials(run: ev.RunStarted) -> str:
