@@ -124,7 +124,7 @@ def test_the_templates_death_costs_no_trial(run_here, tmp_path, capsys):
             time.sleep(999)
         return 1
 
-    assert run_here(train).trials[0].status == "TERMINATED"
+    assert run_here(train, verbose=1).trials[0].status == "TERMINATED"
     assert "trial_00000 was cut off, and will continue" in capsys.readouterr().err
     assert not is_alive(int((tmp_path / "killed").read_text()))
 
