@@ -34,7 +34,7 @@ class _Worker:
     id: int
     template: Template
     channel: Channel
-    environment: dict[str, str] | None = None
+    environment: dict[str, str]
     pid: int | None = None
     task: Task | None = None
     outcome: Exited | None = None
@@ -63,15 +63,15 @@ class WorkerProcesses:
         self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
-        threads, plain = _threads(task.resources), "gpu" in task.resources
+        threads = _threads(task.resources)
         worker = self._take_idle(threads, environment)
         setup = self._setup if worker is None else None
         if worker is None:
             self.retire_idle()
-            worker = self._fork(self._template_for(threads, plain=plain), plain=plain)
+            worker = self._fork(threads, environment, plain="gpu" in task.resources)
         else:
             self._began.append(task)
-        worker.task, worker.outcome, worker.environment = task, None, environment
+        worker.task, worker.outcome = task, None
         self._by_trial[task.trial_id] = worker
         with suppress(ConnectionError):
             worker.channel.send(Order(setup, replace(task, config={}), packed_config, environment))
@@ -97,11 +97,10 @@ class WorkerProcesses:
                 return worker
         return None
 
-    def _fork(self, template: Template, *, plain: bool) -> _Worker:
-        worker_id = next(self._ids)
-        worker = self._workers[worker_id] = _Worker(
-            worker_id, template, template.fork(worker_id, plain=plain)
-        )
+    def _fork(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
+        template, worker_id = self._template_for(threads, plain=plain), next(self._ids)
+        channel = template.fork(worker_id, plain=plain)
+        worker = self._workers[worker_id] = _Worker(worker_id, template, channel, environment)
         self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
         return worker
 
