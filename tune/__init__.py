@@ -128,12 +128,12 @@ def _load(name: str) -> Any:
             globals()[name] = getattr(importlib.import_module(module), name)
             return globals()[name]
     from tune.compat.paths import attribute
-    from tune.core.errors import did_you_mean
+    from tune.core.errors import near_miss_hint
 
     with contextlib.suppress(AttributeError):
         return attribute(__name__, name)  # Ray Tune's other names.
-    hint = did_you_mean(name, [*__all__, *_SUBMODULES])
-    raise AttributeError(f"module 'tune' has no attribute {name!r}.{hint if 'mean' in hint else ''}")
+    hint = near_miss_hint(name, [*__all__, *_SUBMODULES])
+    raise AttributeError(f"module 'tune' has no attribute {name!r}.{hint}")
 
 
 if not TYPE_CHECKING:  # Or type checkers would accept any name.

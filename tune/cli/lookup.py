@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, near_miss_hint
 from tune.core.state import ExperimentState, trial_id_for
 from tune.core.trial import Trial
-from tune.spec.hints import near_miss_hint
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, existing_folder
 

@@ -25,3 +25,9 @@ def did_you_mean(word: object, valid: Iterable[object]) -> str:
         return f" Did you mean {names[close[0]]!r}?"
     listed = sorted(names.values())
     return f" Choose from: {', '.join(listed[:50])}{', ...' if len(listed) > 50 else ''}." if listed else ""
+
+
+def near_miss_hint(word: object, valid: Iterable[object]) -> str:
+    """As `did_you_mean`, but empty unless a valid word is close."""
+    hint = did_you_mean(word, valid)
+    return hint if hint.startswith(" Did you mean") else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tune.core.errors import TuneError, did_you_mean
+from tune.core.errors import TuneError, did_you_mean, near_miss_hint
 from tune.core.messages import Report
 from tune.core.policy import listed
 from tune.core.result import Result, lookup, reported_values
@@ -105,8 +105,7 @@ class Referee:
                 f"The trial's last result with {self._metrics[0]!r} lacks {missing[0]!r}. "
                 "Report all the objectives together."
             )
-        close = did_you_mean(missing[0], keys) if missing[0] not in keys else " Its value was always None."
-        hint = "" if close.startswith(" Choose") else close
+        hint = near_miss_hint(missing[0], keys) if missing[0] not in keys else " Its value was always None."
         return f"{NO_METRIC} the metric {missing[0]!r}. It reported: {', '.join(keys)}.{hint}"
 
     def _look_for_keys(self, result: Result) -> None:

@@ -12,10 +12,9 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError, did_you_mean, near_miss_hint
 from tune.space.constructors import CONSTRUCTORS
 from tune.space.values import native
-from tune.spec.hints import near_miss_hint
 
 _LONGEST_TEXT = 1000
 _MOST_ITEMS = 100_000

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError, TuneError
+from tune.core.errors import ConfigError, TuneError, near_miss_hint
 from tune.core.resources import parse_resources
 from tune.loggers.overview import ProgressReporter
 from tune.space.domains import SpaceError
@@ -18,7 +18,6 @@ from tune.spec.command_checks import check_command
 from tune.spec.expression import Expression
 from tune.spec.file_objects import build, read_object, read_stop
 from tune.spec.file_values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
-from tune.spec.hints import near_miss_hint
 from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
 from tune.spec.named import refuse_unknown
 from tune.spec.nodes import Mistakes, Node

@@ -10,9 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, near_miss_hint
 from tune.space.values import label, native
-from tune.spec.hints import near_miss_hint
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, near_miss_hint
 from tune.spec.file_values import domain_key
-from tune.spec.hints import near_miss_hint
 from tune.spec.nodes import Mistakes, Node, Source
 from tune.spec.older_files import MOVED_TO_CONFIG, RENAMED
 from tune.spec.yaml_nodes import IndentedWithTabsError, documents_in
