@@ -18,6 +18,10 @@ class UnknownOptionError(ConfigError, TypeError):
     """A setting's name is wrong. It is a TypeError too, as for any unknown keyword."""
 
 
+class FatalTrialError(TuneError):
+    """Raised in a trial, for a mistake that every trial would repeat. It ends the run, with no retry."""
+
+
 def did_you_mean(word: object, valid: Iterable[object]) -> str:
     """A sentence, with a leading space, that names the nearest valid word or else lists them."""
     names = {str(name).lower(): str(name) for name in valid}

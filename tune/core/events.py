@@ -38,6 +38,10 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     """Versions by name, and `git_commit`."""
     only_confirms: bool = False
     """Whether it leaves the search as it stands, and only trains the best configs again."""
+    fingerprint: dict[str, str] = msgspec.field(default_factory=dict)
+    """A digest of each thing that gives this run's scores their meaning, by its name. Empty if unknown."""
+    kept_changes: list[str] = msgspec.field(default_factory=list)
+    """What differs from the run before, and was accepted with `on_change="keep"`."""
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

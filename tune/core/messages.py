@@ -60,6 +60,8 @@ class Exited(msgspec.Struct, frozen=True):
     """The trainable came to its end by itself."""
     disk_full: bool = False
     """It failed while the disk had no room, which stops the run and is not held against the trial."""
+    is_fatal: bool = False
+    """Every trial would fail with this error, so the run ends."""
 
 
 Message = Began | Report | Saved | Exited

@@ -17,6 +17,8 @@ class Retention:
     keep: int
     score: Objective | None = None
     """Keep the best by this. Without it the latest are kept, and the best by the run's objective."""
+    keeps_last: bool = False
+    """Whether a trial's last checkpoint stays whatever its score."""
 
     def surplus(
         self, trial: Trial, points: Sequence[SavedPoint], objectives: Sequence[Objective]
@@ -34,7 +36,7 @@ class Retention:
                 : self.keep
             ]
         may_continue = not trial.is_finished or trial.stop_reason not in _NEVER_CONTINUED
-        if may_continue or self.score is None or len(objectives) > 1:
+        if may_continue or self.keeps_last or self.score is None or len(objectives) > 1:
             kept.append(points[-1])
         paths = {point.path for point in kept}
         return [point for point in points if point.path not in paths]

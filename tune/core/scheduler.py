@@ -55,6 +55,9 @@ class TrialScheduler(Policy):
     paused when nothing else is left.
     """
 
+    _limit_is_default = False
+    """Whether `limits` is not the user's choice. The run then says so when it ends a trial."""
+
     def limits(self) -> Mapping[str, float]:
         """Where a trial is fully trained, as `{time_attr: max_t}`. The runner stops it there."""
         return {}

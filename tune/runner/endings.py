@@ -22,7 +22,7 @@ class Endings:
         self._ledger, self._plan, self._referee = ledger, ledger.plan, referee
         self._pending = pending
         self._lost_nodes: Counter[str] = Counter()
-        self.has_failure = False
+        self.must_end_run = False
 
     def settle(self, trial: Trial, attempt: AttemptState, exited: Exited, *, is_recalled: bool) -> None:
         ledger = self._ledger
@@ -30,6 +30,9 @@ class Endings:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if attempt.fault:
             self.fail(trial, attempt.fault)
+        elif exited.is_fatal and exited.error:
+            self.must_end_run = True
+            self.fail(trial, exited.error)
         elif attempt.starts_over:
             ledger.delete_all_checkpoints(trial)
             self._requeue(trial, "driver")
@@ -73,7 +76,7 @@ class Endings:
             self._referee.warn_of_unseen_keys()
 
     def fail(self, trial: Trial, error: str) -> None:
-        self.has_failure = True
+        self.must_end_run |= self._plan.fail_fast
         self._ledger.end(trial, StopReason.ERROR, error)
 
     def _requeue(self, trial: Trial, cause: ev.Cause, error: str | None = None) -> None:

@@ -33,6 +33,9 @@ class Plan:
     settings: dict[str, Any]
     """For the journal, and for telling what a resume has changed."""
     environment: dict[str, str] = field(default_factory=dict)
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    kept_changes: list[str] = field(default_factory=list)
+    """Both go into `RunStarted`."""
     planned: int | None
     resources: dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]
     max_concurrent: int | None = None

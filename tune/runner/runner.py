@@ -127,7 +127,7 @@ class TrialRunner:
     def _reason_to_stop(self, now: float) -> ev.Outcome | None:
         if self._interrupts.received is not None:
             return "interrupted"
-        if self._plan.fail_fast and self._endings.has_failure:
+        if self._endings.must_end_run:
             return "fail_fast"
         if self._is_confirming:  # Budgets are the search's.
             return None
@@ -177,6 +177,8 @@ class TrialRunner:
             constraints=list(context.constraints),
             environment=plan.environment,
             only_confirms=not plan.searches,
+            fingerprint=plan.fingerprint,
+            kept_changes=plan.kept_changes,
         )
         self._ledger.record_run(started)
         if plan.time_budget_s is not None:

@@ -32,8 +32,8 @@ from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_na
 from tune.storage.journal import Journal
 from tune.storage.lock import DriverLock
 from tune.storage.objects import ObjectStore
-from tune.storage.reader import JournalReader, first_run, newest_run
-from tune.worker.process import LOADING_VARIABLE
+from tune.storage.reader import JournalReader, newest_run, runs_of
+from tune.worker.process import refuse_restart
 from tune.worker.wrappers import name_of
 
 OUTPUT_FILE = "output.log"
@@ -53,11 +53,7 @@ class Launch:
         only_confirm: bool = False,
     ) -> None:
         """A `prefix` marks its lines when several runs share the terminal. `folder` is one to resume."""
-        if LOADING_VARIABLE in os.environ:
-            raise TuneError(
-                "tune.run() was called while a trial imported the trainable's module. "
-                'Put that call under `if __name__ == "__main__":`.'
-            )
+        refuse_restart()
         options = self._options = parse_options(given)
         self._trainable = checked_trainable(trainable)
         options["name"] = (
@@ -70,17 +66,17 @@ class Launch:
         self._folder = folder or (
             newest_run(options["storage_path"], options["name"]) if options["resume"] else None
         )
-        first = self._folder and first_run(self._folder)
+        past_runs = runs_of(self._folder) if self._folder else []
         seed = (
             options["seed"]
             if options["seed"] is not None
-            else first.seed
-            if first
+            else past_runs[0].seed
+            if past_runs
             else secrets.randbelow(10**6)
         )
         is_stored = options["executor"].sends_trainable and not only_confirm
         self._packed_options = pack_options(given, self._trainable) if is_stored else None
-        plan, self._capacity = make_plan(self._trainable, options, seed, self._printer.notify)
+        plan, self._capacity = make_plan(self._trainable, options, seed, self._printer.notify, past_runs)
         self._bundle = bundle(self._trainable, plan.context.space) if plan.executor.sends_trainable else None
         versions = (
             environment(self._bundle.libraries if self._bundle else ()) if plan.executor.has_files else {}

@@ -213,6 +213,12 @@ class Options:
         one_of(True, False, "errored"),
         "Continues the newest run of this name, if any. `errored` also retries its failed trials.",
     )
+    on_change: str = _option(
+        "refuse",
+        one_of("refuse", "keep", "new"),
+        "What a resume does when the code, data or constants have changed: `refuse`; "
+        "`keep` the scores so far, which still compare; or start a `new` experiment beside the old one.",
+    )
     max_failures: int = _option(
         0,
         whole(0, -1, "for no limit"),
@@ -222,7 +228,10 @@ class Options:
     raise_on_failed_trial: bool = _option(True, FLAG, "Raises `TuneError` at the end if a trial failed.")
     checkpoint_freq: int = _option(0, whole(0), "Saves a class trainable every so many steps.")
     checkpoint_at_end: bool | None = _option(
-        None, FLAG, "Saves a class trainable when it ends. By default, only one that was trained in full."
+        None,
+        FLAG,
+        "Saves a class trainable when it ends, and keeps every trial's last checkpoint whatever its score. "
+        "By default, a class is saved if it was trained in full.",
     )
     keep_checkpoints_num: int | None = _option(
         None,

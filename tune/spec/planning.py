@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tune.core.errors import ConfigError
+from tune.core.events import RunStarted
 from tune.core.policy import History, Policy, RunContext, listed, settings_of
 from tune.core.ranking import Objective, parse_mode
 from tune.core.resources import parse_resources
@@ -48,8 +49,13 @@ _ALSO_JOURNALLED = (
 
 
 def make_plan(
-    trainable: Wrapped, options: Mapping[str, Any], seed: int, notify: Callable[[str], None]
+    trainable: Wrapped,
+    options: Mapping[str, Any],
+    seed: int,
+    notify: Callable[[str], None],
+    past_runs: Sequence[RunStarted] = (),
 ) -> tuple[Plan, Capacity]:
+    """`past_runs` are those of the experiment that is being resumed, oldest first."""
     scheduler, searcher = options["scheduler"], options["search_alg"]
     objectives = _objectives(options)
     resources = _resources(trainable, options["resources_per_trial"])
@@ -188,10 +194,10 @@ def _retention(
     if attribute is None:
         return Retention(keep)
     if attribute.startswith(("min-", "max-")):
-        return Retention(keep, Objective(attribute[4:], parse_mode(attribute[:3])))
-    return Retention(
-        keep, next((goal for goal in objectives if goal.metric == attribute), Objective(attribute, "max"))
-    )
+        score = Objective(attribute[4:], parse_mode(attribute[:3]))
+    else:
+        score = next((goal for goal in objectives if goal.metric == attribute), Objective(attribute, "max"))
+    return Retention(keep, score, keeps_last=options["checkpoint_at_end"] is True)
 
 
 def _can_save(trainable: Wrapped) -> bool:
@@ -221,7 +227,8 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
             f"{type(options['scheduler']).__name__} changes them. "
             "To check its winner, use PopulationBasedTrainingReplay."
         )
-    for name in ("checkpoint_freq", "checkpoint_at_end"):
+    keeps_last = options["keep_checkpoints_num"] and options["checkpoint_score_attr"]
+    for name in ("checkpoint_freq",) if keeps_last else ("checkpoint_freq", "checkpoint_at_end"):
         if options[name] and not _can_save(trainable) and executor.has_files:
             instead = (
                 "A command saves to a folder and prints tune_checkpoint=FOLDER."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import os
 import re
@@ -10,7 +11,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from tune.core import events as ev
 from tune.core.state import ExperimentState, inconsistency
@@ -18,7 +19,7 @@ from tune.core.trial import Trial
 from tune.space.values import Opaque
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
-from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line
+from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line, starts_run
 
 
 class JournalReader:
@@ -131,6 +132,17 @@ def first_run(folder: ExperimentFolder) -> ev.RunStarted | None:
         )
     except StorageError:
         return None
+
+
+def runs_of(folder: ExperimentFolder) -> list[ev.RunStarted]:
+    """Each run's settings, oldest first, read without the other records. Damaged ones are left out."""
+    runs = []
+    with open(folder.journal, "rb") as file:
+        for line in file:
+            if starts_run(line):
+                with contextlib.suppress(BadRecordError):
+                    runs.append(cast(ev.RunStarted, from_line(line)))
+    return runs
 
 
 def newest_run(storage_path: str, name: str) -> ExperimentFolder | None:

@@ -51,6 +51,11 @@ def format_in(line: bytes) -> int | None:
     return int(match[1]) if match else None
 
 
+def starts_run(line: bytes) -> bool:
+    """Whether the line is a `RunStarted`, told without decoding it."""
+    return line.startswith(b'"type":"run_started"', _PREFIX)
+
+
 def to_line(event: ev.Event, store: codec.StoreObject | None = None) -> bytes:
     for name in _VALUE_FIELDS.get(type(event), ()):
         values = getattr(event, name)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
+from tune.core.errors import TuneError
 from tune.core.messages import Exited, Reply, Report, Saved, Task
 from tune.worker import kernel
 from tune.worker.attempt import AttemptRunner, describe_error
@@ -29,6 +30,15 @@ LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
 
 _FIRST_ENVIRONMENT = dict(os.environ)
 _SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
+
+
+def refuse_restart() -> None:
+    """Keeps a trial from starting the search that it is part of."""
+    if LOADING_VARIABLE in os.environ:
+        raise TuneError(
+            "tune.run() was called while a trial imported the trainable's module. "
+            'Put that call under `if __name__ == "__main__":`.'
+        )
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
