@@ -58,13 +58,6 @@ class Member:
     def generation(self) -> int:
         return self.marks[-1].generation if self.marks else -1
 
-    @property
-    def can_donate(self) -> bool:
-        """A borrowed checkpoint is never passed on, or the population could be set back for ever."""
-        saved = self.trial.saved
-        is_own = saved is not None and not saved.borrowed and not self.marks[-1].is_clone
-        return is_own and self.trial.decision is not Decision.STOP
-
 
 class PopulationScheduler(TimedScheduler, ABC):
     _domains: dict[Path, Domain]
@@ -216,9 +209,17 @@ class PopulationScheduler(TimedScheduler, ABC):
             and (self.synch or member.generation <= first.generation)
         }
 
+    def _can_donate(self, member: Member) -> bool:
+        """A borrowed checkpoint is never passed on, or the population could be set back for ever."""
+        trial, saved = member.trial, member.trial.saved
+        if saved is None or saved.borrowed or member.marks[-1].is_clone or trial.decision is Decision.STOP:
+            return False
+        # It ranks by its mark, and may have trained on since.
+        return not self._has_diverged(saved.progress.scored) and not self._has_diverged(trial.progress.scored)
+
     def _exploit(self, cohort: dict[str, Member]) -> Clone | None:
         top, bottom = self._quantiles({})
-        donors = [self._live[name] for name in top if self._live[name].can_donate]
+        donors = [self._live[name] for name in top if self._can_donate(self._live[name])]
         member = next(
             (cohort[it] for it in bottom if it in cohort and not cohort[it].marks[-1].is_clone), None
         )

@@ -64,6 +64,13 @@ class TimedScheduler(TrialScheduler):
                 return None
         return self._time(result)
 
+    def _has_diverged(self, result: Result) -> bool:
+        """Whether it has a score that is NaN or infinite."""
+        return any(
+            objective.value(result) is not None and objective.loss(result) == math.inf
+            for objective in self._objectives
+        )
+
     def _warn_of_short_trials(self) -> None:
         setting, time = self._first_judgement()
         by_steps = ", or count steps with time_attr='training_iteration'" * (self.time_attr == "time_total_s")

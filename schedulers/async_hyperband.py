@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -14,17 +15,18 @@ from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Work
 from tune.core.trial import Decision, Trial
 from tune.schedulers import _settings
+from tune.schedulers._limited import LimitedScheduler
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
-from tune.schedulers._timed import TimedScheduler
 
 __all__ = ["ASHAScheduler", "AsyncHyperBandScheduler"]
 
 
 @dataclass(slots=True)
 class _Bracket:
-    rungs: list[Rung]
-    cost: float
-    """What a trial trains on average, as a share of `max_t`."""
+    skipped: int
+    """How many of the lowest levels it has no rung at."""
+    rungs: list[Rung] = field(default_factory=list)
+    """Made as trials come near them, since without a limit there is no last one."""
     trials: int = 0
 
 
@@ -44,13 +46,13 @@ class _Climber:
     is_paused: bool = False
 
 
-class ASHAScheduler(TimedScheduler):
+class ASHAScheduler(LimitedScheduler):
     """Lets the best `1 / reduction_factor` of the trials at each rung go on, and never waits for any.
 
     Args:
         time_attr: The key of the results that measures training. It must not go down.
         metric, mode: What to compare. By default the run's; several are ranked by non-dominated front.
-        max_t: Where a trial is fully trained.
+        max_t: Where a trial is fully trained. By default that is left to `stop`, or to the trainable.
         grace_period: The first rung. The others lie at `grace_period * reduction_factor**k`.
         reduction_factor: One trial in this many goes on at each rung.
         brackets: How many ladders to run side by side. Each further one starts a rung higher.
@@ -64,7 +66,7 @@ class ASHAScheduler(TimedScheduler):
         time_attr: str = ITERATION,
         metric: str | None = None,
         mode: str | None = None,
-        max_t: float = 100,
+        max_t: float | None = None,
         grace_period: float = 1,
         reduction_factor: float = 4,
         brackets: int = 1,
@@ -72,34 +74,37 @@ class ASHAScheduler(TimedScheduler):
         *,
         promote: bool = False,
     ) -> None:
-        super().__init__(time_attr, metric, mode)
-        self.max_t = _settings.number("max_t", max_t, above=0)
+        super().__init__(time_attr, metric, mode, max_t, stop_last_trials)
         self.grace_period = _settings.number("grace_period", grace_period, above=0)
         self.reduction_factor = _settings.reduction_factor(reduction_factor)
         self.brackets = _settings.count("brackets", brackets)
-        self.stop_last_trials = _settings.flag("stop_last_trials", stop_last_trials)
         self.promote = _settings.flag("promote", promote)
-        if self.grace_period > self.max_t:
+        if self.max_t is not None and self.grace_period > self.max_t:
             raise ConfigError(
                 f"grace_period ({grace_period}) is above max_t ({max_t}), so no trial would reach a rung. "
                 "Lower grace_period or raise max_t."
             )
 
-    def limits(self) -> dict[str, float]:
-        return {self.time_attr: self.max_t} if self.stop_last_trials else {}
-
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._eta = _settings.exact(self.reduction_factor)
-        levels, level = [], _settings.exact(self.grace_period)
-        while level < _settings.exact(self.max_t):
-            levels.append(_settings.plain(level))
-            level *= self._eta
-        usable = min(self.brackets, len(levels) + 1)
-        if usable < self.brackets:
-            context.notify(f"ASHA runs {usable} brackets, not {self.brackets}: no more fit below max_t.")
-        self._brackets = [self._bracket(levels[skipped:]) for skipped in range(usable)]
+        self._limit = self.max_t or self._limit_in(context.limits) or math.inf
+        self._limit_name = "max_t" if self.max_t else "the limit in stop"
+        self._brackets: dict[int, _Bracket] = {}
         self._climbers: dict[str, _Climber] = {}
+        self._height: int | None = None
+        """How many levels lie below the limit, if there is one."""
+        if self._limit < math.inf:
+            self._height = next(k for k in itertools.count() if self._level(k) >= self._limit)
+        self._usable = self.brackets if self._height is None else min(self.brackets, self._height + 1)
+        if self._usable < self.brackets:
+            context.notify(
+                f"ASHA runs {self._usable} brackets, not {self.brackets}: "
+                f"no more fit below {self._limit_name}."
+            )
+
+    def _level(self, index: int) -> float:
+        return _settings.plain(_settings.exact(self.grace_period) * self._eta**index)
 
     def _choose_objectives(self) -> tuple[Objective, ...]:
         if self.metric is None and self.mode is None and len(self.context.objectives) > 1:
@@ -109,18 +114,22 @@ class ASHAScheduler(TimedScheduler):
     def _first_judgement(self) -> tuple[str, float]:
         return "grace_period", self.grace_period
 
-    def _bracket(self, levels: list[float]) -> _Bracket:
-        kind = SortedRung if len(self._objectives) == 1 else ParetoRung
-        cost = (len(levels) + 1) * self.reduction_factor ** -len(levels)
-        return _Bracket([kind(level, self._eta) for level in levels], cost)
+    def _spent(self, skipped: int) -> float:
+        """What a bracket's trials train in all, in a unit that is the same for every bracket."""
+        if skipped not in self._brackets:
+            return 0
+        # Each stretch between two rungs costs the same. Without a limit, all have endlessly many.
+        stretches = 1 if self._height is None else self._height - skipped + 1
+        return float(self._brackets[skipped].trials * stretches * self._eta**skipped)
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         climber = self._climbers[trial.trial_id]
         rung = self._new_rung(climber, result)
         if rung is None:
             # A crash can restart a trial between the order to pause and the pause.
-            is_held = climber.arrivals and climber.arrivals[-1].held
-            return Decision.PAUSE if is_held else Decision.CONTINUE
+            if not climber.arrivals or not climber.arrivals[-1].held:
+                return Decision.CONTINUE
+            return Decision.STOP if self._has_diverged(result) else Decision.PAUSE
         score = self._score(result)
         if score[0] == math.inf:
             return Decision.STOP
@@ -135,7 +144,7 @@ class ASHAScheduler(TimedScheduler):
 
     def next_work(self, can_start: bool) -> Work | None:
         if self.promote:
-            for bracket in self._brackets:
+            for _, bracket in sorted(self._brackets.items()):
                 for rung in reversed(bracket.rungs):
                     if trial_id := rung.promotable():
                         return Resume(trial_id)
@@ -143,20 +152,31 @@ class ASHAScheduler(TimedScheduler):
                 self._warn_of_too_few_trials()
         if not can_start:
             return None
-        if len(self._brackets) == 1:
+        if self._usable == 1:
             return Start()
         # Brackets get equal shares of the training, so the aggressive ones get more trials.
-        spent = [bracket.trials * bracket.cost for bracket in self._brackets]
-        return Start({"bracket": spent.index(min(spent))})
+        started = range(min(self._usable, len(self._brackets) + 1))
+        return Start({"bracket": min(started, key=self._spent)})
 
     def _warn_of_too_few_trials(self) -> None:
-        needed = 1
-        for _ in self._brackets[-1].rungs:
-            needed = math.ceil(needed * self._eta)
-        if self._planned is not None and self._planned < needed:
+        if self._planned is None:
+            return
+        needed, index = 1, self._usable - 1
+        if self._height is None:
+            while (needed := math.ceil(needed * self._eta)) <= self._planned:
+                index += 1
             self.context.notify(
-                f"With promote=True it takes {needed} trials to be sure that one reaches max_t, and this run "
-                f"has {self._planned}. Raise num_samples or grace_period."
+                f"With promote=True and {self._planned} trials, even the best may stay paused where "
+                f"{self.time_attr} reaches {self._level(index):g}. "
+                "If a full training is longer, raise num_samples or grace_period."
+            )
+            return
+        for _ in range(index, self._height):
+            needed = math.ceil(needed * self._eta)
+        if self._planned < needed:
+            self.context.notify(
+                f"With promote=True it takes {needed} trials to be sure that one reaches {self._limit_name}, "
+                f"and this run has {self._planned}. Raise num_samples or grace_period."
             )
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
@@ -164,7 +184,8 @@ class ASHAScheduler(TimedScheduler):
         if trial is None:
             return
         if isinstance(event, ev.TrialCreated):
-            bracket = self._brackets[event.schedule_note.get("bracket", 0)]
+            skipped = event.schedule_note.get("bracket", 0)
+            bracket = self._brackets.setdefault(skipped, _Bracket(skipped))
             bracket.trials += 1
             self._climbers[trial.trial_id] = _Climber(bracket)
             return
@@ -188,11 +209,20 @@ class ASHAScheduler(TimedScheduler):
         """The highest rung that a result reaches, if the trial is new there. Rungs jumped over stay empty."""
         if (time := self._scored_time(result)) is None:
             return None
-        rungs = climber.bracket.rungs
+        rungs = self._rungs_past(climber.bracket, min(time, self._limit))
         reached = bisect_right(rungs, time, key=lambda rung: rung.level)
+        if reached and rungs[reached - 1].level >= self._limit:
+            reached -= 1
         if not reached or (climber.arrivals and climber.arrivals[-1].rung.level >= rungs[reached - 1].level):
             return None
         return rungs[reached - 1]
+
+    def _rungs_past(self, bracket: _Bracket, time: float) -> list[Rung]:
+        """Its rungs, up to the first at or beyond `time`. An empty rung changes no decision."""
+        kind, rungs = SortedRung if len(self._objectives) == 1 else ParetoRung, bracket.rungs
+        while not rungs or rungs[-1].level < time:
+            rungs.append(kind(self._level(bracket.skipped + len(rungs)), self._eta))
+        return rungs
 
     def _score(self, result: Result) -> Score:
         score = tuple([objective.loss(result) for objective in self._objectives])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from tune.core import events as ev
 from tune.core.policy import RunContext
@@ -13,9 +14,11 @@ from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Status, Trial
 from tune.schedulers import _settings
-from tune.schedulers._timed import TimedScheduler
+from tune.schedulers._limited import LimitedScheduler
 
 __all__ = ["HyperBandScheduler"]
+
+_DEFAULT_MAX_T = 81
 
 
 @dataclass(slots=True)
@@ -54,7 +57,7 @@ class _Member:
         return len(self.scores) > self.halvings
 
 
-class HyperBandScheduler(TimedScheduler):
+class HyperBandScheduler(LimitedScheduler):
     """Runs brackets of successive halving, from the most aggressive to plain full training, and then again.
 
     Trials pause at each rung until the rest of their bracket has come as far, so they need checkpoints.
@@ -62,33 +65,47 @@ class HyperBandScheduler(TimedScheduler):
     Args:
         time_attr: The key of the results that measures training. It must not go down.
         metric, mode: What to compare. By default the run's.
-        max_t: Where a trial is fully trained: the paper's R.
+        max_t: Where a trial is fully trained: the paper's R. By default 81, or the limit in `stop` if
+            that is higher.
         reduction_factor: One trial in this many goes on at each rung: the paper's eta.
         stop_last_trials: Whether to stop trials at `max_t`. If not, the survivors run until they end.
     """
+
+    _stand_in: float = _DEFAULT_MAX_T
+    """The limit of this run when there is no `max_t`."""
 
     def __init__(
         self,
         time_attr: str = ITERATION,
         metric: str | None = None,
         mode: str | None = None,
-        max_t: float = 81,
+        max_t: float | None = None,
         reduction_factor: float = 3,
         stop_last_trials: bool = True,
     ) -> None:
-        super().__init__(time_attr, metric, mode)
-        self.max_t = _settings.number("max_t", max_t, above=0)
+        super().__init__(time_attr, metric, mode, max_t, stop_last_trials)
         self.reduction_factor = _settings.reduction_factor(reduction_factor)
-        self.stop_last_trials = _settings.flag("stop_last_trials", stop_last_trials)
 
     def limits(self) -> dict[str, float]:
-        return {self.time_attr: self.max_t} if self.stop_last_trials else {}
+        """`{time_attr: max_t}`, unless trials may run on."""
+        return {self.time_attr: self._max_t} if self.stop_last_trials else {}
+
+    @property
+    def _max_t(self) -> float:
+        return self.max_t or self._stand_in
+
+    def _with_limit(self, stop: Mapping[str, float], stored: Mapping[str, Any]) -> Self:
+        kept = super()._with_limit(stop, stored)
+        if kept.max_t is None:
+            limit = self._limit_in(stop)
+            kept._stand_in, kept._limit_is_default = max(limit or 0, _DEFAULT_MAX_T), limit is None
+        return kept
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._eta = _settings.exact(self.reduction_factor)
         self._s_max = 0
-        while self._eta ** (self._s_max + 1) <= self.max_t:
+        while self._eta ** (self._s_max + 1) <= self._max_t:
             self._s_max += 1
         self._brackets: list[_Bracket] = []
         self._members: dict[str, _Member] = {}
@@ -100,7 +117,7 @@ class HyperBandScheduler(TimedScheduler):
         if member.is_dropped:
             return Decision.STOP
         if member.is_at_barrier or self._barriers_reached(member, result) > member.halvings:
-            return Decision.PAUSE
+            return Decision.STOP if self._has_diverged(result) else Decision.PAUSE
         return Decision.CONTINUE
 
     def next_work(self, can_start: bool) -> Work | None:
@@ -116,8 +133,8 @@ class HyperBandScheduler(TimedScheduler):
         if newest is not None and newest.has_room:
             return {"bracket": len(self._brackets) - 1, "steps": newest.steps, "size": newest.size}
         s = newest.barriers - 1 if newest is not None and newest.barriers else self._s_max
-        steps = [_settings.exact(self.max_t) / self._eta**k for k in range(s, -1, -1)]
-        rounded = math.floor if self.max_t == int(self.max_t) else _settings.plain
+        steps = [_settings.exact(self._max_t) / self._eta**k for k in range(s, -1, -1)]
+        rounded = math.floor if self._max_t == int(self._max_t) else _settings.plain
         return {
             "bracket": len(self._brackets),
             "steps": [rounded(step) for step in steps],
@@ -186,6 +203,6 @@ class HyperBandScheduler(TimedScheduler):
             kept = max(len(ranked) // self._eta, 1)
             bracket.cutoffs.append(ranked[kept - 1].scores[rung][0] if ranked else math.inf)
             for place, member in enumerate(ranked):
-                member.is_dropped = place >= kept
+                member.is_dropped = place >= kept or member.scores[rung][0] == math.inf
                 member.halvings += not member.is_dropped
                 self._file(member)

@@ -13,7 +13,7 @@ from typing import Any
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION
-from tune.core.stopper import Stopper, reaches
+from tune.core.stopper import Stopper, reaches, tightest
 from tune.space.values import native
 
 __all__ = [
@@ -70,7 +70,10 @@ class MaximumIterationStopper(Stopper):
         self.max_iter = _count("max_iter", max_iter, 1)
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return reaches(result, {ITERATION: self.max_iter})
+        return reaches(result, self._limits())
+
+    def _limits(self) -> dict[str, float]:
+        return {ITERATION: self.max_iter}
 
 
 class TrialPlateauStopper(Stopper):
@@ -186,6 +189,9 @@ class CombinedStopper(Stopper):
     def _begin_run(self) -> None:
         for stopper in self.stoppers:
             stopper._begin_run()
+
+    def _limits(self) -> dict[str, float]:
+        return tightest(*(stopper._limits() for stopper in self.stoppers))
 
     def _watched_keys(self) -> list[Any]:
         return [key for stopper in self.stoppers for key in stopper._watched_keys()]

@@ -62,6 +62,13 @@ class TrialScheduler(Policy):
         """Where a trial is fully trained, as `{time_attr: max_t}`. The runner stops it there."""
         return {}
 
+    def _with_limit(self, stop: Mapping[str, float], stored: Mapping[str, Any]) -> TrialScheduler:
+        """Itself, or a copy that has the limit which the user left open. Asked before `setup`.
+
+        `stop` has the run's own limits. `stored` is what `describe` gave in the run that is being resumed.
+        """
+        return self
+
     def mutated_keys(self) -> Sequence[str]:
         """The parameters, as `a/b`, that cloning may change. TensorBoard shows them as curves."""
         return ()

@@ -22,9 +22,18 @@ class Stopper:
     def _begin_run(self) -> None:
         """Lets the built-in stoppers forget an earlier run."""
 
+    def _limits(self) -> Mapping[str, float]:
+        """The results' keys and values at which it is known to end every trial."""
+        return {}
+
     def _watched_keys(self) -> list[Any]:
         """The results' keys that it is known to wait for, so that a misspelt one can be pointed out."""
         return [getattr(self, "metric", None)]
+
+
+def tightest(*limits: Mapping[str, float]) -> dict[str, float]:
+    """For each key of any of them, in order, the lowest limit."""
+    return {key: min(other[key] for other in limits if key in other) for each in limits for key in each}
 
 
 def reaches(result: Mapping[str, Any], limits: Mapping[str, float]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError
-from tune.core.stopper import Stopper, reaches
+from tune.core.stopper import Stopper, reaches, tightest
 from tune.executors._registry import EXECUTORS
 from tune.search._registry import SEARCHERS
 from tune.spec import references
@@ -110,6 +110,9 @@ class _Limits(Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return reaches(result, self.limits)
 
+    def _limits(self) -> dict[str, float]:
+        return self.limits
+
     def _watched_keys(self) -> list[Any]:
         return list(self.limits)
 
@@ -137,7 +140,7 @@ def _combined(reader: ValueReader, node: Node) -> Any:
             part = read_stop(reader, child)
             parts.append(part if isinstance(part, NotLoaded) else parse_option("stop", part))
     if all(isinstance(part, dict) for part in parts):
-        return {key: min(part[key] for part in parts if key in part) for each in parts for key in each}
+        return tightest(*parts)
     stoppers = (
         _Limits(part)
         if isinstance(part, dict)

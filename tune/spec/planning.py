@@ -14,7 +14,7 @@ from tune.core.ranking import Objective, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.result import RETURNED_NUMBER
 from tune.core.retention import Retention
-from tune.core.stopper import Stopper
+from tune.core.stopper import Stopper, tightest
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
 from tune.space.space import Space
@@ -56,12 +56,15 @@ def make_plan(
     past_runs: Sequence[RunStarted] = (),
 ) -> tuple[Plan, Capacity]:
     """`past_runs` are those of the experiment that is being resumed, oldest first."""
-    scheduler, searcher = options["scheduler"], options["search_alg"]
+    stored = past_runs[-1].settings if past_runs else {}
+    stop = options["stop"] if isinstance(options["stop"], dict) else {}
+    stop_limits = options["stop"]._limits() if isinstance(options["stop"], Stopper) else stop
+    scheduler = options["scheduler"]._with_limit(stop_limits, stored.get("scheduler", {}))
+    options, searcher = {**options, "scheduler": scheduler}, options["search_alg"]
     objectives = _objectives(options)
     resources = _resources(trainable, options["resources_per_trial"])
     limit = min(filter(None, (options["max_concurrent_trials"], searcher.max_concurrent)), default=None)
     capacity = _capacity(options, resources, limit)
-    stop = options["stop"] if isinstance(options["stop"], dict) else {}
     context = RunContext(
         space=Space(options["config"] or {}),
         objectives=objectives,
@@ -69,7 +72,7 @@ def make_plan(
         seed=seed,
         num_samples=None if options["num_samples"] == -1 else options["num_samples"],
         parallelism=capacity.trials,
-        limits=_limits(scheduler.limits(), stop),
+        limits=tightest(scheduler.limits(), stop_limits),
         notify=notify,
         load_history=_load_history,
     )
@@ -165,10 +168,6 @@ def _capacity(options: Mapping[str, Any], resources: Any, limit: int | None) -> 
     if (options["max_concurrent_trials"] or 0) > capacity.trials:
         return Capacity(capacity.trials, f"{capacity.reason}; max_concurrent_trials can only lower that")
     return capacity
-
-
-def _limits(max_t: Mapping[str, float], stop: Mapping[str, float]) -> dict[str, float]:
-    return {key: min(limits[key] for limits in (max_t, stop) if key in limits) for key in {**max_t, **stop}}
 
 
 def _stopper(stop: Any) -> Stopper | None:
