@@ -14,6 +14,7 @@ from tune.storage.files import StorageError
 JOURNAL = "journal.jsonl"
 RESERVED_NAMES = {JOURNAL, "objects", "trainable"}
 
+_STAGING = ".staging"
 _LONGEST_NAME = 180
 
 
@@ -34,6 +35,11 @@ class ExperimentFolder:
         return os.path.join(self.path, ".lock")
 
     @property
+    def claims(self) -> str:
+        """Holds a file for the driver that runs the experiment, and for any that died running it."""
+        return os.path.join(self.path, ".claims")
+
+    @property
     def objects(self) -> str:
         return os.path.join(self.path, "objects")
 
@@ -43,12 +49,15 @@ class ExperimentFolder:
 
     @property
     def staging(self) -> str:
-        return os.path.join(self.path, ".staging")
+        return os.path.join(self.path, _STAGING)
 
     @property
     def stop_requests(self) -> str:
         """Holds an empty file named after each trial that should stop, or `all`."""
-        return os.path.join(self.staging, "stop")
+        return os.path.join(self.path, _STAGING, "stop")
+
+    def check_claim(self) -> None:
+        """Comes before each write. A driver's folder raises ClaimLostError here once its claim is lost."""
 
     def clear_staging(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)

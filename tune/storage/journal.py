@@ -20,7 +20,8 @@ class Journal:
     """Continues where `reader` stopped, and keeps its state current.
 
     An event is with the kernel when `append` returns, so it survives the death of this process. A side
-    thread syncs it to the disk within a second.
+    thread syncs it to the disk within a second. A driver that takes over from one that may still be alive
+    replaces the file with a copy, so this descriptor never writes into a successor's journal.
     """
 
     def __init__(self, reader: JournalReader, objects: ObjectStore) -> None:
@@ -34,6 +35,7 @@ class Journal:
         self.torn_bytes = os.fstat(self._descriptor).st_size - reader.size
         """The length of a last record that a crash had cut short, and that is now removed."""
         try:
+            reader.folder.check_claim()  # After opening, or this could be a successor's journal.
             os.ftruncate(self._descriptor, reader.size)
             if reader.size == 0:
                 self._write(header_line())
@@ -44,13 +46,16 @@ class Journal:
             raise
 
     def append(self, event: Event) -> Trial | None:
+        folder = self._reader.folder
+        folder.check_claim()
         try:
             if self._sync_error:
                 raise self._sync_error
             line = to_line(event, self._objects.store)
             self._write(line)
         except OSError as error:
-            raise cannot_write(self._reader.folder.path, error) from None
+            raise cannot_write(folder.path, error) from None
+        folder.check_claim()  # A successor may not have this record, and then nothing may act on it.
         return self._reader.take(event, len(line))
 
     def _write(self, line: bytes) -> None:

@@ -1,0 +1,232 @@
+"""Claims: the files by which drivers on any host know of each other.
+
+A claim is alive while its file keeps changing. Each host times that by its own clock. Every look opens the
+file or its folder anew, which makes NFS ask the server instead of its cache.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from tune.storage import heartbeat
+from tune.storage.files import StorageError
+from tune.storage.folder import ExperimentFolder
+
+BEAT_S = 1.0
+"""How often a live claim's file changes."""
+TRUST_S = 1.0
+"""How long a driver goes on writing after it has last seen its claim in place."""
+
+_LOOK_EVERY_S = 0.1
+_NAME = re.compile(r"[0-9a-f]{16}")
+_GONE = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
+_staked_here: set[str] = set()
+
+
+class ClaimLostError(StorageError):
+    """The driver's claim on its experiment is gone, so it must not write there again."""
+
+
+class Holder(msgspec.Struct, frozen=True):
+    """What a claim's file says, after its count of heartbeats."""
+
+    description: str = "another process"
+    machine: str = ""
+    pid: int = 0
+    path: str = ""
+    device: int = 0
+    inode: int = 0
+    """These three say where the claim's file was made."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim as it was when it was read."""
+
+    path: str
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        """Unique to one run of one driver."""
+        return os.path.basename(self.path)
+
+    @property
+    def holder(self) -> Holder:
+        """Unknown if the file is still being written."""
+        try:
+            return msgspec.json.decode(self.content[heartbeat.COUNT_WIDTH :], type=Holder)
+        except (msgspec.DecodeError, UnicodeError):
+            return Holder()
+
+    def is_from_here(self) -> bool:
+        """Whether its process id means here what it meant to its holder."""
+        return self.holder.machine == _this_machine()
+
+    def is_void(self) -> bool:
+        """Whether it is certain that no driver stands behind it. That can be known only on its own host."""
+        if not self.is_from_here():
+            return False
+        pid = self.holder.pid
+        has_ended = self.name not in _staked_here if pid == os.getpid() else _has_ended(pid)
+        return has_ended or self._is_copy()
+
+    def _is_copy(self) -> bool:
+        """On another device it could be the original, seen through a second mount."""
+        holder = self.holder
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return False
+        is_elsewhere = _printable(os.path.realpath(self.path)) != holder.path
+        return is_elsewhere and status.st_dev == holder.device and status.st_ino != holder.inode
+
+
+def claims_on(folder: ExperimentFolder) -> list[Claim]:
+    """Every claim in the folder, alive or not."""
+    os.close(os.open(folder.path, os.O_RDONLY))  # Or NFS may remember that there was no folder of claims.
+    try:
+        names = sorted(filter(_NAME.fullmatch, os.listdir(folder.claims)))
+    except FileNotFoundError:
+        return []
+    return [claim for name in names if (claim := read_claim(os.path.join(folder.claims, name)))]
+
+
+def read_claim(path: str) -> Claim | None:
+    """None if it has been given up or taken away."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return Claim(path, file.read())
+    except OSError as error:
+        if error.errno in _GONE:
+            return None
+        raise
+
+
+def first_to_beat(
+    claims: Sequence[Claim], seconds: float, sleep: Callable[[float], None] = time.sleep
+) -> Claim | None:
+    """The first claim that changes. None if all stay as they are for that long, or are given up."""
+    # Looks are counted, not timed: a stall of this process or of the file server says nothing of the holder.
+    for _ in range(round(seconds / _LOOK_EVERY_S)):
+        if not claims:
+            break
+        sleep(_LOOK_EVERY_S)
+        fresh = [claim for past in claims if (claim := read_claim(past.path))]
+        if changed := [claim for claim in fresh if claim not in claims]:
+            return changed[0]
+        claims = fresh
+    return None
+
+
+class OwnClaim:
+    """This driver's claim, and the heartbeat that keeps it alive."""
+
+    def __init__(self, folder: ExperimentFolder) -> None:
+        self._folder, self.name = folder, os.urandom(8).hex()
+        self._path = os.path.join(folder.claims, self.name)
+        self._heartbeat: subprocess.Popen[bytes] | None = None
+        self._seen_at = 0.0
+        self._is_lost = False
+        since = time.strftime("%Y-%m-%d %H:%M:%S")
+        self.description = _printable(f"process {os.getpid()} on {socket.gethostname()}, since {since}")
+
+    def stake(self) -> None:
+        """Makes it visible to others. It is the caller's to see that it is the only one."""
+        _staked_here.add(self.name)
+        with suppress(FileExistsError):
+            os.mkdir(self._folder.claims)
+        with open(self._path, "xb") as file:
+            status, path = os.fstat(file.fileno()), _printable(os.path.realpath(self._path))
+            holder = Holder(
+                self.description, _this_machine(), os.getpid(), path, status.st_dev, status.st_ino
+            )
+            file.write(b"%*d %s\n" % (heartbeat.COUNT_WIDTH, 0, msgspec.json.encode(holder)))
+        self._start_heartbeat()
+
+    def _start_heartbeat(self) -> None:
+        self._stop_heartbeat()
+        self._heartbeat = subprocess.Popen(
+            [sys.executable, "-I", "-S", heartbeat.__file__, self._path, str(os.getpid()), str(BEAT_S)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Out of reach of Ctrl-C, after which the driver still writes.
+        )
+
+    def _stop_heartbeat(self) -> None:
+        process, self._heartbeat = self._heartbeat, None
+        if process is not None:
+            with process:
+                process.kill()
+
+    def check(self) -> None:
+        """Raises ClaimLostError if it has been taken away. It looks only if the last look is too old."""
+        # The wall clock, since a monotonic one stands still while the machine sleeps.
+        if abs(time.time() - self._seen_at) >= TRUST_S:
+            self.confirm()
+
+    def confirm(self) -> None:
+        """As `check`, but it always looks."""
+        now = time.time()
+        if self._is_lost or read_claim(self._path) is None:
+            self._is_lost, self._seen_at = True, 0.0
+            raise ClaimLostError(
+                f"This run has lost its claim on {self._folder.path}, and has stopped without writing more. "
+                + (
+                    "Another run took over while this one was suspended or cut off, and has its results."
+                    if os.path.isfile(os.path.join(self._folder.staging, self.name))
+                    else "The folder was moved or deleted, or another run is taking over."
+                )
+            )
+        self._seen_at = now
+        if self._heartbeat is not None and self._heartbeat.poll() is not None:
+            self._start_heartbeat()
+
+    def give_up(self) -> None:
+        """Removes it, if it is there."""
+        self._stop_heartbeat()
+        with suppress(OSError):
+            os.remove(self._path)
+        _staked_here.discard(self.name)
+
+
+def _this_machine() -> str:
+    """Equal for two processes only if they share their process ids. Hosts can share a name."""
+    if sys.platform == "linux":
+        with suppress(OSError), open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+            return _printable(
+                f"{socket.gethostname()} {file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+            )
+    import psutil
+
+    return _printable(f"{socket.gethostname()} {psutil.boot_time()}")
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno == errno.ESRCH
+    import psutil
+
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _printable(text: str) -> str:
+    """File and host names can hold bytes that JSON cannot."""
+    return text.encode(errors="backslashreplace").decode()
