@@ -24,7 +24,7 @@ class LocalExecutor(Executor):
 
     Args:
         cpus: How many CPUs to hand out. By default, those that this process may use.
-        gpus: How many GPUs. By default, those in `CUDA_VISIBLE_DEVICES`, or all.
+        gpus: How many GPUs. By default, those in `CUDA_VISIBLE_DEVICES` or AMD's like of it, or all.
         resources: Amounts of custom resources, or of `memory` in bytes.
         grace_s: How long a stopped trial may take to unwind before it is killed.
     """
@@ -84,11 +84,7 @@ class LocalExecutor(Executor):
             self._waiting.append(task)  # Another experiment was quicker.
             return
         self._allocations[task.trial_id] = allocation
-        visible = (
-            {"CUDA_VISIBLE_DEVICES": ",".join(allocation.devices)}
-            if self._pool.devices or self.gpus == 0
-            else {}
-        )
+        visible = machine.device_variables(allocation.devices) if self._pool.devices or self.gpus == 0 else {}
         self._processes.start(task, packed, visible)
 
     def poll(self, timeout: float, handle: Handler) -> None:

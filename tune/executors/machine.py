@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+_CUDA = "CUDA_VISIBLE_DEVICES"
+_HIP = "HIP_VISIBLE_DEVICES"
+_ROCR = "ROCR_VISIBLE_DEVICES"
 
 
 def available_cpus(
@@ -59,14 +64,34 @@ def _text(file: Path) -> str:
 
 
 def visible_gpus() -> list[str]:
-    """Device names for `CUDA_VISIBLE_DEVICES`, found without loading any GPU library."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        devices: list[str] = []
-        for name in map(str.strip, listed.split(",")):
-            if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
-                break  # As CUDA does: the list ends at the first name that is no device, such as -1.
-            devices.append(name)
-        return devices
+    """The names of the devices that this process may use, found without loading any GPU library."""
+    if (listed := os.environ.get(_device_variable())) is None:
+        return _nvidia_devices()
+    devices: list[str] = []
+    for name in map(str.strip, listed.split(",")):
+        if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
+            break  # As CUDA does: the list ends at the first name that is no device, such as -1.
+        devices.append(name)
+    return devices
+
+
+def device_variables(devices: Sequence[str]) -> dict[str, str]:
+    """The environment in which a child sees only these of the visible GPUs."""
+    variable, listed = _device_variable(), ",".join(devices)
+    if variable == _ROCR:
+        # CUDA's variable, which ROCm reads too, counts within the devices that this one leaves.
+        return {_ROCR: listed, _CUDA: ",".join(map(str, range(len(devices))))}
+    return {variable: listed, _CUDA: listed}
+
+
+def _device_variable() -> str:
+    """The one that has the last word on which devices are visible."""
+    if os.environ.get(_HIP):
+        return _HIP
+    return next((name for name in (_CUDA, _HIP, _ROCR) if name in os.environ), _CUDA)
+
+
+def _nvidia_devices() -> list[str]:
     if (program := shutil.which("nvidia-smi")) is None:
         return []
     try:
@@ -75,4 +100,12 @@ def visible_gpus() -> list[str]:
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return []
-    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]
+    cards = re.split(r"^GPU ", listing, flags=re.MULTILINE)[1:]
+    if "UUID: MIG-" not in listing:
+        return [str(index) for index in range(len(cards))]
+    # A card that is cut into slices is used through them, and a slice has no index.
+    return [
+        name
+        for card in cards
+        for name in re.findall(r"UUID: (MIG-[^)]+)", card) or re.findall(r"UUID: (GPU-[^)]+)", card)
+    ]

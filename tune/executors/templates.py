@@ -11,6 +11,9 @@ from contextlib import suppress
 from tune.worker.channel import Channel
 from tune.worker.template import python_command
 
+KEEP_LIMITS_VARIABLE = "TUNE_KEEP_THREAD_LIMITS"
+"""While it is set, thread limits in the environment stand, as they do in Ray."""
+
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -26,6 +29,13 @@ _THREAD_VARIABLES = (
 )
 
 
+def _thread_limits(threads: int) -> dict[str, str]:
+    kept = dict(os.environ) if KEEP_LIMITS_VARIABLE in os.environ else {}
+    # OpenMP's limit can be a list, with a number for each level of nesting.
+    default = kept.get("OMP_NUM_THREADS", "").partition(",")[0] or str(threads)
+    return {name: kept.get(name) or default for name in _THREAD_VARIABLES}
+
+
 class Template:
     """Libraries read their thread limit as they are imported, so each limit needs a template of its own."""
 
@@ -39,7 +49,7 @@ class Template:
                 start_new_session=True,
                 env={
                     **os.environ,
-                    **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+                    **_thread_limits(threads),
                     "TUNE_ORIG_WORKING_DIR": os.getcwd(),
                 },
             )

@@ -19,7 +19,7 @@ from tune.space.domains import Choice
 from tune.space.space import Space
 from tune.space.tree import as_domain, children
 from tune.spec.named import looked_up
-from tune.storage.files import write_atomically
+from tune.storage.files import write_privately
 from tune.worker.libraries import classify, source_file
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, pack
 from tune.worker.trainable import Trainable, overrides
@@ -70,9 +70,8 @@ class Bundle:
     own_modules: tuple[str, ...]
 
     def write(self, folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
         for name, parcel in self.files.items():
-            write_atomically(os.path.join(folder, name), *parcel.chunks())
+            write_privately(os.path.join(folder, name), *parcel.chunks())
 
 
 def bundle(trainable: Wrapped, space: Space) -> Bundle:

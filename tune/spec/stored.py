@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import TuneError
-from tune.storage.files import write_atomically
+from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
 from tune.worker.wrappers import Wrapped
@@ -44,7 +44,7 @@ def pack_options(options: Mapping[str, Any], trainable: Wrapped) -> bytes:
 
 
 def write_options(folder: ExperimentFolder, packed: bytes) -> None:
-    write_atomically(os.path.join(folder.bundle, _OPTIONS_FILE), packed)
+    write_privately(os.path.join(folder.bundle, _OPTIONS_FILE), packed)
 
 
 def load_stored(folder: ExperimentFolder) -> StoredRun:

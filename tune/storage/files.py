@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from contextlib import suppress
 
 from tune.core.errors import TuneError
 
@@ -34,11 +35,11 @@ def fsync_path(path: str) -> None:
         os.close(descriptor)
 
 
-def write_atomically(path: str, *chunks: bytes | memoryview) -> None:
+def write_atomically(path: str, *chunks: bytes | memoryview, mode: int = 0o666) -> None:
     """Readers see the old file or the new one, whole."""
     partial = f"{path}.partial"
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.writelines(chunks)
         fsync_path(partial)
         os.replace(partial, path)
@@ -46,3 +47,19 @@ def write_atomically(path: str, *chunks: bytes | memoryview) -> None:
         if os.path.exists(partial):
             os.remove(partial)
     fsync_path(os.path.dirname(path))
+
+
+def write_privately(path: str, *chunks: bytes | memoryview) -> None:
+    """For pickles, which can hold passwords: the file and its folder are for their owner alone."""
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    write_atomically(path, *chunks, mode=0o600)
+
+
+def keep_private(*folders: str) -> None:
+    """Closes those folders that exist, and their files, to everyone but their owner."""
+    for folder in folders:
+        with suppress(OSError):  # Some file systems have no modes.
+            os.chmod(folder, 0o700)
+            for entry in list(os.scandir(folder)):
+                if entry.is_file(follow_symlinks=False):
+                    os.chmod(entry, 0o600)

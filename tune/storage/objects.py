@@ -11,7 +11,7 @@ from typing import Any
 from tune.core import pickling
 from tune.space.values import Opaque, fingerprint
 from tune.storage import codec
-from tune.storage.files import write_atomically
+from tune.storage.files import write_privately
 
 
 class ObjectStore:
@@ -35,8 +35,7 @@ class ObjectStore:
             return None
         name = hashlib.blake2b(pickled, digest_size=10).hexdigest() + ".pkl"
         if not os.path.exists(path := os.path.join(self._folder, name)):
-            os.makedirs(self._folder, exist_ok=True)
-            write_atomically(path, pickled)
+            write_privately(path, pickled)
         return name
 
     def prefer(self, space: Any) -> None:

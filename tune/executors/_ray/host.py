@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 import tune
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved
+from tune.executors import machine
 from tune.executors._ray import files, sources
 from tune.executors._ray.files import Cargo, Span
 from tune.executors._ray.scratch import Scratch
 from tune.executors._ray.trial_folder import Changes, NodeTrialFolder
+from tune.executors.templates import KEEP_LIMITS_VARIABLE
 from tune.executors.workers import WorkerProcesses
 from tune.worker.process import Setup
 from tune.worker.shipping import CODE_ROOT_VARIABLE, TRAINABLE_FILE
@@ -106,7 +108,9 @@ class Host:
         sys.path[:0] = [root + entry for entry in import_path]
         self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, CODE_ROOT_VARIABLE: root}
         if (devices := sorted(map(str, ray.get_gpu_ids()))) or cluster_has_gpus:
-            self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+            self._environment |= machine.device_variables(devices)
+        if "OMP_NUM_THREADS" in ray.get_runtime_context().runtime_env.get("env_vars", ()):
+            self._environment[KEEP_LIMITS_VARIABLE] = "1"
         os.environ.update(self._environment)
         os.makedirs(staging := os.path.join(self._scratch.slot_folder, "staging"))
         setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id)
