@@ -7,12 +7,14 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tune
 from tune.core.policy import RunContext
 from tune.search import BasicVariantGenerator, NoSuggestion
+from tune.space import grid
+from tune.space.resolve import resolve
 from tune.space.space import Space
 from tune.space.values import fingerprint
 
@@ -223,3 +225,26 @@ def test_a_function_gets_a_finished_part_as_a_real_dict():
 def test_a_domain_in_a_set_is_refused(run_here, value):
     with pytest.raises(tune.ConfigError, match=r"'lr'.*would never be drawn"):
         run_here(lambda config: 1, config={"lr": value})
+
+
+@settings(max_examples=25)
+@given(st.permutations(range(6)))
+def test_remembering_computed_grids_changes_no_config(order):
+    entries = [
+        ("a", tune.grid_search([1, 2])),
+        ("b", tune.sample_from(lambda spec: tune.grid_search(range(spec.config.a + 1)))),
+        ("noise", tune.sample_from(lambda: random.random())),
+        ("c", tune.sample_from(lambda spec: {"grid_search": [spec.config.b, spec.config.noise]})),
+        ("d", {"e": tune.sample_from(lambda spec: tune.grid_search([spec.config.c, tune.uniform(0, 1)]))}),
+        ("f", tune.sample_from(lambda spec: tune.grid_search([None, spec.config.d]))),
+    ]
+    tree = dict(entries[index] for index in order)
+
+    def draw(point, path):
+        return random.Random(repr((path, {**point, "f": None}))).random()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(grid, "resolve", lambda tree, pick, draw, known: resolve(tree, pick, draw))
+        expected = [config for _, config in grid.expand(tree, draw)]
+    assert [config for _, config in grid.expand(tree, draw)] == expected
+    assert len(expected) == (2 + 3) * 2 * 2 * 2

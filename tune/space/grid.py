@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tune.space.domains import Choice, Function, Grid, Numeric
-from tune.space.resolve import resolve
+from tune.space.resolve import ComputedGrid, Place, resolve
 from tune.space.tree import Branch, Path, conditional_options, domains_in, path_name
 
 GridPoint = dict[str, str]
@@ -20,8 +20,9 @@ GridDraw = Callable[[GridPoint, Path], float]
 def expand(tree: Any, draw: GridDraw) -> Iterator[tuple[GridPoint, dict[str, Any]]]:
     """One config for each grid point. Grids that a choice or a function leads to are expanded too."""
     indices: list[int] = []
+    known: dict[Place, ComputedGrid] = {}
     while True:
-        point, config, sizes = _at(tree, indices, draw)
+        point, config, sizes = _at(tree, indices, draw, known)
         yield point, config
         indices = (indices + [0] * len(sizes))[: len(sizes)]
         while indices and indices[-1] + 1 >= sizes[len(indices) - 1]:
@@ -29,9 +30,12 @@ def expand(tree: Any, draw: GridDraw) -> Iterator[tuple[GridPoint, dict[str, Any
         if not indices:
             return
         indices[-1] += 1
+        known = {place: each for place, each in known.items() if each.picks < len(indices)}
 
 
-def _at(tree: Any, indices: list[int], draw: GridDraw) -> tuple[GridPoint, dict[str, Any], list[int]]:
+def _at(
+    tree: Any, indices: list[int], draw: GridDraw, known: dict[Place, ComputedGrid]
+) -> tuple[GridPoint, dict[str, Any], list[int]]:
     point: GridPoint = {}
     sizes: list[int] = []
 
@@ -45,7 +49,7 @@ def _at(tree: Any, indices: list[int], draw: GridDraw) -> tuple[GridPoint, dict[
         point[name] = point.get(name, "") + domain.key(index)
         return index
 
-    config = resolve(tree, pick, lambda path: draw(point, path))
+    config = resolve(tree, pick, lambda path: draw(point, path), known)
     return point, config, sizes
 
 

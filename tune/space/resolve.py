@@ -6,7 +6,7 @@ import difflib
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tune.space.domains import Choice, Domain, Function, Grid, Numeric, SpaceError
@@ -19,14 +19,29 @@ Pick = Callable[[Path, Branch, Numeric | Choice], float]
 Draw = Callable[[Path], float]
 """Gives a random number in [0, 1) for a place in the config."""
 
+Place = tuple[Path, Branch]
+
 _UNFILLED: Any = object()
 _COMPUTED = -1
 """In a branch, marks what a function returned."""
 
 
-def resolve(tree: Any, pick: Pick, draw: Draw) -> Any:
-    """Grids are picked first, then other domains; functions run last, each with seeded global generators."""
-    return _Resolver(tree, pick, draw).run()
+@dataclass(frozen=True, slots=True)
+class ComputedGrid:
+    """What a function returned. It would do so again while the first `picks` grids keep their options."""
+
+    grid: Grid
+    picks: int
+    needed: list[Place]
+    """The functions that ran because it read their values, in order."""
+
+
+def resolve(tree: Any, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None = None) -> Any:
+    """Grids are picked first, then other domains; functions run last, each with seeded global generators.
+
+    A function that is in `known` is not called. One that returns a grid is added to it.
+    """
+    return _Resolver(tree, pick, draw, known).run()
 
 
 def sample(domain: Domain, config: Mapping[str, Any], uniform: Callable[[], float]) -> Any:
@@ -43,6 +58,7 @@ class _Hole:
     branch: Branch
     domain: Domain
     content: Any = _UNFILLED
+    needed: list[Place] = field(default_factory=list)
 
 
 class _Recast(dict[Any, Any]):
@@ -54,8 +70,10 @@ class _Recast(dict[Any, Any]):
 
 
 class _Resolver:
-    def __init__(self, tree: Any, pick: Pick, draw: Draw) -> None:
-        self._pick, self._draw = pick, draw
+    def __init__(self, tree: Any, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None) -> None:
+        self._pick, self._draw, self._known = pick, draw, known
+        self._grid_picks = 0
+        self._functions: dict[Place, _Hole] = {}
         self._grids: deque[_Hole] = deque()
         self._random: deque[_Hole] = deque()
         self._computing: list[_Hole] = []
@@ -72,7 +90,9 @@ class _Resolver:
             value = dict(value)
         if (domain := as_domain(value)) is not None:
             hole = _Hole(path, branch, domain)
-            if not isinstance(domain, Function):
+            if isinstance(domain, Function):
+                self._functions[path, branch] = hole
+            else:
                 (self._grids if isinstance(domain, Grid) else self._random).append(hole)
             return hole
         if not _is_walked(value):
@@ -87,6 +107,7 @@ class _Resolver:
             hole = (self._grids or self._random).popleft()
             assert isinstance(hole.domain, Numeric | Choice)
             hole.content = self._pick(hole.path, hole.branch, hole.domain)
+            self._grid_picks += isinstance(hole.domain, Grid)
             if isinstance(hole.domain, Choice):
                 index = int(hole.content)
                 hole.content = self._with_holes(
@@ -110,17 +131,15 @@ class _Resolver:
         return rebuilt(node, [self.filled(item) for _, item in children(node)])
 
     def _compute(self, hole: _Hole) -> None:
-        assert isinstance(hole.domain, Function)
         name = path_name(hole.path)
         if any(other is hole for other in self._computing):
             cycle = " -> ".join([*(path_name(other.path) for other in self._computing), name])
             raise SpaceError(f"sample_from functions need each other in a circle: {cycle}.")
-        function = hole.domain.function
-        arguments = [_Spec(self, self._root)] if _takes_argument(function) else []
+        if self._computing:
+            self._computing[-1].needed.append((hole.path, hole.branch))
         self._computing.append(hole)
         try:
-            with seeded_globals(int(self._draw((*hole.path, "sample_from")) * 2**32)):
-                content = self._with_holes(function(*arguments), hole.path, (*hole.branch, _COMPUTED))
+            content = self._with_holes(self._returned(hole), hole.path, (*hole.branch, _COMPUTED))
         except SpaceError:
             raise
         except Exception as error:
@@ -129,6 +148,23 @@ class _Resolver:
             self._computing.pop()
         hole.content = content
         self._fill_picked()
+
+    def _returned(self, hole: _Hole) -> Any:
+        """Making a grid of n options anew for each of its n points would cost n squared."""
+        assert isinstance(hole.domain, Function)
+        place, function = (hole.path, hole.branch), hole.domain.function
+        if self._known and (known := self._known.get(place)):
+            for needed in known.needed:  # Their grids come before its own.
+                self.opened(self._functions[needed])
+            return known.grid
+        arguments = [_Spec(self, self._root)] if _takes_argument(function) else []
+        with seeded_globals(int(self._draw((*hole.path, "sample_from")) * 2**32)):
+            returned = function(*arguments)
+        if self._known is None or not isinstance(grid := as_domain(returned), Grid):
+            return returned
+        if not _holds_view(grid):
+            self._known[place] = ComputedGrid(grid, self._grid_picks, hole.needed)
+        return grid
 
     def view(self, node: Any) -> Any:
         """A part of the config, which computes only what is read from it."""
@@ -140,6 +176,14 @@ class _Resolver:
         if type(node) in (list, tuple) and _awaits_function(node):
             return _ListView(self, node)
         return self.filled(node)
+
+
+def _holds_view(value: Any) -> bool:
+    """Whether it refers to parts of the config that are still to be computed."""
+    if isinstance(value, _DictView | _ListView):
+        return True
+    parts = value.categories if isinstance(value, Choice) else (item for _, item in children(value))
+    return not isinstance(parts, range) and any(map(_holds_view, parts))
 
 
 def _is_walked(value: Any) -> bool:

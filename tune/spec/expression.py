@@ -6,18 +6,20 @@ import ast
 import importlib
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, TypeGuard
 
 from tune.core.errors import ConfigError, did_you_mean, near_miss_hint
 from tune.space.constructors import CONSTRUCTORS
+from tune.space.domains import Domain
 from tune.space.values import native
 
 _LONGEST_TEXT = 1000
 _MOST_ITEMS = 100_000
+_MOST_ITEMS_IN_ALL = 3 * _MOST_ITEMS
 _MOST_BITS = 4096
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -49,10 +51,16 @@ _SYNTAX = (
 )
 
 
-def _range(*bounds: int) -> list[int]:
+def _range(*bounds: int) -> range:
     if len(numbers := range(*bounds)) > _MOST_ITEMS:
         raise OverflowError("the range is too long")
-    return list(numbers)
+    return numbers
+
+
+def _sum(numbers: Iterable[Any], start: Any = 0) -> Any:
+    if isinstance(start, Sequence):  # Each partial sum would be copied.
+        raise TypeError("sum adds numbers only; join lists with +")
+    return sum(numbers, start)
 
 
 def _round(number: float, digits: int | None = None) -> float:
@@ -74,7 +82,8 @@ _MATH = ("sqrt", "exp", "log", "log2", "log10", "floor", "ceil")
 _DRAWS = {"uniform": 2, "randint": 2, "choice": 1, "random": 0}
 _DOMAINS = {name: make for name, make in CONSTRUCTORS.items() if name != "sample_from"}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in (abs, min, max, len, sum)},
+    **{function.__name__: function for function in (abs, min, max, len)},
+    "sum": _sum,
     "int": int,
     "float": float,
     "bool": bool,
@@ -173,8 +182,13 @@ def _size(value: Any, room: int = _MOST_ITEMS) -> int:
     """Counts nested items, and gives up beyond `room`."""
     if isinstance(value, str | bytes):
         return len(value) or 1
+    if isinstance(value, int):
+        return 1 + value.bit_length() // 64
+    if isinstance(value, range):
+        return len(value)
     size = 1
-    for item in value.values() if type(value) is dict else value if isinstance(value, list | tuple) else ():
+    items = value.args if isinstance(value, Domain) else value.values() if type(value) is dict else value
+    for item in items if isinstance(items, list | tuple | ValuesView) else ():
         if (size := size + _size(item, room - size)) > room:
             break
     return size
@@ -186,6 +200,8 @@ def _binary(kind: type, left: Any, right: Any) -> Any:
     elif kind is ast.Mult and isinstance(left, Sequence) != isinstance(right, Sequence):
         items, times = (left, right) if isinstance(left, Sequence) else (right, left)
         is_too_big = _size(items) * times > _MOST_ITEMS
+    elif kind is ast.Mult and isinstance(left, int) and isinstance(right, int):
+        is_too_big = left.bit_length() + right.bit_length() > 2 * _MOST_BITS
     elif kind is ast.Mod and isinstance(left, str | bytes):
         raise TypeError("% does not format text here; join it with + and str()")
     else:
@@ -198,6 +214,14 @@ def _binary(kind: type, left: Any, right: Any) -> Any:
 class _Interpreter:
     def __init__(self, spec: Mapping[str, Any]) -> None:
         self._spec = spec
+        self._room = _MOST_ITEMS_IN_ALL
+
+    def _counted(self, made: Any) -> Any:
+        """Steps that are each allowed could double a value again and again."""
+        self._room -= (size := _size(made, _MOST_ITEMS + 1))
+        if size > _MOST_ITEMS + 1 or self._room < 0:
+            raise OverflowError("the result is too large")
+        return made
 
     def value(self, node: ast.expr | None) -> Any:
         match node:
@@ -214,15 +238,18 @@ class _Interpreter:
             case ast.Slice():
                 return slice(*map(self.value, (node.lower, node.upper, node.step)))
             case ast.List() | ast.Tuple():
-                return (list if isinstance(node, ast.List) else tuple)(map(self.value, node.elts))
+                return self._counted(
+                    (list if isinstance(node, ast.List) else tuple)(map(self.value, node.elts))
+                )
             case ast.Dict():
-                return dict(zip(map(self.value, node.keys), map(self.value, node.values), strict=True))
+                pairs = zip(map(self.value, node.keys), map(self.value, node.values), strict=True)
+                return self._counted(dict(pairs))
         return self._computed(node)
 
     def _computed(self, node: ast.expr) -> Any:
         match node:
             case ast.BinOp():
-                return _binary(type(node.op), self.value(node.left), self.value(node.right))
+                return self._counted(_binary(type(node.op), self.value(node.left), self.value(node.right)))
             case ast.UnaryOp():
                 return _OPERATORS[type(node.op)](self.value(node.operand))
             case ast.IfExp():
@@ -237,8 +264,24 @@ class _Interpreter:
                 pairs = zip(node.ops, values, values[1:], strict=False)
                 return all(_OPERATORS[type(test)](left, right) for test, left, right in pairs)
         assert isinstance(node, ast.Call)
+        made = self._call(node)
+        if isinstance(made, Domain):
+            return made
+        return self._counted(list(made) if isinstance(made, range) else made)
+
+    def _call(self, node: ast.Call) -> Any:
+        function = _FUNCTIONS[_dotted(node.func)]
         keywords = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        return _FUNCTIONS[_dotted(node.func)](*map(self.value, node.args), **keywords)
+        # A domain takes a range as it is, so that a draw from it costs nothing.
+        is_domain = function in _DOMAINS.values()
+        arguments = [
+            self._call(part) if is_domain and _is_range(part) else self.value(part) for part in node.args
+        ]
+        return function(*arguments, **keywords)
+
+
+def _is_range(node: ast.expr) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and _dotted(node.func) == "range"
 
 
 def _entry(holder: Any, key: Any, name: str) -> Any:
