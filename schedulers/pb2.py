@@ -18,8 +18,8 @@ from tune.models.threads import one_blas_thread
 from tune.schedulers import _settings
 from tune.schedulers._mutations import domains_by_path, put
 from tune.schedulers._population import Mark, Member, PopulationScheduler
-from tune.space.constructors import qrandint, uniform
-from tune.space.domains import Domain, Numeric
+from tune.space.constructors import choice, qrandint, uniform
+from tune.space.domains import Choice, Domain, Numeric
 from tune.space.tree import Path, path_name, value_at
 from tune.space.values import native
 
@@ -37,7 +37,8 @@ class PB2(PopulationScheduler):
 
     Args:
         hyperparam_bounds: For each parameter that may change, nested like the config: `[low, high]`, or a
-            numeric domain such as `tune.loguniform(1e-4, 1e-1)` or `tune.randint(1, 9)`.
+            numeric domain such as `tune.loguniform(1e-4, 1e-1)` or `tune.randint(1, 9)`. Equal bounds pin
+            the value.
 
     The other arguments are those of `PopulationBasedTraining`.
     """
@@ -78,6 +79,11 @@ class PB2(PopulationScheduler):
         self._ranges = {path: it for path, it in self._domains.items() if isinstance(it, Numeric)}
 
     def _explore(self, config: dict[str, Any], member: Member, donor: Member, rng: random.Random) -> None:
+        for path, domain in self._domains.items():
+            if isinstance(domain, Choice):
+                put(config, path, domain.categories[0])
+        if not self._ranges:
+            return
         generator = np.random.default_rng(rng.getrandbits(63))
         candidates = generator.random((_CANDIDATES, len(self._ranges)))
         intervals = self._recent_intervals()
@@ -168,7 +174,8 @@ def _as_range(name: str, value: Any) -> Domain:
             f"{value!r}. For a list of options, use PopulationBasedTraining."
         )
     low = _settings.number(f"The lower bound of {name}", value[0])
-    return uniform(low, _settings.number(f"The upper bound of {name}", value[1], above=low))
+    high = _settings.number(f"The upper bound of {name}", value[1], at_least=low)
+    return uniform(low, high) if low < high else choice([low])
 
 
 def _ranks(values: list[float]) -> Array:

@@ -56,7 +56,7 @@ def pbt(**settings):
         (
             PB2,
             {"hyperparam_bounds": {"a": [2, 1]}},
-            r"upper bound of hyperparam_bounds\['a'\] must be a number above 2",
+            r"upper bound of hyperparam_bounds\['a'\] must be a number of at least 2",
         ),
         (PB2, {"hyperparam_bounds": {"a": [1, 2, 3]}}, "use PopulationBasedTraining"),
         (PopulationBasedTrainingReplay, {"source": 3}, "source must be"),
