@@ -60,6 +60,7 @@ class Member:
 
 
 class PopulationScheduler(TimedScheduler, ABC):
+    _needs_all_trials = True
     _domains: dict[Path, Domain]
     """The parameters that change."""
 

@@ -30,6 +30,8 @@ class PopulationBasedTrainingReplay(TrialScheduler):
         trial_id: The trial to follow. By default the best.
     """
 
+    _needs_all_trials = True
+
     def __init__(self, source: Any, trial_id: str | None = None) -> None:
         super().__init__()
         if not isinstance(trial_id, str | None):

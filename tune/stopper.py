@@ -170,6 +170,9 @@ class TimeoutStopper(Stopper):
     def _begin_run(self) -> None:
         self._deadline = None
 
+    def _is_time_budget(self) -> bool:
+        return self.timeout < math.inf
+
     def stop_all(self) -> bool:
         if self._deadline is None:
             self._deadline = time.monotonic() + self.timeout
@@ -192,6 +195,9 @@ class CombinedStopper(Stopper):
 
     def _limits(self) -> dict[str, float]:
         return tightest(*(stopper._limits() for stopper in self.stoppers))
+
+    def _is_time_budget(self) -> bool:
+        return any(stopper._is_time_budget() for stopper in self.stoppers)
 
     def _watched_keys(self) -> list[Any]:
         return [key for stopper in self.stoppers for key in stopper._watched_keys()]

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 import tune
 from tune.space.constructors import CONSTRUCTORS
 from tune.spec.experiment_file import read_file
+from tune.spec.expression import Expression
 from tune.spec.options import OPTIONS, parse_options
 
 CLEAN = """\
@@ -60,6 +61,8 @@ SAVED_AS = {
     "json with comments": "// notes\n" + json.dumps(YAML(typ="safe", pure=True).load(CLEAN)) + " // more",
     "whole numbers with a point": CLEAN.replace(": 3", ": 3.0").replace("27,", "27.0, brackets: 1.0,"),
     "pasted expression": CLEAN.replace(": 3", ": {eval: 1\xa0+\xa02}"),
+    "a key repeated with an equal value": CLEAN + "    lr: {loguniform: [0.0001, 1e-1]}\n  mode: 'max'\n",
+    "both names of an option, alike": CLEAN + "  repeat: 3\n",
     "Max": CLEAN.replace("mode: max", "mode: Max"),
     "maximize": CLEAN.replace("mode: max", "mode: maximize"),
     "quoted numbers": CLEAN.replace(": 3", ': "3"')
@@ -152,6 +155,12 @@ def test_conditions_expressions_and_literals():
         "9 ** 9 ** 9",
         "[[0] * 9999] * 9999",
         "range(10 ** 12)",
+        "len(sum([[0]] * 33000, []))",
+        "sum([(0,)] * 33000, start=())",
+        "str([" * 40 + "'a'" + "])" * 40,
+        " + ".join(["[0] * 99999"] * 50),
+        "str([2 ** 4000] * 99999)",
+        "[choice(range(99999))] * 99999",
         "'%999999999d' % 1",
         "np.random.uniform(0, 1, 10 ** 12)",
         "1 +",
@@ -162,6 +171,22 @@ def test_an_expression_is_not_python(expression):
     (line,) = mistakes(f"run: x\nconfig:\n  text: a\n  b: {{eval: {json.dumps(expression)}}}")
     assert line.startswith("e.yaml:4: ")
     assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(("first", "step"), [("[0]", "? + ?"), ("[0]", "[?, ?]"), ("3", "? * ?")])
+def test_a_value_cannot_double_from_one_parameter_to_the_next(first, step):
+    steps = (f"  a{n + 1}: {{eval: '{step.replace('?', f'spec.config.a{n}')}'}}\n" for n in range(60))
+    (line,) = mistakes(f"run: x\nconfig:\n  a0: {first}\n{''.join(steps)}")
+    assert "too large" in line
+
+
+@pytest.mark.parametrize("options", ["range(2000)", "range(1000) + range(1000, 2000)"])
+def test_a_computed_grid_is_not_made_again_for_each_of_its_points(monkeypatch, options):
+    calls, evaluate = [], Expression.given
+    monkeypatch.setattr(Expression, "given", lambda *given: calls.append(1) or evaluate(*given))
+    (found,) = dry_run(f"run: x\nconfig:\n  a: {{eval: 'grid_search({options})'}}")
+    assert (found["trials"], found["configs"][:2]) == (2000, [{"a": 0}, {"a": 1}])
+    assert len(calls) < 5
 
 
 def test_older_files():
@@ -194,12 +219,12 @@ def test_older_files():
 
 
 def test_what_has_no_effect_in_an_older_file_is_said_with_its_line():
-    write("e.yaml", "run: x\nupload_dir: s3://a\nsync_config:\nresources: {cpu: 2, object_store_memory: 9}")
+    write("e.yaml", "run: x\nqueue_trials: 1\nupload_dir: ''\nresources: {cpu: 2, object_store_memory: 9}")
     said = []
     with pytest.warns(UserWarning, match="e.yaml:4: The resource object_store_memory has no effect"):
         (experiment,) = read_file("e.yaml", notify=said.append).experiments
     assert experiment.options == {"name": "e", "resources_per_trial": {"cpu": 2}}
-    assert [line.split(" in tune")[0] for line in said] == ["e.yaml:2: upload_dir has no effect"]
+    assert [line.split(" in tune")[0] for line in said] == ["e.yaml:2: queue_trials has no effect"]
 
 
 def test_a_dry_run_imports_nothing_and_ignores_the_machine():

@@ -39,6 +39,8 @@ class RunContext:
     parallelism: int = 1
     limits: Mapping[str, float] = field(default_factory=dict)
     """The results' keys and values at which a trial is fully trained: `max_t` first, then the `stop` dict."""
+    time_attr: str | None = None
+    """The key on which the scheduler has its rungs, if it has any."""
     notify: Callable[[str], None] = warnings.warn
     """Tells the user something, once. It may be called from any thread."""
     load_history: Callable[[str], History] = _no_histories

@@ -58,6 +58,9 @@ class TrialScheduler(Policy):
     _limit_is_default = False
     """Whether `limits` is not the user's choice. The run then says so when it ends a trial."""
 
+    _needs_all_trials = False
+    """Whether it needs a fixed number of trials, so that a time budget alone does not bring more."""
+
     def limits(self) -> Mapping[str, float]:
         """Where a trial is fully trained, as `{time_attr: max_t}`. The runner stops it there."""
         return {}

@@ -26,6 +26,10 @@ class Stopper:
         """The results' keys and values at which it is known to end every trial."""
         return {}
 
+    def _is_time_budget(self) -> bool:
+        """Whether it is known to end the run after some time."""
+        return False
+
     def _watched_keys(self) -> list[Any]:
         """The results' keys that it is known to wait for, so that a misspelt one can be pointed out."""
         return [getattr(self, "metric", None)]

@@ -127,7 +127,7 @@ def _read_all(
             if path := override.path_in(name, names, ALL_KEYS):
                 with mistakes.at(override.node):
                     given = overridden(given, path, override.node, notify)
-        given = without_idle_options(given, notify)
+        given = without_idle_options(given, mistakes, notify)
         experiment = read_experiment(node.holding(given), name, mistakes, imports=imports)
         first = seen.setdefault((str(experiment.options.get("storage_path")), str(experiment.name)), node)
         if first is not node:

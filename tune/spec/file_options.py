@@ -19,6 +19,7 @@ from tune.spec.expression import Expression
 from tune.spec.file_objects import build, read_object, read_stop
 from tune.spec.file_values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
 from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
+from tune.spec.misplaced import where_it_goes
 from tune.spec.named import refuse_unknown
 from tune.spec.nodes import Mistakes, Node
 from tune.spec.older_files import MOVED_TO_CONFIG, RENAMED
@@ -44,6 +45,7 @@ _PLUG_INS = ("scheduler", "search_alg", "executor")
 _IN_A_FILE = {
     r"executor=LocalExecutor\((\w+)=(.*?)\)": r"`executor: {type: local, \1: \2}`",
     r"""\b(mode|executor)=['"](\w+)['"]""": r"`\1: \2`",
+    r"Pass stop=\{'(\w+)': (\d+)\}": r"Add `stop: {\1: \2}`",
     r"metric= and mode=": "a metric and a mode",
     r"Pass them to tune\.run\(\)": "Add them to the experiment",
     r"Pass the function itself, write module:function, or call .*": "Write file.py:name or module:name.",
@@ -98,7 +100,7 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
             if key in OPTIONS:
                 options[key] = _option(reader, key, child)
             elif key not in TRAINABLE_KEYS:
-                options[key] = _unknown(key, child, reader.config)
+                options[key] = _unknown(key, given, reader.config)
     reader.check_expressions()
     reader.warn_of_lookalikes()
     if "name" not in given:
@@ -110,10 +112,12 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
     return Described(options.get("name", name), trainable, options, node, reader.places | given)
 
 
-def _unknown(key: Any, node: Node, config: Mapping[str, Any]) -> Any:
+def _unknown(key: Any, given: Mapping[Any, Node], config: Mapping[str, Any]) -> Any:
+    node = given[key]
     if node.source.is_python:
         return node.plain()  # `tune.run` knows more of Ray Tune's keywords, and refuses the rest.
-    hint = near_miss_hint(key, ALL_KEYS)
+    plug_ins = {name: given[name].plain() for name in _PLUG_INS if name in given}
+    hint = where_it_goes(key, plug_ins, in_a_file=True) or near_miss_hint(key, ALL_KEYS)
     if key in config and not node.source.has_lines:
         hint = f" Did you mean 'config.{key}'?"
     elif not hint or domain_key(node):

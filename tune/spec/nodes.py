@@ -66,6 +66,17 @@ class Node:
     def plain(self) -> Any:
         return self.rebuilt(Node.plain)
 
+    def equals(self, other: Node) -> bool:
+        """Whether both mean the same, however they are spelt. `1`, `1.0` and `true` differ."""
+        mine, theirs = self.value, other.value
+        if (type(mine), self.is_tuple, self.is_literal) != (type(theirs), other.is_tuple, other.is_literal):
+            return False
+        if self.is_mapping:
+            return mine.keys() == theirs.keys() and all(mine[key].equals(theirs[key]) for key in mine)
+        if self.is_list:
+            return len(mine) == len(theirs) and all(map(Node.equals, mine, theirs))
+        return bool(mine == theirs or (mine != mine and theirs != theirs))
+
 
 def node_of(value: Any, source: Source, depth: int = 0) -> Node:
     if type(value) not in (dict, list, tuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tune.core.errors import did_you_mean
 from tune.spec.nodes import Mistakes, Node
-from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS
+from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS, refuse_upload
 
 RENAMED = {"alg": "run", **RENAMED_OPTIONS}
 CHECKPOINT_CONFIG = {
@@ -20,12 +20,18 @@ MOVED_TO_CONFIG = ("env", "framework")
 _ORDER = "checkpoint_score_order"
 
 
-def without_idle_options(given: dict[Any, Node], notify: Callable[[str], None]) -> dict[Any, Node]:
+def without_idle_options(
+    given: dict[Any, Node], mistakes: Mistakes, notify: Callable[[str], None]
+) -> dict[Any, Node]:
     """Those from Python are left for `tune.run` to warn of."""
-    idle = [key for key, node in given.items() if key in OPTIONS_WITHOUT_EFFECT and not node.source.is_python]
-    for key in idle:
-        if given[key].value is not None:
-            notify(f"{given[key].place}: {key} has no effect in tune: {OPTIONS_WITHOUT_EFFECT[key]}.")
+    older = (*OPTIONS_WITHOUT_EFFECT, "upload_dir")
+    idle = {key: node for key, node in given.items() if key in older and not node.source.is_python}
+    for key, node in idle.items():
+        with mistakes.at(node):
+            if key == "upload_dir" or (key == "sync_config" and node.is_mapping):
+                refuse_upload(node.plain())
+            if key != "upload_dir" and node.value is not None:
+                notify(f"{node.place}: {key} has no effect in tune: {OPTIONS_WITHOUT_EFFECT[key]}.")
     return {key: node for key, node in given.items() if key not in idle}
 
 
@@ -36,7 +42,7 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
     today: dict[Any, Node] = {}
     written: dict[Any, Any] = {}
     for name, key, node in entries:
-        if name in today:
+        if name in today and not node.equals(today[name]):
             mistakes.add(node, f"{key} and {written[name]} are two names of one option. Keep {name}.")
         today[name], written[name] = node, key
     for name in MOVED_TO_CONFIG:
@@ -47,7 +53,7 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
         if not config.is_mapping and config.value is not None and node.source.is_python:
             continue  # It is not ours to change, so `tune.run` gets both.
         del today[name]
-        if config.is_mapping and name in config.value and config.value[name].plain() != node.plain():
+        if config.is_mapping and name in config.value and not config.value[name].equals(node):
             mistakes.add(node, f"{name} is given here and under config. Keep one.")
         if node.value is not None and (config.is_mapping or config.value is None):
             today["config"] = config.holding({**(config.value or {}), name: node})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,6 @@ OPTIONS_WITHOUT_EFFECT = {
             "sync_on_checkpoint",
             "sync_to_cloud",
             "sync_to_driver",
-            "upload_dir",
         ),
         "results are written to storage_path, and may be copied from there at any time",
     ),
@@ -36,6 +36,19 @@ OPTIONS_WITHOUT_EFFECT = {
 
 DRIVER_LIMITS = ("driver_cpu_limit", "driver_gpu_limit")
 RESOURCES_WITHOUT_EFFECT = ("object_store_memory", "extra_object_store_memory")
+
+
+def refuse_upload(setting: Any) -> None:
+    """Takes an `upload_dir`, or a `sync_config` that may hold one. Ignoring it could lose the results."""
+    if isinstance(setting, Mapping):
+        setting = setting.get("upload_dir")
+    elif not isinstance(setting, str | os.PathLike):
+        setting = getattr(setting, "upload_dir", None)
+    if setting:
+        raise ConfigError(
+            f"upload_dir is not supported: nothing would be copied to {setting}. Remove it, and set "
+            "storage_path to a folder that outlasts this machine, such as a mounted bucket or a shared disk."
+        )
 
 
 def total_resources(request: Mapping[str, Any]) -> dict[str, Any]:

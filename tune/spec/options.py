@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import timedelta
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, UnknownOptionError, near_miss_hint
 from tune.core.ranking import parse_constraint, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.scheduler import TrialScheduler
@@ -41,6 +41,7 @@ from tune.spec.kinds import (
     whole,
 )
 from tune.spec.named import named_schema, plug_in, refuse_unknown
+from tune.spec.older_names import refuse_upload
 from tune.storage.folder import plain_folder_name
 from tune.worker.wrappers import Resources
 
@@ -140,10 +141,11 @@ class Options:
         list_of(_CONSTRAINT, or_single=True),
         "Bounds on results, such as `size <= 1e6`. A trial that breaks one cannot be best.",
     )
-    num_samples: int = _option(
-        1,
+    num_samples: int | None = _option(
+        None,
         whole(1, -1, "to run until a budget ends"),
-        "How many configs to try, times the grid. -1 runs until a budget ends.",
+        "How many configs to try, times the grid. -1 runs until a budget ends. "
+        "By default 1, or as many as fit into `time_budget_s` if anything is drawn.",
     )
     seed: int | None = _option(
         None, whole(0), "Fixes the configs and each trial's seed. By default a new one, which is printed."
@@ -290,7 +292,20 @@ def parse_option(name: str, value: Any) -> Any:
     return None if value is None else OPTIONS[name].metadata["kind"].parse(name, value)
 
 
+def _hint_for(name: str, given: Mapping[str, Any]) -> str:
+    from tune.spec.misplaced import where_it_goes
+
+    return (
+        where_it_goes(name, given)
+        or near_miss_hint(name, OPTIONS)
+        or " A parameter belongs in config. help(tune.run) lists the options."
+    )
+
+
 def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Every option, checked and tidied."""
-    refuse_unknown(given, OPTIONS, "tune.run")
+    refuse_upload(given.get("upload_dir"))
+    for name in given:
+        if name not in OPTIONS and name != "upload_dir":
+            raise UnknownOptionError(f"tune.run has no option {name!r}.{_hint_for(name, given)}")
     return {name: parse_option(name, given.get(name)) for name in OPTIONS}

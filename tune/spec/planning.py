@@ -18,9 +18,11 @@ from tune.core.stopper import Stopper, tightest
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
 from tune.space.space import Space
-from tune.space.tree import hidden_domain, path_name
+from tune.space.tree import holds_domain
 from tune.space.values import fingerprint, label
 from tune.spec.command_checks import is_command
+from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, is_default_search, num_samples_for
+from tune.spec.space_checks import refuse_foreign_domains, refuse_hidden_domains, unsearched_notice
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 from tune.worker.trainable import overrides
@@ -60,7 +62,9 @@ def make_plan(
     stop = options["stop"] if isinstance(options["stop"], dict) else {}
     stop_limits = options["stop"]._limits() if isinstance(options["stop"], Stopper) else stop
     scheduler = options["scheduler"]._with_limit(stop_limits, stored.get("scheduler", {}))
-    options, searcher = {**options, "scheduler": scheduler}, options["search_alg"]
+    searcher, samples = options["search_alg"], num_samples_for(options, past_runs, notify)
+    is_single_run = options["num_samples"] in (None, 1) and not options["time_budget_s"]
+    options = {**options, "scheduler": scheduler, "num_samples": samples}
     objectives = _objectives(options)
     resources = _resources(trainable, options["resources_per_trial"])
     limit = min(filter(None, (options["max_concurrent_trials"], searcher.max_concurrent)), default=None)
@@ -70,9 +74,10 @@ def make_plan(
         objectives=objectives,
         constraints=tuple(options["constraints"] or ()),
         seed=seed,
-        num_samples=None if options["num_samples"] == -1 else options["num_samples"],
+        num_samples=None if samples == UNTIL_THE_BUDGET_ENDS else samples,
         parallelism=capacity.trials,
         limits=tightest(scheduler.limits(), stop_limits),
+        time_attr=getattr(scheduler, "time_attr", None) if hasattr(scheduler, "max_t") else None,
         notify=notify,
         load_history=_load_history,
     )
@@ -82,6 +87,10 @@ def make_plan(
     context = replace(context, space=searcher._whole_space(context.space))
     scheduler.setup(context)
     _check_combinations(trainable, options, context)
+    if not is_single_run:
+        _say_if_nothing_is_searched(options, context)
+    if not getattr(trainable.target, "_is_launched", False):
+        _refuse_likely_mistakes(trainable, options, past_runs[-1] if past_runs else None)
     configs = searcher.planned_trials()
     plan = Plan(
         context=context,
@@ -209,11 +218,7 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
         raise ConfigError(
             'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".'
         )
-    if hidden := hidden_domain(context.space.tree):
-        raise ConfigError(
-            f"The domain at {path_name(hidden)!r} lies inside an object, where it would never be drawn. "
-            "Put it in a dict, and build the object in the trainable."
-        )
+    refuse_hidden_domains(context.space.tree)
     if options["restore"] and not os.path.isdir(options["restore"]):
         raise ConfigError(f"restore must be a checkpoint's folder, and {options['restore']} is not a folder.")
     if options["confirm"] and len(context.objectives) != 1:
@@ -243,6 +248,24 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
         and not isinstance(options["stop"], Stopper)
     ):
         context.notify("With num_samples=-1 and no time_budget_s, this run goes on until it is stopped.")
+
+
+def _say_if_nothing_is_searched(options: Mapping[str, Any], context: RunContext) -> None:
+    searcher = options["search_alg"]
+    has_points = getattr(getattr(searcher, "searcher", searcher), "points_to_evaluate", None)
+    varies = has_points or not is_default_search(searcher) or options["scheduler"].mutated_keys()
+    if not varies and (notice := unsearched_notice(context.space.tree)):
+        context.notify(notice)
+
+
+def _refuse_likely_mistakes(trainable: Wrapped, options: Mapping[str, Any], past: RunStarted | None) -> None:
+    """What an experiment already ran with still resumes."""
+    constants = {key for key, value in past.space.items() if not holds_domain(value)} if past else set()
+    refuse_foreign_domains({key: it for key, it in (options["config"] or {}).items() if key not in constants})
+    if isinstance(trainable.target, type) and (past is None or past.settings.get("stop")):
+        from tune.spec.endless import refuse_endless_class
+
+        refuse_endless_class(trainable.target, options)
 
 
 def _settings(trainable: Wrapped, options: Mapping[str, Any], resources: Any) -> dict[str, Any]:

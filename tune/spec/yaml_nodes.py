@@ -195,11 +195,14 @@ class _Builder:
                 self._mistakes.add(key, "A key must be a name. Put quotes around text that has brackets.")
             elif key.value == "<<" and not getattr(event, "style", None):
                 merged = self._to_merge(value) | merged
-            elif key.value in own:
-                first = own[key.value].line
-                self._mistakes.add(key, f"The key {key.spelling!r} is repeated from line {first}. Keep one.")
-            else:
+            elif key.value not in own:
                 own[key.value] = replace(value, line=key.line)
+            elif not value.equals(first := own[key.value]):
+                self._mistakes.add(
+                    key,
+                    f"The key {key.spelling!r} is repeated from line {first.line}, with another value. "
+                    "Keep one.",
+                )
         return merged | own
 
     def _to_merge(self, node: Node) -> dict[Any, Node]:

@@ -1,0 +1,104 @@
+"""Finds what looks searched in a config, and would reach every trial as it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.space.tree import Path, as_domain, children, hidden_domain, holds_domain, path_name
+from tune.space.values import label
+
+_LONGEST_QUOTED = 60
+_DEEPEST = 12
+_OTHER_TUNERS = {
+    "optuna.distributions": ("an Optuna distribution", "OptunaSearch"),
+    "hyperopt.pyll": ("a hyperopt expression", "HyperOptSearch"),
+    "skopt.space": ("a scikit-optimize dimension", "SkOptSearch"),
+    "nevergrad.parametrization": ("a Nevergrad parameter", "NevergradSearch"),
+}
+_BOUNDS = (("min", "max"), ("low", "high"), ("lower", "upper"))
+
+
+def refuse_hidden_domains(tree: Mapping[str, Any]) -> None:
+    if hidden := hidden_domain(tree):
+        raise ConfigError(
+            f"The domain at {path_name(hidden)!r} lies inside an object, where it would never be drawn. "
+            "Put it in a dict, and build the object in the trainable."
+        )
+
+
+def refuse_foreign_domains(tree: Mapping[str, Any]) -> None:
+    """Other libraries' distributions. As the option of a choice, one is clearly meant as a value."""
+    for path, value in _constants(tree):
+        if advice := _advice_for(value):
+            raise ConfigError(
+                f"The config's {path_name(path)!r} is {advice[0]}, which every trial would get as it is. "
+                f"To search it, write {advice[1]}. To pass the object itself, wrap it in tune.choice([...])."
+            )
+
+
+def _constants(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if as_domain(value) is None and len(path) <= _DEEPEST:
+        yield path, value
+        for key, child in children(value):
+            if not isinstance(child, str | int | float):
+                yield from _constants(child, (*path, key))
+
+
+def _advice_for(value: Any) -> tuple[str, str] | None:
+    """What a value is, and what to write instead."""
+    modules = [kind.__module__ for kind in type(value).__mro__]
+    if any(module.startswith("scipy.stats") for module in modules):
+        if hasattr(value, "rvs"):
+            draw = "tune.sample_from(lambda: distribution.rvs())"
+            return "a SciPy distribution", _domain_like(value) or draw
+        if hasattr(value, "icdf"):
+            return "a SciPy distribution", "tune.sample_from(lambda: distribution.icdf(random.random()))"
+    for prefix, (what, searcher) in _OTHER_TUNERS.items():
+        if any(module.startswith(prefix) for module in modules):
+            return what, f"a domain such as tune.uniform(0, 1), or pass it to {searcher}(space=...)"
+    return None
+
+
+def _domain_like(frozen: Any) -> str | None:
+    name = getattr(getattr(frozen, "dist", None), "name", None)
+    if name == "norm":
+        return f"tune.randn({frozen.mean():.12g}, {frozen.std():.12g})"
+    if name not in ("uniform", "loguniform", "reciprocal", "randint"):
+        return None
+    lower, upper = frozen.support()
+    if name == "randint":
+        return f"tune.randint({lower:.0f}, {upper + 1:.0f})"
+    # One that `loc` has shifted is not even on a log scale.
+    if name != "uniform" and not math.isclose(frozen.median() ** 2, lower * upper):
+        return None
+    return f"tune.{'uniform' if name == 'uniform' else 'loguniform'}({lower:.12g}, {upper:.12g})"
+
+
+def unsearched_notice(tree: Mapping[str, Any]) -> str | None:
+    """For a config without any domain, in which something looks like the values to try."""
+    if holds_domain(dict(tree)):
+        return None
+    for path, value in _constants(dict(tree)):
+        if path and (how := _how_to_search(value)):
+            return (
+                "Nothing is searched: the config has no domain, so every trial gets the same values, and "
+                f"{path_name(path)!r} arrives whole. To search it, write {how}."
+            )
+    return None
+
+
+def _how_to_search(value: Any) -> str | None:
+    if isinstance(value, dict):
+        bounds = next(([value[key] for key in keys] for keys in _BOUNDS if set(keys) <= value.keys()), None)
+        if bounds is not None:
+            return f"tune.uniform({label(bounds[0])}, {label(bounds[1])})"
+        return _how_to_search(value["values"]) if "values" in value else None
+    is_array = getattr(value, "ndim", None) == 1
+    if not (is_array or isinstance(value, list | tuple | set | range)) or len(value) < 2:
+        return None
+    shown = repr(list(value)) if len(value) < _LONGEST_QUOTED and not is_array else "[...]"
+    shown = shown if len(shown) <= _LONGEST_QUOTED else "[...]"
+    return f"{{'grid_search': {shown}}} to try each value, or a domain such as choice or uniform"
