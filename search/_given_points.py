@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
+from tune.core.events import Event, RunStarted, TrialCreated
 from tune.core.policy import RunContext
 from tune.space.domains import Choice
 from tune.space.tree import as_domain, conditional_options, holds_domain
@@ -18,6 +19,26 @@ def listed_points(points: object) -> list[dict[str, Any]]:
         if all(isinstance(point, Mapping) for point in listed):
             return [dict(point) for point in listed]
     raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
+
+
+class PointsRun:
+    """Tells which given point each trial was, whichever searcher ran it and wherever it stood in the list."""
+
+    def __init__(self) -> None:
+        self._listed: Sequence[Any] = ()
+
+    def observe(self, event: Event) -> str | None:
+        """The point's fingerprint, if the event creates a trial for one."""
+        if isinstance(event, RunStarted):
+            searcher = event.settings.get("search_alg", {})
+            self._listed = searcher.get("searcher", searcher).get("points_to_evaluate") or ()
+        if not isinstance(event, TrialCreated):
+            return None
+        given: str | None = event.search_note.get("given")
+        # Older journals of random search hold only the place in the list.
+        if given is None and 0 <= (place := event.search_note.get("point", -1)) < len(self._listed):
+            return fingerprint(self._listed[place])
+        return given
 
 
 def note_surplus(points: Sequence[object], context: RunContext) -> None:

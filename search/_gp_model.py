@@ -34,6 +34,17 @@ class GPModel:
         self._objectives = [WarpedProcess(kinds) for _ in range(objectives)]
         self._constraints = [WarpedProcess(kinds) for _ in range(constraints)]
         self._inactive = np.where(encoding.ordered, 0.5, -1.0)
+        self.is_behind = False
+        """Whether its next fit has results that it would have met one by one in an unbroken run."""
+
+    @property
+    def memory(self) -> list[list[float]]:
+        return [model.memory for model in self._objectives + self._constraints]
+
+    @memory.setter
+    def memory(self, memories: list[list[float]]) -> None:
+        for model, memory in zip(self._objectives + self._constraints, memories, strict=True):
+            model.memory = memory
 
     def choose(
         self, evidence: Evidence, taken: Container[bytes], generator: np.random.Generator
@@ -54,13 +65,16 @@ class GPModel:
     def _acquisition(self, evidence: Evidence, generator: np.random.Generator) -> Acquisition:
         x, pending = self._inputs(evidence.rows), self._inputs(evidence.pending[-_MOST_PENDING:])
         columns = [*evidence.losses.T, *evidence.excesses.T]
-        models = []
+        models, doubts = [], np.where(evidence.is_early, _DOUBT, 0.0)
         for model, values in zip(self._objectives + self._constraints, columns, strict=True):
             if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
-                model.fit(x, values, np.where(evidence.is_early, _DOUBT, 0.0))
+                if self.is_behind:
+                    model.catch_up(x, values, doubts)
+                model.fit(x, values, doubts)
                 if len(pending):
                     model.process.assume(pending)
                 models.append(model)
+        self.is_behind = False
         bounds = [(model.process, model.warp(np.zeros(1))) for model in models[len(self._objectives) :]]
         counted = np.concatenate([np.isfinite(evidence.losses[:, 0]), np.ones(len(pending), dtype=bool)])
         if bounds:

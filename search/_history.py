@@ -35,7 +35,7 @@ def key_of(point: Mapping[str, float]) -> Key:
 
 
 class Outcome(IntEnum):
-    """What is known of a config. When its replicates differ, the highest counts."""
+    """What is known of a config. When its replicates differ, a failure counts, or else the highest."""
 
     UNKNOWN = 0
     """It ended without a result, through no fault of its own."""
@@ -51,6 +51,8 @@ class _Run:
     outcome: Outcome = Outcome.PENDING
     has_ended: bool = False
     results: int = 0
+    values: dict[str, float] = field(default_factory=dict)
+    """The latest value of each objective's and constraint's metric. They may come in separate results."""
     latest: Scores | None = None
     curve: dict[int, tuple[int, Scores]] = field(default_factory=dict)
     """By level, the index and the scores of the first finite result there."""
@@ -67,6 +69,12 @@ class Record:
     config: dict[str, Any]
     runs: list[_Run] = field(default_factory=list)
     outcome: Outcome = Outcome.PENDING
+    number: int | None = None
+    """Its first trial's. None for a config from outside the experiment."""
+    note: Mapping[str, Any] = field(default_factory=dict)
+    """What the searcher had journalled with that trial."""
+    ended_at: int = 0
+    """The history's `endings` when its last trial ended."""
 
     @property
     def has_ended(self) -> bool:
@@ -94,7 +102,10 @@ class History:
         self.taken_rows: set[bytes] = set()
         self.outside = 0
         """How many configs have a value that the space no longer holds. They have no record."""
+        self.endings = 0
+        """How often a trial of this experiment has ended or been cloned."""
         metrics = {objective.metric for objective in objectives}
+        self._metrics = metrics | {constraint.metric for constraint in self.constraints}
         self._time_attr = next((key for key in context.limits if key not in metrics), ITERATION)
         self._by_config: dict[int, Record | None] = {}
         self._by_trial: dict[str, tuple[Record, _Run]] = {}
@@ -129,6 +140,11 @@ class History:
         """The scores at each level, lowest level first. NaN where a record has none."""
         return [self._curves[level][: len(self.records)] for level in sorted(self._curves)]
 
+    @property
+    def configs(self) -> int:
+        """How many this experiment has searched."""
+        return len(self._by_config)
+
     def count(self, *outcomes: Outcome) -> int:
         return sum(int(np.count_nonzero(self.outcomes == int(outcome))) for outcome in outcomes)
 
@@ -144,18 +160,23 @@ class History:
         if trial is None or trial.role != "search":
             return
         if isinstance(event, ev.TrialCreated):
-            self._create(trial)
+            self._create(trial, event.search_note)
+        is_ending = isinstance(event, ev.TrialEnded | ev.TrialCloned)
+        self.endings += is_ending
         if trial.trial_id not in self._by_trial:
             return
         record, run = self._by_trial[trial.trial_id]
         self._stale[record.index] = record
+        if is_ending:
+            record.ended_at = self.endings
         if isinstance(event, ev.Reported):
             self._report(run, event.index, trial.last_result)
         elif isinstance(event, ev.TrialRewound):
             run.curve = {level: mark for level, mark in run.curve.items() if mark[0] < event.kept}
             run.latest = next((scores for _, scores in reversed(run.curve.values())), None)
-            run.lows, run.recent_best = {}, math.inf
+            run.lows, run.recent_best, run.values = {}, math.inf, {}
             self._report(run, event.kept - 1, trial.progress.scored)
+            self._report(run, event.kept - 1, trial.last_result)
         elif isinstance(event, ev.TrialCloned):
             point = self.space.encode(trial.config)
             if event.donor_id != trial.trial_id or point != record.point:
@@ -181,17 +202,23 @@ class History:
             if run.outcome is Outcome.PENDING:
                 run.outcome = _early_outcome(run, len(self.objectives))
                 self._stale[record.index] = record
-        self._by_trial, self._by_config = {}, {}
+        for record in self.records:
+            record.number, record.note, record.ended_at = None, {}, 0
+        self._by_trial, self._by_config, self.endings = {}, {}, 0
 
     def refresh(self) -> None:
         """Brings the arrays up to date. Doing so only before a suggestion keeps results cheap."""
         for record in self._stale.values():
-            record.outcome = self._outcomes[record.index] = max(run.outcome for run in record.runs)
+            outcomes = {run.outcome for run in record.runs}
+            record.outcome = Outcome.FAILED if Outcome.FAILED in outcomes else max(outcomes)
+            self._outcomes[record.index] = record.outcome
             self._summarise(record)
         self._stale.clear()
 
     def _summarise(self, record: Record) -> None:
         runs = [run for run in record.runs if run.outcome is record.outcome and run.latest is not None]
+        if record.outcome is Outcome.FAILED:  # What it reported before it failed is no evidence.
+            runs = []
         self._scores[record.index] = _mean([run.latest for run in runs if run.latest]) if runs else np.nan
         self._recent_bests[record.index] = _mean([(run.recent_best,) for run in runs]) if runs else np.nan
         for curve in self._curves.values():
@@ -203,9 +230,11 @@ class History:
                 [run.curve[level][1] for run in runs if level in run.curve]
             )
 
-    def _create(self, trial: Trial) -> None:
+    def _create(self, trial: Trial, note: Mapping[str, Any]) -> None:
         if trial.config_id not in self._by_config:
-            self._by_config[trial.config_id] = self._new_record(trial.config)
+            first = self._by_config[trial.config_id] = self._new_record(trial.config)
+            if first is not None:
+                first.number, first.note = trial.number, note
         if (record := self._by_config[trial.config_id]) is not None:
             record.runs.append(_Run())
             self._by_trial[trial.trial_id] = record, record.runs[-1]
@@ -243,14 +272,18 @@ class History:
         self._outcomes = np.resize(self._outcomes, len(self._rows))
 
     def _report(self, run: _Run, index: int, result: Mapping[str, Any]) -> None:
-        if any(objective.value(result) is None for objective in self.objectives):
+        news = {key: value for key in self._metrics if isinstance(value := lookup(result, key), int | float)}
+        values = run.values = run.values | news
+        if not news or any(objective.metric not in values for objective in self.objectives):
             return
-        scores = [max(objective.loss(result), -_LARGEST) for objective in self.objectives]
+        scores = [max(objective.loss(values), -_LARGEST) for objective in self.objectives]
         for constraint in self.constraints:
-            violation = constraint.violation(result)
-            excess = violation or -abs(lookup(result, constraint.metric) - constraint.bound)
+            excess = constraint.violation(values) or -abs(values[constraint.metric] - constraint.bound)
             scores.append(max(excess, -_LARGEST) if excess <= _LARGEST else math.inf)
-        run.latest, run.results = tuple(scores), index + 1
+        run.latest = tuple(scores)
+        if not any(objective.metric in news for objective in self.objectives):
+            return
+        run.results = index + 1
         if max(scores[: len(self.objectives)]) <= _LARGEST:
             step = lookup(result, self._time_attr)
             level = level_of(step if isinstance(step, int | float) else index + 1)

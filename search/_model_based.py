@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 from abc import abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +15,7 @@ from tune.core.policy import PerObjective, RunContext, whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
-from tune.search._given_points import listed_points, note_surplus, pinned
+from tune.search._given_points import PointsRun, listed_points, note_surplus, pinned
 from tune.search._history import History, Outcome
 from tune.space.domains import Choice, Grid, Stepped
 from tune.space.space import Parameter, Point, Space
@@ -26,6 +26,10 @@ Configs = Sequence[Mapping[str, Any]]
 Folder = str | os.PathLike[str]
 
 _MOST_DRAWS = 100
+
+
+class SearchOver(Exception):
+    """Raised while choosing, with the reason, when a library has ended its search."""
 
 
 class ModelBasedSearcher(SearchAlgorithm):
@@ -57,6 +61,10 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _start(self) -> None:
         """Creates the subclass's state, once the space and the empty history exist."""
 
+    def _allows(self, point: Point) -> bool:
+        """False for a point that a library's own settings rule out."""
+        return True
+
     def _own_ranges(self) -> dict[str, Any]:
         """What the searcher's `space` adds to the config."""
         return {}
@@ -77,7 +85,10 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._history = History(context, self._space, objectives)
         self._configs: set[str] = set()
         self._waiting = deque(self.points_to_evaluate)
-        self._given_before: set[str] = set()
+        self._points_run, self._given_before = PointsRun(), Counter[str]()
+        self._limit = context.num_samples
+        self._note: dict[str, Any] = {}
+        """What `_choose` wants journalled with its trial, to take up its state again on resume."""
         self._unlisted = _points_under(self._space.parameters, {})
         self._check_space()
         self._start()
@@ -132,8 +143,8 @@ class ModelBasedSearcher(SearchAlgorithm):
             )
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if isinstance(event, TrialCreated) and "given" in event.search_note:
-            self._given_before.add(event.search_note["given"])
+        if (given := self._points_run.observe(event)) is not None:
+            self._given_before[given] += 1
         self._remember(event, trial)
 
     def _remember(self, event: Event, trial: Trial | None) -> None:
@@ -143,20 +154,42 @@ class ModelBasedSearcher(SearchAlgorithm):
 
     def caught_up(self) -> None:
         note_surplus(self._waiting, self.context)
-        self._waiting = deque(
-            point for point in self._waiting if fingerprint(point) not in self._given_before
-        )
+        points, self._waiting, owed = self._waiting, deque(), 0
+        for place, point in enumerate(points):
+            if self._given_before[key := fingerprint(point)]:
+                self._given_before[key] -= 1
+            elif not self._skips(point):
+                self._waiting.append(point)
+                owed += self._limit is not None and place < self._limit
+        if self._limit is not None:  # Points that a resume adds run even if the samples are used up.
+            self._limit = max(self._limit, self._history.configs + owed)
         if self._history.outside:
             self.context.notify(
                 f"{self._history.outside} earlier configs lie outside the search space as it is now, "
                 f"so {type(self).__name__} does not learn from them."
             )
 
+    def _most_configs(self) -> int | None:
+        return None if self.counts_samples else self._limit
+
+    def _seed_for(self, number: int) -> int:
+        return derive_seed(self._seed, "suggest", number)
+
     def propose(self, number: int) -> Suggestion | NoSuggestion:
         self._history.refresh()
-        seed = derive_seed(self._seed, "suggest", number)
-        if (suggestion := self._next_given(seed) or self._next_new(seed)) is not None:
-            return suggestion
+        seed, self._note = self._seed_for(number), {}
+        try:
+            if (suggestion := self._next_given(seed)) is None:
+                if self._limit != (samples := self.context.num_samples) and self._history.configs >= (
+                    samples or 0
+                ):
+                    return NoSuggestion.EXHAUSTED  # The limit was raised for given points alone.
+                suggestion = self._next_new(seed)
+        except SearchOver as ending:
+            self.context.notify(f"{ending}, so the search ends here.")
+            return NoSuggestion.EXHAUSTED
+        if suggestion is not None:
+            return Suggestion(suggestion.config, {**suggestion.note, **self._note})
         self.context.notify(
             f"The search space is used up: {type(self).__name__} has tried every config in it, "
             "so the search ends here."
@@ -172,8 +205,19 @@ class ModelBasedSearcher(SearchAlgorithm):
                 if not self._history.is_taken(point := self._space.encode(config)):
                     self._note_outside(given, point)
                     return Suggestion(config, {"given": fingerprint(given)})
-            self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
+            self._note_skipped(given)
         return None
+
+    def _skips(self, given: dict[str, Any]) -> bool:
+        """Whether a point leaves nothing to draw, and has been tried."""
+        rest = Space(pinned(self._space.tree, given))
+        if rest.parameters or not self._history.is_taken(self._space.encode(rest.decode({}))):
+            return False
+        self._note_skipped(given)
+        return True
+
+    def _note_skipped(self, given: dict[str, Any]) -> None:
+        self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
 
     def _note_outside(self, given: dict[str, Any], point: Point) -> None:
         parameters = self._space.parameters
@@ -186,7 +230,7 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _next_new(self, seed: int) -> Suggestion | None:
         history = self._history
         for point in self._candidates(seed):
-            if history.is_taken(point):
+            if history.is_taken(point) or not self._allows(point):
                 continue
             config = self._space.decode(point, seed)
             # Two points give one config when a choice's options overlap.

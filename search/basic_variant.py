@@ -13,14 +13,16 @@ from tune.core.policy import RunContext, whole_number
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_unit
 from tune.core.trial import Trial
+from tune.search._given_points import PointsRun, listed_points, note_surplus, pinned
 from tune.space.domains import Grid
 from tune.space.grid import GridPoint, expand, grid_size
 from tune.space.tree import Path, path_name
+from tune.space.values import fingerprint
 
 __all__ = ["BasicVariantGenerator"]
 
 _MOST_COUNTED = 10_000
-_Key = tuple[int | None, frozenset[tuple[str, str]]]
+_Key = tuple[str | None, frozenset[tuple[str, str]]]
 
 
 class _Generator(Protocol):
@@ -49,11 +51,7 @@ class BasicVariantGenerator(SearchAlgorithm):
         random_state: int | _Generator | None = None,
     ) -> None:
         super().__init__()
-        self.points_to_evaluate: list[dict[str, Any]] = []
-        if points_to_evaluate is not None:
-            from tune.search._given_points import listed_points  # Here, as most runs have no use for it.
-
-            self.points_to_evaluate = listed_points(points_to_evaluate)
+        self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
         self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0)
         self.constant_grid_search = constant_grid_search
         if random_state is not None and hasattr(random_state, "random"):
@@ -63,12 +61,9 @@ class BasicVariantGenerator(SearchAlgorithm):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         tree = context.space.tree
-        self._given_trees: list[dict[str, Any]] = []
-        if self.points_to_evaluate:
-            from tune.search._given_points import note_surplus, pinned
-
-            self._given_trees = [pinned(tree, point) for point in self.points_to_evaluate]
-            note_surplus(self.points_to_evaluate, context)
+        self._given_trees = [pinned(tree, point) for point in self.points_to_evaluate]
+        note_surplus(self.points_to_evaluate, context)
+        self._points_run = PointsRun()
         self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
         self._has_computed_grids = grid_size(tree) is None
         self._already_run: Counter[_Key] = Counter()
@@ -87,13 +82,11 @@ class BasicVariantGenerator(SearchAlgorithm):
         return sum(sizes[:given]) + (samples - given) * sizes[given]
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if (
-            self._resuming
-            and isinstance(event, TrialCreated)
-            and event.role == "search"
-            and not event.replicate
-        ):
-            self._already_run[event.search_note.get("point"), frozenset(self._grid_point(event).items())] += 1
+        if not self._resuming:
+            return
+        given = self._points_run.observe(event)
+        if isinstance(event, TrialCreated) and event.role == "search" and not event.replicate:
+            self._already_run[given, frozenset(self._grid_point(event).items())] += 1
 
     def caught_up(self) -> None:
         self._resuming = False
@@ -120,7 +113,7 @@ class BasicVariantGenerator(SearchAlgorithm):
         is_plain = not (self._grids or self._has_computed_grids or self._given_trees)
         first = self._already_run.pop((None, frozenset()), 0) if is_plain else 0
         for suggestion in self._variants(first):
-            key = suggestion.note.get("point"), frozenset(suggestion.note.get("grid", {}).items())
+            key = suggestion.note.get("given"), frozenset(suggestion.note.get("grid", {}).items())
             if self._already_run[key] > 0:
                 self._already_run[key] -= 1
             else:
@@ -128,7 +121,9 @@ class BasicVariantGenerator(SearchAlgorithm):
 
     def _variants(self, first: int = 0) -> Iterator[Suggestion]:
         for sample in itertools.islice(itertools.count(), first, self.context.num_samples):
-            given = {"point": sample} if sample < len(self.points_to_evaluate) else {}
+            given: dict[str, Any] = {}
+            if sample < len(self.points_to_evaluate):
+                given = {"point": sample, "given": fingerprint(self.points_to_evaluate[sample])}
             for point, config in expand(self._tree(sample), partial(self._draw, sample)):
                 yield Suggestion(config, {**given, "grid": point} if point else given)
 

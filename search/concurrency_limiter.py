@@ -62,6 +62,9 @@ class ConcurrencyLimiter(SearchAlgorithm):
     def planned_trials(self) -> int | None:
         return self.searcher.planned_trials()
 
+    def _most_configs(self) -> int | None:
+        return self.searcher._most_configs()
+
     def _whole_space(self, config: Space) -> Space:
         return self.searcher._whole_space(config)
 

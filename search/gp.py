@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tune.core.policy import PerObjective
+from tune.core.seeds import derive_seed
 from tune.search._built_in import BuiltInSearcher
 from tune.search._encoding import Array
 from tune.search._evidence import Evidence
@@ -43,6 +44,25 @@ class GPSearch(BuiltInSearcher):
     def _start(self) -> None:
         history = self._history
         self._gp = GPModel(history.encoding, len(history.objectives), len(history.constraints))
+        ranges = [(item.name, item.domain.kind, item.domain.count) for item in self._space.parameters]
+        # A memory fits only the same parameters and metrics.
+        self._layout = derive_seed(
+            0, "gp", ranges, [item.metric for item in history.objectives], list(map(str, history.constraints))
+        )
+
+    def caught_up(self) -> None:
+        super().caught_up()
+        records = self._history.records
+        # `auto` leaves some turns to TPE. Further back, another searcher has had the run since.
+        notes = (
+            record.note.get("gp") for record in reversed(records[-max(10, len(self._space.parameters)) :])
+        )
+        if (latest := next(filter(None, notes), None)) is not None and latest["layout"] == self._layout:
+            self._gp.memory = latest["memory"]
+        else:
+            self._gp.is_behind = len(records) > self.n_initial_points
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        return self._gp.choose(evidence, self._history.taken_rows, generator)
+        row = self._gp.choose(evidence, self._history.taken_rows, generator)
+        self._note["gp"] = {"layout": self._layout, "memory": self._gp.memory}
+        return row

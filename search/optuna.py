@@ -164,6 +164,9 @@ class OptunaSearch(Adapter):
             self._discard(study, trial)
         return point
 
+    def _skips(self, given: dict[str, Any]) -> bool:
+        return isinstance(self._view, FixedSpace) and super()._skips(given)
+
     def _next_given(self, seed: int) -> Suggestion | None:
         if isinstance(self._view, FixedSpace):
             return super()._next_given(seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -42,9 +43,10 @@ class Searcher(SearchAlgorithm):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        """Called when a trial ends. A failed one, or one whose metric is NaN, has `error` and no result.
+        """Called when a trial ends. One that failed or diverged has `error` and no result.
 
         With `seeds_per_config` it is called once for a config, and the metric is the mean over its seeds.
+        If one of them failed, so has the config.
         """
 
     def set_search_properties(self, metric: Any, mode: Any, config: dict[str, Any]) -> bool:
@@ -137,7 +139,8 @@ class Searcher(SearchAlgorithm):
             return
         first, metrics = self.__ended.pop(trial.config_id)[0], listed(self.metric)
         scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]
-        result = _mean_result(scored, metrics) if scored else None
+        is_lost = not scored or any(_has_failed(each, metrics) for each in ended.values())
+        result = None if is_lost else _mean_result(scored, metrics)
         if first.trial_id in self.__own:
             self.__own.discard(first.trial_id)
             self.on_trial_complete(first.trial_id, result, error=result is None)
@@ -153,8 +156,13 @@ def _with_flat_keys(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_scores(trial: Trial, metrics: list[str]) -> bool:
+    return all(lookup(trial.progress.scored, metric) is not None for metric in metrics)
+
+
+def _has_failed(trial: Trial, metrics: list[str]) -> bool:
     values = (lookup(trial.progress.scored, metric) for metric in metrics)
-    return trial.status is not Status.ERROR and all(value is not None and value == value for value in values)
+    has_diverged = any(isinstance(value, float) and not math.isfinite(value) for value in values)
+    return trial.status is Status.ERROR or has_diverged
 
 
 def _mean_result(trials: list[Trial], metrics: list[str]) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def test_a_random_function_keeps_a_finite_space_going_and_a_fixed_one_does_not()
 
 def test_replicates_are_seen_as_their_mean_and_confirmations_not_at_all():
     driver = SearchDriver(GPSearch(), LINE)
-    for replicate, loss in enumerate([1.0, 5.0, None]):
+    for replicate, loss in enumerate([1.0, 5.0, 3.0]):
         driver.finish(driver.start({"x": 0.5}, config_id=0, replicate=replicate), loss)
     driver.finish(driver.start({"x": 0.5}, config_id=0, replicate=3, role="confirmation"), 100.0)
     assert evidence(driver).losses.tolist() == [[3.0]]

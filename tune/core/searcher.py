@@ -48,6 +48,10 @@ class SearchAlgorithm(Policy, ABC):
         """How many trials the experiment will have, if that is known. Asked before any event."""
         return self.context.num_samples
 
+    def _most_configs(self) -> int | None:
+        """After how many configs the runner ends the search. It is fixed once `caught_up` has returned."""
+        return None if self.counts_samples else self.context.num_samples
+
     def _whole_space(self, config: Space) -> Space:
         """The experiment's space: the config, with any ranges of the searcher's. Asked after `setup`."""
         return config

@@ -49,6 +49,15 @@ class GaussianProcess:
         self._settings = self._prior_mean.copy()
         """The logs of each length scale, of the signal's variance and of the noise's."""
 
+    @property
+    def settings(self) -> list[float]:
+        """What it has learnt, and starts from when it next learns."""
+        return [float(setting) for setting in self._settings]
+
+    @settings.setter
+    def settings(self, settings: Sequence[float]) -> None:
+        self._settings = np.array(settings, dtype=float)
+
     def fit(self, x: ArrayLike, y: ArrayLike) -> None:
         """`x` has a row for each finite value in `y`, which may have any scale."""
         self.set_inputs(x)

@@ -13,6 +13,7 @@ _BASELINE = 0.3
 _SMALLEST_SHIFT = 0.25
 """A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
 _SHIFTS = 10
+_FIRST_FIT = 5
 
 
 class WarpedProcess:
@@ -25,6 +26,26 @@ class WarpedProcess:
     def __init__(self, kinds: Sequence[Kind]) -> None:
         self.process = GaussianProcess(kinds, _BASELINE)
         self._fits_until_learning = 0
+
+    @property
+    def memory(self) -> list[float]:
+        """All that one fit hands on to the next."""
+        return [self._fits_until_learning, *self.process.settings]
+
+    @memory.setter
+    def memory(self, memory: Sequence[float]) -> None:
+        self._fits_until_learning, self.process.settings = int(memory[0]), memory[1:]
+
+    def catch_up(self, x: Array, losses: Array, doubts: Array) -> None:
+        """Learns from more and more of the rows, as it would have if it had met them one by one.
+
+        A model that learns from all of them at once strays far more often in its next picks.
+        """
+        for count in range(_FIRST_FIT, len(x)):
+            if self._fits_until_learning > 0:
+                self._fits_until_learning -= 1
+            elif np.isfinite(losses[:count]).sum() > 1:
+                self.fit(x[:count], losses[:count], doubts[:count])
 
     def fit(self, x: Array, losses: Array, doubts: Array | float = 0.0) -> None:
         """An infinite loss counts as worse than all others. At least one must be finite."""
