@@ -17,6 +17,7 @@ from tune.runner.interrupts import Interrupts
 from tune.spec.command_checks import check_command
 from tune.spec.launch import Launch
 from tune.spec.options import OPTIONS, Options
+from tune.worker.restarts import begin_search
 
 __all__ = ["Experiment", "run", "run_experiments"]
 
@@ -44,6 +45,7 @@ def _takes_arguments_of(
 def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
     from tune.compat.translate import translated
 
+    begin_search(trainable, options.get("config"))
     trainable, options = translated(trainable, options)
     check_command(trainable, options)
     return Launch(trainable, options, **how)

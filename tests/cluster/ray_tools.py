@@ -95,6 +95,8 @@ def live_actors():
 
 
 class OnResult(tune.Callback):
+    blocking = True
+
     def __init__(self, act):
         self._act = act
 

@@ -12,7 +12,8 @@ from ray_tools import loopback_environment
 import tune
 from tune.core.errors import ConfigError
 from tune.executors import RayExecutor
-from tune.executors._ray import files, sources, trial_folder
+from tune.executors._ray import files, layout, trial_folder
+from tune.worker import sources
 
 
 def complaint(folder, first="pass", **variables):
@@ -116,20 +117,22 @@ def test_code_is_collected_but_data_secrets_and_environments_are_not(tmp_path, m
     make(tmp_path, {**dict.fromkeys(code + rest, b"#"), "package/weights.bin": bytes(2_000_000)})
     (tmp_path / "tools" / "loop").symlink_to(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    collected = sources.collect([], [])
+    collected = sources.completed(sources.Sources(), [], with_data=True)
     assert collected.is_complete and set(collected.files) == {str(tmp_path / name) for name in code}
     monkeypatch.setattr(sources, "_MOST_FILES", 2)
-    assert not sources.collect([], []).is_complete
+    assert not sources.completed(sources.Sources(), [], with_data=True).is_complete
 
 
 def test_a_node_with_stale_code_gets_the_drivers_and_keeps_its_data(tmp_path, monkeypatch):
-    make(project := tmp_path / "project", {"train.py": b"new", "data/rows.csv": b"1,2"})
+    make(project := tmp_path / "project", {"train.py": b"new", "fast.so": b"new", "data/rows.csv": b"1,2"})
     monkeypatch.chdir(project)
     monkeypatch.setattr(sys, "path", [str(project)])
-    collected = sources.collect([], [])
-    assert sources.is_visible(collected)
+    collected = sources.completed(sources.Sources(), [], with_data=True)
+    assert layout.is_visible(collected)
     make(project, {"train.py": b"old"})
-    assert not sources.is_visible(collected)
-    sources.lay_out(collected, root := str(tmp_path / "copy"), None)
+    assert layout.is_visible(collected)  # Trials import that from the snapshot.
+    make(project, {"fast.so": b"old"})
+    assert not layout.is_visible(collected)
+    layout.lay_out(collected, root := str(tmp_path / "copy"), None)
     copy = Path(root + str(project))
     assert ((copy / "train.py").read_text(), (copy / "data/rows.csv").read_text()) == ("new", "1,2")

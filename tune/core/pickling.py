@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import os
 import pickle
 import sys
 import types
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -21,19 +24,81 @@ def from_script(name: str, stored_copy: bytes | None) -> Any:
     return pickle.loads(stored_copy)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+@dataclass(frozen=True)
+class _Named:
+    module: types.ModuleType
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.module, self.name)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Names the process's own state, such as `os.environ`: a copy would be stale, and could hold secrets."""
+
+    def __init__(self, file: io.BytesIO, **options: Any) -> None:
+        super().__init__(file, **options)
+        self._named = {id(getattr(each.module, each.name)): each for each in _PROCESS_STATE}
+        self._named.pop(id(None), None)  # A stream that the process lacks.
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._named:
+            return self._named[id(value)].__reduce__()
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and reduced is not NotImplemented:
+            self._replace_variables(value, reduced[2][1])
+        return reduced
+
+    def _replace_variables(self, function: types.FunctionType, slots: dict[str, Any]) -> None:
+        """Pickle offers no hook for a plain dict, list or text, so they are caught where they are used."""
+        stand_in, code = functools.partial(self.stand_in, function), function.__code__
+        for slot in ("__globals__", "__kwdefaults__"):
+            slots[slot] = slots[slot] and {name: stand_in(name, value) for name, value in slots[slot].items()}
+        if defaults := function.__defaults__:
+            slots["__defaults__"] = tuple(stand_in("", value) for value in defaults)
+        if cells := function.__closure__:
+            slots["__closure__"] = tuple(
+                cell if _is_empty(cell) else types.CellType(stand_in(name, cell.cell_contents))
+                for name, cell in zip(code.co_freevars, cells, strict=True)
+            )
+
+    def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
+        """What is pickled for a variable of a function that is pickled whole."""
+        return self._named.get(id(value), value)
+
+
+_PROCESS_STATE = [
+    *(_Named(os, name) for name in ("environ", "environb")),
+    *(_Named(sys, name) for name in ("__stdout__", "__stderr__", "stdin", "stdout", "stderr")),
+    *(_Named(sys, name) for name in ("argv", "meta_path", "modules", "path")),
+]
+
+
+def _is_empty(cell: types.CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return True
+    return False
+
+
+class _ScriptPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         is_definition = isinstance(value, type | types.FunctionType) and value.__module__ == "__main__"
         if not is_definition or id(vars(sys.modules["__main__"]).get(value.__qualname__)) != id(value):
             return super().reducer_override(value)
         try:
-            return from_script, (value.__qualname__, cloudpickle.dumps(value))
+            return from_script, (value.__qualname__, _dumped(Pickler, value))
         except Exception:
             return from_script, (value.__qualname__, None)
 
 
 def dumps(value: Any) -> bytes:
     """Objects come back as instances of the loading script's own classes, or else of stored copies."""
+    return _dumped(_ScriptPickler, value)
+
+
+def _dumped(pickler: type[Pickler], value: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    pickler(file).dump(value)
     return file.getvalue()

@@ -37,6 +37,8 @@ class Job:
     """Names in the trial's folder for standard output and error, or None to leave them alone."""
     metrics: tuple[str, ...] = ()
     notify: Callable[[str], None] = print
+    check_claim: Callable[[], None] = lambda: None
+    """Raises if the driver may no longer write in the experiment's folder."""
 
 
 @dataclass(frozen=True)

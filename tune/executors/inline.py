@@ -16,6 +16,7 @@ from tune.executors.base import Capacity, Executor, Handler, Job
 from tune.space.global_random import seeded_globals
 from tune.space.values import copy_containers
 from tune.worker.attempt import AttemptRunner
+from tune.worker.restarts import SEARCHES_VARIABLE, searches
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
 
 __all__ = ["InlineExecutor"]
@@ -74,7 +75,11 @@ class InlineExecutor(Executor):
     def _run(self, task: Task) -> Exited:
         assert self._runner is not None
         # This also keeps inline trials in other threads from running at the same time, and mixing up reports.
-        with seeded_globals(task.seed), _copying_output(task.trial_dir, self._job.output_files):
+        with (
+            seeded_globals(task.seed),
+            _marked_as_trial(),
+            _copying_output(task.trial_dir, self._job.output_files),
+        ):
             try:
                 try:
                     self._is_in_trial = True
@@ -112,6 +117,17 @@ class InlineExecutor(Executor):
         runner, self._runner = self._runner, None
         if runner is not None:
             runner.close()
+
+
+@contextmanager
+def _marked_as_trial() -> Iterator[None]:
+    outer = os.environ.get(SEARCHES_VARIABLE)
+    os.environ[SEARCHES_VARIABLE] = searches()
+    try:
+        yield
+    finally:
+        os.environ.pop(SEARCHES_VARIABLE, None)
+        os.environ.update({SEARCHES_VARIABLE: outer} if outer else {})
 
 
 class _Tee:

@@ -13,8 +13,12 @@ from tune.executors import machine
 from tune.executors.base import Capacity, Executor, Handler, Job
 from tune.executors.pool import Allocation, ResourcePool
 from tune.executors.workers import WorkerProcesses
+from tune.worker.context import ScriptContext, read_context
 from tune.worker.process import Setup
+from tune.worker.restarts import searches
 from tune.worker.shipping import pack
+from tune.worker.snapshot import write_snapshot
+from tune.worker.sources import completed, named_paths
 
 __all__ = ["LocalExecutor"]
 
@@ -65,7 +69,10 @@ class LocalExecutor(Executor):
         self._allocations: dict[str, Allocation] = {}
         self._waiting: list[Task] = []
         self._never_started: list[tuple[Task, Exited]] = []
-        self._processes = WorkerProcesses(setup_for(job, socket.gethostname()), job.libraries, self.grace_s)
+        context = read_context(job.bundle)
+        sources = completed(context.sources, named_paths(job.trainable.target), with_data=False)
+        setup = setup_for(job, context, socket.gethostname(), write_snapshot(sources, job.staging))
+        self._processes = WorkerProcesses(setup, context.libraries, self.grace_s)
         self._pool.listeners.add(self.wake)
         if job.needs is not None:
             self._processes.warm_up(job.needs)
@@ -128,7 +135,7 @@ class LocalExecutor(Executor):
             self._pool.listeners.discard(self.wake)
 
 
-def setup_for(job: Job, node_id: str) -> Setup:
+def setup_for(job: Job, context: ScriptContext, node_id: str, snapshot: str = "") -> Setup:
     return Setup(
         bundle=job.bundle,
         staging=job.staging,
@@ -139,6 +146,9 @@ def setup_for(job: Job, node_id: str) -> Setup:
         chdir_to_trial_dir=job.chdir_to_trial_dir,
         output_files=job.output_files,
         node_id=node_id,
+        snapshot=snapshot,
+        searches=searches(),
+        logging=context.logging,
     )
 
 

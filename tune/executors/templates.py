@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tune.worker.channel import Channel
+from tune.worker.process import Setup
+from tune.worker.restarts import SEARCHES_VARIABLE
+from tune.worker.snapshot import with_snapshot
 from tune.worker.template import python_command
 
 KEEP_LIMITS_VARIABLE = "TUNE_KEEP_THREAD_LIMITS"
@@ -39,16 +42,18 @@ def _thread_limits(threads: int) -> dict[str, str]:
 class Template:
     """Libraries read their thread limit as they are imported, so each limit needs a template of its own."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, setup: Setup) -> None:
+        remark = f"{SEARCHES_VARIABLE}: {setup.searches}"
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                python_command("tune.worker.template", "main", theirs.fileno()),
+                python_command("tune.worker.template", "main", theirs.fileno(), remark),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
                 env={
-                    **os.environ,
+                    **with_snapshot(os.environ, setup.snapshot),
+                    SEARCHES_VARIABLE: setup.searches,
                     **_thread_limits(threads),
                     "TUNE_ORIG_WORKING_DIR": os.getcwd(),
                 },

@@ -82,7 +82,7 @@ class WorkerProcesses:
 
     def _template_for(self, threads: int, *, plain: bool) -> Template:
         if (template := self._templates.get(threads)) is None:
-            template = self._templates[threads] = Template(threads)
+            template = self._templates[threads] = Template(threads, self._setup)
             self._selector.register(
                 template.channel, selectors.EVENT_READ, partial(self._hear_template, template)
             )

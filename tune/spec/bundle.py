@@ -6,6 +6,7 @@ import functools
 import importlib.machinery
 import inspect
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -20,12 +21,17 @@ from tune.space.space import Space
 from tune.space.tree import as_domain, children
 from tune.spec.named import looked_up
 from tune.storage.files import write_privately
+from tune.worker import log_setup
+from tune.worker.context import CONTEXT_FILE, ScriptContext, read_context
+from tune.worker.imported import ImportedObjects
 from tune.worker.libraries import classify, source_file
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, pack
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
+from tune.worker.sources import named_paths, needed
 from tune.worker.trainable import Trainable, overrides
 from tune.worker.wrappers import Wrapped, name_of, wrapped
 
 _DEEPEST_BLAME = 8
+_DOTTED_NAME = re.compile(r"[^\W\d]\w*([.:]\w+)+")
 
 
 def checked_trainable(given: Any) -> Wrapped:
@@ -66,20 +72,31 @@ def _check_call(function: Any, name: str, parameters: dict[str, Any]) -> None:
 @dataclass(frozen=True)
 class Bundle:
     files: dict[str, Parcel]
-    libraries: tuple[str, ...]
+    context: ScriptContext
     own_modules: tuple[str, ...]
 
-    def write(self, folder: str) -> None:
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.context.libraries
+
+    def write(self, folder: str, staging: str | None = None) -> None:
+        """Stores it for the owner alone, by way of the driver's staging folder."""
         for name, parcel in self.files.items():
-            write_privately(os.path.join(folder, name), *parcel.chunks())
+            write_privately(os.path.join(folder, name), *parcel.chunks(), staging=staging)
+        write_privately(os.path.join(folder, CONTEXT_FILE), self.context.pickled(), staging=staging)
+
+
+def stored_libraries(folder: str) -> tuple[str, ...]:
+    """The installed modules that the bundle in this folder uses."""
+    return read_context(folder).libraries
 
 
 def bundle(trainable: Wrapped, space: Space) -> Bundle:
     """Raises ConfigError, naming the variable at fault, if something cannot be sent."""
     parcels = [
-        _packed(trainable.target, name_of(trainable)),
+        _packed_trainable(trainable),
         _packed(trainable.parameters, "with_parameters"),
-        _packed(_values_in(space.tree), "config"),
+        _packed(values := _values_in(space.tree), "config"),
     ]
     libraries, own = classify(module for parcel in parcels for module in parcel.modules)
     # A module that was loaded from a file off the path cannot be imported by a worker, so it is sent whole.
@@ -88,7 +105,28 @@ def bundle(trainable: Wrapped, space: Space) -> Bundle:
         for name in unreachable:
             cloudpickle.register_pickle_by_value(sys.modules[name])
         return bundle(trainable, space)
-    return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, tuple(libraries), tuple(own))
+    codes = [code for parcel in parcels for code in parcel.codes]
+    sources = needed([*own, *_dotted_names(values)], codes, named_paths(trainable.target))
+    context = ScriptContext(sources, tuple(libraries), log_setup.capture())
+    return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context, tuple(own))
+
+
+def _packed_trainable(trainable: Wrapped) -> Parcel:
+    imported = ImportedObjects()
+    parcel = _packed(trainable.target, name_of(trainable), imported.find)
+    if not imported.found:
+        return parcel
+    imported.compare(imported_anyway=classify(parcel.modules)[1])
+    return _packed(trainable.target, name_of(trainable), imported.stand_in)
+
+
+def _dotted_names(values: Any) -> Iterator[str]:
+    """Text such as `models.Net`, from which a library may import one of the user's modules."""
+    if isinstance(values, dict | list):
+        for _, value in children(values):
+            yield from _dotted_names(value)
+    elif isinstance(values, str) and (found := _DOTTED_NAME.fullmatch(values)):
+        yield found[0].partition(":")[0]
 
 
 def _values_in(tree: Any) -> Any:
@@ -117,27 +155,29 @@ def _same_file(first: str | None, second: str | None) -> bool:
     )
 
 
-def _packed(value: Any, name: str) -> Parcel:
+def _packed(value: Any, name: str, stand_in: StandIn | None = None) -> Parcel:
     try:
-        return pack(value, share_memory=True)
+        return pack(value, share_memory=True, stand_in=stand_in)
     except Exception as error:
-        trail, culprit = _blame(value, [name], set())
+        trail, culprit = _blame(value, [name], set(), stand_in)
         raise ConfigError(
             f"Cannot send {' -> '.join(trail)} (a {type(culprit).__name__}) to a trial's process: {error}. "
             'Create it inside the trainable instead, or run with executor="inline".'
         ) from None
 
 
-def _blame(value: Any, trail: list[str], seen: set[int]) -> tuple[list[str], Any]:
+def _blame(value: Any, trail: list[str], seen: set[int], stand_in: StandIn | None) -> tuple[list[str], Any]:
     """The way to the innermost part of `value` that cannot be pickled."""
     seen.add(id(value))
     for name, part in _parts(value) if len(trail) < _DEEPEST_BLAME else ():
         if id(part) in seen:
             continue
+        is_variable = isinstance(value, types.FunctionType)
+        sent = stand_in(value, name.split("'")[1], part) if stand_in and is_variable else part
         try:
-            pack(part, share_memory=True)
+            pack(sent, share_memory=True, stand_in=stand_in)
         except Exception:
-            return _blame(part, [*trail, name], seen)
+            return _blame(part, [*trail, name], seen, stand_in)
     return trail, value
 
 

@@ -6,14 +6,17 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import TuneError
 from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
+from tune.worker.context import read_context
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
+from tune.worker.snapshot import importing_from
 from tune.worker.wrappers import Wrapped
 
 _OPTIONS_FILE = "options.pkl"
@@ -44,11 +47,26 @@ def pack_options(options: Mapping[str, Any], trainable: Wrapped) -> bytes:
 
 
 def write_options(folder: ExperimentFolder, packed: bytes) -> None:
-    write_privately(os.path.join(folder.bundle, _OPTIONS_FILE), packed)
+    write_privately(os.path.join(folder.bundle, _OPTIONS_FILE), packed, staging=folder.staging)
 
 
-def load_stored(folder: ExperimentFolder) -> StoredRun:
-    """This unpickles, so it is for commands that run trials. The run's `sys.path` is added to this one's."""
+@contextmanager
+def modules_as_they_ran(folder: ExperimentFolder) -> Iterator[None]:
+    """Meanwhile, the user's modules are imported as the experiment stored them. They stay on `sys.path`."""
+    sources = read_context(folder.bundle).sources
+    sys.path[:0] = sources.import_path
+    with importing_from(sources):
+        yield
+
+
+def load_stored(folder: ExperimentFolder, *, as_it_ran: bool = False) -> StoredRun:
+    """This unpickles, so it is for commands that run trials. The run's `sys.path` is added to this one's.
+
+    With `as_it_ran`, it loads whatever has become of the user's modules since.
+    """
+    if as_it_ran:
+        with modules_as_they_ran(folder):
+            return load_stored(folder)
     try:
         with open(os.path.join(folder.bundle, _OPTIONS_FILE), "rb") as file:
             launch_directory, path, packed = pickle.load(file)

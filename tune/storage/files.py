@@ -35,9 +35,14 @@ def fsync_path(path: str) -> None:
         os.close(descriptor)
 
 
-def write_atomically(path: str, *chunks: bytes | memoryview, mode: int = 0o666) -> None:
-    """Readers see the old file or the new one, whole."""
-    partial = f"{path}.partial"
+def write_atomically(
+    path: str, *chunks: bytes | memoryview, mode: int = 0o666, staging: str | None = None
+) -> None:
+    """Readers see the old file or the new one, whole.
+
+    A write by way of a driver's `staging` folder fails once another driver has taken over.
+    """
+    partial = os.path.join(staging, os.urandom(8).hex()) if staging else f"{path}.partial"
     try:
         with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.writelines(chunks)
@@ -49,10 +54,10 @@ def write_atomically(path: str, *chunks: bytes | memoryview, mode: int = 0o666) 
     fsync_path(os.path.dirname(path))
 
 
-def write_privately(path: str, *chunks: bytes | memoryview) -> None:
+def write_privately(path: str, *chunks: bytes | memoryview, staging: str | None = None) -> None:
     """For pickles, which can hold passwords: the file and its folder are for their owner alone."""
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-    write_atomically(path, *chunks, mode=0o600)
+    write_atomically(path, *chunks, mode=0o600, staging=staging)
 
 
 def keep_private(*folders: str) -> None:

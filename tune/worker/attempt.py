@@ -39,6 +39,7 @@ class AttemptRunner:
             with (
                 active(session),
                 contextlib.chdir(session.context.trial_dir) if moves else contextlib.nullcontext(),
+                session.endings,
             ):
                 # By the starting step, so that a resumed trial does not replay its first shuffles.
                 seed_globals(

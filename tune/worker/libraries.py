@@ -6,17 +6,23 @@ import os
 import sys
 import types
 from collections.abc import Iterable
+from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
-def source_file(name: str) -> str | None:
-    # Through the dict, because lazy modules load themselves when an attribute is read.
+def namespace_of(name: str) -> dict[str, Any]:
+    """A loaded module's variables, read so that a lazy module does not load itself."""
     try:
-        file = object.__getattribute__(sys.modules[name], "__dict__").get("__file__")
+        namespace: dict[str, Any] = object.__getattribute__(sys.modules[name], "__dict__")
     except (KeyError, AttributeError):
-        return None
+        return {}
+    return namespace
+
+
+def source_file(name: str) -> str | None:
+    file = namespace_of(name).get("__file__")
     return file if isinstance(file, str) else None
 
 
@@ -24,11 +30,13 @@ def is_installed(name: str) -> bool:
     file = source_file(name)
     if file is None or name.endswith("__main__"):
         return False
-    return (
-        name.startswith("tune.")
-        or file.startswith(_STANDARD_LIBRARY)
-        or any(map(file.__contains__, _INSTALL_FOLDERS))
-    )
+    return name.startswith("tune.") or is_installed_path(file)
+
+
+def is_installed_path(path: str) -> bool:
+    """Whether a file or folder belongs to Python or to an installed library."""
+    path += os.sep
+    return path.startswith(_STANDARD_LIBRARY) or any(map(path.__contains__, _INSTALL_FOLDERS))
 
 
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -6,10 +6,12 @@ import atexit
 import faulthandler
 import functools
 import os
+import pickle
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -18,7 +20,7 @@ from msgspec.structs import replace
 
 from tune.core.errors import TuneError
 from tune.core.messages import Exited, Reply, Report, Saved, Task
-from tune.worker import kernel
+from tune.worker import kernel, log_setup
 from tune.worker.attempt import AttemptRunner, describe_error
 from tune.worker.channel import Channel
 from tune.worker.libraries import is_installed
@@ -28,8 +30,11 @@ from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_s
 LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
 """Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
 
+ORDER_VARIABLE = "TUNE_ORDER_FILE"
+"""Names a file with the running attempt, for the processes that join it."""
+
 _FIRST_ENVIRONMENT = dict(os.environ)
-_SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
+_SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_", ORDER_VARIABLE)
 
 
 def refuse_restart() -> None:
@@ -53,6 +58,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     chdir_to_trial_dir: bool
     output_files: tuple[str, str] | None
     node_id: str
+    snapshot: str
+    """The folder with the user's code as it was at the start. Empty where trials run from copies."""
+    searches: str
+    logging: bytes
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -72,59 +81,29 @@ class Finished(msgspec.Struct, frozen=True):
     """Installed modules that the trial had to import, which the template could have ready."""
 
 
-class _Worker:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+class Trainer:
+    """Loads the stored trainable into this process, and runs attempts with it.
+
+    A further rank of a trial has no `send`.
+    """
+
+    def __init__(self, setup: Setup, send: Callable[[Report | Saved], Reply] | None) -> None:
+        self._setup, self._send = setup, send
         self._runner: AttemptRunner | None = None
-        self._was_terminated = False
         self._has_parameters = True
 
-    def serve(self) -> None:
-        signal.signal(signal.SIGTERM, self._unwind)
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-        try:
-            while self._carry_out(self._channel.receive()):
-                pass
-        finally:
-            if self._runner is not None:
-                self._runner.close()
+    @property
+    def holds_instance(self) -> bool:
+        """Whether an instance of a class is kept for the next trial."""
+        return self._runner is not None and self._runner.holds_instance
 
-    def _unwind(self, *_: object) -> None:
-        if not self._was_terminated:
-            self._was_terminated = True
-            stop_current_trial()
-
-    def _carry_out(self, order: Order) -> bool:
-        is_first, modules_before = order.setup is not None, len(sys.modules)
-        if order.setup is not None:
-            self._setup = order.setup
-            os.environ.update(order.environment)
-        try:
-            _redirect_output(order.task.trial_dir, self._setup.output_files)
-            outcome = self._attempt(order)
-        except StopTrial:
-            outcome = Exited()
-        except BaseException as error:
-            outcome = Exited(describe_error(error))
-        if self._was_terminated and not outcome.returned:
-            outcome = Exited("The trial's process was told to end by SIGTERM.")
-        _flush_output()
-        stays = self._setup.reuse and outcome.error is None and self._is_fit_for_reuse()
-        imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
-        self._channel.send(Finished(outcome, stays, imported))
-        return stays
-
-    def _is_fit_for_reuse(self) -> bool:
-        """What a trial leaves running goes with its worker, unless a kept instance may own it."""
-        if self._runner is not None and self._runner.holds_instance:
-            return True
-        return not kernel.has_children() and not _has_thread_that_may_report()
-
-    def _attempt(self, order: Order) -> Exited:
+    def attempt(self, order: Order) -> Exited:
+        """Raises only if the trainable, its data or the config cannot be loaded."""
         sys.argv[:] = self._setup.argv
         if self._runner is None:
             os.environ[LOADING_VARIABLE] = "1"
             self._runner = self._load_trainable()
+            log_setup.restore(self._setup.logging)
         # Mapped again for each trial, so that none sees what an earlier one wrote into them.
         parameters = unpack_file(self._setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
         self._has_parameters = bool(parameters)
@@ -136,16 +115,106 @@ class _Worker:
     def _load_trainable(self) -> AttemptRunner:
         setup = self._setup
         surroundings = Surroundings(
-            send=self._send,
+            send=self._send or (lambda _: Reply()),
+            is_further_rank=self._send is None,
             staging=setup.staging,
             experiment_name=setup.experiment_name,
             metrics=setup.metrics,
             node_id=setup.node_id,
             chdir_to_trial_dir=setup.chdir_to_trial_dir,
+            has_two_logs=len(set(setup.output_files or ())) == 2,
         )
         return AttemptRunner(
             unpack_file(setup.bundle, TRAINABLE_FILE), surroundings, keep_instance=setup.reuse
         )
+
+    def close(self) -> None:
+        """Lets a kept instance clean up."""
+        if self._runner is not None:
+            self._runner.close()
+
+
+def rank_note(order_file: str) -> str:
+    """The file that a further rank makes when it joins, and writes its error to."""
+    return f"{order_file}.ranks"
+
+
+def _read_if_there(path: str) -> str | None:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
+class _Worker:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._trainer: Trainer | None = None
+        self._order_file = ""
+        self._was_terminated = False
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGTERM, self._unwind)
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        try:
+            while self._carry_out(self._channel.receive()):
+                pass
+        finally:
+            with suppress(OSError):
+                os.remove(self._order_file)
+            if self._trainer is not None:
+                self._trainer.close()
+
+    def _unwind(self, *_: object) -> None:
+        if not self._was_terminated:
+            self._was_terminated = True
+            stop_current_trial()
+
+    def _carry_out(self, order: Order) -> bool:
+        is_first, modules_before = order.setup is not None, len(sys.modules)
+        if order.setup is not None:
+            self._setup = order.setup
+            self._trainer = Trainer(order.setup, self._send)
+            self._order_file = os.path.join(order.setup.staging, f"order_{os.urandom(8).hex()}")
+            os.environ.update({**order.environment, ORDER_VARIABLE: self._order_file})
+        assert self._trainer is not None
+        try:
+            self._share(order)
+            _redirect_output(order.task.trial_dir, self._setup.output_files)
+            outcome = self._trainer.attempt(order)
+        except StopTrial:
+            outcome = Exited()
+        except BaseException as error:
+            outcome = Exited(describe_error(error))
+        ranks_said = _read_if_there(rank_note(self._order_file))
+        if ranks_said and outcome.error is not None:
+            # All that this process saw of it is a broken connection.
+            outcome = replace(outcome, error=f"{outcome.error}\n\nAnother rank had failed:\n{ranks_said}")
+        if self._was_terminated and not outcome.returned:
+            outcome = Exited("The trial's process was told to end by SIGTERM.")
+        _flush_output()
+        stays = (
+            self._setup.reuse and outcome.error is None and ranks_said is None and self._is_fit_for_reuse()
+        )
+        imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
+        self._channel.send(Finished(outcome, stays, imported))
+        return stays
+
+    def _is_fit_for_reuse(self) -> bool:
+        """What a trial leaves running goes with its worker, unless a kept instance may own it."""
+        if self._trainer is not None and self._trainer.holds_instance:
+            return True
+        return not kernel.has_children() and not _has_thread_that_may_report()
+
+    def _share(self, order: Order) -> None:
+        shared = pickle.dumps((sys.path, pickle.dumps(replace(order, setup=self._setup))))
+        # Only a process that joins needs it, so a full disk is not yet a reason to fail.
+        with (
+            suppress(OSError),
+            open(os.open(self._order_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+        ):
+            file.write(shared)
 
     def _send(self, message: Report | Saved) -> Reply:
         try:

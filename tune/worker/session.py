@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
@@ -60,6 +60,10 @@ class Surroundings:
     metrics: tuple[str, ...] = ()
     node_id: str = field(default_factory=socket.gethostname)
     chdir_to_trial_dir: bool = False
+    is_further_rank: bool = False
+    """Whether this process has joined a trial that another one reports for."""
+    has_two_logs: bool = False
+    """Whether standard output and error go to different files."""
 
 
 class Session:
@@ -77,6 +81,10 @@ class Session:
             task.trial_dir,
         )
         self.is_stopping = False
+        self.is_saved = True
+        """Whether the latest result has a checkpoint."""
+        self.endings = ExitStack()
+        """What libraries' integrations have to do when the attempt ends. It sees the attempt's exception."""
         self._checkpoint = (
             None if task.checkpoint is None else Checkpoint(task.checkpoint, task.checkpoint_metrics)
         )
@@ -97,8 +105,11 @@ class Session:
         *,
         save: Callable[[str], None] | None = None,
         is_last: bool = False,
+        ignored_checkpoint: bool = False,
     ) -> None:
         """`save` writes the trial's state to a folder, if the runner asks for it."""
+        if self.surroundings.is_further_rank:
+            return
         if os.getpid() != self._pid:
             raise TuneError(
                 "tune.report() was called in a child process. Call it in the trial's own process."
@@ -114,12 +125,15 @@ class Session:
                 can_save=save is not None,
                 is_last=is_last,
                 worker=(socket.gethostname(), self._pid) if is_first else None,
-                ignored_checkpoint=(checkpoint is not None or is_last) and self._is_checkpoint_unread,
+                ignored_checkpoint=ignored_checkpoint
+                or ((checkpoint is not None or is_last) and self._is_checkpoint_unread),
             )
             self.reports += 1
+            self.is_saved = checkpoint is not None
             reply = self.surroundings.send(message)
             if reply.save and save is not None:
                 is_stopping = self.surroundings.send(Saved(self._stage(save))).stop
+                self.is_saved = True
                 reply = Reply(stop=reply.stop or is_stopping)
             if reply.stop:
                 self.is_stopping = True

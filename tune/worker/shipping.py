@@ -12,15 +12,19 @@ import pickle
 import struct
 import sys
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from typing import Any
 
-import cloudpickle
+from tune.core.pickling import Pickler
 
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
-CODE_ROOT_VARIABLE = "TUNE_CODE_ROOT"
-"""On a node that has copies of the user's files: what to put before a path on the driver to find its copy."""
+CHILD_MODULE = "tune.worker.child"
+
+StandIn = Callable[[types.FunctionType, str, Any], Any]
+"""Takes a function, the name of a variable in it and the value. Returns what to send for that."""
 
 _GLOBAL_GENERATORS = {
     "Random": ("random", "_inst"),
@@ -40,6 +44,8 @@ class Parcel:
     """Arrays' memory, uncopied."""
     modules: frozenset[str]
     """The modules that loading it imports."""
+    codes: tuple[types.CodeType, ...] = ()
+    """The code of the functions that it holds whole."""
 
     def chunks(self) -> list[bytes | memoryview]:
         """The file: a count, each part's length, then the parts, aligned so that arrays can be mapped."""
@@ -48,19 +54,26 @@ class Parcel:
         return [chunk for part in (table, *parts) for chunk in (part, bytes(-len(part) % _ALIGNMENT))]
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer] | None) -> None:
+class _Packer(Pickler):
+    def __init__(
+        self, file: io.BytesIO, buffers: list[pickle.PickleBuffer] | None, stand_in: StandIn | None
+    ) -> None:
         super().__init__(file, protocol=5, buffer_callback=None if buffers is None else buffers.append)
         self.modules: set[str] = set()
         self.main_names: dict[str, Any] = {}
+        self.codes: list[types.CodeType] = []
         self._shares_memory = buffers is not None
+        self._stand_in = stand_in
+
+    def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
+        named = super().stand_in(function, name, value)
+        return self._stand_in(function, name, value) if self._stand_in and named is value else named
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             # cloudpickle drops the file's name, and tracebacks and debuggers would show no source.
-            name = value.co_filename
-            source = None if os.path.exists(name) else linecache.getlines(name)
-            return _load_code, (sys.version_info[:2], marshal.dumps(value), source)
+            self.codes.append(value)
+            return _load_code, (sys.version_info[:2], marshal.dumps(value), *_lines_of(value))
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
@@ -102,12 +115,16 @@ _namespaces: dict[str, dict[str, Any]] = {}
 
 
 def _globals_of(module: str, package: str | None) -> dict[str, Any]:
-    return _namespaces.setdefault(module, {"__name__": module, "__package__": package})
+    namespace = _namespaces.setdefault(module, {"__name__": module})
+    namespace["__package__"] = package
+    return namespace
 
 
 def stand_in_for_script() -> None:
     """In a worker: what is shipped from the user's script lives in this process's `__main__`."""
     _namespaces["__main__"] = vars(sys.modules["__main__"])
+    # Libraries that start a copy of the program go by this, and would else run the user's script.
+    sys.modules["__main__"].__spec__ = ModuleSpec(CHILD_MODULE, None)
 
 
 def _global_generator(value: Any) -> tuple[str, str] | None:
@@ -119,29 +136,41 @@ def _attribute(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _load_code(python: tuple[int, int], marshalled: bytes, source: list[str] | None) -> types.CodeType:
-    """`source` is for code that has no file, such as a notebook's cell."""
+def _lines_of(code: types.CodeType) -> tuple[list[str], int]:
+    """Its own lines, and how many come before them. The rest of the script may hold passwords."""
+    start = code.co_firstlineno - 1
+    end = max((last for _, last, _, _ in code.co_positions() if last), default=0)
+    return linecache.getlines(code.co_filename)[start:end], start
+
+
+def _load_code(
+    python: tuple[int, int], marshalled: bytes, source: list[str] | None, start: int = 0
+) -> types.CodeType:
+    """Tracebacks show `source`, also if the file has been edited, or is a notebook's cell."""
     if python != sys.version_info[:2]:
         raise pickle.UnpicklingError(
             f"This code needs Python {python[0]}.{python[1]}, which it was packed with."
         )
     code: types.CodeType = marshal.loads(marshalled)
-    if not source and (root := os.environ.get(CODE_ROOT_VARIABLE)):
-        source = linecache.getlines(root + code.co_filename)
     if source:
-        linecache.cache[code.co_filename] = (sum(map(len, source)), None, source, code.co_filename)
+        name, end = code.co_filename, start + len(source)
+        lines = linecache.getlines(name)
+        if lines[start:end] != source:
+            lines = [*lines[:start], *["\n"] * (start - len(lines)), *source, *lines[end:]]
+        linecache.cache[name] = (0, None, lines, name)  # With no time, it is never read again.
     return code
 
 
-def pack(value: Any, *, share_memory: bool = False) -> Parcel:
+def pack(value: Any, *, share_memory: bool = False, stand_in: StandIn | None = None) -> Parcel:
     if type(value) is dict and _PLAIN.issuperset(map(type, (*value, *value.values()))):
         return Parcel(pickle.dumps(value) + _NO_MAIN_NAMES, [], frozenset())  # The usual config, quickly.
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
-    packer = _Packer(file, buffers if share_memory else None)
+    packer = _Packer(file, buffers if share_memory else None, stand_in)
     packer.dump(value)
     packer.dump(dict(packer.main_names))
-    return Parcel(file.getvalue(), [buffer.raw() for buffer in buffers], frozenset(packer.modules))
+    memory = [buffer.raw() for buffer in buffers]
+    return Parcel(file.getvalue(), memory, frozenset(packer.modules), tuple(packer.codes))
 
 
 def unpack(pickled: bytes | memoryview, buffers: list[memoryview] | None = None) -> Any:

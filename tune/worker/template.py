@@ -26,7 +26,7 @@ _CANNOT_FORK = frozenset({"jax", "jaxlib", "tensorflow"})
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 
 
-def python_command(module: str, function: str, descriptor: int) -> list[str]:
+def python_command(module: str, function: str, descriptor: int, remark: str = "") -> list[str]:
     """Calls `function(descriptor)` in a new Python that has this one's `sys.path`."""
     code = f"import sys; sys.path[:] = sys.argv[2:]; import {module}; {module}.{function}(int(sys.argv[1]))"
     flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
@@ -34,7 +34,7 @@ def python_command(module: str, function: str, descriptor: int) -> list[str]:
         sys.executable,
         *flags,
         "-c",
-        code,
+        f"{code}  # {remark}" if remark else code,
         str(descriptor),
         *(os.path.abspath(entry) for entry in sys.path),
     ]

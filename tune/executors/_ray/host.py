@@ -15,14 +15,16 @@ from msgspec.structs import replace
 import tune
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved
 from tune.executors import machine
-from tune.executors._ray import files, sources
+from tune.executors._ray import files, layout
 from tune.executors._ray.files import Cargo, Span
 from tune.executors._ray.scratch import Scratch
 from tune.executors._ray.trial_folder import Changes, NodeTrialFolder
 from tune.executors.templates import KEEP_LIMITS_VARIABLE
 from tune.executors.workers import WorkerProcesses
 from tune.worker.process import Setup
-from tune.worker.shipping import CODE_ROOT_VARIABLE, TRAINABLE_FILE
+from tune.worker.shipping import TRAINABLE_FILE
+from tune.worker.snapshot import write_snapshot
+from tune.worker.sources import Sources
 
 SOURCES_FILE = "sources.pkl"
 
@@ -87,33 +89,33 @@ class Host:
     def install(self, relocated_trainable: bytes | None) -> None:
         """Once on each node, when the bundle has arrived. The argument is a command that uses the copies."""
         with open(os.path.join(self._bundle, SOURCES_FILE), "rb") as file:
-            code: sources.Sources = pickle.load(file)
-        root = "" if sources.is_visible(code) else self._code
+            code: Sources = pickle.load(file)
+        root = "" if layout.is_visible(code) else self._code
         if root:
             files.remove(root)
             has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
-            sources.lay_out(code, root, os.getcwd() if has_working_dir else None)
+            layout.lay_out(code, root, os.getcwd() if has_working_dir else None)
             if relocated_trainable:
                 with open(os.path.join(self._bundle, TRAINABLE_FILE), "wb") as file:
                     file.write(relocated_trainable)
-        layout = root, code.launch_folder, code.import_path
+        snapshot = "" if root else write_snapshot(code, self._scratch.run_folder)
         with open(partial := os.path.join(self._scratch.slot_folder, _LAYOUT_FILE), "wb") as file:
-            pickle.dump(layout, file)
+            pickle.dump((root, code.launch_folder, code.import_path, snapshot), file)
         os.replace(partial, os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
 
     def open(self, setup: Setup, libraries: tuple[str, ...], grace_s: float, cluster_has_gpus: bool) -> None:
         with open(os.path.join(self._scratch.run_folder, _LAYOUT_FILE), "rb") as file:
-            root, launch_folder, import_path = pickle.load(file)
+            root, launch_folder, import_path, snapshot = pickle.load(file)
         os.chdir(root + launch_folder)
         sys.path[:0] = [root + entry for entry in import_path]
-        self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, CODE_ROOT_VARIABLE: root}
+        self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
         if (devices := sorted(map(str, ray.get_gpu_ids()))) or cluster_has_gpus:
             self._environment |= machine.device_variables(devices)
         if "OMP_NUM_THREADS" in ray.get_runtime_context().runtime_env.get("env_vars", ()):
             self._environment[KEEP_LIMITS_VARIABLE] = "1"
         os.environ.update(self._environment)
         os.makedirs(staging := os.path.join(self._scratch.slot_folder, "staging"))
-        setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id)
+        setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id, snapshot=snapshot)
         self._output_files = setup.output_files or ()
         self._processes = WorkerProcesses(setup, libraries, grace_s)
         self._is_open = True

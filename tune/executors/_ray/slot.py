@@ -81,11 +81,12 @@ class Slot:
                 f"The node {node.host_name} has version {node.version} of tune, and this machine has "
                 f"{tune.__version__}. Install the same one everywhere."
             )
-        setup = setup_for(run.job, node.node_id)
+        context = run.installer.context
+        setup = setup_for(run.job, context, node.node_id)
 
         def install() -> None:
             run.installer.install(self._line, node)
-            ray.get(self._actor.open.remote(setup, run.job.libraries, run.grace_s, self._cluster_has_gpus))
+            ray.get(self._actor.open.remote(setup, context.libraries, run.grace_s, self._cluster_has_gpus))
 
         self._in_background(install, self._become_ready)
 
@@ -139,6 +140,7 @@ class Slot:
         assert self.task is not None
         delivery: Delivery = pickle.loads(pickled)
         trial_dir = self.task.trial_dir
+        self._run.job.check_claim()
         trial_folder.append_output(delivery.output, trial_dir)
         cargoes = (delivery.checkpoint, delivery.changes and delivery.changes.written)
         pass_on = functools.partial(self._pass_on, delivery.messages)
@@ -156,6 +158,7 @@ class Slot:
             self._line.fetch(
                 delivery.changes.written, received := self._new_staging_folder(), may_change=True
             )
+            self._run.job.check_claim()
             trial_folder.apply(delivery.changes, received, trial_dir)
         return staged
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
+import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,12 +15,14 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from tune.executors._ray import files, sources
+from tune.executors._ray import files
 from tune.executors._ray.files import Cargo, Span
 from tune.executors._ray.host import SOURCES_FILE, Greeting
 from tune.executors.base import Job
 from tune.worker.command import Command
+from tune.worker.context import read_context
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack
+from tune.worker.sources import completed, named_paths
 
 _BATCHES_AT_ONCE = 8
 _groups_in_memory = threading.Semaphore(4)
@@ -90,7 +93,8 @@ class Installer:
         self._job = job
         self._node_locks: dict[str, threading.Lock] = {}
         self._command = target if isinstance(target := job.trainable.target, Command) else None
-        code = sources.collect(job.own_modules, self._command._local_files() if self._command else [])
+        self.context = read_context(job.bundle)
+        code = completed(self.context.sources, named_paths(target), with_data=True)
         self._copied = {*code.files, *code.working_folders}
         if not code.is_complete:
             job.notify(
@@ -98,8 +102,7 @@ class Installer:
                 "modules imported so far, and 50 MB or 10,000 files of the rest."
             )
         # A snapshot, so that a node which joins later does not get code that was edited meanwhile.
-        self._snapshot = os.path.join(job.staging, f"sources_{os.urandom(8).hex()}")
-        os.makedirs(self._snapshot)
+        self._snapshot = tempfile.mkdtemp(prefix="sources_", dir=job.staging)
         with open(os.path.join(self._snapshot, SOURCES_FILE), "wb") as file:
             pickle.dump(code, file)
 
