@@ -13,7 +13,7 @@ from tune.core.policy import RunContext
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Work
-from tune.core.trial import Decision, Trial
+from tune.core.trial import Decision, Status, Trial
 from tune.schedulers import _settings
 from tune.schedulers._limited import LimitedScheduler
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
@@ -33,6 +33,7 @@ class _Bracket:
 @dataclass(slots=True)
 class _Arrival:
     rung: Rung
+    score: Score
     index: int
     """Of the result that was recorded."""
     held: bool
@@ -44,6 +45,8 @@ class _Climber:
     bracket: _Bracket
     arrivals: list[_Arrival] = field(default_factory=list)
     is_paused: bool = False
+    is_lost: bool = False
+    """Whether it ended by failing or diverging."""
 
 
 class ASHAScheduler(LimitedScheduler):
@@ -192,13 +195,24 @@ class ASHAScheduler(LimitedScheduler):
         climber = self._climbers[trial.trial_id]
         if isinstance(event, ev.Reported):
             if (rung := self._new_rung(climber, trial.last_result)) is not None:
-                rung.add(trial.trial_id, self._score(trial.last_result))
-                climber.arrivals.append(_Arrival(rung, event.index, event.decision is Decision.PAUSE))
+                rung.add(trial.trial_id, score := self._score(trial.last_result))
+                climber.arrivals.append(_Arrival(rung, score, event.index, event.decision is Decision.PAUSE))
         elif isinstance(event, ev.TrialRewound):
             while climber.arrivals and climber.arrivals[-1].index >= event.kept:
                 climber.arrivals.pop().rung.remove(trial.trial_id)
         elif isinstance(event, ev.TrialPaused | ev.TrialStarted | ev.TrialEnded):
             self._set_paused(climber, trial.trial_id, isinstance(event, ev.TrialPaused))
+        if isinstance(event, ev.TrialEnded | ev.TrialReopened):
+            has_no_score = trial.status is Status.ERROR or self._has_diverged(trial.progress.scored)
+            self._set_lost(climber, trial.trial_id, trial.is_finished and has_no_score)
+
+    def _set_lost(self, climber: _Climber, trial_id: str, lost: bool) -> None:
+        """A trial that cannot win ranks last at all its rungs. Or it could stop all the others that can."""
+        if lost != climber.is_lost:
+            climber.is_lost = lost
+            for arrival in climber.arrivals:
+                arrival.rung.remove(trial_id)
+                arrival.rung.add(trial_id, (math.inf,) * len(arrival.score) if lost else arrival.score)
 
     def _set_paused(self, climber: _Climber, trial_id: str, paused: bool) -> None:
         if climber.arrivals and paused != climber.is_paused:

@@ -7,11 +7,11 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.core.ranking import Objective, parse_mode
+from tune.core.ranking import Mode, Objective, parse_mode
 from tune.core.result import ITERATION
 from tune.core.stopper import Stopper, reaches, tightest
 from tune.space.values import native
@@ -106,7 +106,7 @@ class TrialPlateauStopper(Stopper):
         self.metric_threshold = metric_threshold
         self._recent: dict[str, deque[tuple[int, float]]] = {}
 
-    def _begin_run(self) -> None:
+    def _begin_run(self, modes: Mapping[str, Mode]) -> None:
         self._recent.clear()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -128,20 +128,21 @@ class TrialPlateauStopper(Stopper):
 class ExperimentPlateauStopper(Stopper):
     """Ends the run when the `top` best results have a standard deviation of at most `std`.
 
-    That must hold for `patience` results in a row.
+    That must hold for `patience` results in a row. `mode` is by default the run's for that metric, or "min".
     """
 
     def __init__(
-        self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0
+        self, metric: str, std: float = 0.001, top: int = 10, mode: str | None = None, patience: int = 0
     ) -> None:
         self.metric, self.mode = metric, mode
-        self._objective = _objective(metric, mode)
+        self._objective = _objective(metric, mode or "min")
         self.std = _number("std", std, 0)
         self.top = _count("top", top, 2)
         self.patience = _count("patience", patience, 0)
-        self._begin_run()
+        self._begin_run({})
 
-    def _begin_run(self) -> None:
+    def _begin_run(self, modes: Mapping[str, Mode]) -> None:
+        self._objective = _objective(self.metric, self.mode or modes.get(self.metric, "min"))
         self._best: dict[tuple[str, Any], float] = {}
         self._results_on_plateau = 0
 
@@ -167,7 +168,7 @@ class TimeoutStopper(Stopper):
         self.timeout = _number("timeout", seconds, 0)
         self._deadline: float | None = None
 
-    def _begin_run(self) -> None:
+    def _begin_run(self, modes: Mapping[str, Mode]) -> None:
         self._deadline = None
 
     def _is_time_budget(self) -> bool:
@@ -189,9 +190,9 @@ class CombinedStopper(Stopper):
             )
         self.stoppers = stoppers
 
-    def _begin_run(self) -> None:
+    def _begin_run(self, modes: Mapping[str, Mode]) -> None:
         for stopper in self.stoppers:
-            stopper._begin_run()
+            stopper._begin_run(modes)
 
     def _limits(self) -> dict[str, float]:
         return tightest(*(stopper._limits() for stopper in self.stoppers))

@@ -10,7 +10,7 @@ import tune
 from tune.plugins import RunStarted, TrialCreated
 from tune.schedulers import PB2, ASHAScheduler, HyperBandScheduler, MedianStoppingRule
 from tune.schedulers import PopulationBasedTraining as Pbt
-from tune.stopper import CombinedStopper, MaximumIterationStopper, TimeoutStopper
+from tune.stopper import CombinedStopper, ExperimentPlateauStopper, MaximumIterationStopper, TimeoutStopper
 from tune.testing import SimulatedExecutor
 
 STEPS = "training_iteration"
@@ -238,3 +238,43 @@ def test_a_stored_experiment_keeps_its_one_sample_but_a_budget_that_is_added_cou
     assert "pass num_samples=-1" in " ".join(capsys.readouterr().err.split())
     within_a_minute(tmp_path, name="other", time_budget_s=None)
     assert len(within_a_minute(tmp_path, name="other", resume=True).trials) >= 15
+
+
+@pytest.mark.parametrize("ending", [lambda: 1 / 0, lambda: math.nan], ids=["fails", "diverges"])
+@pytest.mark.parametrize("promote", [False, True])
+def test_a_trial_that_cannot_win_keeps_no_other_from_being_trained(tmp_path, ending, promote):
+    def best_then_lost(config, step, previous):
+        return {"loss": ending() if (config["x"], step) == (0.1, 2) else config["x"]}
+
+    scheduler = ASHAScheduler(max_t=2, reduction_factor=2, promote=promote)
+    run = simulate(tmp_path, scheduler, best_then_lost, config=THREE, raise_on_failed_trial=False)
+    assert run.steps[1:] == [2, 1]
+
+
+def test_a_failed_trial_that_is_retried_gets_its_places_back(tmp_path):
+    def run(xs, bad, **options):
+        def model(config, step, previous):
+            return {"loss": 1 / 0 if (config["x"], step) == bad else config["x"]}
+
+        how = {"executor": SimulatedExecutor(1, checkpoint_every=1), "raise_on_failed_trial": False}
+        config = {"x": tune.grid_search(xs)}
+        return simulate(tmp_path, ASHAScheduler(max_t=2), model, config=config, **how, **options)
+
+    assert run([1], (1, 2)).steps == [1]
+    assert run([1, 2], None, resume="errored", on_change="keep").steps == [2, 1]
+
+
+def test_a_plateau_of_the_worst_scores_does_not_end_the_run(tmp_path):
+    run = simulate(
+        tmp_path,
+        None,
+        mode="max",
+        stop=ExperimentPlateauStopper("loss", top=4),
+        **scripted([1, 0, 0, 0], [0, 2, 3]),
+    )
+    assert run.steps == [4, 3]
+
+
+def test_a_limit_on_a_minimised_metric_says_which_way_it_works(tmp_path, capsys):
+    simulate(tmp_path, None, lasting(2), stop={"loss": 0.01})
+    assert "when 'loss' is 0.01 or more" in " ".join(capsys.readouterr().err.split())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tune.core.ranking import Mode
 from tune.core.result import lookup
 
 
@@ -19,8 +20,8 @@ class Stopper:
         """Whether the run should end now. Asked after every result, and a few times a second."""
         return False
 
-    def _begin_run(self) -> None:
-        """Lets the built-in stoppers forget an earlier run."""
+    def _begin_run(self, modes: Mapping[str, Mode]) -> None:
+        """Lets the built-in stoppers forget an earlier run. `modes` are this run's, by metric."""
 
     def _limits(self) -> Mapping[str, float]:
         """The results' keys and values at which it is known to end every trial."""

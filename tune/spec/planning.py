@@ -89,7 +89,8 @@ def make_plan(
     _check_combinations(trainable, options, context)
     if not is_single_run:
         _say_if_nothing_is_searched(options, context)
-    if not getattr(trainable.target, "_is_launched", False):
+    is_rays = getattr(trainable.target, "_is_launched", False)
+    if not is_rays:
         _refuse_likely_mistakes(trainable, options, past_runs[-1] if past_runs else None)
     configs = searcher.planned_trials()
     plan = Plan(
@@ -102,7 +103,7 @@ def make_plan(
         resources=resources,
         max_concurrent=limit,
         stop=stop,
-        stopper=_stopper(options["stop"]),
+        stopper=_stopper(options["stop"], () if is_rays else objectives),
         retry_errored=options["resume"] == "errored",
         retention=_retention(options, objectives, notify),
         is_command=is_command(trainable.target),
@@ -179,13 +180,13 @@ def _capacity(options: Mapping[str, Any], resources: Any, limit: int | None) -> 
     return capacity
 
 
-def _stopper(stop: Any) -> Stopper | None:
+def _stopper(stop: Any, objectives: tuple[Objective, ...]) -> Stopper | None:
     if stop is None or isinstance(stop, dict):
         return None
     from tune.stopper import FunctionStopper
 
     stopper = stop if isinstance(stop, Stopper) else FunctionStopper(stop)
-    stopper._begin_run()
+    stopper._begin_run({each.metric: each.mode for each in objectives})
     return stopper
 
 
@@ -231,6 +232,12 @@ def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context:
             f"{type(options['scheduler']).__name__} changes them. "
             "To check its winner, use PopulationBasedTrainingReplay."
         )
+    for goal in context.objectives:
+        if goal.mode == "min" and (limit := context.limits.get(goal.metric)) is not None:
+            context.notify(
+                f"stop ends a trial when {goal.metric!r} is {limit:g} or more. To end it when that is low "
+                f"enough, use a function: stop=lambda trial_id, result: result[{goal.metric!r}] <= {limit:g}."
+            )
     keeps_last = options["keep_checkpoints_num"] and options["checkpoint_score_attr"]
     for name in ("checkpoint_freq",) if keeps_last else ("checkpoint_freq", "checkpoint_at_end"):
         if options[name] and not _can_save(trainable) and executor.has_files:
