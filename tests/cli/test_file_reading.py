@@ -243,6 +243,26 @@ def test_a_dry_run_imports_nothing_and_ignores_the_machine():
     assert sorted(path.name for path in Path().iterdir()) == ["e.yaml", "mine.py"]
 
 
+@pytest.mark.parametrize(
+    ("rest", "trials"),
+    [
+        ("config: {a: {uniform: [0, 1]}}", None),
+        ("config: {a: {eval: random.random()}}", None),
+        ("config: {a: {sample_from: mine.py:draw}}", None),
+        ("search_alg: mine:Searcher", None),
+        ("config: {a: {grid_search: [1, 2]}, b: {eval: 2 * spec.config.a}}", 2),
+        ("config: {a: {uniform: [0, 1]}}\nnum_samples: 3", 3),
+    ],
+)
+def test_a_dry_run_knows_when_a_time_budget_sets_the_number_of_trials(rest, trials):
+    assert dry_run(f"run: x\ntime_budget_s: 60\n{rest}")[0]["trials"] == trials
+
+
+def test_a_dry_run_says_when_nothing_is_searched():
+    with pytest.warns(UserWarning, match="Nothing is searched"):
+        dry_run("run: x\nnum_samples: 3\nconfig: {lr: [1, 2]}")
+
+
 def test_a_huge_grid_is_counted_and_not_expanded():
     axes = "".join(f"  a{n}: {{grid_search: {list(range(10))}}}\n" for n in range(9))
     (found,) = dry_run(f"run: x\nseeds_per_config: 2\nconfig:\n{axes}")

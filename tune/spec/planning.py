@@ -14,6 +14,7 @@ from tune.core.ranking import Objective, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.result import RETURNED_NUMBER
 from tune.core.retention import Retention
+from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import Stopper, tightest
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
@@ -58,10 +59,9 @@ def make_plan(
     past_runs: Sequence[RunStarted] = (),
 ) -> tuple[Plan, Capacity]:
     """`past_runs` are those of the experiment that is being resumed, oldest first."""
-    stored = past_runs[-1].settings if past_runs else {}
+    past = past_runs[-1] if past_runs else None
     stop = options["stop"] if isinstance(options["stop"], dict) else {}
-    stop_limits = options["stop"]._limits() if isinstance(options["stop"], Stopper) else stop
-    scheduler = options["scheduler"]._with_limit(stop_limits, stored.get("scheduler", {}))
+    scheduler = scheduler_for(options, past.settings if past else {})
     searcher, samples = options["search_alg"], num_samples_for(options, past_runs, notify)
     is_single_run = options["num_samples"] in (None, 1) and not options["time_budget_s"]
     options = {**options, "scheduler": scheduler, "num_samples": samples}
@@ -76,7 +76,7 @@ def make_plan(
         seed=seed,
         num_samples=None if samples == UNTIL_THE_BUDGET_ENDS else samples,
         parallelism=capacity.trials,
-        limits=tightest(scheduler.limits(), stop_limits),
+        limits=tightest(scheduler.limits(), _limits_in(options["stop"])),
         time_attr=getattr(scheduler, "time_attr", None) if hasattr(scheduler, "max_t") else None,
         notify=notify,
         load_history=_load_history,
@@ -91,7 +91,7 @@ def make_plan(
         _say_if_nothing_is_searched(options, context)
     is_rays = getattr(trainable.target, "_is_launched", False)
     if not is_rays:
-        _refuse_likely_mistakes(trainable, options, past_runs[-1] if past_runs else None)
+        _refuse_likely_mistakes(trainable, options, past)
     configs = searcher.planned_trials()
     plan = Plan(
         context=context,
@@ -115,6 +115,16 @@ def make_plan(
         **{name: options[name] for name in _PASSED_ON},
     )
     return plan, capacity
+
+
+def scheduler_for(options: Mapping[str, Any], stored: Mapping[str, Any]) -> TrialScheduler:
+    """The scheduler with the limit that is in force. `stored` are the last run's settings."""
+    scheduler: TrialScheduler = options["scheduler"]
+    return scheduler._with_limit(_limits_in(options["stop"]), stored.get("scheduler", {}))
+
+
+def _limits_in(stop: Any) -> Mapping[str, float]:
+    return stop._limits() if isinstance(stop, Stopper) else stop if isinstance(stop, dict) else {}
 
 
 def _load_history(path: str) -> History:
