@@ -13,6 +13,7 @@ from tune.schedulers import (
     MedianStoppingRule,
     PopulationBasedTraining,
     PopulationBasedTrainingReplay,
+    TrialScheduler,
 )
 
 STEPS = "training_iteration"
@@ -135,3 +136,16 @@ def test_too_few_trials_to_compare_are_announced(tmp_path, capsys, scheduler, en
 def test_a_schedulers_own_metric_is_one_name():
     with pytest.raises(ConfigError, match="takes a single metric"):
         ASHAScheduler(metric=["error", "size"], mode="min")
+
+
+def test_secrets_among_a_schedulers_settings_stay_out_of_the_journal(tmp_path):
+    class Remote(TrialScheduler):
+        def __init__(self, api_key, servers, headers, tokenizer):
+            super().__init__()
+            self.api_key, self.servers, self.headers, self.tokenizer = api_key, servers, headers, tokenizer
+
+    for secret in ("hunter2", "hunter3"):
+        scheduler = Remote(secret, [f"db://me:{secret}@host/runs"], {"X-Auth-Token": secret}, "bert")
+        simulate(tmp_path, scheduler, stop={STEPS: 1}, resume=True)
+    journal = (tmp_path / "run" / "journal.jsonl").read_text()
+    assert "hunter" not in journal and "@host/runs" in journal and "bert" in journal
