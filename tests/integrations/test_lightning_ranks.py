@@ -21,7 +21,7 @@ class Model(lightning.LightningModule):
 
     def on_train_start(self):
         pathlib.Path(f"rank_{os.getpid()}").touch()
-        while len(list(pathlib.Path().glob("rank_*"))) < 2 * len(FATES):
+        while len(list(pathlib.Path().glob("rank_*"))) < 4:  # Two trials are under way at once.
             time.sleep(0.05)
 
     def training_step(self, batch):
@@ -44,10 +44,9 @@ def train(config):
     )
     trainer.fit(Model(config), data, data)
 
-FATES = sys.argv[1:]
 tune.run(
     train,
-    config={"lr": tune.uniform(0.1, 1), "fate": tune.grid_search(FATES)},
+    config={"lr": tune.uniform(0.1, 1), "fate": tune.grid_search(sys.argv[1:])},
     stop=lambda _, result: result["config"]["fate"] == "stopped" and result["training_iteration"] == 2,
     executor=LocalExecutor(cpus=2),
     raise_on_failed_trial=False,
@@ -55,35 +54,26 @@ tune.run(
 """
 
 
-@pytest.fixture
-def side_by_side(python, monkeypatch):
-    """Runs a trial for each fate, all at once, and checks that they leave no process and no experiment."""
+def test_all_ranks_train_one_config_report_once_and_end_together(python, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    endings = {
+        "completes": ("completed", 3),
+        "stopped": ("stop", 2),
+        "rank 0 fails": ("error", 1),
+        "rank 1 fails": ("error", 1),
+    }
+    Path("search.py").write_text(SCRIPT)
+    python("search.py", *endings)
 
-    def run(*fates):
-        Path("search.py").write_text(SCRIPT)
-        python("search.py", *fates)
-        ranks = [int(path.name.removeprefix("rank_")) for path in Path().glob("rank_*")]
-        assert len(ranks) == 2 * len(fates) and not any(map(psutil.pid_exists, ranks))
-        assert os.listdir("tune_results") == ["train"]
-        analysis = tune.ExperimentAnalysis("tune_results/train")
-        return zip(analysis.trials, analysis.trial_dataframes.values(), strict=True)
-
-    return run
-
-
-def test_all_ranks_train_one_config_and_report_once(side_by_side):
-    trials = side_by_side("completes", "stopped")
-    for (trial, frame), (steps, reason) in zip(trials, [(3, "completed"), (2, "stop")], strict=True):
-        lr = trial.config["lr"]
+    ranks = [int(path.name.removeprefix("rank_")) for path in Path().glob("rank_*")]
+    assert len(ranks) == 8 and not any(map(psutil.pid_exists, ranks))
+    assert os.listdir("tune_results") == ["train"]
+    analysis = tune.ExperimentAnalysis("tune_results/train")
+    for trial, frame in zip(analysis.trials, analysis.trial_dataframes.values(), strict=True):
+        lr, (reason, steps) = trial.config["lr"], endings[trial.config["fate"]]
         assert trial.stop_reason == reason
         assert list(frame["lr"]) == pytest.approx([lr] * steps)
         assert list(frame["weight"]) == pytest.approx([-lr * step for step in range(1, steps + 1)])
         assert os.listdir(trial.checkpoint.path) == ["checkpoint"]
-
-
-def test_a_failure_on_either_rank_fails_the_trial_with_its_cause(side_by_side):
-    for trial, frame in side_by_side("rank 0 fails", "rank 1 fails"):
-        assert (trial.status, len(frame)) == ("ERROR", 1)
-        assert trial.error.endswith("ValueError: a bad batch")
+        assert (trial.error or "").endswith("ValueError: a bad batch") == (reason == "error")

@@ -294,6 +294,41 @@ def test_tracebacks_show_the_source_that_ran(run_script, write, tmp_path):
     assert f'"{tmp_path}/model.py", line 2, in fit\n    return 1 / (3 - x)' in error
 
 
+def test_a_trial_gets_the_code_that_it_has_written_itself(run_script, write, tmp_path):
+    write({"generated.py": "VALUE = 'of an earlier run'", "job.py": "print('of an earlier run')"})
+    run_script(
+        """
+        import os, pathlib, subprocess, sys, tune
+        def train(config):
+            pathlib.Path("generated.py").write_text(f"VALUE = {config['x']}")
+            pathlib.Path("job.new").write_text(f"print({config['x']})")
+            os.replace("job.new", "job.py")
+            import generated
+            return {"found": [generated.VALUE, int(subprocess.check_output([sys.executable, "job.py"]))]}
+        tune.run(train, config={"x": tune.grid_search([1, 22])}, max_concurrent_trials=1)
+        """
+    )
+    assert results(tmp_path, "found") == [[1, 1], [22, 22]]
+
+
+def test_a_copy_of_the_program_joins_the_trial_and_its_error_is_shown(run_script, tmp_path):
+    run_script(
+        """
+        import os, subprocess, sys, tune
+        def train(config):
+            tune.report(pid=os.getpid())
+            if "RANK" in os.environ:
+                raise ValueError(config["x"], tune.get_context().seed)
+            subprocess.run([sys.executable, "-m", sys.modules["__main__"].__spec__.name], env={**os.environ, "RANK": "1"}, check=config["fails"])
+        space = {"x": tune.uniform(0, 1), "fails": tune.grid_search([False, True])}
+        tune.run(train, config=space, reuse_actors=True, max_concurrent_trials=1, raise_on_failed_trial=False)
+        """
+    )
+    failed = tune.ExperimentAnalysis(tmp_path / RESULTS).trials[1]
+    assert failed.error.endswith(f"ValueError: {failed.config['x'], failed.seed}")
+    assert results(tmp_path, "training_iteration") == [1, 1] and len(set(results(tmp_path, "pid"))) == 2
+
+
 def test_stale_bytecode_is_not_run(run_script, write, tmp_path):
     write({"model.py": "VALUE = 1"})
     before = (tmp_path / "model.py").stat()

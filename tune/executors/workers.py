@@ -20,7 +20,8 @@ from tune.core.messages import Began, Exited, Message, Reply, Task
 from tune.executors.templates import Template
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, last_lines
-from tune.worker.process import Finished, Order, Setup
+from tune.worker.process import Finished, Order, Setup, rank_note
+from tune.worker.startup.sitecustomize import ORDER_VARIABLE
 
 _Listener = Callable[[str, int, Message], Reply | None]
 """An executor's handler, or one that gives None and calls `reply` later."""
@@ -35,6 +36,7 @@ class _Worker:
     template: Template
     channel: Channel
     environment: dict[str, str]
+    order_file: str
     pid: int | None = None
     task: Task | None = None
     outcome: Exited | None = None
@@ -73,6 +75,7 @@ class WorkerProcesses:
             self._began.append(task)
         worker.task, worker.outcome = task, None
         self._by_trial[task.trial_id] = worker
+        environment = {**environment, ORDER_VARIABLE: worker.order_file}
         with suppress(ConnectionError):
             worker.channel.send(Order(setup, replace(task, config={}), packed_config, environment))
 
@@ -100,7 +103,8 @@ class WorkerProcesses:
     def _fork(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
         template, worker_id = self._template_for(threads, plain=plain), next(self._ids)
         channel = template.fork(worker_id, plain=plain)
-        worker = self._workers[worker_id] = _Worker(worker_id, template, channel, environment)
+        order_file = os.path.join(self._setup.staging, f"order_{os.urandom(8).hex()}")
+        worker = self._workers[worker_id] = _Worker(worker_id, template, channel, environment, order_file)
         self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
         return worker
 
@@ -161,6 +165,7 @@ class WorkerProcesses:
         task, worker.task = worker.task, None
         if task is not None:
             del self._by_trial[task.trial_id]
+            outcome = _with_errors_of_ranks(outcome, worker)
             if not worker.is_signalled and "SIGTERM" in (outcome.error or "").rpartition("\n")[2]:
                 # A job manager signals every process. If the driver is next, this is no failure.
                 self._held.append((time.monotonic() + _HOLD_S, task, outcome))
@@ -262,6 +267,15 @@ class WorkerProcesses:
             self._selector.close()
             self._wakeups.close()
             self._waker.close()
+
+
+def _with_errors_of_ranks(outcome: Exited, worker: _Worker) -> Exited:
+    """All that the trial's own process sees of those is a broken connection, or a signal."""
+    if outcome.error is not None:
+        with suppress(OSError), open(rank_note(worker.order_file), errors="replace") as file:
+            if errors := file.read().strip():
+                return replace(outcome, error=f"{outcome.error}\n\nAnother rank had failed:\n{errors}")
+    return outcome
 
 
 def _threads(resources: Mapping[str, float]) -> int:

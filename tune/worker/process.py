@@ -26,15 +26,13 @@ from tune.worker.channel import Channel
 from tune.worker.libraries import is_installed
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
 from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
+from tune.worker.startup.sitecustomize import ORDER_VARIABLE
 
 LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
 """Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
 
-ORDER_VARIABLE = "TUNE_ORDER_FILE"
-"""Names a file with the running attempt, for the processes that join it."""
-
 _FIRST_ENVIRONMENT = dict(os.environ)
-_SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_", ORDER_VARIABLE)
+_SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
 
 
 def refuse_restart() -> None:
@@ -139,14 +137,6 @@ def rank_note(order_file: str) -> str:
     return f"{order_file}.ranks"
 
 
-def _read_if_there(path: str) -> str | None:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read().strip()
-    except OSError:
-        return None
-
-
 class _Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -176,8 +166,8 @@ class _Worker:
         if order.setup is not None:
             self._setup = order.setup
             self._trainer = Trainer(order.setup, self._send)
-            self._order_file = os.path.join(order.setup.staging, f"order_{os.urandom(8).hex()}")
-            os.environ.update({**order.environment, ORDER_VARIABLE: self._order_file})
+            self._order_file = order.environment[ORDER_VARIABLE]
+            os.environ.update(order.environment)
         assert self._trainer is not None
         try:
             self._share(order)
@@ -187,22 +177,18 @@ class _Worker:
             outcome = Exited()
         except BaseException as error:
             outcome = Exited(describe_error(error))
-        ranks_said = _read_if_there(rank_note(self._order_file))
-        if ranks_said and outcome.error is not None:
-            # All that this process saw of it is a broken connection.
-            outcome = replace(outcome, error=f"{outcome.error}\n\nAnother rank had failed:\n{ranks_said}")
         if self._was_terminated and not outcome.returned:
             outcome = Exited("The trial's process was told to end by SIGTERM.")
         _flush_output()
-        stays = (
-            self._setup.reuse and outcome.error is None and ranks_said is None and self._is_fit_for_reuse()
-        )
+        stays = self._setup.reuse and outcome.error is None and self._is_fit_for_reuse()
         imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
         self._channel.send(Finished(outcome, stays, imported))
         return stays
 
     def _is_fit_for_reuse(self) -> bool:
         """What a trial leaves running goes with its worker, unless a kept instance may own it."""
+        if os.path.exists(rank_note(self._order_file)):
+            return False  # It is still set up as the first of several ranks.
         if self._trainer is not None and self._trainer.holds_instance:
             return True
         return not kernel.has_children() and not _has_thread_that_may_report()

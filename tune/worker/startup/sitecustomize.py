@@ -1,6 +1,6 @@
 """Makes this Python read the user's code from the run's snapshot. Each file keeps its real path.
 
-A command may use another Python, so this needs only the standard library of version 3.7.
+A command may use another Python, so this needs only the standard library of version 3.8.
 """
 
 from __future__ import annotations
@@ -15,9 +15,12 @@ TYPE_CHECKING = False  # Importing typing would slow every program's start.
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import CodeType, ModuleType
+    from typing import Any
 
 SNAPSHOT_VARIABLE = "TUNE_SNAPSHOT"
 SNAPSHOT_FILE = "files"
+ORDER_VARIABLE = "TUNE_ORDER_FILE"
+"""Names a file with the running attempt. The trial's processes leave notes for each other beside it."""
 
 
 class Snapshot:
@@ -32,8 +35,8 @@ class Snapshot:
         self._names = set(map(os.path.basename, [*modules, *self._folders]))
 
     def is_edited(self, path: str) -> bool:
-        """Whether the snapshot has this file, and the disk now has something else."""
-        if path not in self.files:
+        """Whether the snapshot has this file, and someone but this trial has changed it since."""
+        if path not in self.files or _is_generated(path):
             return False
         try:
             with open(path, "rb") as file:
@@ -41,12 +44,30 @@ class Snapshot:
         except OSError:
             return True
 
+    def note_write(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """An audit hook. A trial that writes a module and then imports it must get what it wrote."""
+        if event == "open":
+            path = arguments[0] if arguments[2] & (os.O_WRONLY | os.O_RDWR) else None
+        elif event == "os.rename":
+            path = arguments[1]
+        else:
+            return
+        if (
+            isinstance(path, (str, os.PathLike))
+            and str(path).endswith(".py")
+            and ORDER_VARIABLE in os.environ
+        ):
+            path = os.path.abspath(path)
+            if path in self.files:
+                with open(_written_note(), "ab") as file:
+                    file.write(os.fsencode(path) + b"\0")
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         """What the import would have found when the run began, if that is a file of the snapshot."""
         tail = name.rpartition(".")[2]
-        if tail not in self._names:
+        if tail not in self._names or self not in sys.meta_path:
             return None
         later = [
             each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")
@@ -58,7 +79,7 @@ class Snapshot:
         folders = sys.path if path is None else path
         stems = [os.path.join(os.path.abspath(folder), tail) for folder in folders]
         file = self._first_file(stems, os.path.abspath(origin) if origin else "")
-        if file:
+        if file and not _is_generated(file):
             from importlib.util import spec_from_file_location
 
             return spec_from_file_location(name, file, loader=_Loader(name, file, self))
@@ -106,6 +127,18 @@ class _Loader(SourceFileLoader):
         return self._snapshot.files[path][1] if path == self.path else super().get_data(path)
 
 
+def _written_note() -> str:
+    return os.environ.get(ORDER_VARIABLE, "") + ".written"
+
+
+def _is_generated(path: str) -> bool:
+    try:
+        with open(_written_note(), "rb") as file:
+            return os.fsencode(path) in file.read().split(b"\0")
+    except OSError:
+        return False
+
+
 def _store(path: str, data: bytes) -> None:
     partial = f"{path}.{os.getpid()}"
     try:
@@ -138,10 +171,11 @@ def run_script() -> None:
 
 def _start() -> None:
     folder = os.environ.get(SNAPSHOT_VARIABLE, "")
-    if not os.path.isdir(folder):
+    if not os.path.isdir(folder) or not hasattr(sys, "addaudithook"):
         return
     snapshot = Snapshot(folder)
     sys.meta_path.insert(0, snapshot)
+    sys.addaudithook(snapshot.note_write)
     arguments = getattr(sys, "argv", [""])
     if snapshot.is_edited(os.path.abspath(arguments[0])):
         flags = getattr(sys, "orig_argv", [])[1 : -len(arguments)]
