@@ -1,4 +1,5 @@
 import json
+import pathlib
 import re
 import subprocess
 import sys
@@ -115,3 +116,40 @@ def test_tensorboardx_still_imports_whole_after_a_run(run_script):
         """
     )
     assert output.endswith("SummaryWriter 2\n")
+
+
+def test_a_parameter_of_mixed_types_is_text_in_every_trial(run_here, tensorboard, wait_for):
+    def space(edited):
+        return {
+            "features": tune.grid_search([0.5, "sqrt", None]),
+            # What a function will give cannot be told from the space.
+            "late": tune.sample_from(lambda spec: True if spec.config.features is None else 3),
+            "edited": edited,
+            "number": tune.choice([1, 2.5]),
+        }
+
+    def train(config):
+        return {"loss": 1}
+
+    run_here(train, config=space(tune.uniform(0, 1)), executor="inline")
+    run_here(train, config=space(tune.choice([0.5, "auto"])), executor="inline", resume=True, num_samples=2)
+
+    def rows(*columns):
+        request = {"allowedStatuses": ["STATUS_SUCCESS"], "sliceSize": 10, "colParams": columns}
+        answer = tensorboard("plugin/hparams/session_groups", request)
+        return [group["hparams"] for group in answer["sessionGroups"]] if answer else []
+
+    wait_for(lambda: len(rows()) == 6)
+    for name in ("features", "late", "edited"):
+        values = [row[name] for row in rows({"hparam": name, "order": "ORDER_ASC"})]
+        assert len(values) == 6 and values == sorted(map(str, values))
+    assert len(rows({"hparam": "features", "filterDiscrete": ["0.5", "None"]})) == 4
+    assert len(rows({"hparam": "late", "filterDiscrete": ["3"]})) == 4
+    assert len(rows({"hparam": "number", "filterInterval": {"minValue": 1, "maxValue": 3}})) == 6
+
+
+def test_mixed_choices_are_text_from_the_first_trial_on(run_here):
+    """A TensorBoard that is already running believes what it read first."""
+    (trial,) = run_here(lambda config: 1, config={"x": tune.choice([0.625] * 999 + [None])}, seed=0).trials
+    (events,) = pathlib.Path(trial.path).glob("events.out.*")
+    assert b"0.625" in events.read_bytes()

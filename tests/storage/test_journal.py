@@ -70,12 +70,9 @@ def test_any_changed_byte_is_noticed(data):
 
 
 @pytest.mark.parametrize("mode", ["min", "max"])
-def test_nan_and_missing_rank_last_in_both_modes(mode):
-    results = [{"m": math.nan}, {}, {"m": math.inf}, {"m": -math.inf}, {"m": 0}]
-    assert [id(each) for each in sorted(results, key=Objective("m", mode).loss)[3:]] == [
-        id(results[0]),
-        id(results[1]),
-    ]
+def test_nan_infinite_and_missing_rank_last_in_both_modes(mode):
+    last = [{"m": math.nan}, {}, {"m": math.inf}, {"m": -math.inf}, {"m": -(10**400)}]
+    assert sorted([*last, {"m": 1e308}, {"m": -1e308}], key=Objective("m", mode).loss)[2:] == last
 
 
 @given(
@@ -227,6 +224,8 @@ def test_the_bytes_written_for_a_trial_do_not_grow_with_the_experiment(run_here)
     written = []
 
     class Meter(tune.Callback):
+        blocking = True  # It reads the counters of the run's thread.
+
         def on_trial_complete(self, **_):
             with open("/proc/thread-self/io") as file:
                 counters = dict(line.split(": ") for line in file)

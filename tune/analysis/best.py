@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tune.core.errors import did_you_mean
 from tune.core.ranking import Objective
-from tune.core.result import ITERATION, Result, reported_values
-from tune.core.standings import standings
+from tune.core.result import ITERATION, Result, reported_values, updated
+from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
-from tune.core.trial import SavedPoint, Trial
+from tune.core.trial import SavedPoint, Status, Trial
 
 
 class Best(NamedTuple):
@@ -19,25 +20,30 @@ class Best(NamedTuple):
     why_none: str = ""
 
 
-def best_by_score(state: ExperimentState, scored: list[Trial], objective: Objective) -> Best:
-    """`scored` are the state's trials, each with the result that it is judged by as its score."""
-    constraints = state.run.constraints if state.run else []
-    ranked = standings(scored, objective, constraints)
-    if ranked and ranked[0].can_win:
-        return Best(state[ranked[0].trials[0].trial_id])
-    if any(entry.loss < math.inf for entry in ranked):
-        return Best(None, f"No trial meets the constraints: {', '.join(map(str, constraints))}.")
-    return Best(None, no_number_for(objective.metric, scored))
+def best_on(board: Leaderboard, state: ExperimentState) -> Best:
+    """The board's winner, as the state has it."""
+    if (winner := board.winner) is not None:
+        return Best(state.own_snapshot(winner.trials[0]))
+    objective, others = board.objective, board.standings()
+    if state.run is not None and any(entry.scored for entry in others):
+        return Best(None, f"No trial meets the constraints: {', '.join(map(str, state.run.constraints))}.")
+    trials = [trial for entry in others for trial in entry.trials]
+    scored = [trial for trial in trials if objective.value(trial.progress.scored) is not None]
+    if any(trial.status is Status.ERROR for trial in scored):
+        fates = "failed" if all(trial.status is Status.ERROR for trial in scored) else "failed or diverged"
+        return Best(None, f"There is no best trial: every one that reported {objective.metric!r} {fates}.")
+    diverged = " All that reported it ended on NaN or infinity." if scored else ""
+    return Best(None, no_number_for(objective.metric, trials) + diverged)
 
 
 def no_number_for(metric: str, trials: Iterable[Trial]) -> str:
-    keys = {key for trial in trials for key in reported_values(trial.last_result)}
+    keys = {key for trial in trials for key in reported_values(trial.progress.latest)}
     return f"No trial has a number for {metric!r}." + ("" if metric in keys else did_you_mean(metric, keys))
 
 
 def own_checkpoints(state: ExperimentState, trial: Trial) -> list[SavedPoint]:
     """Oldest first, without those taken from a donor."""
-    return [point for point in state.checkpoints(trial.trial_id) if not point.borrowed]
+    return [point for point in state.checkpoints_of(trial) if not point.borrowed]
 
 
 def nearest_checkpoint(state: ExperimentState, trial: Trial, result: Result) -> SavedPoint | None:
@@ -54,15 +60,24 @@ def _gap(first: object, second: object) -> float:
     return abs(first - second) if isinstance(first, int | float) and isinstance(second, int | float) else 0
 
 
-def best_scored_checkpoint(
-    state: ExperimentState, points: Iterable[SavedPoint], objective: Objective
-) -> SavedPoint | None:
-    """Of those that have a score and meet the constraints. Of equals, the first."""
+def best_scored_checkpoint(state: ExperimentState, trial: Trial, objective: Objective) -> SavedPoint | None:
+    """Of the trial's that have a score and meet the constraints. Of equals, the latest."""
     constraints = state.run.constraints if state.run else []
-    eligible = (
-        point
-        for point in points
-        if objective.loss(point.metrics) < math.inf
-        and not any(bound.violation(point.metrics) for bound in constraints)
-    )
+
+    def is_feasible(point: SavedPoint) -> bool:
+        """A constraint's metric may be reported only later."""
+        values = updated(trial.progress.latest, point.progress.latest) if constraints else {}
+        return not any(bound.violation(values) for bound in constraints)
+
+    points = reversed(own_checkpoints(state, trial))
+    eligible = (point for point in points if objective.loss(point.metrics) < math.inf and is_feasible(point))
     return min(eligible, key=lambda point: objective.loss(point.metrics), default=None)
+
+
+def why_gone(state: ExperimentState, point: SavedPoint) -> str | None:
+    """Words for a checkpoint that the journal has and the disk does not. None if it is there."""
+    path = point.under(state.path).path
+    has_files = state.run is None or state.run.settings.get("executor") != "SimulatedExecutor"
+    if not has_files or os.path.isdir(path):
+        return None
+    return f"The checkpoint {path} is gone: it was deleted or moved since it was saved."

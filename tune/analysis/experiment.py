@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tune.analysis import best
-from tune.analysis.scopes import result_in_scope, results_of, scored_in_scope
+from tune.analysis.scopes import leaderboard, result_in_scope, scored_in_scope
 from tune.analysis.verdict import Verdict, verdict_of
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
+from tune.core.pareto import pareto_front
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, reported_values
-from tune.core.standings import pareto_front
 from tune.core.trial import SavedPoint, Trial
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
@@ -68,7 +68,7 @@ class ExperimentAnalysis:
 
     @property
     def best_trial(self) -> Trial | None:
-        """The verdict's winner or else the best by last score. None, with a warning, if no trial has one."""
+        """The verdict's winner or else the search's. None, with a warning, if no trial can win."""
         return self.get_best_trial()
 
     @property
@@ -79,14 +79,14 @@ class ExperimentAnalysis:
     def best_result(self) -> dict[str, Any] | None:
         """The best trial's last result that has the metric."""
         trial = self.best_trial
-        return None if trial is None else result_in_scope(self._reader, trial, self._objective(None, None))
+        return None if trial is None else result_in_scope(self._state, trial, self._objective(None, None))
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
         if (trial := self.best_trial) is None:
             return None
-        result = result_in_scope(self._reader, trial, self._objective(None, None))
+        result = result_in_scope(self._state, trial, self._objective(None, None))
         if (nearest := best.nearest_checkpoint(self._state, trial, result)) is None:
             _warn(f"The best trial, {trial.trial_id}, saved no checkpoint.")
             return None
@@ -95,7 +95,7 @@ class ExperimentAnalysis:
                 f"The best result is from step {result[ITERATION]} of {trial.trial_id}, which has no "
                 f"checkpoint kept. This one is from step {nearest.metrics[ITERATION]}: see its .metrics."
             )
-        return nearest.under(self.experiment_path)
+        return self._on_disk(nearest)
 
     def get_best_trial(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
@@ -115,18 +115,19 @@ class ExperimentAnalysis:
     def get_best_checkpoint(
         self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
-        """The kept checkpoint with the best score: of a trial, else of the verdict's winner, else of any."""
+        """A trial's kept checkpoint with the best score. By default the trial is the best one."""
         objective = self._objective(metric, mode)
-        chosen = self._confirmed_winner(objective) if trial is None else self._trial(trial)
-        trials = self._state.trials if chosen is None else [chosen]
-        points = [point for each in trials for point in reversed(self._own_checkpoints(each))]
+        chosen = self.get_best_trial(metric, mode) if trial is None else self._trial(trial)
+        if chosen is None:
+            return None
+        points = self._own_checkpoints(chosen)
         if points and all(objective.value(point.metrics) is None for point in points):
             keys = {key for point in points for key in reported_values(point.metrics)} - {objective.metric}
             _warn(
                 f"No checkpoint has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}"
             )
-        point = best.best_scored_checkpoint(self._state, points, objective)
-        return None if point is None else point.under(self.experiment_path)
+        point = best.best_scored_checkpoint(self._state, chosen, objective)
+        return None if point is None else self._on_disk(point)
 
     @property
     def verdict(self) -> pandas.DataFrame:
@@ -171,7 +172,7 @@ class ExperimentAnalysis:
                 "A Pareto front needs several objectives, such as metric=['error', 'size'] with "
                 "mode=['min', 'min']. For a single one, use best_trial."
             )
-        return [row[0].trials[0] for row in pareto_front(self._state.trials, run.objectives, run.constraints)]
+        return [row[0].trials[0] for row in pareto_front(self._state)]
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
         """Writes one HTML file that works offline, by default `report.html` in the experiment's folder.
@@ -195,7 +196,7 @@ class ExperimentAnalysis:
         if metric is None and mode is None:
             return trials_frame(trials, [{**trial.progress.scored, **trial.last_result} for trial in trials])
         objective = self._objective(metric, mode)
-        results = [result_in_scope(self._reader, trial, objective, "all") for trial in trials]
+        results = [result_in_scope(self._state, trial, objective, "all") for trial in trials]
         if not any(results):
             _warn(best.no_number_for(objective.metric, trials))
         return trials_frame(trials, results)
@@ -205,9 +206,7 @@ class ExperimentAnalysis:
         """By trial id, a row for each result."""
         from tune.analysis.frames import results_frame
 
-        return {
-            trial.trial_id: results_frame(results_of(self._reader, trial)) for trial in self._state.trials
-        }
+        return {trial.trial_id: results_frame(self._reader.results_of(trial)) for trial in self._state.trials}
 
     def pbt_schedule(self, trial: Trial | str | None = None) -> pandas.DataFrame:
         """The configs that led to a trial's last result, oldest first. By default, those of the best trial.
@@ -247,7 +246,7 @@ class ExperimentAnalysis:
             return self
         view, state = copy.copy(self), copy.copy(self._state)
         state.run, state.objectives = replace(run, objectives=objectives), objectives
-        state.trials = scored_in_scope(self._reader, objectives[0])
+        state.trials = scored_in_scope(self._state, objectives[0])
         view._state, view._verdict = state, None  # Its finalists were chosen by another.
         return view
 
@@ -256,7 +255,7 @@ class ExperimentAnalysis:
         objective = self._objective(metric, mode)
         if scope == "last" and (winner := self._confirmed_winner(objective)):
             return best.Best(winner)
-        return best.best_by_score(self._state, scored_in_scope(self._reader, objective, scope), objective)
+        return best.best_on(leaderboard(self._state, objective, scope), self._state)
 
     def _confirmed_winner(self, objective: Objective) -> Trial | None:
         verdict = self._verdict
@@ -291,7 +290,13 @@ class ExperimentAnalysis:
         if not isinstance(trial_id, str) or trial_id not in self._state:
             known = [each.trial_id for each in self._state.trials[:1000]]
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
-        return self._state[trial_id]
+        return self._state.own_snapshot(trial) if isinstance(trial, Trial) else self._state[trial_id]
+
+    def _on_disk(self, point: SavedPoint) -> Checkpoint | None:
+        if gone := best.why_gone(self._state, point):
+            _warn(gone)
+            return None
+        return point.under(self.experiment_path)
 
     def _own_checkpoints(self, trial: Trial) -> list[SavedPoint]:
         return best.own_checkpoints(self._state, trial)

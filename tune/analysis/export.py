@@ -9,6 +9,7 @@ import uuid
 import warnings
 from typing import Any
 
+from tune.analysis.best import nearest_checkpoint, why_gone
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.history import events_so_far, schedule_of
 from tune.analysis.verdict_text import cautions, in_words
@@ -29,6 +30,9 @@ def export_best(analysis: ExperimentAnalysis, out: str | os.PathLike[str]) -> st
     trial, why_none = analysis._best()
     if trial is None:
         raise TuneError(f"There is no best trial to export. {why_none}")
+    point = nearest_checkpoint(analysis._state, trial, Result(analysis.best_result or {}))
+    if point is not None and (gone := why_gone(analysis._state, point)):
+        raise TuneError(f"Cannot export the best trial, {trial.trial_id}. {gone}")
     checkpoint = analysis.best_checkpoint
     # The files describe the checkpoint's own step, which under PBT may have had another config.
     result = Result(checkpoint.metrics if checkpoint else analysis.best_result or {})

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from tune.core import events as ev
 from tune.core.lineage import Lineage, Schedule
 from tune.core.ranking import Objective
-from tune.core.result import ITERATION
+from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
 from tune.storage.reader import JournalReader
 
@@ -39,8 +39,8 @@ class Curve:
     steps: array[float] = field(default_factory=lambda: array("d"))
     values: array[float] = field(default_factory=lambda: array("d"))
 
-    def add(self, index: int, trial: Trial, value: float) -> None:
-        step = trial.last_result[ITERATION]
+    def add(self, index: int, result: Result, value: float) -> None:
+        step = result[ITERATION]
         self.indices.append(index)
         self.steps.append(step if isinstance(step, int | float) and math.isfinite(step) else index + 1)
         self.values.append(value)
@@ -87,13 +87,23 @@ class History:
             if trial is not None:
                 self._follow(event, trial)
         self._close(*self._running)
+        for trial in reader.state.trials:
+            if trial.has_fallen_back:
+                self._draw_again(trial, reader.results_of(trial))
+
+    def _draw_again(self, trial: Trial, results: Sequence[Result]) -> None:
+        for objective in self._objectives:
+            curve = self.curves[objective.metric][trial.trial_id] = Curve()
+            for index, result in enumerate(results):
+                if (value := objective.value(result)) is not None:
+                    curve.add(index, result, value)
 
     def _follow(self, event: ev.Event, trial: Trial) -> None:
         name = trial.trial_id
         if isinstance(event, ev.Reported):
             for objective in self._objectives:
                 if (value := objective.value(trial.last_result)) is not None:
-                    self.curves[objective.metric][name].add(event.index, trial, value)
+                    self.curves[objective.metric][name].add(event.index, trial.last_result, value)
                     self.scored_at[name] = self.seconds
                     loss = objective.loss(trial.last_result)
                     if loss < self._least.get(objective.metric, math.inf):

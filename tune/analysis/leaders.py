@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tune.core.pareto import pareto_front
 from tune.core.result import ITERATION, reported_values
-from tune.core.standings import pareto_front, standings
+from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.loggers.overview import is_searched, searched_names, status_and_role
@@ -19,9 +20,9 @@ def best_first(state: ExperimentState, best: Trial | None) -> list[Trial]:
     first = [] if best is None else [best]
     if state.run is not None and state.objectives:
         if len(state.objectives) > 1:
-            front = pareto_front(state.trials, state.objectives, state.run.constraints)
+            front = pareto_front(state)
             first += [row[0].trials[0] for row in front]
-        ranked = standings(state.trials, state.objectives[0], state.run.constraints)
+        ranked = Leaderboard.of(state).standings()
         first += [trial for entry in ranked for trial in entry.trials]
     return list(dict.fromkeys([*first, *state.trials]))
 

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
+import math
+
 from msgspec.structs import replace
 
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.events import Reported
 from tune.core.ranking import Objective
-from tune.core.result import Result
+from tune.core.result import Result, updated
+from tune.core.standings import Leaderboard
+from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.storage.reader import JournalReader
 
 _AVERAGED = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
 _SCOPES = ("last", "all", *_AVERAGED)
 
 
-def results_of(reader: JournalReader, trial: Trial) -> list[Result]:
-    history = reader.history(trial.trial_id)
-    results = [then.last_result for event, then in history if isinstance(event, Reported)]
-    return [*results[:-1], trial.last_result] if results else []
-
-
-def result_in_scope(reader: JournalReader, trial: Trial, objective: Objective, scope: str = "last") -> Result:
+def result_in_scope(
+    state: ExperimentState, trial: Trial, objective: Objective, scope: str = "last"
+) -> Result:
     """Empty if the trial never reported the metric."""
     if scope == "last" and objective.value(trial.last_result) is not None:
         return trial.last_result
-    if scope == "last" and objective.metric in [goal.metric for goal in reader.state.objectives[:1]]:
+    if scope == "last" and objective.metric in [goal.metric for goal in state.objectives[:1]]:
         return trial.progress.scored
-    results = [result for result in results_of(reader, trial) if objective.value(result) is not None]
+    results = [result for result in state.results_of(trial) if objective.value(result) is not None]
     if scope == "all" or not results:
         return min(results, key=objective.loss, default=Result())
     if scope == "last":
@@ -36,13 +34,26 @@ def result_in_scope(reader: JournalReader, trial: Trial, objective: Objective, s
     return Result({**results[-1], objective.metric: sum(values) / len(values)})
 
 
-def scored_in_scope(reader: JournalReader, objective: Objective, scope: str = "last") -> list[Trial]:
+def scored_in_scope(state: ExperimentState, objective: Objective, scope: str = "last") -> list[Trial]:
     """The trials, each with that result as its score."""
     if scope not in _SCOPES:
         raise ConfigError(f"There is no scope {scope!r}.{did_you_mean(scope, _SCOPES)}")
-    return [
-        trial
-        if (result := result_in_scope(reader, trial, objective, scope)) is trial.progress.scored
-        else replace(trial, progress=replace(trial.progress, scored=result))
-        for trial in reader.state.trials
-    ]
+    if scope == "last" and state.objectives == [objective]:
+        return state.trials
+    return [_scored(state, trial, objective, scope) for trial in state.trials]
+
+
+def leaderboard(state: ExperimentState, objective: Objective, scope: str = "last") -> Leaderboard:
+    """By any metric. A trial's best result at any step is no early score, so `all` compares just those."""
+    board = Leaderboard.of(state, objective, scored_in_scope(state, objective, scope))
+    board.by_last_score |= scope == "all"
+    return board
+
+
+def _scored(state: ExperimentState, trial: Trial, objective: Objective, scope: str) -> Trial:
+    progress, result = trial.progress, result_in_scope(state, trial, objective, scope)
+    if objective.value(progress.latest) is not None and objective.loss(progress.latest) == math.inf:
+        result = progress.latest  # It diverged, however well it had done before.
+    latest = progress.latest if scope == "last" else Result(updated(progress.latest, result))
+    earlier = trial.earlier_finish and _scored(state, trial.earlier_finish, objective, scope)
+    return replace(trial, progress=replace(progress, scored=result, latest=latest), earlier_finish=earlier)

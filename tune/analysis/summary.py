@@ -5,22 +5,25 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 
-from tune.analysis.best import nearest_checkpoint
+from tune.analysis.best import nearest_checkpoint, why_gone
 from tune.analysis.edges import edge_notes
 from tune.analysis.experiment import ExperimentAnalysis
+from tune.analysis.remarks import remarks_on
 from tune.analysis.verdict import Verdict
+from tune.core.pareto import pareto_front
 from tune.core.result import ITERATION
-from tune.core.standings import by_config, pareto_front, standing
+from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
-from tune.loggers.text import counted, duration, error_kind, pairs, printable, short, users_frames
+from tune.loggers.errors import error_headline, error_kind
+from tune.loggers.text import counted, duration, pairs, printable, short, users_frames
 from tune.space.values import flatten
 
 _WHY_IT_ENDED = {
     "finished": "Finished",
     "time_budget": "The time budget ended the run",
     "stop_all": "The stopper ended the run",
-    "fail_fast": "A failure ended the run (fail_fast)",
+    "fail_fast": "A failure ended the run",
     "interrupted": "Interrupted",
     "user": "Stopped on request",
 }
@@ -46,9 +49,10 @@ def _tally(analysis: ExperimentAnalysis) -> str:
     kinds = Counter(map(_kind_of_ending, trials))
     parts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
     took = duration(state.ended.time - state.run.time)
-    return f"{_WHY_IT_ENDED[state.ended.reason]} after {took}: {counted(len(trials), 'trial')}" + (
-        f" ({parts})." if parts else "."
-    )
+    why = _WHY_IT_ENDED[state.ended.reason]
+    if state.ended.reason == "fail_fast" and state.run.settings.get("fail_fast"):
+        why += " (fail_fast)"
+    return f"{why} after {took}: {counted(len(trials), 'trial')}" + (f" ({parts})." if parts else ".")
 
 
 def _kind_of_ending(trial: Trial) -> str:
@@ -76,7 +80,7 @@ def _verdict(verdict: Verdict) -> list[str]:
 
 def _front(state: ExperimentState) -> list[str]:
     assert state.run is not None
-    front = pareto_front(state.trials, state.objectives, state.run.constraints)
+    front = pareto_front(state)
     if not front:
         within = " within the constraints" if state.run.constraints else ""
         return [f"The Pareto front is empty: no trial has a number for every objective{within}."]
@@ -94,24 +98,17 @@ def _front(state: ExperimentState) -> list[str]:
     return lines
 
 
-def _mean_over_seeds(analysis: ExperimentAnalysis, trial: Trial) -> str:
-    objective = analysis._objective(None, None)
-    entry = standing(by_config(analysis._state.trials)[trial.config_id], objective)
-    if len(entry.trials) == 1 or trial.role != "search":
-        return ""
-    mean = entry.score(objective)
-    return f", and a mean of {short(mean)} on {counted(entry.scored, 'seed')}"
-
-
 def _winner(analysis: ExperimentAnalysis) -> list[str]:
-    if analysis.default_metric is None or not any(trial.progress.scored for trial in analysis.trials):
+    state = analysis._state
+    judged = (trial.earlier_finish or trial for trial in state.trials)
+    if analysis.default_metric is None or not any(trial.progress.scored for trial in judged):
         return []
     trial, why_none = analysis._best()
     if trial is None:
         return [why_none]
-    result = trial.progress.scored
+    board, result = Leaderboard.of(state), trial.progress.scored
     score = pairs({analysis.default_metric: result[analysis.default_metric]})
-    when = f"at step {short(result[ITERATION])}{_mean_over_seeds(analysis, trial)}"
+    when = f"at step {short(result[ITERATION])}{_mean_over_seeds(board, trial)}"
     lines = [f"Best trial: {short(trial.name)}, with {score} {when}. Its config:"]
     config = list(flatten(trial.config).items())
     # Floats in full, so that the config can be copied from here.
@@ -123,10 +120,19 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
         lines.append(f"  and {len(config) - _MOST_PARAMETERS} more")
     if not config:
         lines[0] = lines[0].removesuffix(" Its config:")
-    if (point := nearest_checkpoint(analysis._state, trial, result)) is not None:
-        step, path = point.metrics[ITERATION], point.under(analysis.experiment_path).path
-        lines.append(f"Checkpoint{'' if step == result[ITERATION] else f' (of step {step})'}: {path}")
-    return [*lines, *edge_notes(analysis._state, trial)]
+    if (point := nearest_checkpoint(state, trial, result)) is not None:
+        step, path = point.metrics[ITERATION], point.under(state.path).path
+        of_step = "" if step == result[ITERATION] else f" (of step {step})"
+        lines.append(why_gone(state, point) or f"Checkpoint{of_step}: {path}")
+    return [*lines, *remarks_on(state, board, trial), *edge_notes(state, trial)]
+
+
+def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:
+    if len(board.replicates_of(trial.config_id)) == 1 or trial.role != "search":
+        return ""
+    is_its_own = (winner := board.winner) is not None and trial in winner.trials
+    entry = winner if winner and is_its_own else board.standing_of(trial.config_id)
+    return f", and a mean of {short(entry.score(board.objective))} on {counted(entry.scored, 'seed')}"
 
 
 def failures_by_cause(trials: list[Trial]) -> list[list[Trial]]:
@@ -150,11 +156,3 @@ def failure_summary(trials: list[Trial], *, with_tracebacks: bool) -> str:
     if len(groups) > _MOST_CAUSES:
         lines.append(f"And {counted(len(groups) - _MOST_CAUSES, 'other cause')}.")
     return "\n".join(lines)
-
-
-def error_headline(error: str) -> str:
-    """The exception's own line, or else the last."""
-    lines = error.splitlines() or [""]
-    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
-    after = [line for line in lines[frames[-1] :] if not line.startswith(" ")] if frames else []
-    return (after or lines[-1:])[0][:400]

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tune.core.finalists import fresh_runs, unconfirmed_leaders
 from tune.core.ranking import Constraint, Objective
-from tune.core.standings import Standing, by_config, standing, unconfirmed_leaders
+from tune.core.standings import Leaderboard, Standing, by_config
 from tune.core.state import ExperimentState
-from tune.core.trial import FULLY_TRAINED, Trial
-from tune.space.values import flatten
+from tune.core.trial import Conditions, Trial
+from tune.space.values import fingerprint, flatten
 
 _LEAST_SEEDS = 2
 _LARGEST_SCORE = 1e150
@@ -23,9 +24,10 @@ _LARGEST_SCORE = 1e150
 @dataclass(frozen=True)
 class Finalist:
     trial: Trial
-    """Stands for the config: its trial in the search or, if that was stopped early, a typical fresh run."""
+    """Stands for the config: its trial in the search or, if that did not finish, a typical fresh run."""
     search_score: float
     search_was_full: bool
+    """Whether the search trained it in full, and as its fresh runs were."""
     scores: dict[int, float]
     """The final scores of its fresh runs, by repeat."""
     diverged: int
@@ -47,10 +49,20 @@ class Finalist:
 
 
 class Verdict:
-    def __init__(self, objective: Objective, finalists: list[Finalist], seeds: int, newcomer: Trial | None):
+    def __init__(
+        self,
+        objective: Objective,
+        finalists: list[Finalist],
+        seeds: int,
+        newcomer: Trial | None,
+        *,
+        has_other_limits: bool = False,
+    ) -> None:
         self.objective, self.seeds = objective, seeds
         self.newcomer = newcomer
         """A trial that has taken the search's lead since, and has no fresh runs."""
+        self.has_other_limits = has_other_limits
+        """Whether the limits on training have changed since the fresh runs."""
         self.sign = 1 if objective.mode == "min" else -1
         self.finalists = sorted(finalists, key=self._order)
 
@@ -62,7 +74,8 @@ class Verdict:
     @property
     def winner(self) -> Finalist | None:
         """None if the fresh runs leave none standing, or the search has moved on."""
-        return self.finalists[0] if self.finalists[0].can_win and self.newcomer is None else None
+        is_current = self.newcomer is None and not self.has_other_limits
+        return self.finalists[0] if self.finalists[0].can_win and is_current else None
 
     @property
     def ignores_seed(self) -> bool:
@@ -107,30 +120,41 @@ class Verdict:
 
 
 def verdict_of(state: ExperimentState) -> Verdict | None:
-    """From the seeds that every finalist has been through. None until there are enough of those."""
-    fresh = by_config(state.trials, "confirmation")
-    ended = Counter(trial.replicate for runs in fresh.values() for trial in runs if trial.is_finished)
+    """From the latest set of fresh runs that were made alike, and that has enough of them."""
+    verdicts = (_verdict_from(state, made, runs) for made, runs in fresh_runs(state).items())
+    return next(filter(None, verdicts), None)
+
+
+def _verdict_from(state: ExperimentState, made: Conditions | None, runs: list[Trial]) -> Verdict | None:
+    """By the seeds that every finalist has been through."""
+    fresh = by_config(runs, "confirmation")
+    ended = Counter(trial.replicate for trial in runs if trial.is_finished)
     seeds = {seed for seed, count in ended.items() if count == len(fresh)}
-    if len(seeds) < _LEAST_SEEDS or state.run is None:
+    if len(seeds) < _LEAST_SEEDS or state.run is None or state.conditions is None:
         return None
-    objective, constraints, searched = state.objectives[0], state.run.constraints, by_config(state.trials)
+    board = Leaderboard.of(state)
     finalists = [
         _finalist(
-            standing(searched[config_id], objective),
-            [trial for trial in runs if trial.replicate in seeds],
-            objective,
-            constraints,
+            board.standing_of(config_id),
+            [trial for trial in trials if trial.replicate in seeds],
+            board.objective,
+            state.run.constraints,
         )
-        for config_id, runs in fresh.items()
+        for config_id, trials in fresh.items()
     ]
-    newcomer = next(iter(unconfirmed_leaders(state.trials, 1, objective, constraints)), None)
-    return Verdict(objective, finalists, len(seeds), newcomer)
+    return Verdict(
+        board.objective,
+        finalists,
+        len(seeds),
+        newcomer=next(iter(unconfirmed_leaders(board, 1, runs)), None),
+        has_other_limits=made is not None and made.limits != state.conditions.limits,
+    )
 
 
 def _finalist(
     searched: Standing, runs: list[Trial], objective: Objective, constraints: Sequence[Constraint]
 ) -> Finalist:
-    full = [trial for trial in runs if trial.stop_reason in FULLY_TRAINED]
+    full = [trial for trial in runs if trial.is_trained_in_full]
     values = {trial: objective.value(trial.progress.scored) for trial in full}
     scores = {
         trial: float(value)
@@ -138,17 +162,25 @@ def _finalist(
         if value is not None and abs(value) < _LARGEST_SCORE
     }
     stand_in = searched.trials[0]
-    if stand_in.stop_reason not in FULLY_TRAINED and scores:
+    is_comparable = searched.is_final and searched.scored > 0 and _are_alike(stand_in, runs[0])
+    if scores and not is_comparable:
         # The best of them would bring the luck back in.
         stand_in = sorted(scores, key=scores.__getitem__)[len(scores) // 2]
     return Finalist(
         trial=stand_in,
         search_score=searched.score(objective),
-        search_was_full=searched.is_final,
+        search_was_full=is_comparable,
         scores={trial.replicate: score for trial, score in scores.items()},
         diverged=len(full) - len(scores),
         unfinished=len(runs) - len(full),
         broken=[
-            bound for bound in constraints if any(bound.violation(run.progress.scored) for run in scores)
+            bound for bound in constraints if any(bound.violation(run.progress.latest) for run in scores)
         ],
     )
+
+
+def _are_alike(searched: Trial, fresh: Trial) -> bool:
+    """A resume may have edited a constant, the limits or the code in between."""
+    then, now = searched.conditions, fresh.conditions
+    is_same_config = fingerprint(searched.config) == fingerprint(fresh.config)
+    return is_same_config and (then is None or now is None or then.may_equal(now))

@@ -17,6 +17,10 @@ def headline(verdict: Verdict) -> str:
         return "No finalist held up"
     if len(verdict.finalists) == 1:
         return f"{names[0]} was the only finalist"
+    if len(names) == 1 and _why_out_of_date(verdict):
+        return f"{names[0]} won an earlier confirmation"
+    if len(names) == 1 and verdict.ignores_seed:
+        return f"{names[0]} has the best score, but luck was not measured"
     return f"{names[0]} wins" if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]} are tied"
 
 
@@ -46,16 +50,20 @@ def cautions(verdict: Verdict) -> list[str]:
     notes = [note for finalist in verdict.finalists for note in _mishaps(finalist, verdict.seeds)]
     if verdict.ignores_seed:
         notes.append(
-            "Every repeat gave the same score, so the trainable seems to ignore the seed, and luck was not "
-            "measured. Seed its data split and its model with tune.get_context().seed, or in a command "
-            "with {seed}."
+            "Every repeat gave the same score, so the trainable seems to ignore the seed. To measure luck, "
+            "seed its data split and its model with tune.get_context().seed, or in a command with {seed}."
         )
-    if verdict.newcomer is not None:
+    if why := _why_out_of_date(verdict):
         notes.append(
-            f"This verdict is out of date: {short(verdict.newcomer.name)} has since taken the search's lead. "
-            "The best trial follows the search until you confirm again."
+            f"This verdict is out of date: {why}. The best trial follows the search until you confirm again."
         )
     return notes
+
+
+def _why_out_of_date(verdict: Verdict) -> str:
+    if verdict.newcomer is not None:
+        return f"{short(verdict.newcomer.name)} has since taken the search's lead"
+    return "the limits on training have changed since its fresh runs" if verdict.has_other_limits else ""
 
 
 def figure(value: float, spread: float) -> str:
@@ -69,7 +77,9 @@ def figure(value: float, spread: float) -> str:
 def _luck(verdict: Verdict) -> list[str]:
     best = verdict.finalists[0]
     if not best.search_was_full:
-        sentences = ["The search did not train it in full, so its score there cannot be compared."]
+        sentences = [
+            "The search did not train it in full, or not alike, so its score there cannot be compared."
+        ]
     else:
         luck, score = _luck_of(verdict, best), _search_score(verdict, best)
         unflattered = f"was unlucky by about {-luck:.2g}" if luck else "held up"

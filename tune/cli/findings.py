@@ -56,7 +56,7 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
     lines += (f"  {key}: {label(value)}" for key, value in flatten(trial.config).items())
     if mean := winning_mean(analysis, trial):
         lines.append(f"Chosen for {mean_in_words(str(analysis.default_metric), mean)}.")
-    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or 'none'}"]))
+    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or ('gone' if trial.saved else 'none')}"]))
 
 
 @click.command(short_help="Train the best configs again, and say which really wins.")
@@ -102,7 +102,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
     from tune.storage.folder import existing_folder
 
     folder = existing_folder(directory)
-    stored = load_stored(folder)
+    stored = load_stored(folder, as_it_ran=True)
     if lost := [name for name in stored.lost_options if name in _SHAPE_TRAINING]:
         raise ConfigError(
             f"The run's {' and '.join(lost)} could not be stored, so its trials cannot be repeated here. "

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, TypeGuard, get_args
 
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
@@ -142,7 +143,8 @@ class Listing:
         roles = ["role"] if any(row.trial.role != "search" for row in self.rows) else []
         return [*roles, ITERATION, *goals, *parameters, *list(others)[:_MOST_METRICS]]
 
-    def chosen(self, filters: Iterable[str], sort: str | None, reverse: bool) -> list[Row]:
+    def chosen(self, filters: Iterable[str], sort: str | None, reverse: bool, best: str | None) -> list[Row]:
+        """Sorted by the experiment's metric, the trial `best` leads, whatever early or failed ones show."""
         tests = [self._test(text) for text in filters]
         rows = [row for row in self.rows if all(test(row) for test in tests)]
         if sort is None:
@@ -153,8 +155,10 @@ class Listing:
         unknown: list[Row] = []
         for row in rows:
             value = row.values.get(key)
-            (unknown if value is None or (_is_number(value) and value != value) else known).append(row)
+            (unknown if value is None or (_is_number(value) and not abs(value) < math.inf) else known).append(row)
         known.sort(key=lambda row: _in_order(row.values[key]), reverse=reverse != is_maximised)
+        if [key] == [goal.metric for goal in self._state.objectives]:
+            known.sort(key=lambda row: (row.trial.trial_id == best) == reverse)
         return known + unknown
 
     def _test(self, text: str) -> Callable[[Row], bool]:
@@ -190,7 +194,7 @@ def _keys_of(rows: list[Row]) -> list[str]:
     return list(merged)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float)
 
 

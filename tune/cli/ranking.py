@@ -11,7 +11,6 @@ import click
 
 from tune.cli.output import complain
 from tune.core.errors import ConfigError, TuneError
-from tune.core.standings import by_config, standing
 from tune.loggers.text import counted, short
 
 if TYPE_CHECKING:
@@ -60,14 +59,15 @@ def best_record(analysis: ExperimentAnalysis, trial: Trial) -> dict[str, Any]:
 
 def winning_mean(analysis: ExperimentAnalysis, best: Trial) -> dict[str, Any] | None:
     """The mean that made it best, if its own score did not."""
-    from tune.analysis.scopes import scored_in_scope
+    from tune.analysis.scopes import leaderboard
 
     objective, verdict = analysis._objective(None, None), analysis._verdict
     if verdict is not None and verdict.objective == objective and (winner := verdict.winner):
         return {"score": winner.mean, "seeds": len(winner.scores), "confirmed": True}
     if sum(trial.config_id == best.config_id and trial.role == "search" for trial in analysis.trials) == 1:
         return None
-    found = standing(by_config(scored_in_scope(analysis._reader, objective))[best.config_id], objective)
+    found = leaderboard(analysis._state, objective).winner
+    assert found is not None
     return {"score": found.score(objective), "seeds": found.scored, "confirmed": False}
 
 

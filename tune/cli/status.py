@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,19 +63,21 @@ def _best(reader: JournalReader) -> dict[str, Any] | None:
     if (trial := analysis._best().trial) is None:
         return None
     best = {"trial_id": trial.trial_id, "metrics": {goal.metric: goal.value(trial.progress.scored)}}
+    if not trial.is_trained_in_full or reader.state.is_population:
+        best["step"] = trial.progress.scored[ITERATION]
     return best | {"mean": mean} if (mean := winning_mean(analysis, trial)) else best
 
 
 def _best_line(best: dict[str, Any]) -> str:
-    if "mean" not in best:
-        return f"Best: {best['trial_id']} with {pairs(best['metrics'])}."
     (metric,) = best["metrics"]
-    return f"Best: {best['trial_id']} with {mean_in_words(metric, best['mean'])}."
+    score = mean_in_words(metric, best["mean"]) if "mean" in best else pairs(best["metrics"])
+    step = f" at step {short(best['step'])}" if "step" in best else ""
+    return f"Best: {best['trial_id']} with {score}{step}."
 
 
 def _best_cell(best: dict[str, Any]) -> str:
     if "mean" not in best:
-        return pairs(best["metrics"])
+        return pairs(best["metrics"]) + (f" (step {short(best['step'])})" if "step" in best else "")
     return f"{pairs(dict.fromkeys(best['metrics'], best['mean']['score']))} (mean)"
 
 
@@ -110,7 +113,10 @@ def ls(storage: str | None, as_json: bool) -> None:
         raise ConfigError(f"{path} is not a folder. Name the storage_path that holds the experiments.")
     itself = ExperimentFolder(path)
     found, is_sound = [], True
-    for folder in [itself] if os.path.isfile(itself.journal) else experiments_in(path):
+    folders = [itself] if os.path.isfile(itself.journal) else experiments_in(path)
+    with ThreadPoolExecutor(32) as pool:  # A dead claim from another host takes seconds to tell, once.
+        list(pool.map(live_driver, folders))
+    for folder in folders:
         reader = JournalReader(folder)
         try:
             found.append(_overview(reader, _refresh(reader)))
@@ -172,7 +178,7 @@ def status(
             is_live = _refresh(reader)
             if shown != (shown := (reader.size, is_live)):
                 overview, listing = _overview(reader, is_live), Listing(reader.state, is_live)
-                rows = listing.chosen(filters, sort, reverse)
+                rows = listing.chosen(filters, sort, reverse, overview["best"] and overview["best"]["trial_id"])
                 if as_json:
                     trials = [_record(row.trial, is_live) for row in rows[:limit]]
                     print_json({**overview, "trials": trials}, indent=None if watch else 2)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from tune.cli.lookup import trial_in
-from tune.cli.output import json_option, print_json, say
+from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import TuneError
 from tune.loggers.text import counted
 from tune.storage.files import cannot_write
@@ -65,7 +65,7 @@ def repair(directory: str, as_json: bool) -> None:
 
     folder = ExperimentFolder(directory)
     try:
-        done = repair_journal(folder)
+        done = repair_journal(folder, complain)
     except OSError as error:
         raise cannot_write(folder.path, error) from None
     kept = f"{counted(done.trials, 'trial')} and {counted(done.results, 'result')}"

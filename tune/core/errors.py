@@ -22,6 +22,10 @@ class FatalTrialError(TuneError):
     """Raised in a trial, for a mistake that every trial would repeat. It ends the run, with no retry."""
 
 
+class NoMetricError(TuneError):
+    """Raised in a trial that has come to its end without the metric. It is not retried."""
+
+
 def did_you_mean(word: object, valid: Iterable[object]) -> str:
     """A sentence, with a leading space, that names the nearest valid word or else lists them."""
     names = {str(name).lower(): str(name) for name in valid}

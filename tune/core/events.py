@@ -142,6 +142,8 @@ class TrialRewound(TrialEvent, frozen=True, tag="rewound"):
 class TrialEnded(TrialEvent, frozen=True, tag="ended"):
     reason: StopReason
     error: str | None = None
+    results: int | None = None
+    """How many it has, by which a repair knows whether the last is lost."""
 
 
 class TrialReopened(TrialEvent, frozen=True, tag="reopened"):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from tune.core import events as ev
+from tune.core.curves import exact_step
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.policy import History
-from tune.core.result import ITERATION, Result
+from tune.core.result import Result
 from tune.core.trial import Trial
 from tune.space.values import fingerprint
 
@@ -35,9 +35,8 @@ class Schedule:
 
 
 def step_of(result: Result) -> int:
-    """Its `training_iteration`, which a trainable may count in its own way."""
-    step = result.get(ITERATION)
-    return int(step) if isinstance(step, int | float) and math.isfinite(step) else 0
+    """Its `training_iteration`, as a whole number."""
+    return int(exact_step(result))
 
 
 class Lineage:

@@ -21,6 +21,8 @@ class Task(msgspec.Struct, frozen=True):
     checkpoint_metrics: dict[str, Any] = msgspec.field(default_factory=dict)
     iteration: int = 0
     """Steps trained up to the checkpoint."""
+    is_watched: bool = True
+    """Whether anything may end the trial before its own end."""
 
 
 class Began(msgspec.Struct, frozen=True):
@@ -42,6 +44,8 @@ class Report(msgspec.Struct, frozen=True):
     """Host name and process id, with an attempt's first report."""
     ignored_checkpoint: bool = False
     """The function saves a checkpoint, or ends, without having asked for the one that it was given."""
+    has_unread_checkpoint: bool = False
+    """The function has not yet asked for the checkpoint that it was given. It still may."""
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -62,6 +66,8 @@ class Exited(msgspec.Struct, frozen=True):
     """It failed while the disk had no room, which stops the run and is not held against the trial."""
     is_fatal: bool = False
     """Every trial would fail with this error, so the run ends."""
+    lacks_metric: bool = False
+    """The error is that it came to its end without the metric."""
 
 
 Message = Began | Report | Saved | Exited

@@ -1,4 +1,4 @@
-"""The one comparator: NaN and missing values rank last, in both modes."""
+"""The one comparator: NaN, infinities and missing values rank last, in both modes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tune.core.result import lookup
 
 Mode = Literal["min", "max"]
 
+_LARGEST = sys.float_info.max
 _MODES: dict[str, Mode] = {
     **dict.fromkeys(("min", "minimize", "minimise", "minimum"), "min"),
     **dict.fromkeys(("max", "maximize", "maximise", "maximum"), "max"),
@@ -39,11 +40,11 @@ class Objective(msgspec.Struct, frozen=True):
         return value if isinstance(value, int | float) else None
 
     def loss(self, result: Mapping[str, Any]) -> float:
-        """A sort key, lowest first. It is `math.inf` for NaN and missing values, and for nothing else."""
+        """A sort key, lowest first. It is `math.inf` for a missing value, and for one that has diverged."""
         value = self.value(result)
-        if value is None or value != value:
+        if value is None or not -_LARGEST <= value <= _LARGEST:
             return math.inf
-        return min(value if self.mode == "min" else -value, sys.float_info.max)
+        return value if self.mode == "min" else -value
 
 
 class Constraint(msgspec.Struct, frozen=True):
@@ -55,10 +56,11 @@ class Constraint(msgspec.Struct, frozen=True):
 
     def violation(self, result: Mapping[str, Any]) -> float:
         """0 when it is met, else how far off; `math.inf` for a NaN or missing value."""
-        below = self.operator.startswith("<")
-        excess = Objective(self.metric, "min" if below else "max").loss(result) - (
-            self.bound if below else -self.bound
-        )
+        value = lookup(result, self.metric)
+        if not isinstance(value, int | float) or value != value:
+            return math.inf
+        value = min(max(value, -_LARGEST), _LARGEST)
+        excess = value - self.bound if self.operator.startswith("<") else self.bound - value
         return sys.float_info.min if excess == 0 and "=" not in self.operator else max(excess, 0.0)
 
     def __str__(self) -> str:

@@ -46,6 +46,17 @@ def reported_values(result: Mapping[str, Any]) -> dict[str, Any]:
     return flatten({key: value for key, value in result.items() if key not in ADDED_FIELDS})
 
 
+def updated(older: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """The latest value of each key, at any depth. None replaces nothing."""
+    values = dict(older)
+    for key, value in newer.items():
+        if isinstance(value, dict) and isinstance(values.get(key), dict) and key != "config":
+            values[key] = updated(values[key], value)
+        elif value is not None or key not in values:
+            values[key] = value
+    return values
+
+
 class Result(dict[str, Any]):
     """A dict in which `result["a/b"]` and `result.get("a/b")` also find `result["a"]["b"]`."""
 

@@ -42,5 +42,16 @@ class Retention:
         return [point for point in points if point.path not in paths]
 
 
+def replaced_checkpoints(trial: Trial, points: Sequence[SavedPoint]) -> list[SavedPoint]:
+    """Of those from before the trial started over, the ones that it has made up for."""
+    if (saved := trial.saved) is None:
+        return []
+    return [
+        point
+        for point in points
+        if trial.is_trained_in_full or point.progress.iteration <= saved.progress.iteration
+    ]
+
+
 def _loss(objective: Objective, point: SavedPoint) -> float:
     return math.inf if point.borrowed else objective.loss(point.metrics)

@@ -1,44 +1,55 @@
-"""The search's configs in order of merit."""
+"""The one rule for which config is best. Everything that names a winner, a finalist or a front uses it."""
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.core.ranking import Constraint, Objective, pareto_ranks
-from tune.core.trial import FULLY_TRAINED, Role, Status, Trial
-from tune.space.values import fingerprint
+from tune.core.curves import Curves
+from tune.core.ranking import Constraint, Objective
+from tune.core.state import ExperimentState
+from tune.core.trial import STOPPED_EARLY, Role, Status, Trial
+
+_Key = tuple[int, float, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Standing:
-    """One config: a single trial, or its replicates on several seeds."""
+    """One config's score: a single trial's, or the mean of its replicates on several seeds."""
 
     trials: list[Trial]
-    """Best first, and any that failed last."""
+    """Those that the score rests on, best first. If none counts, all of them."""
     loss: float
-    """The mean over the replicates' last scores; `math.inf` if one is NaN or none has any."""
+    """The mean over their last scores; `math.inf` if none counts."""
     is_feasible: bool
     scored: int
-    """How many replicates have a score and did not fail."""
+    """How many count. One that failed, diverged or has no score does not."""
 
     @property
     def can_win(self) -> bool:
-        return self.is_feasible and self.loss < math.inf
+        """Whether it has a score and meets the constraints."""
+        return self.is_feasible and self.scored > 0
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it rests on trials that were trained in full."""
+        return all(trial.is_trained_in_full for trial in self.trials)
+
+    @property
+    def key(self) -> _Key:
+        """A mean that leaves out bad seeds flatters, so configs with more scores come first."""
+        return -self.scored, self.loss, self.trials[0].config_id
 
     def score(self, objective: Objective) -> float:
         """The loss, in the metric's own sign."""
         return self.loss if objective.mode == "min" else -self.loss
 
-    @property
-    def is_final(self) -> bool:
-        """Whether it rests on trials that were trained in full."""
-        return all(trial.stop_reason in FULLY_TRAINED for trial in self.trials)
-
 
 def by_config(trials: Iterable[Trial], role: Role = "search") -> dict[int, list[Trial]]:
+    """The trials of one role, by config id."""
     groups: defaultdict[int, list[Trial]] = defaultdict(list)
     for trial in trials:
         if trial.role == role:
@@ -46,63 +57,189 @@ def by_config(trials: Iterable[Trial], role: Role = "search") -> dict[int, list[
     return dict(groups)
 
 
-def standings(
-    trials: Iterable[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
-) -> list[Standing]:
-    """Best first. A config that failed, or has fewer seeds behind it, comes after those that did not."""
-    ranked = [standing(replicates, objective, constraints) for replicates in by_config(trials).values()]
-    return sorted(ranked, key=lambda entry: (not entry.can_win, -entry.scored, entry.loss))
+def is_sound(trial: Trial, objective: Objective) -> bool:
+    """Whether it has a score that could count: it has neither failed nor diverged."""
+    return trial.status is not Status.ERROR and objective.loss(trial.progress.scored) < math.inf
 
 
 def standing(
     replicates: list[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
 ) -> Standing:
-    scored = [trial for trial in replicates if objective.value(trial.progress.scored) is not None]
-    losses = [objective.loss(trial.progress.scored) for trial in scored]
-    return Standing(
-        sorted(
-            replicates,
-            key=lambda trial: (trial.status is Status.ERROR, objective.loss(trial.progress.scored)),
-        ),
-        sum(loss / len(losses) for loss in losses) if losses and math.inf not in losses else math.inf,
-        all(bound.violation(trial.progress.scored) == 0 for bound in constraints for trial in scored),
-        sum(trial.status is not Status.ERROR for trial in scored),
-    )
+    """By last scores, whether those are final or not."""
+    sound = [trial for trial in replicates if is_sound(trial, objective)]
+    if not sound:
+        return Standing(replicates, math.inf, True, 0)
+    sound.sort(key=lambda trial: objective.loss(trial.progress.scored))
+    mean = sum(objective.loss(trial.progress.scored) / len(sound) for trial in sound)
+    is_feasible = not any(bound.violation(trial.progress.latest) for bound in constraints for trial in sound)
+    return Standing(sound, mean, is_feasible, len(sound))
 
 
-def unconfirmed_leaders(
-    trials: Sequence[Trial], top: int, objective: Objective, constraints: Sequence[Constraint] = ()
-) -> list[Trial]:
-    """Of the `top` configs most worth confirming, the best trial of each that has no fresh runs.
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    finished: Standing | None
+    """By the replicates that were trained in full, if it could win by them."""
+    so_far: Standing
 
-    An early score says less than a final one. A search may try equal configs, and they count as one.
+    @property
+    def is_challenger(self) -> bool:
+        """Whether it has not finished, for another reason than that the scheduler stopped it."""
+        trials = self.so_far.trials
+        is_stopped = any(trial.stop_reason in STOPPED_EARLY for trial in trials)
+        return self.so_far.can_win and not self.so_far.is_final and not is_stopped
+
+
+class Leaderboard:
+    """The search's configs in order of merit, kept up as trials change.
+
+    The best finished config is the champion. One that did not finish displaces it only with a better last
+    score, a lead at their last shared step, and a model if the champion has one; one that the scheduler
+    stopped never does. With no champion, or with `by_last_score`, last scores alone decide.
     """
-    eligible = [
-        entry for entry in standings(trials, objective, constraints) if entry.can_win and entry.scored
-    ]
-    leaders: dict[str, Trial] = {}
-    for entry in sorted(eligible, key=lambda entry: not entry.is_final):
-        if len(leaders) == top:
-            break
-        leaders.setdefault(fingerprint(entry.trials[0].config), entry.trials[0])
-    finalists = by_config(trials, "confirmation")
-    for runs in finalists.values():
-        leaders.pop(fingerprint(runs[0].config), None)
-    # By id too, since a resume may have edited the config of a fresh run.
-    return [trial for trial in leaders.values() if trial.config_id not in finalists]
+
+    def __init__(
+        self,
+        trials: Iterable[Trial],
+        objective: Objective,
+        constraints: Sequence[Constraint] = (),
+        curves: Curves | None = None,
+        *,
+        by_last_score: bool = False,
+    ) -> None:
+        self.objective, self._constraints = objective, constraints
+        self._curves, self.by_last_score = curves or Curves(lambda _: ()), by_last_score
+        self._replicates: defaultdict[int, dict[str, Trial]] = defaultdict(dict)
+        self._changed: set[int] = set()
+        self._entries: dict[int, _Entry] = {}
+        self._finished: list[_Key] = []
+        self._challengers: list[_Key] = []
+        self._all: list[_Key] = []
+        for trial in trials:
+            self.update(trial)
+
+    @classmethod
+    def of(
+        cls, state: ExperimentState, objective: Objective | None = None, trials: Iterable[Trial] | None = None
+    ) -> Leaderboard:
+        """For an experiment, by default by its first objective. `trials` may have another as their score."""
+        return cls(
+            state.trials if trials is None else trials,
+            objective or state.objectives[0],
+            state.run.constraints if state.run else (),
+            Curves(state.results_of),
+            by_last_score=state.is_population,
+        )
+
+    def update(self, trial: Trial) -> None:
+        """Takes a trial's new snapshot. The work is put off until someone asks."""
+        if trial.role == "search":
+            self._replicates[trial.config_id][trial.trial_id] = trial
+            self._changed.add(trial.config_id)
+
+    @property
+    def winner(self) -> Standing | None:
+        """None if no config has a score and meets the constraints."""
+        return next(iter(self.leaders(1)), None)
+
+    def leaders(self, count: int | None = None) -> list[Standing]:
+        """The configs that could win, best first: the winner, the other finished ones, then the rest."""
+        self._catch_up()
+        entries = self._entries
+        ranked: dict[int, Standing] = {}
+        if self._finished and not self.by_last_score:
+            finished = [entries[key[2]].finished for key in self._finished[:count]]
+            for each in (*self._displacers(finished[0]), *finished):
+                assert each is not None
+                ranked.setdefault(each.trials[0].config_id, each)
+        for _, _, config_id in self._all[:count]:
+            ranked.setdefault(config_id, entries[config_id].so_far)
+        return list(ranked.values())[:count]
+
+    def standings(self) -> list[Standing]:
+        """Every config: the leaders, then those that cannot win."""
+        leaders = self.leaders()
+        ranked = {each.trials[0].config_id for each in leaders}
+        others = [entry.so_far for config_id, entry in self._entries.items() if config_id not in ranked]
+        return leaders + sorted(others, key=lambda each: each.key)
+
+    def standing_of(self, config_id: int) -> Standing:
+        """By the config's finished trials, or else by its last scores."""
+        self._catch_up()
+        entry = self._entries[config_id]
+        return entry.so_far if self.by_last_score else entry.finished or entry.so_far
+
+    def replicates_of(self, config_id: int) -> list[Trial]:
+        """All the config's trials in the search, whether they count or not."""
+        return list(self._replicates[config_id].values())
+
+    def _displacers(self, champion: Standing | None) -> list[Standing]:
+        assert champion is not None
+        found = []
+        for key in self._challengers[: bisect.bisect(self._challengers, champion.key)]:
+            rival = self._entries[key[2]].so_far
+            if is_ahead(rival, champion, self.objective, self._curves) and has_model_as(rival, champion):
+                found.append(rival)
+        return found
+
+    def _catch_up(self) -> None:
+        insert: Callable[[list[_Key], _Key], None] = bisect.insort if self._entries else list.append
+        for config_id in self._changed:
+            if (old := self._entries.get(config_id)) is not None:
+                for keys, key in self._places(old):
+                    del keys[bisect.bisect_left(keys, key)]
+            new = self._entries[config_id] = self._entry(self.replicates_of(config_id))
+            for keys, key in self._places(new):
+                insert(keys, key)
+        if insert is list.append:
+            for keys in (self._finished, self._challengers, self._all):
+                keys.sort()
+        self._changed.clear()
+
+    def _places(self, entry: _Entry) -> list[tuple[list[_Key], _Key]]:
+        places = [(self._all, entry.so_far.key)] if entry.so_far.can_win else []
+        if entry.finished is not None:
+            places.append((self._finished, entry.finished.key))
+        if entry.so_far is not entry.finished and entry.is_challenger:
+            places.append((self._challengers, entry.so_far.key))
+        return places
+
+    def _entry(self, replicates: list[Trial]) -> _Entry:
+        objective, constraints = self.objective, self._constraints
+        so_far = standing([furthest(trial, objective) for trial in replicates], objective, constraints)
+        if all(trial.is_trained_in_full and not trial.earlier_finish for trial in replicates):
+            return _Entry(so_far if so_far.can_win else None, so_far)
+        full = [then for trial in replicates if (then := trial.earlier_finish or trial).is_trained_in_full]
+        finished = standing(full, objective, constraints)
+        return _Entry(finished if finished.can_win else None, so_far)
 
 
-def pareto_front(
-    trials: Iterable[Trial], objectives: Sequence[Objective], constraints: Sequence[Constraint] = ()
-) -> list[list[Standing]]:
-    """The configs that no other dominates, each with its standing by every objective, sorted by those."""
-    rows = [
-        [standing(replicates, objective, constraints) for objective in objectives]
-        for replicates in by_config(trials).values()
-    ]
-    rows = [row for row in rows if all(entry.can_win and entry.scored for entry in row)]
-    most_seeds = max((row[0].scored for row in rows), default=0)
-    rows = [row for row in rows if row[0].scored == most_seeds]
-    rows.sort(key=lambda row: [entry.loss for entry in row])
-    ranks = pareto_ranks([[entry.loss for entry in row] for row in rows])
-    return [row for row, rank in zip(rows, ranks, strict=True) if rank == 0]
+def furthest(trial: Trial, objective: Objective) -> Trial:
+    """The trial as it is, unless it has not yet got soundly past its earlier finish."""
+    if (earlier := trial.earlier_finish) is None:
+        return trial
+    is_further = trial.progress.iteration > earlier.progress.iteration
+    return trial if is_further and is_sound(trial, objective) else earlier
+
+
+def is_ahead(rival: Standing, champion: Standing, objective: Objective, curves: Curves) -> bool:
+    """Whether it has the better last score, and was also ahead at their last shared step, seed for seed."""
+    if rival.loss >= champion.loss:
+        return False
+    if rival.trials[0].config_id == champion.trials[0].config_id:
+        # Its own earlier finish, which it is training past.
+        return any(trial.earlier_finish for trial in rival.trials)
+    by_seed = {trial.replicate: trial for trial in champion.trials}
+    pairs = [(trial, by_seed[trial.replicate]) for trial in rival.trials if trial.replicate in by_seed]
+    return sum(curves.lead(trial, other, objective) for trial, other in pairs) > 0
+
+
+def has_model_as(rival: Standing, champion: Standing) -> bool:
+    """Whether it has a model if the champion has one."""
+    return rival.trials[0].saved is not None or champion.trials[0].saved is None
+
+
+def standings(
+    trials: Iterable[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
+) -> list[Standing]:
+    """Every config by its last scores alone, for a caller that has no curves."""
+    return Leaderboard(trials, objective, constraints, by_last_score=True).standings()

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from tune.core import events as ev
 from tune.core.ranking import Objective
-from tune.core.result import ITERATION, Result
-from tune.core.trial import Decision, Progress, SavedPoint, Status, StopReason, Trial
+from tune.core.result import ITERATION, Result, updated
+from tune.core.trial import (
+    CUT_SHORT,
+    FULLY_TRAINED,
+    Conditions,
+    Decision,
+    Progress,
+    SavedPoint,
+    Status,
+    StopReason,
+    Trial,
+)
 
 _START = Progress()
+_SCALARS = frozenset({int, float, bool, str})
+_MOST_KEYS_CARRIED = 1000
 
 
 def trial_id_for(number: int) -> str:
@@ -48,13 +62,22 @@ def full_result(trial: Trial, event: ev.Reported) -> Result:
 
 
 class ExperimentState:
-    def __init__(self, path: str = "", objectives: Sequence[Objective] = ()) -> None:
-        self.path = path
+    """`results_of` fetches a trial's results, oldest first, from wherever they are kept."""
+
+    def __init__(
+        self,
+        path: str = "",
+        objectives: Sequence[Objective] = (),
+        results_of: Callable[[Trial], Sequence[Result]] = lambda _: (),
+    ) -> None:
+        self.path, self.results_of = path, results_of
         self.objectives = list(objectives)
         self.trials: list[Trial] = []
         self.counts: Counter[Status] = Counter()
         self.run: ev.RunStarted | None = None
         """The latest driver's settings."""
+        self.conditions: Conditions | None = None
+        self.has_clones = False
         self.ended: ev.RunEnded | None = None
         self.search_ended = False
         self.latest_time = 0.0
@@ -62,6 +85,7 @@ class ExperimentState:
         """How long the interrupted runs just before this one took, which counts against a time budget."""
         self._numbers: dict[str, int] = {}
         self._checkpoints: dict[str, dict[str, SavedPoint]] = {}
+        self._superseded: dict[str, dict[str, SavedPoint]] = {}
 
     def __getitem__(self, trial_id: str) -> Trial:
         return self.trials[self._numbers[trial_id]]
@@ -72,6 +96,37 @@ class ExperimentState:
     def checkpoints(self, trial_id: str) -> list[SavedPoint]:
         """The trial's kept checkpoints, oldest first."""
         return list(self._checkpoints.get(trial_id, {}).values())
+
+    def superseded_checkpoints(self, trial_id: str) -> list[SavedPoint]:
+        """Those from before the trial started over, which stay on the disk until they are replaced."""
+        return list(self._superseded.get(trial_id, {}).values())
+
+    def has_checkpoint(self, trial_id: str, path: str) -> bool:
+        """Whether the path is one of the trial's checkpoints, superseded or not."""
+        return path in self._checkpoints.get(trial_id, ()) or path in self._superseded.get(trial_id, ())
+
+    def checkpoints_of(self, trial: Trial) -> list[SavedPoint]:
+        """As `checkpoints`, for a trial as it is or for its `earlier_finish`."""
+        points = self.checkpoints(trial.trial_id)
+        if not self.is_earlier_finish(trial):
+            return points
+        points = self.superseded_checkpoints(trial.trial_id) + points
+        return [point for point in points if point.attempt <= trial.attempt]
+
+    def is_earlier_finish(self, trial: Trial) -> bool:
+        """Whether the snapshot is its trial's `earlier_finish`, and not the trial as it is."""
+        earlier = self[trial.trial_id].earlier_finish
+        return earlier is not None and trial.is_trained_in_full and trial.attempt == earlier.attempt
+
+    def own_snapshot(self, trial: Trial) -> Trial:
+        """For a copy with another score, or an older one: the trial as it is, or its `earlier_finish`."""
+        current = self[trial.trial_id]
+        return current.earlier_finish if current.earlier_finish and self.is_earlier_finish(trial) else current
+
+    @property
+    def is_population(self) -> bool:
+        """Whether trials take over each other's models, so that a trial's curve is not its config's."""
+        return self.has_clones or bool(self.run and self.run.mutated)
 
     def apply(self, event: ev.Event) -> Trial | None:
         """Returns the event's trial, as it is afterwards."""
@@ -91,6 +146,7 @@ class ExperimentState:
                 was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
                 self.carried_s = self.carried_s + previous_time - self.run.time if was_cut else 0.0
             self.run, self.objectives, self.ended, self.search_ended = event, event.objectives, None, False
+            self.conditions = conditions_of(event)
         elif isinstance(event, ev.SearchEnded):
             self.search_ended = True
         elif isinstance(event, ev.RunEnded):
@@ -98,7 +154,7 @@ class ExperimentState:
         return None
 
     def _create(self, event: ev.TrialCreated) -> Trial:
-        trial = new_trial(event, self.path)
+        trial = new_trial(event, self.path, self.conditions)
         self._numbers[trial.trial_id] = len(self.trials)
         self.trials.append(trial)
         self.counts[trial.status] += 1
@@ -109,24 +165,60 @@ class ExperimentState:
             case ev.Reported():
                 return self._report(trial, event)
             case ev.CheckpointSaved():
-                return self._save(
-                    trial,
-                    SavedPoint(
-                        event.checkpoint, trial.progress, trial.last_result, stop_reason=trial.stop_reason
-                    ),
-                )
+                return self._save(trial, event.checkpoint, trial.last_result)
             case ev.CheckpointDeleted():
-                kept = self._checkpoints[trial.trial_id]
-                del kept[event.checkpoint]
-                return replace(trial, saved=next(reversed(kept.values()), None))
+                return self._forget_checkpoint(trial, event.checkpoint)
             case ev.TrialCloned():
+                self.has_clones = True
                 progress = replace(trial.progress, iteration=event.iteration, seconds=event.seconds)
-                point = SavedPoint(event.checkpoint, progress, Result(event.metrics), borrowed=True)
-                return self._save(replace(trial, config=event.config, progress=progress), point)
+                trial = replace(trial, config=event.config, progress=progress)
+                return self._save(trial, event.checkpoint, Result(event.metrics), borrowed=True)
             case ev.TrialRewound():
-                progress = trial.saved.progress if event.kept and trial.saved else _START
-                return replace(trial, progress=progress, started_from=progress, decision=Decision.CONTINUE)
+                return self._rewind(trial, event.kept)
+            case ev.TrialStarted():
+                trial = replace(trial, conditions=self.conditions)
+            case ev.TrialEnded() if trial.earlier_finish is not None:
+                return self._end_again(_with_new_status(trial, event), trial.earlier_finish)
+            case ev.TrialReopened() if trial.is_trained_in_full and self._has_score(trial):
+                trial = replace(trial, earlier_finish=trial.earlier_finish or trial)
         return _with_new_status(trial, event)
+
+    def _has_score(self, trial: Trial) -> bool:
+        return all(objective.loss(trial.progress.scored) < math.inf for objective in self.objectives[:1])
+
+    def _rewind(self, trial: Trial, kept: int) -> Trial:
+        if not kept:
+            self._keep_only(trial, [])
+        saved = trial.saved if kept else None
+        progress = saved.progress if saved else _START
+        return replace(
+            trial, saved=saved, progress=progress, started_from=progress, decision=Decision.CONTINUE
+        )
+
+    def _end_again(self, trial: Trial, earlier: Trial) -> Trial:
+        """A new finish replaces the earlier one, and so does the scheduler's judgement of further steps."""
+        is_further = trial.progress.iteration > earlier.progress.iteration
+        is_judged = trial.stop_reason is StopReason.SCHEDULER and is_further
+        if (trial.stop_reason in FULLY_TRAINED or is_judged) and self._has_score(trial):
+            return replace(trial, earlier_finish=None)
+        if is_further or trial.stop_reason in CUT_SHORT:
+            return trial
+        self._keep_only(trial, self.checkpoints_of(earlier))
+        return replace(trial, progress=earlier.progress, saved=earlier.saved)
+
+    def _keep_only(self, trial: Trial, kept: list[SavedPoint]) -> None:
+        """Its other checkpoints are superseded."""
+        name = trial.trial_id
+        others = self._superseded.get(name, {}) | self._checkpoints.get(name, {})
+        self._checkpoints[name] = {point.path: others.pop(point.path) for point in kept}
+        self._superseded[name] = others
+
+    def _forget_checkpoint(self, trial: Trial, path: str) -> Trial:
+        for points in (self._checkpoints, self._superseded):
+            points.get(trial.trial_id, {}).pop(path, None)
+        if (earlier := trial.earlier_finish) is not None:
+            earlier = replace(earlier, saved=_last(self.checkpoints_of(earlier)))
+        return replace(trial, saved=_last(self.checkpoints(trial.trial_id)), earlier_finish=earlier)
 
     def _report(self, trial: Trial, event: ev.Reported) -> Trial:
         result, before = full_result(trial, event), trial.progress
@@ -138,19 +230,49 @@ class ExperimentState:
             before.seconds + event.seconds,
             result,
             scored,
+            self._latest_values(before.latest, result, event.metrics),
         )
         trial = replace(trial, progress=progress, decision=event.decision, stop_reason=event.stop_reason)
         if event.worker:
             trial = replace(trial, hostname=event.worker[0], pid=event.worker[1])
-        return (
-            self._save(trial, SavedPoint(event.checkpoint, progress, result, stop_reason=event.stop_reason))
-            if event.checkpoint
-            else trial
-        )
+        return self._save(trial, event.checkpoint, result) if event.checkpoint else trial
 
-    def _save(self, trial: Trial, point: SavedPoint) -> Trial:
-        self._checkpoints.setdefault(trial.trial_id, {})[point.path] = point
+    def _latest_values(self, before: Result, result: Result, reported: Mapping[str, Any]) -> Result:
+        if before.keys() <= result.keys() and _SCALARS.issuperset(map(type, reported.values())):
+            return result  # The usual case, quickly.
+        if len(before) > _MOST_KEYS_CARRIED:  # With new keys at every step, each would cost more.
+            bounds = self.run.constraints if self.run else ()
+            metrics = [*(goal.metric for goal in self.objectives), *(bound.metric for bound in bounds)]
+            roots = {root for metric in metrics for root in (metric, metric.partition("/")[0])}
+            before = Result({key: before[key] for key in roots & before.keys()})
+        return Result(updated(before, result))
+
+    def _save(self, trial: Trial, path: str, metrics: Result, *, borrowed: bool = False) -> Trial:
+        stop_reason = None if borrowed else trial.stop_reason
+        point = SavedPoint(path, trial.progress, metrics, borrowed, stop_reason, trial.attempt)
+        self._checkpoints.setdefault(trial.trial_id, {})[path] = point
         return replace(trial, saved=point)
+
+
+def _last(points: list[SavedPoint]) -> SavedPoint | None:
+    return points[-1] if points else None
+
+
+def conditions_of(run: ev.RunStarted) -> Conditions:
+    """What the run's scores depend on, beside each trial's config and seed."""
+    limits = [run.settings.get("stop") or None, run.settings.get("scheduler", {}).get("max_t")]
+    return Conditions(frozenset(run.fingerprint.items()), repr(_comparable(limits)))
+
+
+def _comparable(value: Any) -> Any:
+    """The same before and after the journal, and for any order of keys."""
+    if isinstance(value, dict):
+        return sorted((str(key), _comparable(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return [_comparable(item) for item in value]
+    if isinstance(value, int | float):
+        return float(value)
+    return value if isinstance(value, str | None) else "an object"
 
 
 def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:
@@ -171,12 +293,12 @@ def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:
     ):
         return f"{event.trial_id} goes back to a checkpoint that was never saved"
     if isinstance(event, ev.CheckpointDeleted):
-        known = any(point.path == event.checkpoint for point in state.checkpoints(event.trial_id))
+        known = state.has_checkpoint(event.trial_id, event.checkpoint)
         return None if known else f"it deletes {event.checkpoint}, which was never saved"
     return None
 
 
-def new_trial(event: ev.TrialCreated, experiment_path: str) -> Trial:
+def new_trial(event: ev.TrialCreated, experiment_path: str, conditions: Conditions | None = None) -> Trial:
     return Trial(
         trial_id=event.trial_id,
         number=number_of(event.trial_id),
@@ -191,6 +313,7 @@ def new_trial(event: ev.TrialCreated, experiment_path: str) -> Trial:
         folder=event.folder or event.trial_id,
         progress=_START,
         started_from=_START,
+        conditions=conditions,
     )
 
 

@@ -45,6 +45,9 @@ class StopReason(StrEnum):
 FULLY_TRAINED = frozenset({StopReason.COMPLETED, StopReason.MAX_T, StopReason.STOP})
 """After these, a trial's last score is final. After any other it is an early one."""
 
+STOPPED_EARLY = frozenset({StopReason.SCHEDULER, StopReason.NOT_PROMOTED})
+"""The scheduler found it not worth training further."""
+
 CUT_SHORT = frozenset(
     {StopReason.NOT_PROMOTED, StopReason.TIME_BUDGET, StopReason.STOP_ALL, StopReason.FAIL_FAST}
 )
@@ -62,6 +65,18 @@ class Decision(StrEnum):
     STOP = "stop"
 
 
+class Conditions(msgspec.Struct, frozen=True, gc=False):
+    """What gives a run's scores their meaning. Scores were made alike if these are equal."""
+
+    fingerprint: frozenset[tuple[str, str]]
+    """Of the code, data and constants."""
+    limits: str
+
+    def may_equal(self, later: Conditions) -> bool:
+        """As `==`, but a run that was stored without a fingerprint gets the benefit of the doubt."""
+        return self.limits == later.limits and self.fingerprint in (frozenset(), later.fingerprint)
+
+
 class Progress(msgspec.Struct, frozen=True, gc=False):
     """How far a trial has come: everything that going back to a checkpoint restores."""
 
@@ -73,6 +88,8 @@ class Progress(msgspec.Struct, frozen=True, gc=False):
     last: Result = msgspec.field(default_factory=Result)
     scored: Result = msgspec.field(default_factory=Result)
     """The latest result that has the experiment's metric."""
+    latest: Result = msgspec.field(default_factory=Result)
+    """The latest value of each key, from whichever result had it. Constraints are judged by this."""
 
 
 class SavedPoint(msgspec.Struct, frozen=True, gc=False):
@@ -86,6 +103,7 @@ class SavedPoint(msgspec.Struct, frozen=True, gc=False):
     """Taken from a donor, so it belongs to none of this trial's results."""
     stop_reason: StopReason | None = None
     """Why the trial was told to stop at that result, if it was."""
+    attempt: int = 0
 
     def own_metrics(self) -> dict[str, Any]:
         """Without the config, which may hold objects that are costly to store or send again."""
@@ -123,6 +141,10 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What it was told after its latest result. Starting again resets this."""
     hostname: str = ""
     pid: int = 0
+    earlier_finish: Trial | None = None
+    """The trial as it finished under an earlier limit. That result and model stand until it finishes anew."""
+    conditions: Conditions | None = None
+    """Those of the run that last started it, or else created it."""
 
     @property
     def last_result(self) -> Result:
@@ -140,6 +162,16 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_finished(self) -> bool:
         return self.status is Status.TERMINATED or self.status is Status.ERROR
+
+    @property
+    def is_trained_in_full(self) -> bool:
+        """Whether it returned or reached its limit, so that its last score is final."""
+        return self.status is Status.TERMINATED and self.stop_reason in FULLY_TRAINED
+
+    @property
+    def has_fallen_back(self) -> bool:
+        """Whether training it further came to nothing, so that its results are those of `earlier_finish`."""
+        return self.is_finished and self.progress is getattr(self.earlier_finish, "progress", None)
 
     @property
     def is_saved(self) -> bool:

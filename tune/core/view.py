@@ -15,5 +15,12 @@ class View:
     def tick(self, now: float) -> None:
         """Called a few times a second."""
 
+    def needs(self, checkpoint: str) -> bool:
+        """Whether it has yet to read a checkpoint, whose files then outlast the record of its deletion."""
+        return False
+
     def close(self) -> None:
         """Called last, however the run ends."""
+
+    def abandon(self) -> None:
+        """Called instead of `close` if the run has lost its claim on the folder. It writes nothing."""

@@ -13,8 +13,9 @@ from tune.core import events as ev
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.core.view import View
+from tune.loggers.errors import error_kind
 from tune.loggers.overview import Overview, ProgressReporter, status_word
-from tune.loggers.text import counted, error_kind, pairs, printable, short, users_frames
+from tune.loggers.text import counted, pairs, printable, short, users_frames
 
 if TYPE_CHECKING:
     from tune.loggers.table import LiveTable
@@ -127,10 +128,13 @@ class Progress(View):
             return
         self._shown_at, self._has_news = now, False
 
-    def close(self) -> None:
+    def abandon(self) -> None:
         table, self._printer.table = self._printer.table, None
         if table is not None:
             table.close()
+
+    def close(self) -> None:
+        self.abandon()
         if self._overview is None or self._state.run is None or self._state.run.only_confirms:
             return
         if trials := self._overview.shown_trials(self._reporter.max_progress_rows):

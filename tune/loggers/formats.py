@@ -6,13 +6,13 @@ import csv
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from tune.core import events as ev
 from tune.core.trial import Trial
+from tune.loggers.parameters import Parameters
 from tune.loggers.text import json_ready, spreadsheet_cell
 from tune.space.values import flatten
 
@@ -24,8 +24,8 @@ _encoder = msgspec.json.Encoder()
 class TrialWriter(ABC):
     """Writes one format for one trial. It holds no file open, so thousands of trials cost no handles."""
 
-    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
-        self.folder, self.mutated = folder, mutated
+    def __init__(self, folder: str, parameters: Parameters) -> None:
+        self.folder, self.parameters = folder, parameters
 
     @staticmethod
     @abstractmethod
@@ -52,8 +52,8 @@ class TrialWriter(ABC):
 
 
 class JsonWriter(TrialWriter):
-    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
-        super().__init__(folder, mutated)
+    def __init__(self, folder: str, parameters: Parameters) -> None:
+        super().__init__(folder, parameters)
         self._config: dict[str, Any] | None = None
         self._params, self._config_json = b"", msgspec.Raw()
         self._has_new_config = False
@@ -99,8 +99,8 @@ def _to_json(value: Any) -> bytes:
 class CsvWriter(TrialWriter):
     _FILE = "progress.csv"
 
-    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
-        super().__init__(folder, mutated)
+    def __init__(self, folder: str, parameters: Parameters) -> None:
+        super().__init__(folder, parameters)
         self._columns: dict[str, None] = {}
         self._columns_written = 0
         self._rows: list[dict[str, Any]] = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION, RETURNED_NUMBER, lookup, reported_values
+from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Status, StopReason, Trial
 from tune.loggers.text import duration, pairs, short
@@ -19,7 +18,6 @@ from tune.space.values import flatten, native
 
 Columns = Sequence[str] | Mapping[str, str]
 
-_MOST_LEADERS = 200
 _MOST_METRICS = 3
 _STATUS_WORDS = {
     StopReason.COMPLETED: "done",
@@ -88,52 +86,36 @@ class Overview:
         self._searched = searched_names(run)
         self._running: dict[str, None] = {}
         self._recent: deque[str] = deque(maxlen=reporter.max_progress_rows)
-        self._leaders: list[tuple[tuple[bool, float], str]] = []
+        self._board = Leaderboard.of(state) if run.objectives else None
         self._finished_before = self._finished
         self._fresh_before = sum(trial.role != "search" for trial in state.trials)
-        for trial in state.trials:
-            self._set_aside(trial)
+        self._has_fresh_runs = self._fresh_before > 0
+        self._recent.extend(trial.trial_id for trial in state.trials)
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         if trial is None:
             return
+        if self._board is not None:
+            self._board.update(trial)
+            self._board.by_last_score = self._state.is_population
         if isinstance(event, ev.TrialStarted):
             self._running[trial.trial_id] = None
-            if trial.attempt > 1:
-                self._leaders = [entry for entry in self._leaders if entry[1] != trial.trial_id]
+            self._has_fresh_runs |= trial.role != "search"
         elif (
             isinstance(event, ev.TrialEnded | ev.TrialPaused | ev.TrialInterrupted)
             and trial.trial_id in self._running
         ):
             del self._running[trial.trial_id]
-            self._set_aside(trial)
+            self._recent.append(trial.trial_id)
         elif isinstance(event, ev.TrialReopened):
             self._finished_before -= 1
 
-    def _set_aside(self, trial: Trial) -> None:
-        self._recent.append(trial.trial_id)
-        if (rank := self._rank(trial))[1] < math.inf:
-            bisect.insort(self._leaders, (rank, trial.trial_id))
-            del self._leaders[_MOST_LEADERS:]
-
-    def _rank(self, trial: Trial) -> tuple[bool, float]:
-        scored = trial.progress.scored
-        is_eligible = trial.role == "search" and not any(
-            bound.violation(scored) for bound in self._run.constraints
-        )
-        if not self._run.objectives or not is_eligible:
-            return True, math.inf
-        loss = self._run.objectives[0].loss(scored)
-        return trial.status is Status.ERROR or loss == math.inf, loss
+    def _leaders(self, count: int) -> list[Standing]:
+        return self._board.leaders(count) if self._board else []
 
     @property
     def best(self) -> Trial | None:
-        contenders = [
-            self._state[trial_id] for trial_id in (*(entry[1] for entry in self._leaders[:1]), *self._running)
-        ]
-        return min(
-            (trial for trial in contenders if self._rank(trial)[1] < math.inf), key=self._rank, default=None
-        )
+        return next((entry.trials[0] for entry in self._leaders(1)), None)
 
     @property
     def _finished(self) -> int:
@@ -172,25 +154,28 @@ class Overview:
         )
 
     def best_line(self) -> str:
-        if (best := self.best) is None:
+        if not (leaders := self._leaders(1)):
             return ""
-        scores = {
-            objective.metric: objective.value(best.progress.scored) for objective in self._run.objectives
-        }
+        (winner,), objectives = leaders, self._run.objectives
+        best = winner.trials[0]
+        score = pairs({objective.metric: objective.value(best.progress.scored) for objective in objectives})
+        if winner.scored > 1:
+            mean = pairs({objectives[0].metric: winner.score(objectives[0])})
+            score = f"a mean {mean} on {winner.scored} seeds"
+        if not winner.is_final or self._state.is_population:
+            score += f" at step {short(best.progress.scored[ITERATION])}"
         config = flatten(best.config)
         values = {key: config[key] for key in self._parameters([best])}
-        is_one_of_several = self._run.settings.get("seeds_per_config", 1) > 1
-        return (
-            f"Best {'single trial ' * is_one_of_several}so far: {short(best.name)} with {pairs(scores)}"
-            + (f" ({pairs(values, 24)})" if values else "")
-        )
+        title = "Best in the search" if self._has_fresh_runs else "Best so far"
+        return f"{title}: {short(best.name)} with {score}" + (f" ({pairs(values, 24)})" if values else "")
 
     def shown_trials(self, room: int) -> list[Trial]:
         """The running ones, then the best of the others."""
         room = min(room, self._reporter.max_progress_rows)
-        running = list(self._running)[: max(room * 2 // 3, 1) if self._leaders else room]
-        others = [*(trial_id for _, trial_id in self._leaders[:room]), *reversed(self._recent)]
-        return [self._state[trial_id] for trial_id in list(dict.fromkeys([*running, *others]))[:room]]
+        leaders = [trial for entry in self._leaders(room) for trial in entry.trials]
+        running = list(self._running)[: max(room * 2 // 3, 1) if leaders else room]
+        recent = map(self._state.__getitem__, reversed(self._recent))
+        return list(dict.fromkeys([*map(self._state.__getitem__, running), *leaders, *recent]))[:room]
 
     def _parameters(self, trials: Sequence[Trial]) -> list[str]:
         keys = dict.fromkeys(key for trial in trials for key in flatten(trial.config))

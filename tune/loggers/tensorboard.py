@@ -9,7 +9,6 @@ import struct
 import sys
 import time
 import types
-from collections.abc import Sequence
 from typing import Any
 
 import google_crc32c
@@ -17,12 +16,12 @@ import google_crc32c
 from tune.core import events as ev
 from tune.core.trial import Status, Trial
 from tune.loggers.formats import TrialWriter
+from tune.loggers.parameters import Parameters
 from tune.loggers.text import printable
 from tune.space.values import flatten, label, native
 
 _FILE_PREFIX, _FILE_SUFFIX = "events.out.tfevents.", ".tune"
 _NOT_CURVES = ("done", "training_iteration", "timestamp", "pid")
-_LARGEST_EXACT_INT = 2**53
 
 
 @functools.cache
@@ -53,8 +52,8 @@ def _record_header(size: int) -> bytes:
 
 
 class TensorBoardWriter(TrialWriter):
-    def __init__(self, folder: str, mutated: Sequence[str]) -> None:
-        super().__init__(folder, mutated)
+    def __init__(self, folder: str, parameters: Parameters) -> None:
+        super().__init__(folder, parameters)
         self._protos = _protos()
         # TensorBoard reads files in the order of their names, and a rewritten one needs a new name.
         self._name = f"{_FILE_PREFIX}{time.time():.6f}{_FILE_SUFFIX}"
@@ -77,9 +76,9 @@ class TensorBoardWriter(TrialWriter):
         # By the result's place: a clone's training_iteration can go back, which would erase its curve.
         record = self._protos.event.Event(wall_time=event.time, step=event.index + 1)
         values = flatten(event.metrics)
-        if self.mutated:
+        if self.parameters.mutated:
             config = flatten(trial.config)
-            values.update({f"config/{key}": native(config.get(key)) for key in self.mutated})
+            values.update({f"config/{key}": native(config.get(key)) for key in self.parameters.mutated})
         add = record.summary.value.add
         for tag, value in values.items():
             if (
@@ -95,9 +94,10 @@ class TensorBoardWriter(TrialWriter):
         data.session_start_info.start_time_secs = now
         for key, value in flatten(trial.config).items():
             cell, value = data.session_start_info.hparams[printable(key)], native(value)
-            if isinstance(value, bool):
+            kind = self.parameters.column_type(key, value)
+            if kind is bool:
                 cell.bool_value = value
-            elif isinstance(value, int | float) and abs(value) <= _LARGEST_EXACT_INT:
+            elif kind is float:
                 cell.number_value = value
             else:
                 cell.string_value = printable(label(value))

@@ -52,15 +52,6 @@ def users_frames(error: str) -> str:
     return printable(trimmed if '  File "' in trimmed else error)
 
 
-def error_kind(error: str) -> str:
-    """What errors share when they differ only in their numbers and quoted values."""
-    places = re.findall(r'^  File "[^"\n]*", line \d+', error, re.MULTILINE)
-    raised = re.findall(r"^[A-Za-z_][\w.]*(?=:|$)", error, re.MULTILINE)
-    if places and raised:
-        return f"{places[-1]} {raised[-1]}"
-    return re.sub(r"(?<!code )(?<![\w.])-?\d[\d.e+-]*", "#", error.rstrip().rpartition("\n")[2])
-
-
 def json_ready(value: Any) -> Any:
     """For strict JSON that any program can read: NaN and infinities as null, objects by their names."""
     kind = type(value)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 from tune.core import events as ev
 from tune.core.trial import Trial
 from tune.core.view import View
 from tune.loggers.formats import CsvWriter, JsonWriter, TrialWriter
+from tune.loggers.parameters import Parameters
 from tune.storage.files import FULL_DISK_ERRORS
 from tune.storage.reader import JournalReader
 
@@ -39,7 +42,10 @@ class TrialFiles(View):
         self._unflushed: set[str] = set()
         self._lacked_room: set[str] = set()
         self._next_flush = 0.0
-        self._mutated: Sequence[str] = ()
+        self._parameters = Parameters()
+        if "tensorboard" in formats and (before := reader.state.run) is not None:
+            for tree in (before.space, *(trial.config for trial in reader.state.trials)):
+                self._parameters.note(tree)
         # If the last driver died, these may have been cut off between their records and their files.
         self._lagging = [] if reader.state.ended else reader.latest_trials(_MOST_LAGGING_TRIALS)
 
@@ -52,7 +58,8 @@ class TrialFiles(View):
         if not self._types and type(event) in _ONLY_FOR_WRITERS:
             return
         if isinstance(event, ev.RunStarted):
-            self._mutated = event.mutated
+            self._parameters.mutated = event.mutated
+            self._note_types(event.space, self._reader.state.trials)
             self._catch_up()
         elif isinstance(event, ev.RunEnded):
             self._make_up_for_full_disk()
@@ -65,16 +72,24 @@ class TrialFiles(View):
 
     def _log(self, event: ev.TrialEvent, trial: Trial) -> None:
         if isinstance(event, ev.TrialCreated):
+            self._note_types(trial.config, islice(self._reader.state.trials, trial.number))
             self._open(trial)
-        if trial.trial_id in self._writers and not isinstance(event, ev.TrialRewound):
+        went_back = isinstance(event, ev.TrialRewound) or trial.has_fallen_back
+        if trial.trial_id in self._writers and not went_back:
             self._add(event, trial)
         else:
             self._rewrite(trial)
         if isinstance(event, ev.TrialEnded | ev.TrialPaused):
             self._flush(trial)
 
+    def _note_types(self, tree: dict[str, Any], earlier: Iterable[Trial]) -> None:
+        if "tensorboard" in self._formats and self._parameters.note(tree):
+            for trial in earlier:
+                self._rewrite(trial)
+                self._flush(trial)
+
     def _open(self, trial: Trial) -> None:
-        self._writers[trial.trial_id] = [kind(trial.path, self._mutated) for kind in self._types]
+        self._writers[trial.trial_id] = [kind(trial.path, self._parameters) for kind in self._types]
 
     def _add(self, event: ev.TrialEvent, trial: Trial) -> None:
         self._unflushed.add(trial.trial_id)
@@ -85,6 +100,7 @@ class TrialFiles(View):
                 self._note_fault(writer, error)
 
     def _flush(self, trial: Trial) -> None:
+        self._reader.folder.check_claim()
         self._unflushed.discard(trial.trial_id)
         writers = self._writers.pop(trial.trial_id) if trial.is_finished else self._writers[trial.trial_id]
         for writer in writers:
@@ -109,6 +125,7 @@ class TrialFiles(View):
         )
 
     def _rewrite(self, trial: Trial) -> None:
+        self._reader.folder.check_claim()
         for name in _names_in(trial.path):
             if any(kind.owns(name) for kind in self._types):
                 os.remove(os.path.join(trial.path, name))
@@ -121,6 +138,7 @@ class TrialFiles(View):
                 self._add(event, then)
 
     def _write_errors(self, trial: Trial) -> None:
+        self._reader.folder.check_claim()
         events = (event for event, _ in self._reader.history(trial.trial_id))
         errors = [error for event in events if (error := getattr(event, "error", None))]
         os.makedirs(trial.path, exist_ok=True)

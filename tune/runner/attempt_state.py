@@ -9,8 +9,8 @@ from tune.core.trial import StopReason
 
 @dataclass
 class AttemptState:
-    was_paused: bool
     had_own_checkpoint: bool
+    has_unread_checkpoint: bool = False
     starts_over: bool = False
     deadline: float | None = None
     can_save: bool = False

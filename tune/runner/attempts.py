@@ -13,13 +13,13 @@ from tune.core import events as ev
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
 from tune.core.result import RETURNED_NUMBER
 from tune.core.state import full_result
-from tune.core.trial import Decision, Status, StopReason, Trial
+from tune.core.trial import Decision, StopReason, Trial
 from tune.runner.attempt_state import AttemptState
 from tune.runner.endings import Endings
 from tune.runner.ledger import Ledger
 from tune.runner.referee import Referee
 from tune.space.values import flatten
-from tune.storage.checkpoints import result_checkpoint_path
+from tune.storage.checkpoints import new_checkpoint_path
 
 UNWIND_S = 3.0
 """How long a trial that is ended from outside has for `finally` blocks, or to finish its step and save."""
@@ -42,6 +42,10 @@ In a Trainable class, define save_checkpoint and load_checkpoint."""
 _IGNORED_CHECKPOINT = """\
 A trial had a checkpoint to continue from but did not ask for it, so it trains from its start again. Add:
     checkpoint = tune.get_checkpoint()    # before the first report; None for a new trial"""
+_COMMAND_IGNORED_CHECKPOINT = (
+    "A trial had a checkpoint to continue from, but its program did not read $TUNE_RESTORE_DIR, "
+    f"so it trains from its start again. {_HOW_COMMANDS_SAVE}"
+)
 
 
 class Attempts:
@@ -51,11 +55,13 @@ class Attempts:
         self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
         self._referee, self._endings, self._is_interrupted = referee, endings, is_interrupted
         self._has_seen_checkpoint = False
+        self._forgetful: set[str] = set()
+        """The trials that have ignored a checkpoint. Pausing one would lose its work."""
         self.running: dict[str, AttemptState] = {}
 
     def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
         """From its latest checkpoint. Results after that are superseded."""
-        ledger, was_paused = self._ledger, trial.status is Status.PAUSED
+        ledger = self._ledger
         if trial.decision is Decision.STOP and trial.is_saved and trial.saved and trial.saved.stop_reason:
             # It failed while it was ending, with nothing left to train.
             self._endings.finish(trial, trial.saved.stop_reason)
@@ -63,13 +69,14 @@ class Attempts:
         while trial.saved is not None and not ledger.files.exists(trial.saved.path):
             ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
             trial = ledger.record(ev.CheckpointDeleted(ledger.now(), trial.trial_id, trial.saved.path))
-        if (kept := trial.saved.progress.results if trial.saved else 0) != trial.progress.results:
+        kept = trial.saved.progress.results if trial.saved and self._may_continue(trial) else 0
+        if kept != trial.progress.results:
             ledger.record(ev.TrialRewound(ledger.now(), trial.trial_id, kept))
         new_needs = None if resources == trial.resources else resources
         trial = ledger.record(
             ev.TrialStarted(ledger.now(), trial.trial_id, trial.attempt + 1, config, new_needs)
         )
-        self.running[trial.trial_id] = AttemptState(was_paused, trial.saved is not None)
+        self.running[trial.trial_id] = AttemptState(had_own_checkpoint=trial.saved is not None)
         task = Task(
             trial_id=trial.trial_id,
             attempt=trial.attempt,
@@ -83,8 +90,16 @@ class Attempts:
             else self._plan.restore,
             checkpoint_metrics=trial.saved.own_metrics() if trial.saved else {},
             iteration=trial.progress.iteration,
+            is_watched=self._plan.may_end_trials,
         )
         self._plan.executor.start(task)
+
+    def _may_continue(self, trial: Trial) -> bool:
+        """A fresh run that is continued on other code would be like no other."""
+        then, now = trial.conditions, self._state.conditions
+        if trial.role == "confirmation" and then and now and then.fingerprint != now.fingerprint:
+            return False
+        return trial.trial_id not in self._forgetful
 
     def handle(self, trial_id: str, attempt_number: int, message: Message) -> Reply:
         trial, attempt = self._state[trial_id], self.running.get(trial_id)
@@ -107,12 +122,9 @@ class Attempts:
 
     def _take_result(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
         ledger = self._ledger
-        if report.ignored_checkpoint:
-            ledger.notify(_IGNORED_CHECKPOINT)
-            # Its steps would count twice. But one that is paused would be paused at the same step for ever.
-            if attempt.had_own_checkpoint and not attempt.was_paused:
-                attempt.starts_over = True
-                return _STOP
+        attempt.has_unread_checkpoint = report.has_unread_checkpoint
+        if report.ignored_checkpoint and self._starts_over(trial, attempt):
+            return _STOP
         index, metrics = trial.progress.results, self._named(trial, report.metrics)
         event = ev.Reported(
             ledger.now(), trial.trial_id, trial.attempt, index, metrics, report.seconds, worker=report.worker
@@ -122,6 +134,8 @@ class Attempts:
             attempt.fault = fault
             return _STOP
         decision, reason = self._referee.judge(trial, result, report)
+        if decision is Decision.STOP and report.has_unread_checkpoint and self._starts_over(trial, attempt):
+            return _STOP
         path = self._commit(report.staged, trial, index) if report.staged else None
         trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=path))
         if path:
@@ -130,9 +144,17 @@ class Attempts:
             attempt.reported_keys.update(dict.fromkeys(flatten(metrics)))
         return self._reply(trial, attempt, report)
 
+    def _starts_over(self, trial: Trial, attempt: AttemptState) -> bool:
+        """For a trial that has ignored its checkpoint, whose steps would count twice."""
+        self._ledger.notify(_COMMAND_IGNORED_CHECKPOINT if self._plan.is_command else _IGNORED_CHECKPOINT)
+        if attempt.had_own_checkpoint:
+            attempt.starts_over = True
+            self._forgetful.add(trial.trial_id)
+        return attempt.starts_over
+
     def _reply(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
         attempt.can_save = report.can_save
-        if trial.decision is Decision.PAUSE:
+        if trial.decision is Decision.PAUSE and trial.trial_id not in self._forgetful:
             attempt.is_pausing = report.can_save or report.staged is not None
             attempt.reports_awaiting_pause += not attempt.is_pausing
             if attempt.reports_awaiting_pause == _REPORTS_BEFORE_PAUSE_WARNING:
@@ -152,7 +174,7 @@ class Attempts:
 
     def _commit(self, staged: str, trial: Trial, index: int) -> str:
         self._has_seen_checkpoint = True
-        self._ledger.files.commit(staged, path := result_checkpoint_path(trial, index))
+        self._ledger.files.commit(staged, path := new_checkpoint_path(self._state, trial, index))
         return path
 
     def _named(self, trial: Trial, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -168,6 +190,8 @@ class Attempts:
 
     def _take_exit(self, trial: Trial, attempt: AttemptState, exited: Exited) -> None:
         del self.running[trial.trial_id]
+        if exited.returned and attempt.has_unread_checkpoint:
+            self._starts_over(trial, attempt)
         if attempt.reports_awaiting_pause and not attempt.is_pausing:
             self._warn_if_unpausable()
         self._endings.settle(trial, attempt, exited, is_recalled=self._is_recalled(attempt))

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from tune.core import events as ev
 from tune.core.errors import ConfigError
+from tune.core.finalists import fresh_runs, unconfirmed_leaders
 from tune.core.searcher import NoSuggestion, Suggestion
 from tune.core.seeds import trial_seed
-from tune.core.standings import unconfirmed_leaders
+from tune.core.standings import Leaderboard
 from tune.core.state import new_trial, trial_id_for
 from tune.core.trial import Role, Trial
+from tune.runner.config_updates import ConfigUpdates
 from tune.runner.ledger import Ledger
 from tune.runner.plan import Confirmation
 from tune.runner.suggestions import Suggestions
@@ -38,7 +40,7 @@ class TrialMaker:
         return self._latest is not None and self._latest.replicate + 1 < self._plan.seeds_per_config
 
     def end_search_if_complete(self) -> None:
-        limit = None if self._plan.searcher.counts_samples else self._plan.context.num_samples
+        limit = self._plan.searcher._most_configs()
         if limit is not None and self._configs >= limit and not self._owes_replicate:
             self.end_search()
 
@@ -73,19 +75,35 @@ class TrialMaker:
                 f"The search ends after {self._configs} configs: the searcher has no new ones."
             )
 
-    def create_confirmations(self, confirmation: Confirmation) -> None:
-        """The fresh runs that the finalists still lack. All get the same seeds, earlier finalists too."""
-        context, trials = self._plan.context, self._state.trials
-        fresh = [trial for trial in trials if trial.role == "confirmation"]
-        leaders = unconfirmed_leaders(trials, confirmation.top, context.objectives[0], context.constraints)
-        configs = {trial.config_id: trial.config for trial in (*fresh, *leaders)}
-        if not configs:
+    def create_confirmations(self, confirmation: Confirmation, updates: ConfigUpdates) -> None:
+        """The fresh runs that the finalists still lack. All get the same seeds, earlier finalists too.
+
+        Runs that were made with other code, data or limits do not count, and are made again.
+        """
+        state, sets = self._state, fresh_runs(self._state)
+        earlier = [trial for runs in reversed(sets.values()) for trial in runs]
+        board = Leaderboard.of(state)
+        leaders = unconfirmed_leaders(board, confirmation.top, earlier)
+        finalists = list(dict.fromkeys(trial.config_id for trial in (*earlier, *leaders)))
+        if not finalists:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
-        done = {(trial.config_id, trial.replicate) for trial in fresh}
-        for repeat in range(max([confirmation.repeats, *(trial.replicate + 1 for trial in fresh)])):
-            for config_id, config in configs.items():
-                if (config_id, repeat) not in done:
-                    self._create(Suggestion(config), config_id, repeat, "confirmation", {})
+        repeats = max([confirmation.repeats, *(trial.replicate + 1 for trial in earlier)])
+        due = [(config_id, repeat) for repeat in range(repeats) for config_id in finalists]
+        complete = [made for made, runs in sets.items() if made and len(runs) == len(due)]
+        if state.conditions and any(made.may_equal(state.conditions) for made in complete):
+            return
+        # Those that are still to end will do so under today's conditions.
+        alike = [*sets.get(state.conditions, ()), *(trial for trial in earlier if not trial.is_finished)]
+        done = {(trial.config_id, trial.replicate) for trial in alike}
+        if {(trial.config_id, trial.replicate) for trial in earlier} - done:
+            self._ledger.notify("Fresh runs that were made with other code, data or limits are made again.")
+        configs = {trial.config_id: trial.config for trial in sets.get(state.conditions, ())}
+        for config_id, repeat in due:
+            if config_id not in configs:
+                searched = board.standing_of(config_id).trials[0]
+                configs[config_id] = updates.config_for(searched) or searched.config
+            if (config_id, repeat) not in done:
+                self._create(Suggestion(configs[config_id]), config_id, repeat, "confirmation", {})
 
     def _create(
         self,

@@ -15,7 +15,7 @@ from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
 from tune.runner.endings import Endings
 from tune.runner.ledger import Ledger
-from tune.storage.checkpoints import clone_checkpoint_path
+from tune.storage.checkpoints import new_checkpoint_path
 
 _ANY_ROOM = {"cpu": 1e-6}
 _UNBOUNDED = 10**9
@@ -139,9 +139,7 @@ class Dispatcher:
     def _clone(self, trial: Trial, work: Clone) -> None:
         if work.donor_id not in self._state or (point := (donor := self._state[work.donor_id]).saved) is None:
             raise self._refusal(work, "needs a donor that has a checkpoint")
-        path = clone_checkpoint_path(
-            trial, donor, [own.path for own in self._state.checkpoints(trial.trial_id)]
-        )
+        path = new_checkpoint_path(self._state, trial, trial.progress.results, donor)
         self._ledger.files.copy(point.path, path)
         cloned = ev.TrialCloned(
             self._ledger.now(),

@@ -15,6 +15,7 @@ from tune.runner.ledger import Ledger
 from tune.runner.referee import Referee
 
 _MOST_LOST_NODES = 3
+_MOST_WITHOUT_METRIC = 3
 
 
 class Endings:
@@ -22,20 +23,21 @@ class Endings:
         self._ledger, self._plan, self._referee = ledger, ledger.plan, referee
         self._pending = pending
         self._lost_nodes: Counter[str] = Counter()
+        self._without_metric = 0
         self.must_end_run = False
 
     def settle(self, trial: Trial, attempt: AttemptState, exited: Exited, *, is_recalled: bool) -> None:
         ledger = self._ledger
         if exited.disk_full:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if attempt.fault:
-            self.fail(trial, attempt.fault)
-        elif exited.is_fatal and exited.error:
-            self.must_end_run = True
-            self.fail(trial, exited.error)
+        if error := attempt.fault or (exited.error if exited.is_fatal else None):
+            self.must_end_run |= exited.is_fatal
+            self.fail(trial, error)
+        elif exited.lacks_metric and exited.error:
+            self._fail_without_metric(trial, exited.error)
         elif attempt.starts_over:
-            ledger.delete_all_checkpoints(trial)
             self._requeue(trial, "driver")
+            ledger.record(ev.TrialRewound(ledger.now(), trial.trial_id, 0))
         elif exited.error and not exited.lost_node and not is_recalled:
             self._retry_or_fail(trial, exited.error)
         elif trial.decision is Decision.STOP and not self._lacks_final_save(trial):
@@ -69,11 +71,25 @@ class Endings:
 
     def finish(self, trial: Trial, reason: StopReason, reported_keys: Iterable[str] = ()) -> None:
         if error := self._referee.missing_metric(trial, reported_keys):
-            self.fail(trial, error)
+            self._fail_without_metric(trial, error)
             return
         self._ledger.end(trial, reason)
         if reason is not StopReason.SCHEDULER:
             self._referee.warn_of_unseen_keys()
+
+    def _fail_without_metric(self, trial: Trial, error: str) -> None:
+        self.fail(trial, error)
+        self._without_metric += 1
+        if self._without_metric != _MOST_WITHOUT_METRIC:
+            return
+        state = self._ledger.state
+        scores = ([goal.value(each.progress.scored) for goal in state.objectives] for each in state.trials)
+        if all(None in values for values in scores):
+            self.must_end_run = True
+            self._ledger.notify(
+                f"The first {_MOST_WITHOUT_METRIC} trials ended without the metric, so the run ends here. "
+                "Correct its name or report it, and run it again."
+            )
 
     def fail(self, trial: Trial, error: str) -> None:
         self.must_end_run |= self._plan.fail_fast

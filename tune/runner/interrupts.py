@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -36,6 +37,12 @@ class Interrupts:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.received is not None:
+            raise _exception_for(self.received)
+
+    def sleep(self, seconds: float) -> None:
+        """For a wait before the run has begun, which a signal ends."""
+        time.sleep(seconds)
         if self.received is not None:
             raise _exception_for(self.received)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tune.core import events as ev
+from tune.core.retention import replaced_checkpoints
 from tune.core.trial import CUT_SHORT, StopReason, Trial
 from tune.core.view import View
 from tune.runner.plan import Plan
 from tune.runner.suggestions import Suggestions
 from tune.storage.checkpoints import CheckpointFiles, NoCheckpointFiles
+from tune.storage.claims import ClaimLostError
 from tune.storage.journal import Journal
 from tune.storage.reader import JournalReader
 
@@ -45,6 +47,8 @@ class Ledger:
         self.now, self.notify = plan.executor.now, plan.context.notify
         self.files = (CheckpointFiles if plan.executor.has_files else NoCheckpointFiles)(reader.folder)
         self._journal, self._audience, self._views = journal, audience, views
+        self._doomed: list[tuple[str, str]] = []
+        """Deleted checkpoints whose files a view still needs, each with its trial's id."""
 
     def record_run(self, event: ev.Event) -> None:
         self._record(event)
@@ -70,25 +74,47 @@ class Ledger:
                 call(view)
             except Exception as error:
                 self._note_fault(view, error)
+        self._delete_doomed()
+
+    def close_views(self) -> None:
+        """After a lost claim, what they have not written yet stays unwritten."""
+        try:
+            self.folder.check_claim()
+        except (ClaimLostError, OSError):
+            self.each_view(lambda view: view.abandon())
+            raise
+        self.each_view(lambda view: view.close())
 
     def _note_fault(self, view: View, error: Exception) -> None:
+        if isinstance(error, ClaimLostError):
+            raise error
         self.notify(f"{type(view).__name__} failed with {type(error).__name__}: {error}. The run goes on.")
 
     def end(self, trial: Trial, reason: StopReason, error: str | None = None) -> None:
-        self.trim_checkpoints(self.record(ev.TrialEnded(self.now(), trial.trial_id, reason, error)))
+        ended = ev.TrialEnded(self.now(), trial.trial_id, reason, error, trial.progress.results)
+        self.trim_checkpoints(self.record(ended))
 
     def trim_checkpoints(self, trial: Trial) -> None:
-        if (retention := self.plan.retention) is not None:
-            surplus = retention.surplus(trial, self.state.checkpoints(trial.trial_id), self.state.objectives)
-            self.delete_checkpoints(trial, [point.path for point in surplus])
-
-    def delete_all_checkpoints(self, trial: Trial) -> None:
-        self.delete_checkpoints(trial, [point.path for point in self.state.checkpoints(trial.trial_id)])
+        """Deletes those that are replaced or surplus. An earlier finish keeps its own while it stands."""
+        state, retention = self.state, self.plan.retention
+        unwanted = replaced_checkpoints(trial, state.superseded_checkpoints(trial.trial_id))
+        if retention is not None:
+            unwanted += retention.surplus(trial, state.checkpoints(trial.trial_id), state.objectives)
+        needed_up_to = trial.earlier_finish.attempt if trial.earlier_finish else -1
+        self.delete_checkpoints(trial, [point.path for point in unwanted if point.attempt > needed_up_to])
 
     def delete_checkpoints(self, trial: Trial, paths: Sequence[str]) -> None:
         for path in paths:
             self.record(ev.CheckpointDeleted(self.now(), trial.trial_id, path))
         if paths and self.plan.executor.has_files:
             self._journal.sync()  # Or a power cut could leave a journal that needs what is gone.
-        for path in paths:
-            self.files.delete(path)
+        self._doomed += [(trial.trial_id, path) for path in paths]
+        self._delete_doomed()
+
+    def _delete_doomed(self) -> None:
+        doomed, self._doomed = self._doomed, []
+        for trial_id, path in doomed:
+            if any(view.needs(path) for view in self._views):
+                self._doomed.append((trial_id, path))
+            elif not self.state.has_checkpoint(trial_id, path):  # Not saved anew.
+                self.files.delete(path)

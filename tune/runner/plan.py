@@ -60,3 +60,10 @@ class Plan:
     confirmation: Confirmation | None = None
     searches: bool = True
     """False to leave the search as it stands, and only confirm."""
+
+    @property
+    def may_end_trials(self) -> bool:
+        """Whether a scheduler, a limit or a budget can end a trial before its own end."""
+        decides = type(self.scheduler).decide is not TrialScheduler.decide
+        limits = (self.context.limits, self.time_budget_s, self.trial_timeout_s)
+        return decides or any(limits) or self.stopper is not None

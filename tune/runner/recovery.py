@@ -25,6 +25,8 @@ _REOPENED = CUT_SHORT - {StopReason.NOT_PROMOTED}
 @dataclass
 class Past:
     runs: list[ev.RunStarted] = field(default_factory=list)
+    outcome: ev.Outcome | None = None
+    """Why the latest run ended. None if it crashed."""
     stopper_would_end: set[str] = field(default_factory=set)
     """The trials that today's stopper ends at their latest result."""
     was_paused: set[str] = field(default_factory=set)
@@ -40,6 +42,9 @@ def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
         if isinstance(event, ev.RunStarted):
             refuse_impossible_changes(event, plan)
             past.runs += [] if event.only_confirms else [event]
+            past.outcome = None
+        elif isinstance(event, ev.RunEnded):
+            past.outcome = event.reason
         elif isinstance(event, ev.TrialPaused):
             past.was_paused.add(event.trial_id)
         elif isinstance(event, ev.TrialStarted):
@@ -81,13 +86,15 @@ def _reopen(ledger: Ledger, pending: deque[str], past: Past) -> None:
     plan, state = ledger.plan, ledger.state
     at_old_limit = _below_todays_limits(ledger, past)
     continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
+    is_mended = _may_be_mended(ledger, past)
     for trial in list(state.trials):
         if trial.stop_reason in _REOPENED and trial.trial_id in past.was_paused:
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))
-        elif trial.trial_id in continued or _should_run_again(trial, plan):
-            if (trial.error or "").startswith(NO_METRIC):  # From its end it could never report that.
-                ledger.delete_all_checkpoints(trial)
+        elif trial.trial_id in continued or _should_run_again(trial, plan, is_mended=is_mended):
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PENDING))
+            # From its end it could never report that.
+            if (trial.error or "").startswith(NO_METRIC) and trial.progress.results:
+                ledger.record(ev.TrialRewound(ledger.now(), trial.trial_id, 0))
             pending.append(trial.trial_id)
     if continued:
         ledger.notify(
@@ -112,9 +119,20 @@ def _may_learn_in_decide(scheduler: TrialScheduler) -> bool:
     )
 
 
-def _should_run_again(trial: Trial, plan: Plan) -> bool:
+def _may_be_mended(ledger: Ledger, past: Past) -> bool:
+    """Whether trials failed for a mistake in the set-up, which the user has had the chance to put right."""
+    if not past.runs:
+        return False
+    last, plan = past.runs[-1], ledger.plan
+    if past.outcome == "fail_fast" and not last.settings.get("fail_fast"):
+        return True
+    was_edited = (last.fingerprint, last.objectives) != (plan.fingerprint, list(plan.context.objectives))
+    return was_edited and not any(trial.is_trained_in_full for trial in ledger.state.trials)
+
+
+def _should_run_again(trial: Trial, plan: Plan, *, is_mended: bool) -> bool:
     if trial.status is Status.ERROR:
-        return plan.retry_errored
+        return plan.retry_errored or is_mended
     return trial.stop_reason in _REOPENED
 
 

@@ -17,6 +17,7 @@ NO_METRIC = "The trial ended without reporting"
 
 _RESULTS_BEFORE_WARNING = 50
 _MOST_KEYS_REMEMBERED = 500
+_STEPS_BEFORE_NOTICE = 100
 
 
 def stopper_ends(plan: Plan, trial_id: str, result: Result) -> bool:
@@ -33,6 +34,8 @@ class Referee:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._max_t = dict(plan.scheduler.limits())
+        takes_limit = hasattr(plan.scheduler, "max_t")
+        self._has_no_limit = takes_limit and not plan.context.limits and plan.stopper is None
         self._metrics = [objective.metric for objective in plan.context.objectives]
         score = plan.retention.score if plan.retention else None
         keys_by_user: dict[str, list[object]] = {
@@ -66,12 +69,17 @@ class Referee:
             self._look_for_keys(result)
         # The stopper sees every result, also one that ends the trial anyway.
         is_stopped = stopper_ends(plan, trial.trial_id, result)
-        if report.is_last or (isinstance(done := report.metrics.get("done"), int) and done):
+        if report.is_last or report.metrics.get("done") is True:
             return Decision.STOP, StopReason.COMPLETED
         if is_stopped or reaches(result, plan.stop):
             return Decision.STOP, StopReason.STOP
-        if reaches(result, self._max_t):
+        if self._is_at_limit(result):
             return Decision.STOP, StopReason.MAX_T
+        if trial.progress.iteration == _STEPS_BEFORE_NOTICE and self._has_no_limit:
+            plan.context.notify(
+                f"A trial has passed step {_STEPS_BEFORE_NOTICE}, and the run has no limit. If the trainable "
+                "never ends by itself, set one: max_t on the scheduler, or stop."
+            )
         decision = plan.scheduler.decide(trial, result) if trial.role == "search" else Decision.CONTINUE
         if not isinstance(decision, Decision):
             raise TuneError(
@@ -80,6 +88,23 @@ class Referee:
         if decision is Decision.STOP:
             return decision, StopReason.SCHEDULER
         return (Decision.PAUSE if trial.decision is Decision.PAUSE else decision), None
+
+    def _is_at_limit(self, result: Result) -> bool:
+        if not reaches(result, self._max_t):
+            return False
+        scheduler = self._plan.scheduler
+        if not scheduler._limit_is_default:
+            return True
+        # The user did not choose this limit, so it waits for a score, unless none seems to come.
+        is_scored = all(lookup(result, metric) is not None for metric in self._metrics)
+        if not is_scored and not reaches(result, {key: limit * 100 for key, limit in self._max_t.items()}):
+            return False
+        (limit,) = self._max_t.values()
+        self._plan.context.notify(
+            f"Trials are being ended at max_t={limit:g}, a limit that you did not set. "
+            f"To train them for longer or shorter, give {type(scheduler).__name__} a max_t."
+        )
+        return True
 
     def wants_save(self, trial: Trial) -> bool:
         """Whether a class trainable should save after the result just recorded."""

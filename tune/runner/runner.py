@@ -58,9 +58,9 @@ class TrialRunner:
             self._ledger, referee, self._endings, lambda: interrupts.received is not None
         )
         self._maker = TrialMaker(self._ledger, audience.suggestions)
-        updates = ConfigUpdates(past.runs, plan, len(self._state.trials))
+        self._updates = ConfigUpdates(past.runs, plan, len(self._state.trials))
         self._dispatcher = Dispatcher(
-            self._ledger, self._attempts, self._endings, self._pending, self._maker, updates
+            self._ledger, self._attempts, self._endings, self._pending, self._maker, self._updates
         )
         self._outcome: ev.Outcome | None = None
         self._is_confirming = False
@@ -85,7 +85,7 @@ class TrialRunner:
                 self._executor.close()
                 self._audience.suggestions.close(wait=is_orderly)
             finally:
-                self._ledger.each_view(lambda view: view.close())
+                self._ledger.close_views()
 
     def _loop(self) -> ev.Outcome:
         """Hands out work and takes in messages, until there is none of either."""
@@ -111,6 +111,7 @@ class TrialRunner:
 
     def _watch(self) -> None:
         """Looks out for what ends trials or the run, and does what is due by the clock."""
+        self._ledger.folder.check_claim()
         now = self._executor.now()
         if self._outcome is None and (outcome := self._reason_to_stop(now)):
             self._stop(outcome)
@@ -143,6 +144,7 @@ class TrialRunner:
     def _obey_stop_requests(self) -> None:
         folder = self._ledger.folder.stop_requests
         for name in os.listdir(folder) if os.path.isdir(folder) else ():
+            self._ledger.folder.check_claim()
             os.remove(os.path.join(folder, name))
             if name == "all":
                 self._stop(self._outcome or "user")
@@ -197,8 +199,9 @@ class TrialRunner:
             and past
             and asks_for_other_trials(past[-1], self._plan)
         ):
+            searched = sum(trial.role == "search" for trial in self._state.trials)
             self._ledger.notify(
-                f"No trial was added: the {before} so far already cover num_samples. Raise it to run more."
+                f"No trial was added: the {searched} so far already cover num_samples. Raise it to run more."
             )
         return outcome
 
@@ -208,7 +211,7 @@ class TrialRunner:
         self._is_confirming, self._dispatcher.asks_scheduler = True, False
         if self._plan.searches:
             self._maker.end_search()
-        self._maker.create_confirmations(self._plan.confirmation)
+        self._maker.create_confirmations(self._plan.confirmation, self._updates)
         self._pending.clear()
         self._pending.extend(
             trial.trial_id

@@ -6,23 +6,20 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.storage.files import fsync_path
 from tune.storage.folder import ExperimentFolder
 
-_OURS = re.compile(r"checkpoint_(\d{6,})(_from_trial_\d+(_again)*)?")
+_OURS = re.compile(r"checkpoint_(\d{6,})(_from_trial_\d+)?(_again)*")
 
 
-def result_checkpoint_path(trial: Trial, index: int) -> str:
-    return f"{trial.folder}/checkpoint_{index:06d}"
-
-
-def clone_checkpoint_path(trial: Trial, donor: Trial, taken: Collection[str]) -> str:
-    path = f"{result_checkpoint_path(trial, trial.progress.results)}_from_{donor.trial_id}"
-    while path in taken:
+def new_checkpoint_path(state: ExperimentState, trial: Trial, index: int, donor: Trial | None = None) -> str:
+    """For the result with this index, or a copy of the donor's. It never names a checkpoint that is kept."""
+    path = f"{trial.folder}/checkpoint_{index:06d}" + (f"_from_{donor.trial_id}" if donor else "")
+    while state.has_checkpoint(trial.trial_id, path):
         path += "_again"
     return path
 
@@ -45,11 +42,13 @@ class CheckpointFiles:
         fsync_path(os.path.dirname(target))
 
     def copy(self, source: str, path: str) -> None:
+        self._folder.check_claim()
         staged = self._scratch()
         shutil.copytree(self._absolute(source), staged, copy_function=_link_or_copy)
         self.commit(staged, path)
 
     def delete(self, path: str) -> None:
+        self._folder.check_claim()
         if self.exists(path):
             doomed = self._scratch()
             os.rename(self._absolute(path), doomed)
@@ -64,12 +63,10 @@ class CheckpointFiles:
             if trial.is_finished or not os.path.isdir(trial.path):
                 continue
             # Only the names that were due next. Any other folder may be the trial's own.
-            due, recorded = (
-                trial.progress.results,
-                {point.path for point in state.checkpoints(trial.trial_id)},
-            )
+            due = trial.progress.results
             for match in filter(None, map(_OURS.fullmatch, os.listdir(trial.path))):
-                if int(match[1]) in (due - 1, due) and (path := f"{trial.folder}/{match[0]}") not in recorded:
+                path = f"{trial.folder}/{match[0]}"
+                if int(match[1]) in (due - 1, due) and not state.has_checkpoint(trial.trial_id, path):
                     yield path
 
     def _absolute(self, path: str) -> str:

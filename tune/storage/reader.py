@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, cast
 
 from tune.core import events as ev
+from tune.core.result import Result
 from tune.core.state import ExperimentState, inconsistency
 from tune.core.trial import Trial
 from tune.space.values import Opaque
@@ -21,13 +22,15 @@ from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line, starts_run
 
+TrialHistory = list[tuple[ev.TrialEvent, Trial]]
+
 
 class JournalReader:
     """Folds the journal into `state`, and remembers where each trial's records lie."""
 
     def __init__(self, folder: ExperimentFolder, load: Callable[[str, Opaque], Any] | None = None) -> None:
         self.folder = folder
-        self.state = ExperimentState(folder.path)
+        self.state = ExperimentState(folder.path, results_of=self.results_of)
         self.size = 0
         """The bytes read so far, all of them whole records."""
         self._lines = 0
@@ -74,17 +77,33 @@ class JournalReader:
         self._lines += 1
         return self.state.apply(event)
 
-    def history(self, trial_id: str, *, superseded: bool = False) -> list[tuple[ev.TrialEvent, Trial]]:
+    def history(self, trial_id: str, *, superseded: bool = False) -> TrialHistory:
         """One trial's events, each with the trial as it was then. Superseded results only on request."""
+        return self._histories(trial_id, superseded)[0]
+
+    def results_of(self, trial: Trial) -> list[Result]:
+        """The results of a trial as it is, or of its `earlier_finish`, oldest first."""
+        history = self._histories(trial.trial_id, False)[self.state.is_earlier_finish(trial)]
+        results = [then.last_result for event, then in history if isinstance(event, ev.Reported)]
+        return [*results[:-1], trial.last_result] if results else []
+
+    def _histories(self, trial_id: str, superseded: bool) -> tuple[TrialHistory, TrialHistory]:
+        """Up to now, and up to the trial's `earlier_finish`."""
         state = ExperimentState(self.folder.path, self.state.objectives)
-        history: list[tuple[ev.TrialEvent, Trial]] = []
+        history: TrialHistory = []
+        earlier: TrialHistory = []
         for event in self._events_at(self._offsets[trial_id]):
             trial = state.apply(event)
             assert trial is not None and isinstance(event, ev.TrialEvent)
             if isinstance(event, ev.TrialRewound) and not superseded:
                 history = [(past, then) for past, then in history if getattr(past, "index", -1) < event.kept]
+            elif isinstance(event, ev.TrialEnded) and trial.has_fallen_back and not superseded:
+                since = history[[past for past, _ in history].index(earlier[-1][0]) + 1 :]
+                history = earlier + [entry for entry in since if not isinstance(entry[0], ev.Reported)]
             history.append((event, trial))
-        return history
+            if isinstance(event, ev.TrialEnded) and trial.earlier_finish is None:
+                earlier = list(history)
+        return history, earlier
 
     def latest_trials(self, count: int) -> list[str]:
         """The ids of the trials that were written about last."""

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from tune.core import events as ev
 from tune.core.seeds import trial_seed
 from tune.core.standings import by_config
 from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
-from tune.core.trial import Role, StopReason
+from tune.core.trial import FULLY_TRAINED, Decision, Role, Status, StopReason
 from tune.storage.checkpoints import CheckpointFiles
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
@@ -39,9 +39,10 @@ class RepairReport:
     """Where the damaged journal now lies; None if it was sound."""
 
 
-def repair(folder: ExperimentFolder) -> RepairReport:
-    lock = DriverLock(folder)
-    try:
+def repair(folder: ExperimentFolder, notify: Callable[[str], None] = lambda _: None) -> RepairReport:
+    """`notify` hears of a wait for a dead driver's claim."""
+    with DriverLock(folder, notify) as lock:
+        folder = lock.folder
         mender = _Mender(folder)
         with open(folder.journal, "rb") as file:
             for number, line in enumerate(file, start=1):
@@ -50,11 +51,10 @@ def repair(folder: ExperimentFolder) -> RepairReport:
         if mender.report.dropped_lines or mender.report.mended:
             _replace_journal(folder, mender)
         return mender.report
-    finally:
-        lock.release()
 
 
 def _replace_journal(folder: ExperimentFolder, mender: _Mender) -> None:
+    folder.check_claim()
     names = (f"{folder.journal}.damaged{f'_{number}' if number > 1 else ''}" for number in itertools.count(1))
     mender.report.original = next(name for name in names if not os.path.exists(name))
     shutil.copy2(folder.journal, mender.report.original)
@@ -73,6 +73,10 @@ class _Mender:
         self._without_config: list[str] = []
         self._seen: set[bytes] = set()
         self._skipped: dict[str, int] = {}
+        self._before_damage: set[str] = set()
+        """The trials that were running at a dropped line, and have reported nothing since."""
+        self._lost_score: set[str] = set()
+        """Those that have lost a result, and have reported no score since."""
 
     def take(self, number: int, line: bytes) -> None:
         if number == 1:
@@ -89,6 +93,8 @@ class _Mender:
         try:
             event = from_line(line)
         except BadRecordError:
+            running = (trial.trial_id for trial in self.state.trials if trial.status is Status.RUNNING)
+            self._before_damage.update(running)
             return False
         if line in self._seen:
             return False
@@ -99,7 +105,36 @@ class _Mender:
         if inconsistency(self.state, mended):
             return False
         self._append(mended, line if mended is event else None)
+        if isinstance(mended, ev.Reported):
+            self._note_score(mended)
         return True
+
+    def _note_score(self, event: ev.Reported) -> None:
+        progress = self.state[event.trial_id].progress
+        if event.skipped:
+            self._lost_score.add(event.trial_id)
+        if progress.scored is progress.last:
+            self._lost_score.discard(event.trial_id)
+        self._before_damage.discard(event.trial_id)
+
+    def _bridged_ending(self, event: ev.TrialEnded) -> ev.Event:
+        """A trial whose last score is lost is not complete: an earlier one would pass for its final one."""
+        trial, name = self.state[event.trial_id], event.trial_id
+        if event.results is None:  # The first release did not count them.
+            lacks_last = name in self._before_damage and trial.decision is not Decision.STOP
+        else:
+            lacks_last = event.results > trial.progress.results + self._skipped.get(name, 0)
+        if event.reason in FULLY_TRAINED and (lacks_last or name in self._lost_score):
+            return ev.TrialInterrupted(event.time, name, "driver")
+        path = f"{trial.folder}/checkpoint_{trial.progress.results + self._skipped.get(name, 0) - 1:06d}"
+        is_unrecorded = CheckpointFiles(self.folder).exists(path) and not self.state.has_checkpoint(
+            name, path
+        )
+        if name in self._before_damage and is_unrecorded and not lacks_last:
+            self._append(ev.CheckpointSaved(event.time, name, path))  # A class's last save.
+        if event.results in (None, trial.progress.results):
+            return event
+        return replace(event, results=trial.progress.results)
 
     def _append(self, event: ev.Event, original_line: bytes | None = None) -> None:
         self.state.apply(event)
@@ -109,6 +144,8 @@ class _Mender:
         self.report.results += isinstance(event, ev.Reported)
 
     def _bridged(self, event: ev.Event) -> ev.Event:
+        if isinstance(event, ev.TrialEnded):
+            return self._bridged_ending(event)
         if not isinstance(event, ev.Reported | ev.TrialRewound) or not inconsistency(self.state, event):
             return event
         trial = self.state[event.trial_id]

@@ -9,10 +9,11 @@ from typing import Any
 from tune.analysis.leaders import trial_table
 from tune.analysis.markup import Markup, table, tag
 from tune.analysis.report.plots import Panel, thinned
-from tune.analysis.summary import error_headline, failures_by_cause
+from tune.analysis.summary import failures_by_cause
 from tune.core.events import RunStarted
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
+from tune.loggers.errors import error_headline
 from tune.loggers.text import counted, pairs, short, users_frames
 from tune.space.values import flatten, native
 

@@ -12,9 +12,10 @@ from tune.analysis.report import plots
 from tune.analysis.report.plots import Panel, about, dots, lines, score, text
 from tune.analysis.verdict import Verdict
 from tune.analysis.verdict_text import cautions, explanation, figure, headline
+from tune.core.pareto import pareto_front
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
-from tune.core.standings import Standing, by_config, pareto_front, standing
+from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.loggers.text import counted, short
@@ -64,7 +65,8 @@ def _finalists(verdict: Verdict) -> dict[str, Any]:
 
 def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Panel:
     assert state.run is not None
-    entry = standing(by_config(state.trials)[best.config_id], objective)
+    entry = Leaderboard.of(state).winner
+    assert entry is not None
     basis = f"at step {short(best.progress.scored[ITERATION])}"
     if len(entry.trials) > 1:
         basis = f"as a mean over {counted(entry.scored, 'seed')}"
@@ -78,7 +80,7 @@ def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Pan
             "It has not been confirmed, and the best of many scores is partly luck: "
             "“tune confirm” trains the leaders again on fresh seeds."
         )
-    title = f"{short(best.name)} {'leads so far' if state.ended is None else 'has the best score'}"
+    title = f"{short(best.name)} {'leads so far' if state.ended is None else 'is the best trial'}"
     return Panel(title, caption, body=[_config(state, best)], cautions=edge_notes(state, best))
 
 
@@ -96,7 +98,7 @@ def _config(state: ExperimentState, trial: Trial) -> Markup:
 def front_panel(state: ExperimentState) -> Panel:
     assert state.run is not None
     objectives, constraints = state.objectives, state.run.constraints
-    front = pareto_front(state.trials, objectives, constraints)
+    front = pareto_front(state)
     goals = ", ".join(
         f"{'lower' if each.mode == 'min' else 'higher'} {short(each.metric)}" for each in objectives
     )
@@ -122,7 +124,7 @@ def _trade_off(
     x, y, constraints = state.objectives[first], state.objectives[second], state.run.constraints
     trials = plots.thinned([trial for trial in state.trials if trial.progress.scored], _MOST_DOTS)
     outside = {
-        trial for trial in trials if any(bound.violation(trial.progress.scored) for bound in constraints)
+        trial for trial in trials if any(bound.violation(trial.progress.latest) for bound in constraints)
     }
 
     def points(group: list[Trial]) -> list[tuple[float, float, str]]:

@@ -10,8 +10,9 @@ from tune.analysis.history import Curve, History, Stint
 from tune.analysis.report import plots
 from tune.analysis.report.plots import COLOURS, Panel, about, by_fate, dots, lines, score, text
 from tune.core.ranking import Objective
+from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
-from tune.core.trial import Status, Trial
+from tune.core.trial import Trial
 from tune.loggers.text import counted, duration, short
 
 _MOST_DOTS, _MOST_CURVES, _MOST_STEPS, _MOST_STINTS = 2000, 300, 80, 20_000
@@ -19,6 +20,18 @@ _MOST_DOTS, _MOST_CURVES, _MOST_STEPS, _MOST_STINTS = 2000, 300, 80, 20_000
 
 def _clock(seconds: float) -> tuple[float, str]:
     return (1, "seconds") if seconds < 300 else (60, "minutes") if seconds < 5 * 3600 else (3600, "hours")
+
+
+def _contenders(state: ExperimentState, objective: Objective) -> list[Standing]:
+    """The winner and the configs that it may be compared with, so that the line ends at the winner."""
+    leaders = Leaderboard.of(state, objective).leaders()
+    finished = [entry for entry in leaders[1:] if entry.is_final]
+    alike = finished if finished or any(entry.is_final for entry in leaders[:1]) else leaders[1:]
+    return leaders[:1] + [entry for entry in alike if entry.scored == leaders[0].scored]
+
+
+def _scored_at(entry: Standing, history: History) -> float:
+    return max(history.scored_at[trial.trial_id] for trial in entry.trials)
 
 
 def best_over_time(state: ExperimentState, history: History, objective: Objective) -> Panel:
@@ -29,14 +42,10 @@ def best_over_time(state: ExperimentState, history: History, objective: Objectiv
     scores = history.records[objective.metric] if state.run.mutated else []
     if not state.run.mutated:
         least = math.inf
-        for trial in sorted(trials, key=lambda trial: when[trial.trial_id]):
-            result = trial.progress.scored
-            is_eligible = trial.status is not Status.ERROR and not any(
-                bound.violation(result) for bound in state.run.constraints
-            )
-            if is_eligible and objective.loss(result) < least:
-                least = objective.loss(result)
-                scores.append((when[trial.trial_id], score(trial, objective)))
+        for entry in sorted(_contenders(state, objective), key=lambda entry: _scored_at(entry, history)):
+            if entry.loss < least:
+                least = entry.loss
+                scores.append((_scored_at(entry, history), entry.score(objective)))
     end = max((when[trial.trial_id] for trial in trials), default=0)
     path = plots.thinned([*scores, *((end, value) for _, value in scores[-1:])], _MOST_DOTS)
     shown = plots.thinned(trials, _MOST_DOTS)

@@ -1,0 +1,96 @@
+"""What someone who reads a winner's name should know about it."""
+
+from __future__ import annotations
+
+import math
+
+from tune.analysis.best import best_scored_checkpoint, why_gone
+from tune.core.curves import exact_step
+from tune.core.ranking import Objective
+from tune.core.result import ITERATION
+from tune.core.standings import Leaderboard, Standing
+from tune.core.state import ExperimentState
+from tune.core.trial import STOPPED_EARLY, Status, StopReason, Trial
+from tune.loggers.text import counted, short
+
+_MOST_NAMED = 3
+
+
+def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[str]:
+    """Its peak, and why it won where the last scores alone would suggest otherwise."""
+    remarks = [_peak(state, best, board.objective), _not_finished(state, best)]
+    leaders = board.leaders()
+    if leaders and best in leaders[0].trials:  # Or else a verdict chose it, and explains itself.
+        remarks += [_ties(board, leaders), _early_score(board, leaders), *_lost_seeds(board, leaders)]
+    return [remark for remark in remarks if remark]
+
+
+def _peak(state: ExperimentState, best: Trial, objective: Objective) -> str:
+    last, word = objective.loss(best.progress.scored), "lowest" if objective.mode == "min" else "highest"
+    peak = min(state.results_of(best), key=objective.loss)
+    if objective.loss(peak) >= last:
+        return ""
+    text = f"Its {short(objective.metric)} was {word} at step {short(peak[ITERATION])}"
+    text += f", with {short(objective.value(peak))}."
+    point = best_scored_checkpoint(state, best, objective)
+    if point is None or objective.loss(point.metrics) >= last or why_gone(state, point):
+        return text
+    path = point.under(state.path).path
+    if objective.loss(point.metrics) == objective.loss(peak):
+        return f"{text} That checkpoint: {path}"
+    step, score = short(point.metrics[ITERATION]), short(objective.value(point.metrics))
+    return f"{text} Its best checkpoint, with {score} at step {step}: {path}"
+
+
+def _not_finished(state: ExperimentState, best: Trial) -> str:
+    if state.is_earlier_finish(best):
+        return "That is its result under the earlier limit, since training it further has not finished."
+    return "" if best.is_trained_in_full or state.is_population else f"It {_fate(best)} before it finished."
+
+
+def _fate(trial: Trial) -> str:
+    if trial.stop_reason in STOPPED_EARLY:
+        return "was stopped"
+    return "timed out" if trial.stop_reason is StopReason.TIMEOUT else "was cut short"
+
+
+def _ties(board: Leaderboard, leaders: list[Standing]) -> str:
+    winner = leaders[0]
+    rivals = [each for each in leaders[1:] if each.is_final == winner.is_final or board.by_last_score]
+    equals = sum(each.key[:2] == winner.key[:2] for each in rivals)
+    if not equals:
+        return ""
+    if equals == len(rivals):
+        which = "" if len(rivals) == len(leaders) - 1 else " that finished"
+        return f"All {equals + 1:,} configs{which} have the same score, so this one is merely the first."
+    return f"{counted(equals, 'other config')} {'has' if equals == 1 else 'have'} the same score."
+
+
+def _early_score(board: Leaderboard, leaders: list[Standing]) -> str:
+    winner = leaders[0]
+    ahead = [each for each in leaders if each.loss < winner.loss and not each.is_final]
+    if not ahead or (rival := min(ahead, key=lambda each: each.key)).scored < winner.scored:
+        return ""
+    trial = rival.trials[0]
+    return (
+        f"{short(trial.name)} shows a better score, {short(rival.score(board.objective))}, but it "
+        f"{_fate(trial)} at step {short(exact_step(trial.progress.scored))}, so that score is not final."
+    )
+
+
+def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:
+    """The configs that have a better mean than the winner, from fewer seeds."""
+    objective, winner = board.objective, leaders[0]
+    remarks: list[str] = []
+    for entry in sorted(leaders, key=lambda each: each.loss if each.scored < winner.scored else math.inf):
+        if entry.scored >= winner.scored or entry.loss >= winner.loss or len(remarks) == _MOST_NAMED:
+            break
+        replicates = board.replicates_of(entry.trials[0].config_id)
+        failed = [short(trial.name) for trial in replicates if trial.status is Status.ERROR]
+        why = f"{', '.join(failed)} failed" if failed else "its others diverged or did not finish"
+        retry = ' To retry, run it again with resume="errored".' if failed else ""
+        remarks.append(
+            f"The config of {short(entry.trials[0].name)} has a better mean, {short(entry.score(objective))} "
+            f"on {counted(entry.scored, 'seed')}, but ranks below those with more seeds: {why}.{retry}"
+        )
+    return remarks
