@@ -155,7 +155,9 @@ class Listing:
         unknown: list[Row] = []
         for row in rows:
             value = row.values.get(key)
-            (unknown if value is None or (_is_number(value) and not abs(value) < math.inf) else known).append(row)
+            (unknown if value is None or (_is_number(value) and not abs(value) < math.inf) else known).append(
+                row
+            )
         known.sort(key=lambda row: _in_order(row.values[key]), reverse=reverse != is_maximised)
         if [key] == [goal.metric for goal in self._state.objectives]:
             known.sort(key=lambda row: (row.trial.trial_id == best) == reverse)

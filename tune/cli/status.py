@@ -178,7 +178,9 @@ def status(
             is_live = _refresh(reader)
             if shown != (shown := (reader.size, is_live)):
                 overview, listing = _overview(reader, is_live), Listing(reader.state, is_live)
-                rows = listing.chosen(filters, sort, reverse, overview["best"] and overview["best"]["trial_id"])
+                rows = listing.chosen(
+                    filters, sort, reverse, overview["best"] and overview["best"]["trial_id"]
+                )
                 if as_json:
                     trials = [_record(row.trial, is_live) for row in rows[:limit]]
                     print_json({**overview, "trials": trials}, indent=None if watch else 2)
