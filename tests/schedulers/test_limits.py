@@ -14,7 +14,7 @@ from tune.stopper import CombinedStopper, ExperimentPlateauStopper, MaximumItera
 from tune.testing import SimulatedExecutor
 
 STEPS = "training_iteration"
-DIVERGED = [math.nan]
+DIVERGED = [math.nan, math.inf, -math.inf]
 THREE = {"x": tune.grid_search([0.1, 0.2, 0.3])}
 
 
