@@ -1,4 +1,3 @@
-import json
 import re
 import shlex
 import subprocess
@@ -11,7 +10,6 @@ from cli_helpers import ROOT, cli, cli_json, dry_run, process, write
 
 from tune.cli.main import commands
 from tune.spec.options import STOPPERS
-from tune.worker.command_output import ResultFinder
 
 
 def page(name):
@@ -41,21 +39,6 @@ def test_the_yaml_page():
     write("bowl.yaml", files[0].replace("metric", "metrc").replace("1e-3, 0.5", "0.5, 1e-3"))
     assert cli("run", "bowl.yaml", code=2).stderr == blocks("yaml.md", "text")[0]
     assert all(f"`{name}`" in page("yaml.md") for name in STOPPERS)
-
-
-def test_the_commands_page():
-    for script in blocks("commands.md", "sh"):
-        write(script.split()[1], script)
-    winners = []
-    for number, text in enumerate(blocks("commands.md", "yaml")):
-        cli("run", write(f"e{number}.yaml", text), "--executor", "inline")
-        winners.append(cli_json("best", f"e{number}")["config"])
-    assert winners == [{"width": 3}, {"width": 3}, {"rate": 2}]
-    exec(*blocks("commands.md", "python"), {})
-    rows = re.findall(r"^\| `(.*loss.*)` \| `?(.*?)`? \|$", page("commands.md"), re.MULTILINE)
-    assert len(rows) == 5
-    for line, result in rows:
-        assert ResultFinder(["loss"], ()).read(line)[0] == json.loads(result.replace("none", "null"))
 
 
 def test_the_cli_page():

@@ -1,16 +1,19 @@
+import argparse
 import json
+import os
+import re
 import shutil
 import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from cli_helpers import ROOT, cli, cli_json, mistakes, process, running, steps, write
 
 import tune
 from tune.worker.command_line import filled, split
-from tune.worker.command_output import ResultFinder, compiled
 
 COUNT = """
     step=0
@@ -37,40 +40,6 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ('{"loss": "0.5", "tag": "a"}', {"loss": 0.5, "tag": "a"}),
-        ('{"loss": "hinge", "lr": 0.1}', None),
-        ('{"lr": 0.1}', None),
-        ("loss = -1.5E+2; val/acc:.5.", {"loss": -150.0, "val/acc": 0.5}),
-        ("[12:30:01] time: 12:30 batch: 3/10 loss: 2", {"loss": 2}),
-        ("loss=tensor(0.25, grad_fn=<Mean>) acc=np.float64(0.5)", {"loss": 0.25, "acc": 0.5}),
-        ("loss=-inf", {"loss": float("-inf")}),
-        ("done: 5 loss: 1", {"loss": 1}),
-        ("loss=0,5", None),
-        ("loss=1.2.3", None),
-        ("loss: information", None),
-        ("val_loss=1 --loss=2", None),
-    ],
-)
-def test_results_in_lines(line, expected):
-    assert ResultFinder(["loss"], ()).read(line) == (expected, None)
-
-
-def test_a_line_with_two_values_is_not_guessed_at():
-    line = "train loss: 1, val loss: 2"
-    with pytest.raises(tune.TuneError, match="'val loss'"):
-        ResultFinder(["loss"], ()).read(line)
-    assert ResultFinder(["val loss"], ()).read(line)[0] == {"loss": 1, "val loss": 2}
-
-
-def test_a_regex_replaces_the_usual_forms():
-    finder = ResultFinder(["loss"], [compiled(r"error is (\S+)"), compiled(r"in (?P<seconds>\d+)s")])
-    assert finder.read("error is 0.5 in 3s")[0] == {"loss": 0.5, "seconds": 3}
-    assert finder.read("loss=1")[0] is None
 
 
 def test_placeholders():
@@ -266,3 +235,241 @@ def test_limits_in_a_list_of_stoppers_are_watched():
         "command: sh fit.sh\nexecutor: inline\nstop: [{los: 3}, {type: MaximumIterationStopper, max_iter: 1}]"
     )
     assert "'los', which stop waits for" in cli("run", write("e.yaml", text)).output
+
+
+def test_the_manual():
+    page = (ROOT / "docs/commands.md").read_text()
+
+    def blocks(language):
+        return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+
+    for script in blocks("sh"):
+        write(script.split()[1], script)
+    winners = []
+    for number, text in enumerate(blocks("yaml")):
+        cli("run", write(f"e{number}.yaml", text), "--executor", "inline")
+        winners.append(cli_json("best", f"e{number}")["config"])
+    assert winners == [{"width": 3}, {"width": 3}, {"rate": 2}]
+    exec(*blocks("python"), {})
+    (shown,) = blocks("text")
+    (trial,) = run(["printf", shown.partition("\n")[2].replace("  ", "")]).trials
+    assert shown.strip() in trial.error
+
+
+def curve(analysis, key="loss"):
+    return [row["metrics"][key] for row in cli_json("export", analysis.experiment_path, "--all")]
+
+
+THREE_LOSSES = 'echo "train loss: 0.$1"; echo "val loss: 0.$((5 - $1))"; echo "test loss: 0.$(($1 % 3))"'
+
+
+def test_several_labels_end_the_run_with_names_that_work():
+    write("fit.sh", THREE_LOSSES)
+    grid = {"x": tune.grid_search([1, 3, 4])}
+    (trial,) = run("sh fit.sh {x}", grid, max_failures=2).trials
+    assert (trial.status, trial.attempt, trial.last_result) == ("ERROR", 1, {})
+    names = re.findall(r"'([^']+)'", trial.error.partition("one of:")[2])
+    assert names == ["train loss", "val loss", "test loss"]
+    assert [run("sh fit.sh {x}", grid, metric=name).best_config["x"] for name in names] == [1, 4, 3]
+
+
+def test_a_program_that_never_ends_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("tune.worker.command_results.PATIENCE_S", 0.1)
+    write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; sleep 600")
+    assert "'val loss'" in run("sh two.sh 1").trials[0].error
+    write("one.sh", "echo val loss: 2; [ $1 = 2 ] || echo val loss: 1; sleep 600")
+    analysis = run("sh one.sh {x}", {"x": tune.grid_search([1, 2])}, stop={"training_iteration": 1})
+    assert curve(analysis) == [2, 2]
+
+
+def test_a_line_about_the_best_so_far_is_no_step():
+    write(
+        "fit.sh",
+        'for e in 1 2 3 4 5 6; do echo "epoch $e val_acc=0.$e"; echo "saved new best val_acc=0.$e"; done',
+    )
+    analysis = run("sh fit.sh", metric="val_acc", mode="max", scheduler={"type": "asha", "max_t": 4})
+    assert curve(analysis, "val_acc") == [0.1, 0.2, 0.3, 0.4]
+
+
+ALTERNATING = (
+    "for e in 9 8 7 6 5 4 3 2; do echo loss=$e >&$((1 + e % 2)); done; echo loss=1 >&2; echo loss=0.1"
+)
+
+
+@pytest.mark.parametrize("executor", ["inline", "local"])
+def test_results_come_in_the_order_printed(executor):
+    analysis = run(["sh", "-c", ALTERNATING], executor=executor, num_samples=5, max_concurrent_trials=1)
+    assert curve(analysis) == [9, 8, 7, 6, 5, 4, 3, 2, 1, 0.1] * 5
+
+
+def test_two_log_files_each_get_their_stream_in_order():
+    analysis = run(["sh", "-c", ALTERNATING], executor="local", log_to_file=True)
+    for name, losses in {"stdout": [8, 6, 4, 2, 0.1], "stderr": [9, 7, 5, 3, 1]}.items():
+        lines = Path(analysis.trials[0].path, name).read_text().splitlines()
+        assert [line for line in lines if line.startswith("loss")] == [f"loss={each}" for each in losses]
+        assert [each for each in curve(analysis) if each in losses] == losses
+
+
+@pytest.mark.parametrize(("metric", "expected"), [("loss", [1, 2, 3]), ("bar loss", [10, 20, 30])])
+def test_a_real_progress_bar_beside_the_epochs_lines(metric, expected):
+    write(
+        "fit.py",
+        """
+        from tqdm import tqdm, trange
+        for epoch in (1, 2, 3):
+            for _ in (bar := trange(3, mininterval=0)):
+                bar.set_postfix(loss=10 * epoch)
+            with tqdm(total=9, leave=False, postfix={"loss": 99}):
+                [print, tqdm.write][epoch % 2](str({"loss": epoch}))
+        """,
+    )
+    assert curve(run([sys.executable, "fit.py"], metric=metric), metric) == expected
+
+
+def test_a_count_called_done_is_kept_and_only_true_ends_the_trial():
+    lines = ['{"loss": 3, "done": 1}', "loss=2 done=2", '{"loss": 1, "done": true}', "loss=0"]
+    analysis = run(["printf", "%s\n", *lines])
+    rows = cli_json("export", analysis.experiment_path, "--all")
+    assert [(row["metrics"]["loss"], row["metrics"].get("done_count")) for row in rows] == [
+        (3, 1),
+        (2, 2),
+        (1, None),
+    ]
+
+
+RETRIED = """
+    epoch=0
+    {start}
+    while :; do
+        epoch=$((epoch + 1))
+        if [ $((epoch % {every})) = 0 ]; then
+            mkdir "$TUNE_CHECKPOINT_DIR/$epoch"
+            echo $epoch | tee "$TUNE_TRIAL_DIR/own" > "$TUNE_CHECKPOINT_DIR/$epoch/epoch"
+            echo tune_checkpoint=$epoch
+        fi
+        echo "{counter}=$epoch loss=$((10 - epoch))"
+        if [ $epoch = 5 ] && mkdir "$TUNE_TRIAL_DIR/failed"; then exit 1; fi
+        [ $epoch -lt 9 ] || exit 0
+    done
+"""
+LOAD = '[ -z "$TUNE_RESTORE_DIR" ] || epoch=$(cat "$TUNE_RESTORE_DIR/epoch")'
+
+
+@pytest.fixture(params=["access times", "no access times"])
+def file_system(request, monkeypatch):
+    if request.param == "no access times":
+        monkeypatch.setattr("tune.worker.command_checkpoints.RestoreFolder.was_used", lambda _: False)
+    else:
+        os.symlink(".", "link")
+        os.utime("link", (0, 0), follow_symlinks=False)
+        if not (os.stat("link") and os.lstat("link").st_atime):
+            pytest.skip("This file system keeps no access times.")
+    return request.param
+
+
+def retried(start="", every=1, counter="epoch"):
+    write("fit.sh", RETRIED.format(start=start, every=every, counter=counter))
+    return run("sh fit.sh", max_failures=1, stop={"training_iteration": 6})
+
+
+@pytest.mark.parametrize("every", [1, 5])
+def test_a_program_that_ignores_its_checkpoint_counts_from_its_start(file_system, every, capsys):
+    counter = "epoch" if file_system == "no access times" else "n"
+    assert curve(retried(every=every, counter=counter)) == [9, 8, 7, 6, 5, 4]
+    said = capsys.readouterr().err
+    assert "from its start again" in said
+
+
+@pytest.mark.parametrize(
+    ("start", "counter", "last"),
+    [
+        (LOAD, "epoch", 4),
+        (LOAD, "n", 4),
+        ('[ ! -e "$TUNE_TRIAL_DIR/own" ] || epoch=$(cat "$TUNE_TRIAL_DIR/own")', "epoch", 4),
+        ('[ ! -e "$TUNE_RESTORE_DIR/epoch" ] || echo warm start', "epoch", 9),
+        (f'[ -z "$TUNE_RESTORE_DIR" ] || {{ echo loss=7; sleep 0.3; }}; {LOAD}', "n", 7),
+    ],
+    ids=["loads", "prints no epoch", "keeps its own state", "counts anew", "prints a baseline first"],
+)
+def test_a_program_that_continues_is_not_accused(file_system, start, counter, last, capsys):
+    (trial,) = retried(start, counter=counter).trials
+    assert (trial.attempt, trial.last_result["training_iteration"], trial.last_result["loss"]) == (2, 6, last)
+    assert "RESTORE_DIR" not in capsys.readouterr().err
+
+
+def parsed(line, config):
+    parser = argparse.ArgumentParser(exit_on_error=False)
+    parser.add_argument("--norm", choices=["batch", "layer"])
+    parser.add_argument("--sizes", type=float, nargs="*")
+    parser.add_argument("--names", nargs="+")
+    parser.add_argument("--bias", action="store_true")
+    return vars(parser.parse_args(filled(split(line), config, {})[1:]))
+
+
+@pytest.mark.parametrize(
+    "sizes", [[128, 64], (1.5,), [], None, [-1e-05, -2, 1e-9], np.array([3, 4])], ids=str
+)
+@pytest.mark.parametrize(("norm", "names"), [(None, ["a b", "é", ""]), ("layer", ["-x"])])
+def test_argparse_gets_the_configs_values(sizes, norm, names):
+    config = {"sizes": sizes, "norm": norm, "names": names, "bias": True}
+    assert parsed("p {args:flags}", config) == {**config, "sizes": None if sizes is None else list(sizes)}
+
+
+def test_one_list_as_words():
+    assert parsed("p --sizes {net.sizes:words} {bias:flag}", {"net": {"sizes": [128, 64]}, "bias": None}) == {
+        "sizes": [128, 64],
+        "norm": None,
+        "names": None,
+        "bias": False,
+    }
+    config = {"one": 3, "none": None, "deep": [[1], [2]]}
+    assert filled(split("p {one:words} {none:words} {args:flags}"), config, {}) == [
+        "p",
+        "3",
+        "--one=3",
+        "--deep=[[1], [2]]",
+    ]
+    with pytest.raises(tune.TuneError, match="'--bias', which the program would take for an option"):
+        parsed("p {args:flags}", {"names": ["a", "--bias"]})
+    with pytest.raises(tune.TuneError, match="word of its own"):
+        split("p --sizes={sizes:words}")
+
+
+@pytest.mark.parametrize("config", [{"sizes": [128, 64]}, {"sizes": None}])
+def test_an_argparse_script_that_refuses_json_is_shown_the_way(config):
+    write(
+        "fit.py",
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--sizes", type=int, nargs="+", default=[1])
+        print("loss:", sum(parser.parse_args().sizes))
+        """,
+    )
+    assert "{args:flags}" in run("python fit.py {args}", config).trials[0].error
+    assert curve(run("python fit.py {args:flags}", config)) == [sum(config["sizes"] or [1])]
+
+
+def test_a_token_in_env_is_in_no_file_that_others_see():
+    token = "hf_0123456789abcdef"
+    write(
+        "fit.sh",
+        """
+        echo "{\\"loss\\": ${#HF_TOKEN}, \\"login\\": \\"$HF_TOKEN\\"}"
+        printf 'login %.7s' $HF_TOKEN; sleep 0.1; echo "${HF_TOKEN#???????} refused" >&2; exit $1
+        """,
+    )
+    text = "command: {line: 'sh fit.sh {x}', env: {HF_TOKEN: " + token + "}}\nmetric: loss\nmode: min\n"
+    write("e.yaml", text + "config: {x: {grid_search: [0, 1]}}")
+    said = cli("run", "e.yaml", "--dry-run").output + cli("run", "e.yaml", code=1).output
+    said += cli("export", "e", "--all").output + cli("export", "e", "--best", "out").output
+    said += cli("report", "e").output + repr(tune.command("sh", env={"HF_TOKEN": token}))
+    assert token not in said and "login *** refused" in cli("logs", "e", "1").stdout
+    assert cli_json("best", "e")["metrics"]["loss"] == len(token)
+    for path in [*Path("tune_results").rglob("*"), *Path("out").rglob("*")]:
+        assert token not in str(path)
+        if path.is_file() and token.encode() in path.read_bytes():
+            assert path.parent.name == "trainable" and not path.stat().st_mode & 0o077
+    with pytest.raises(tune.TuneError, match="must map") as refusal:
+        tune.command("sh", env=[f"HF_TOKEN={token}"])
+    assert token not in str(refusal.value)

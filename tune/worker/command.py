@@ -9,32 +9,41 @@ import shutil
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
-from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.checkpoint import Checkpoint
+from tune.core.errors import ConfigError, did_you_mean
+from tune.worker.command_checkpoints import RestoreFolder, SavedFolders
 from tune.worker.command_line import as_json, filled, placeholders, split
-from tune.worker.command_output import CHECKPOINT_KEY, ResultFinder, compiled
+from tune.worker.command_output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.command_process import Program
+from tune.worker.command_results import LONGEST_SHOWN, CommandError, Notes, ResultFinder, Step
 from tune.worker.exits import describe_exit
 from tune.worker.session import current_session, get_checkpoint, get_context, report
+from tune.worker.snapshot import as_at_start
 
-__all__ = ["command"]
+__all__ = ["CommandError", "command"]
 
 _SCRIPT = re.compile(r"[^-{][^{]*\.(py|sh|R|r|jl|js|rb|pl|lua)")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|Rscript|julia|node|ruby|perl|lua")
 _LINES_IN_AN_ERROR = 20
-# What argparse and click say when a flag is given a value.
-_REFUSED_BOOLEAN = re.compile(
-    r"ignored explicit argument '(true|false)'|unrecognized arguments: (true|false)\b|does not take a value"
-)
-_FLAG_HINT = "For a flag that takes no value, write {args:flags} or {name:flag} in the command."
+# By what argparse and click say to such an argument.
+_HINTS = {
+    r"explicit argument '(true|false)'|unrecognized arguments: (true|false)\b|does not take a value": (
+        "For a flag that takes no value, write {args:flags} or {name:flag} in the command."
+    ),
+    r"(invalid \w+( value)?: '(null'|\[)|'(null|\[.*\])' is not (a valid|one of))": (
+        "To leave out None and to pass a list as words, write {args:flags} or {name:words} in the command."
+    ),
+}
+_SECRET_NAME = re.compile(r"(?i)(.*_)?(token|secret|password|passwd|(api|access|secret|private)_?key)")
+_SHORTEST_SECRET = 8
+_LONGEST_SCRIPT = 1 << 20
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
-
-
-class CommandError(TuneError):
-    """The program failed, or gave no result."""
 
 
 def command(
@@ -49,15 +58,16 @@ def command(
     Args:
         line: Such as `python train.py --lr {lr}`, or its words. It is split once and no shell is used.
             `{args}` gives `--key=value` for every parameter, `{config_file}` a JSON file of them,
-            and `{trial_dir}` the trial's folder. `{args:flags}` and `{name:flag}` give a boolean as
-            `--name` if it is true, and leave it out if it is false.
+            and `{trial_dir}` the trial's folder. `{args:flags}` suits argparse: it gives true as
+            `--name`, leaves out false and None, and gives a list as words. `{name:flag}` and
+            `{name:words}` do so for one parameter.
         regex: Finds results, with a named group for each value or one group for the metric. By default,
             JSON lines and `name=value` or `name: value` pairs are read from lines that have the metric.
         cwd: The folder that it runs in. By default, the current one.
-        env: More environment variables.
+        env: More environment variables. Their values stay out of the journal and the logs.
     """
     if not isinstance(env, Mapping | None) or any(not name or "=" in str(name) for name in env or ()):
-        raise ConfigError(f"The command's env must map names of variables to values, not {env!r}.")
+        raise ConfigError("The command's env must map names of variables to values, like {'LC_ALL': 'C'}.")
     patterns: Any = regex if isinstance(regex, list | tuple) else [] if regex is None else [regex]
     return Command(
         split(line),
@@ -69,10 +79,12 @@ def command(
 
 @dataclass(frozen=True)
 class Command:
+    """What `command` returns."""
+
     words: tuple[str, ...]
     patterns: tuple[re.Pattern[str], ...]
     cwd: str
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(repr=False)
 
     @property
     def __name__(self) -> str:
@@ -120,18 +132,31 @@ class Command:
         given = self.env.get("PATH", os.environ.get("PATH", os.defpath))
         return os.pathsep.join([given, os.path.dirname(sys.executable)])
 
+    def _secrets(self) -> list[str]:
+        """The values in `env` that are masked if the program prints them."""
+        named = (value for name, value in self.env.items() if _SECRET_NAME.fullmatch(name))
+        return [value for value in named if len(value) >= _SHORTEST_SECRET and not value.isdigit()]
+
+    def _mentions_restore_dir(self) -> bool:
+        texts = [os.fsencode(word) for word in self.words]
+        for path in self._local_files()[1:]:
+            with suppress(OSError), open(path, "rb") as file:
+                texts.append(file.read(_LONGEST_SCRIPT))
+        return any(b"restore_dir" in text.lower() for text in texts)
+
     def __call__(self, config: dict[str, Any]) -> None:
         session = current_session()
+        surroundings = session.surroundings if session else None
+        staging = surroundings.staging if surroundings else None
         with tempfile.TemporaryDirectory(
-            prefix="command_",
-            dir=session.surroundings.staging if session else None,
-            ignore_cleanup_errors=True,
+            prefix="command_", dir=staging, ignore_cleanup_errors=True
         ) as scratch:
-            built_in = self._prepare(scratch, config)
+            checkpoint = get_checkpoint()
+            restore = RestoreFolder(checkpoint, scratch, self._mentions_restore_dir) if checkpoint else None
+            built_in = {**self._prepare(scratch, config), "restore_dir": restore.path if restore else ""}
             words = filled(self.words, config, built_in)
-            finder = ResultFinder(session.surroundings.metrics if session else (), self.patterns)
             cwd = self.cwd if os.path.isdir(self.cwd) else os.getcwd()  # Another node may lack the folder.
-            if session and session.surroundings.chdir_to_trial_dir:
+            if surroundings and surroundings.chdir_to_trial_dir:
                 words[:2] = [
                     os.path.join(cwd, word) if os.path.isfile(os.path.join(cwd, word)) else word
                     for word in words[:2]
@@ -145,20 +170,34 @@ class Command:
                 **variables,
                 "PATH": self._search_path(),
             }
+            finder = ResultFinder(
+                surroundings.metrics if surroundings else (),
+                self.patterns,
+                Notes(staging),
+            )
+            follower = _Follower(
+                self.__name__, finder, SavedFolders(built_in["checkpoint_dir"], cwd), restore
+            )
             print(f"$ {shlex.join(words)}", flush=True)
-            try:
-                program = Program(words, cwd, environment)
-            except (OSError, ValueError) as error:
-                raise CommandError(f"{words[0]} could not be started: {error}") from None
-            try:
-                _follow(program, finder, _Checkpoints(built_in["checkpoint_dir"], cwd), self.__name__)
-            finally:
-                program.end()
+            with as_at_start(words, cwd, environment) as (words, environment):
+                self._run(words, cwd, environment, follower)
+
+    def _run(self, words: list[str], cwd: str, environment: dict[str, str], follower: _Follower) -> None:
+        session = current_session()
+        has_two_logs = bool(session and session.surroundings.has_two_logs)
+        try:
+            program = Program(words, cwd, environment, secrets=self._secrets(), has_two_logs=has_two_logs)
+        except (OSError, ValueError) as error:
+            raise CommandError(f"{words[0]} could not be started: {error}") from None
+        try:
+            follower.follow(program)
+        finally:
+            program.end()
 
     @staticmethod
     def _prepare(scratch: str, config: dict[str, Any]) -> dict[str, str]:
-        """The values of the built-in placeholders, with their files in place."""
-        context, checkpoint = get_context(), get_checkpoint()
+        """The values of the built-in placeholders that every attempt has, with their files in place."""
+        context = get_context()
         with open(config_file := os.path.join(scratch, "config.json"), "w", encoding="utf-8") as file:
             file.write(as_json(config, indent=2))
         os.mkdir(checkpoint_dir := os.path.join(scratch, "checkpoints"))
@@ -168,8 +207,6 @@ class Command:
             "trial_id": context.trial_id,
             "seed": str(context.seed),
             "checkpoint_dir": checkpoint_dir,
-            # A copy, so that the program cannot change a stored checkpoint.
-            "restore_dir": checkpoint.to_directory(os.path.join(scratch, "restore")) if checkpoint else "",
         }
 
 
@@ -185,56 +222,51 @@ def _is_own_file(path: str) -> bool:
     return os.path.isfile(path) and os.path.dirname(path) not in installed
 
 
-class _Checkpoints:
-    """The program runs on while a checkpoint is copied, so each must have a folder of its own."""
+class _Follower:
+    """Reports a program's results as they come, and says what is wrong when it ends badly."""
 
-    def __init__(self, folder: str, cwd: str) -> None:
-        self._folder, self._cwd = folder, cwd
-        self._used: set[str] = set()
+    def __init__(self, name: str, finder: ResultFinder, saved: SavedFolders, restore: RestoreFolder | None):
+        self._name, self._finder, self._saved, self._restore = name, finder, saved, restore
+        self._last_lines: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
 
-    def find(self, name: str) -> str:
-        places = [os.path.normpath(os.path.join(base, name)) for base in (self._folder, self._cwd)]
-        if self._folder in places or self._used.intersection(places):
+    def follow(self, program: Program) -> None:
+        steps = self._steps(program)
+        first, is_ignored = list(islice(steps, 1)), False
+        if first and self._restore and self._restore.is_ignored(first[0].result):
+            if first[0].checkpoint is None:
+                first += islice(steps, 1)  # It may print a baseline before it loads.
+            is_ignored = self._restore.is_ignored(first[0].result)
+        for step in chain(first, steps):
+            self._report(step, is_ignored)
+        self._check_ending(program.exit_code(), has_reported=bool(first))
+
+    def _steps(self, program: Program) -> Iterator[Step]:
+        for line in program.lines():
+            if text := as_displayed(line):
+                self._last_lines.append(text[:LONGEST_SHOWN])
+            yield from self._finder.read(line)
+        yield from self._finder.end(has_failed=program.exit_code() != 0, was_restored=bool(self._restore))
+
+    def _report(self, step: Step, is_ignored: bool) -> None:
+        folder = None if step.checkpoint is None else self._saved.find(step.checkpoint)
+        if session := current_session():
+            checkpoint = None if folder is None else Checkpoint.from_directory(folder)
+            session.report(step.result, checkpoint, ignored_checkpoint=is_ignored)
+        else:
+            report(step.result)
+        if folder is not None:
+            self._saved.discard(folder)
+
+    def _check_ending(self, code: int, *, has_reported: bool) -> None:
+        lines = "".join(f"\n  {line}" for line in self._last_lines)
+        ending = f"Its last lines:{lines}" if lines else "It printed nothing."
+        if code:
+            hints = "".join(f"\n{hint}" for refusal, hint in _HINTS.items() if re.search(refusal, ending))
+            raise CommandError(f"{self._name} {describe_exit(code)}. {ending}{hints}")
+        if not has_reported and self._restore is None and (wanted := self._finder.wanted()):
+            raise CommandError(f"{self._name} ended without printing {wanted} {ending}")
+        if self._finder.checkpoint is not None:
             raise CommandError(
-                f"{CHECKPOINT_KEY}={name} could be overwritten while it is copied. "
-                "Save each checkpoint to a new folder, such as $TUNE_CHECKPOINT_DIR/$epoch."
+                f"{self._name} printed {CHECKPOINT_KEY}= after its last result. "
+                "Print it before the result that it belongs to, or at the end of that line."
             )
-        if (path := next(filter(os.path.isdir, places), None)) is None:
-            raise CommandError(
-                f"{CHECKPOINT_KEY}={name} is not a folder. Save first, then print it last on its line."
-            )
-        self._used.add(path)
-        return path
-
-    def discard(self, path: str) -> None:
-        if path.startswith(self._folder + os.sep):
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def _follow(program: Program, finder: ResultFinder, checkpoints: _Checkpoints, name: str) -> None:
-    last_lines: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
-    checkpoint, has_reported = None, False
-    for line in program.lines():
-        last_lines.append(line[:500])
-        result, named = finder.read(line)
-        checkpoint = checkpoint if named is None else checkpoints.find(named)
-        if result is not None:
-            report(result, checkpoint=checkpoint)
-            if checkpoint is not None:
-                checkpoints.discard(checkpoint)
-            checkpoint, has_reported = None, True
-    ending = (
-        "\n".join(["Its last lines:", *(f"  {line}" for line in last_lines)])
-        if last_lines
-        else "It printed nothing."
-    )
-    if code := program.exit_code():
-        hint = f"\n{_FLAG_HINT}" if _REFUSED_BOOLEAN.search(ending) else ""
-        raise CommandError(f"{name} {describe_exit(code)}. {ending}{hint}")
-    if checkpoint is not None:
-        raise CommandError(
-            f"{name} printed {CHECKPOINT_KEY}= after its last result. "
-            "Print it before the result that it belongs to, or at the end of that line."
-        )
-    if not has_reported and get_checkpoint() is None and (wanted := finder.wanted()):
-        raise CommandError(f"{name} ended without printing {wanted} {ending}")

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError, did_you_mean
@@ -21,7 +22,7 @@ BUILT_IN = ("args", "config_file", "trial_dir", "trial_id", "seed", "checkpoint_
 _NAME = r"[^\W\d][\w./-]*"
 # Other braces, as in JSON, awk or a shell's ${HOME}, are left alone.
 _PLACEHOLDER = re.compile(
-    rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})(?::(?P<format>\d*(?:\.\d+)?[defg]|flags?))?\}}"
+    rf"\{{(?P<escaped>\{{{_NAME}\}})\}}|(?<!\$)\{{(?P<name>{_NAME})(?::(?P<format>\d*(?:\.\d+)?[defg]|flags?|words))?\}}"
 )
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|[\w./]*)|<|&>")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -66,8 +67,8 @@ def _check_form(found: re.Match[str], word: str) -> None:
         raise ConfigError(f"The command has {found[0]}. Write {ALL_PARAMETERS} or {ALL_WITH_FLAGS}.")
     if name != "args" and found["format"] == "flags":
         raise ConfigError(f"The command has {found[0]}. Write {{{name}:flag}}.")
-    if (name == "args" or is_flag) and word != found[0]:
-        amount = "several arguments" if name == "args" else "one argument or none"
+    if (name == "args" or is_flag or found["format"] == "words") and word != found[0]:
+        amount = "one argument or none" if is_flag and name != "args" else "several arguments"
         raise ConfigError(f"In a command, {found[0]} gives {amount}, so it must be a word of its own.")
 
 
@@ -156,18 +157,49 @@ def filled(words: Sequence[str], config: Mapping[str, Any], built_in: Mapping[st
     def arguments(word: str) -> list[str]:
         if word in (ALL_PARAMETERS, ALL_WITH_FLAGS):
             return _options(flatten(config), as_flags=word == ALL_WITH_FLAGS)
-        if (found := _PLACEHOLDER.fullmatch(word)) and found["format"] == "flag":
-            if not isinstance(value := value_of(found), bool):
+        found = _PLACEHOLDER.fullmatch(word)
+        if found and found["format"] == "flag":
+            if not isinstance(value := value_of(found), bool | None):
                 raise TuneError(f"The command has {word}, which needs true or false, not {label(value)}.")
-            return _options({found["name"]: value}, as_flags=True)
+            return _as_flag(found["name"], value)
+        if found and found["format"] == "words":
+            items = _items(value := value_of(found))
+            return [] if value is None else list(map(_as_word, [value] if items is None else items))
         return [_PLACEHOLDER.sub(text_of, word)]
 
     return [each for word in words for each in arguments(word)]
 
 
 def _options(values: Mapping[str, Any], *, as_flags: bool) -> list[str]:
-    return [
-        f"--{_dotted(key)}" + ("" if as_flags and native(value) is True else f"={_as_text(value)}")
-        for key, value in values.items()
-        if not (as_flags and native(value) is False)
-    ]
+    if as_flags:
+        return [word for key, value in values.items() for word in _as_flag(key, native(value))]
+    return [f"--{_dotted(key)}={_as_text(value)}" for key, value in values.items()]
+
+
+def _as_flag(key: str, value: Any) -> list[str]:
+    """As argparse takes it, with `action="store_true"` for a boolean and `nargs` for a list."""
+    option, items = f"--{_dotted(key)}", _items(value)
+    if value is None or isinstance(value, bool):
+        return [option] if value else []
+    if items is None or any(isinstance(item, dict) or _items(item) is not None for item in items):
+        return [f"{option}={_as_text(value)}"]
+    words = list(map(_as_word, items))
+    if len(words) == 1:
+        return [f"{option}={words[0]}"]
+    if dashed := [word for word in words if re.match(r"-(?![\d.]*$)", word)]:
+        raise TuneError(
+            f"The list {key} has {dashed[0]!r}, which the program would take for an option. "
+            "Pass it with {config_file} instead."
+        )
+    return [option, *words]
+
+
+def _items(value: Any) -> Sequence[Any] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return value if isinstance(value, list | tuple) else None
+
+
+def _as_word(value: Any) -> str:
+    value = native(value)
+    # argparse takes -1e-05 for an option, and -0.00001 for a number.
+    return format(Decimal(repr(value)), "f") if isinstance(value, float) and value < 0 else _as_text(value)

@@ -10,13 +10,11 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TextIO
 
 import psutil
-
-from tune.worker.command_output import as_displayed
 
 _GRACE_S = 5.0
 _QUIET_S = 0.2
@@ -25,20 +23,34 @@ _MOST_READS_AFTER_EXIT = 200
 
 
 class _Stream:
-    def __init__(self, copy: TextIO) -> None:
+    def __init__(self, copy: TextIO, secrets: Collection[str]) -> None:
         self._copy = copy
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        self._partial = ""
+        self._partial = self._withheld = ""
+        self._secrets = sorted(secrets, key=len, reverse=True)
 
     def lines(self, data: bytes) -> list[str]:
         """No data means the end, which completes the last line."""
-        text = self._decoder.decode(data, final=not data)
+        text = self._masked(self._decoder.decode(data, final=not data), is_last=not data)
         with suppress(UnicodeError, BrokenPipeError):
             self._copy.write(text)
             self._copy.flush()
         *whole, partial = (self._partial + text + ("" if data else "\n")).split("\n")
-        self._partial = partial[partial.rfind("\r", 0, len(partial.rstrip("\r"))) + 1 :][-_LONGEST_LINE:]
-        return [line for line in map(as_displayed, whole) if line]
+        # Of a line that is redrawn, the last two states are enough to tell a progress bar.
+        states = partial.rstrip("\r")
+        start = states.rfind("\r", 0, max(states.rfind("\r"), 0)) + 1
+        self._partial = partial[start:][-_LONGEST_LINE:]
+        return whole
+
+    def _masked(self, text: str, *, is_last: bool) -> str:
+        text = self._withheld + text
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        # The rest of a secret may come with the next read.
+        begun = (n for secret in self._secrets for n in range(len(secret)) if text.endswith(secret[:n]))
+        cut = len(text) - (0 if is_last else max(begun, default=0))
+        self._withheld = text[cut:]
+        return text[:cut]
 
 
 def _terminal() -> tuple[int, int]:
@@ -55,9 +67,19 @@ def _terminal() -> tuple[int, int]:
 class Program:
     """It stays in the trial's process group, so it ends with the trial however that ends."""
 
-    def __init__(self, words: Sequence[str], cwd: str | None, environment: Mapping[str, str]) -> None:
-        (output, their_output), (errors, their_errors) = _terminal(), os.pipe()
-        self._streams = {output: _Stream(sys.stdout), errors: _Stream(sys.stderr)}
+    def __init__(
+        self,
+        words: Sequence[str],
+        cwd: str | None,
+        environment: Mapping[str, str],
+        *,
+        secrets: Collection[str],
+        has_two_logs: bool,
+    ) -> None:
+        """Only one stream for both outputs keeps the order in which lines were printed."""
+        output, their_output = _terminal()
+        errors, their_errors = os.pipe() if has_two_logs else (output, their_output)
+        self._streams = {errors: _Stream(sys.stderr, secrets)} | {output: _Stream(sys.stdout, secrets)}
         try:
             self._process = subprocess.Popen(
                 words,
@@ -71,16 +93,21 @@ class Program:
             self._close_streams()
             raise
         finally:
-            os.close(their_output)
-            os.close(their_errors)
+            for descriptor in {their_output, their_errors}:
+                os.close(descriptor)
 
     def lines(self) -> Iterator[str]:
-        """Until the program ends, even if a child that it leaves behind keeps the output open."""
+        """Until the program ends, even if a child that it leaves behind keeps the output open.
+
+        While it is quiet, an empty line comes now and then.
+        """
         reads_left = _MOST_READS_AFTER_EXIT
         while self._streams and reads_left:
             has_ended = self._process.poll() is not None
             ready = self._ready()
             reads_left = (reads_left - 1 if ready else 0) if has_ended else reads_left
+            if not ready:
+                yield ""
             for descriptor in ready:
                 yield from self._read(descriptor)
         for stream in self._streams.values():
