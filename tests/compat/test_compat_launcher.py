@@ -93,7 +93,8 @@ def test_a_stored_trainable_takes_the_redirection_with_it(trainable, launch):
     launch("script.py")
     Path("data").write_text("abc")
     restore = f"import tune; tune.Tuner.restore('ray_results/{trainable}', resume_errored=True).fit()"
-    subprocess.run([sys.executable, "-c", restore], check=True)
+    subprocess.run([sys.executable, "-c", f"{restore}; tune.run(len, name='native')"], check=True)
+    assert Path("tune_results/native").is_dir()  # Later runs keep tune's own defaults.
     assert tune.ExperimentAnalysis(f"ray_results/{trainable}").trials[0].last_result["size"] == 3
 
 
@@ -190,8 +191,7 @@ def test_an_address_selects_the_ray_executor(keyword, monkeypatch):
 def test_ray_address_counts_without_init(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
     monkeypatch.setenv(runtime.LAUNCHED_VARIABLE, "1")
-    monkeypatch.setenv("TUNE_ORIG_WORKING_DIR", "")
-    assert runtime.with_rays_defaults({})["executor"].address == "127.0.0.1:1"
+    assert runtime.with_default_executor({})["executor"].address == "127.0.0.1:1"
 
 
 def test_inits_other_arguments(monkeypatch):

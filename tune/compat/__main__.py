@@ -8,6 +8,7 @@ import runpy
 import sys
 
 import tune
+from tune.compat.runtime import KEEP_THREADS_VARIABLE, LAUNCHED_VARIABLE
 
 _USAGE = """\
 Usage: python -m tune.compat SCRIPT [ARGS]...
@@ -17,11 +18,13 @@ Runs a Ray Tune script unedited. Its imports of ray, ray.tune, ray.air and ray.t
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the script or module that the arguments name, with the rest as its own."""
     if arguments[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return
     if arguments in ([], ["-m"]):
         sys.exit(_USAGE)
+    os.environ[LAUNCHED_VARIABLE] = os.environ[KEEP_THREADS_VARIABLE] = "1"
     importlib.import_module("tune.compat.launched")
     if arguments[0] == "-m":
         sys.argv[:] = arguments[1:]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tune.compat.attributes import add_attributes
-from tune.compat.notices import assumed_mode, warn_of_no_effect
-from tune.compat.runtime import is_launched, local_path
-from tune.core.errors import ConfigError
+from tune.compat.notices import refuse_filesystem, warn_of_no_effect
+from tune.compat.runtime import local_path
+from tune.core.errors import ConfigError, did_you_mean
 from tune.space.values import flatten
 
 if TYPE_CHECKING:
@@ -41,12 +41,27 @@ def extend_analysis(module: ModuleType) -> None:
     cls.trial_dataframes.func = _also_by_folder(cls.trial_dataframes.func)
     cls.get_best_checkpoint = _also_taking_folder(cls.get_best_checkpoint)
     cls.get_best_trial = _also_taking_nan_filter(cls.get_best_trial)
-    if is_launched():
-        cls.get_best_trial = _maximising_by_default(cls.get_best_trial)
 
 
-def kept_checkpoints(analysis: ExperimentAnalysis, trial: Trial) -> list[Checkpoint]:
-    return [point.under(analysis.experiment_path) for point in analysis._own_checkpoints(trial)]
+class ByTrial(dict[str, Any]):
+    """A value for each trial, by its id. Its folder finds it too, as in older versions of Ray."""
+
+    def __init__(self, trials: Sequence[Trial], value_of: Callable[[Trial], Any]) -> None:
+        super().__init__({trial.trial_id: value_of(trial) for trial in trials})
+        self._ids = {trial.path: trial.trial_id for trial in trials}
+
+    def __missing__(self, folder: str) -> Any:
+        return self[self._ids[folder]]
+
+
+def trial_named(trials: Sequence[Trial], trial: Any) -> Trial:
+    """The one that a snapshot, an id or a folder stands for."""
+    name = os.fspath(trial) if isinstance(trial, os.PathLike) else getattr(trial, "trial_id", trial)
+    for each in trials:
+        if name == each.trial_id or (os.sep in str(name) and name == each.path):
+            return each
+    known = [each.trial_id for each in trials[:1000]]
+    raise ConfigError(f"There is no trial {name!r}.{did_you_mean(name, known)}")
 
 
 def _get_best_logdir(analysis: ExperimentAnalysis, *arguments: Any, **keywords: Any) -> str | None:
@@ -71,38 +86,31 @@ def _get_all_configs(analysis: ExperimentAnalysis, prefix: bool = False) -> dict
 
 
 def _get_last_checkpoint(
-    analysis: ExperimentAnalysis, trial: Any = None, metric: str = "training_iteration", mode: str = "max"
+    analysis: ExperimentAnalysis, trial: Any = None, metric: str | None = None, mode: str | None = None
 ) -> Checkpoint | None:
-    if trial is None:
-        trial = analysis.best_trial if analysis.default_metric else analysis.get_best_trial(metric, mode)
-    return trial and analysis.get_best_checkpoint(trial, metric, mode)
+    """The trial's latest checkpoint. Without a trial, that of the best by `metric` and `mode`."""
+    if trial is not None:
+        return trial_named(analysis.trials, trial).checkpoint
+    if metric is None and analysis.default_metric is None:
+        metric, mode = "training_iteration", "max"
+    best = analysis.get_best_trial(metric, mode)
+    return None if best is None else best.checkpoint
 
 
 def _get_trial_checkpoints_paths(
     analysis: ExperimentAnalysis, trial: Any, metric: str | None = None
 ) -> list[tuple[str, Any]]:
+    from tune.compat.histories import kept_checkpoints
+
     metric = metric or analysis.default_metric or "training_iteration"
-    kept = kept_checkpoints(analysis, analysis._trial(_by_folder(analysis, trial)))
+    kept = kept_checkpoints(trial_named(analysis.trials, trial))
     return [(checkpoint.path, checkpoint.metrics.get(metric)) for checkpoint in kept]
-
-
-def _by_folder(analysis: ExperimentAnalysis, trial: Any) -> Any:
-    """Older calls name a trial by its folder."""
-    if not isinstance(trial, str | os.PathLike):
-        return trial
-    return next((each for each in analysis.trials if each.path == os.fspath(trial)), trial)
-
-
-class _FramesByTrial(dict[str, Any]):
-    ids_by_folder: dict[str, str]
-
-    def __missing__(self, key: str) -> Any:
-        return self[self.ids_by_folder[key]]
 
 
 def _also_taking_rays_keywords(initialise: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(initialise)
     def wrapper(analysis: ExperimentAnalysis, *arguments: Any, **keywords: Any) -> None:
+        refuse_filesystem(keywords.pop("storage_filesystem", None))
         names = ("experiment_checkpoint_path", "experiment_dir")
         paths = [keywords.pop(name) for name in names if name in keywords]
         initialise(analysis, *map(local_path, [*paths, *arguments]), **keywords)
@@ -111,10 +119,9 @@ def _also_taking_rays_keywords(initialise: Callable[..., None]) -> Callable[...,
 
 
 def _also_by_folder(trial_dataframes: Callable[..., Any]) -> Callable[..., Any]:
-    def frames_of(analysis: ExperimentAnalysis) -> _FramesByTrial:
-        frames = _FramesByTrial(trial_dataframes(analysis))
-        frames.ids_by_folder = {trial.path: trial.trial_id for trial in analysis.trials}
-        return frames
+    def frames_of(analysis: ExperimentAnalysis) -> ByTrial:
+        frames = trial_dataframes(analysis)
+        return ByTrial(analysis.trials, lambda trial: frames[trial.trial_id])
 
     return frames_of
 
@@ -128,7 +135,8 @@ def _also_taking_folder(get_best_checkpoint: Callable[..., Any]) -> Callable[...
         return_path: bool = False,
         **keywords: Any,
     ) -> Any:
-        checkpoint = get_best_checkpoint(analysis, _by_folder(analysis, trial), *more, **keywords)
+        chosen = None if trial is None else trial_named(analysis.trials, trial)
+        checkpoint = get_best_checkpoint(analysis, chosen, *more, **keywords)
         return checkpoint.path if checkpoint and return_path else checkpoint
 
     return wrapper
@@ -140,20 +148,5 @@ def _also_taking_nan_filter(get_best_trial: Callable[..., Any]) -> Callable[...,
         if not filter_nan_and_inf:
             warn_of_no_effect("get_best_trial", "filter_nan_and_inf", "NaN always ranks last")
         return get_best_trial(*arguments, **keywords)
-
-    return wrapper
-
-
-def _maximising_by_default(get_best_trial: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(get_best_trial)
-    def wrapper(
-        analysis: ExperimentAnalysis, metric: Any = None, mode: Any = None, *more: Any, **keywords: Any
-    ) -> Any:
-        if metric and not mode:
-            try:
-                analysis._objective(metric, None)
-            except ConfigError:
-                mode = assumed_mode(metric)
-        return get_best_trial(analysis, metric, mode, *more, **keywords)
 
     return wrapper

@@ -34,6 +34,7 @@ def extend_trial(module: ModuleType) -> None:
         evaluated_params=property(_evaluated_params),
         experiment_tag=property(_experiment_tag),
         metric_analysis=property(_metric_analysis),
+        has_checkpoint=lambda trial: trial.saved is not None,
         **module.Status.__members__,
     )
 
@@ -68,16 +69,9 @@ def _experiment_tag(trial: Trial) -> str:
 
 
 def _metric_analysis(trial: Trial) -> dict[str, dict[str, float]]:
-    from tune.analysis.experiment import ExperimentAnalysis
+    from tune.compat.histories import metric_analysis, results_so_far
 
-    frame = ExperimentAnalysis(trial.experiment_path).trial_dataframes[trial.trial_id]
-    columns = {str(key): values.dropna() for key, values in frame.select_dtypes("number").items()}
-    return {
-        key: {"min": values.min(), "max": values.max(), "avg": values.mean(), "last": values.iloc[-1]}
-        | {f"last-{count}-avg": values.iloc[-count:].mean() for count in (5, 10)}
-        for key, values in columns.items()
-        if len(values)
-    }
+    return metric_analysis(results_so_far(trial))
 
 
 def extend_context(module: ModuleType) -> None:

@@ -51,9 +51,11 @@ class FailureConfig:
 
 
 class SyncConfig:
-    """Has no effect, and a run that is given one says so: results are only written to `storage_path`."""
+    """Results are only written to `storage_path`: a run refuses `upload_dir`, and warns of the rest."""
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
+    def __init__(self, upload_dir: Any = None, *arguments: Any, **settings: Any) -> None:
+        # Older versions of Ray have this first. Today's first is a number of seconds.
+        self.upload_dir = None if isinstance(upload_dir, int | float) else upload_dir
         self.arguments, self.settings = arguments, settings
 
 

@@ -14,7 +14,7 @@ from tune.compat.resources import is_old_request, summed
 from tune.compat.runtime import is_launched, local_path
 from tune.core.errors import ConfigError
 from tune.space.constructors import sample_from
-from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS
+from tune.spec.older_names import OPTIONS_WITHOUT_EFFECT, RENAMED_OPTIONS, refuse_upload
 
 _REFUSED = {
     "resume_config": "Pass resume=True or resume='errored'.",
@@ -27,6 +27,7 @@ _RESTART_WORDS = {"RESTART_ERRORED", "RESTART_ERRORED_ONLY"}
 
 def with_todays_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
     options = dict(given)
+    refuse_upload(options.get("sync_config"))
     for name in [name for name in options if name in OPTIONS_WITHOUT_EFFECT or name in _REFUSED]:
         if (value := options.pop(name)) is not None and name in _REFUSED:
             refuse(f"{name}=", _REFUSED[name])

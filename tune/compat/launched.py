@@ -9,19 +9,21 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
 from tune.compat.redirect import redirect_imports
 from tune.compat.runtime import LAUNCHED_VARIABLE
 
-os.environ[LAUNCHED_VARIABLE] = "1"
+os.environ.setdefault(LAUNCHED_VARIABLE, "imports")
 os.environ.setdefault("TUNE_ORIG_WORKING_DIR", os.getcwd())
 redirect_imports()
 
 
 class _Launched:
-    pass
+    _is_launched = True
+    """Spares it the checks that would refuse a script which Ray runs."""
 
 
 class _LaunchedFunction(_Launched):
@@ -29,13 +31,25 @@ class _LaunchedFunction(_Launched):
         self.function, self.__name__ = function, name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(*arguments, **keywords)
+        from tune.compat.launcher.reporting import as_ray_reads, each_as_ray_reads
+
+        returned = self.function(*arguments, **keywords)
+        return each_as_ray_reads(returned) if isinstance(returned, Generator) else as_ray_reads(returned)
 
     @property
     def __signature__(self) -> inspect.Signature | None:
         with suppress(TypeError, ValueError):
             return inspect.signature(self.function, follow_wrapped=False)
         return None
+
+
+class _LaunchedClass(_Launched):
+    def step(self: Any) -> Any:
+        from tune.compat.launcher.reporting import as_ray_reads, save_if_asked
+
+        result = as_ray_reads(super().step())  # type: ignore[misc]
+        save_if_asked(self, result)
+        return result
 
 
 def _cannot_load(trainable: Any, checkpoint: Any) -> None:
@@ -49,17 +63,13 @@ def carrying_redirection(target: Any) -> Any:
     from tune.worker.wrappers import name_of
 
     if isinstance(target, type):
-        if issubclass(target, _Launched):
+        if issubclass(target, _Launched) or not (issubclass(target, Trainable) and overrides(target, "step")):
             return target
         metaclass: Any = type(target)
         members: dict[str, Any] = {"__module__": __name__}
-        if (
-            issubclass(target, Trainable)
-            and overrides(target, "save_checkpoint")
-            and not overrides(target, "load_checkpoint")
-        ):
+        if overrides(target, "save_checkpoint") and not overrides(target, "load_checkpoint"):
             members["load_checkpoint"] = _cannot_load
-        return metaclass(target.__name__, (_Launched, target), members)
+        return metaclass(target.__name__, (_LaunchedClass, target), members)
     if isinstance(target, functools.partial) and isinstance(target.func, type):
         return functools.partial(carrying_redirection(target.func), *target.args, **target.keywords)
     return target if isinstance(target, _Launched | Command) else _LaunchedFunction(target, name_of(target))

@@ -49,6 +49,10 @@ class LoggerCallback(Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self.log_trial_end(trial, failed=True)
 
+    def _reads_checkpoints(self) -> bool:
+        hooks = ("log_trial_save", "on_trial_save", "on_checkpoint")
+        return any(getattr(type(self), name) is not getattr(LoggerCallback, name) for name in hooks)
+
 
 class JsonLoggerCallback(LoggerCallback):
     """Asks for `result.json`, which every run writes unless `loggers` says otherwise."""
@@ -133,6 +137,9 @@ class LegacyLoggerCallback(LoggerCallback):
     def log_trial_save(self, trial: Trial) -> None:
         for logger in self._loggers.get(trial.trial_id, ()):
             logger.flush()
+
+    def _reads_checkpoints(self) -> bool:
+        return False
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
         for logger in self._loggers.pop(trial.trial_id, ()):

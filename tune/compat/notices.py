@@ -56,6 +56,12 @@ def refuse(name: str, way_round: str) -> NoReturn:
     raise TuneError(f"tune does not have {name}. {way_round}")
 
 
+def refuse_filesystem(storage_filesystem: Any) -> None:
+    """For the calls that take one. None, which is Ray's default, passes."""
+    if storage_filesystem is not None:
+        refuse("storage_filesystem=", "Use a local or mounted folder.")
+
+
 class Missing:
     """Stands for something of Ray's that tune lacks. Scripts import more than they use, so only use fails."""
 

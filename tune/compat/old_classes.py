@@ -50,13 +50,21 @@ def with_derived_metrics(result: Any, previous: Mapping[str, Any]) -> Any:
     """Adds what early versions of Ray Tune worked out from a result."""
     if not isinstance(result, Mapping):
         return result
-    derived = {}
-    if result.get("mean_loss") is not None:
-        derived["neg_mean_loss"] = -result["mean_loss"]
+    derived = {} if result.get("mean_loss") is None else {"neg_mean_loss": -result["mean_loss"]}
+    done = {"done": bool(result["done"])} if "done" in result else {}
+    return {**derived, **totals_after(result, previous), **result, **done}
+
+
+def totals_after(result: Mapping[str, Any], previous: Mapping[str, Any]) -> dict[str, Any]:
+    """`timesteps_total` and `episodes_total`, from the increments so far."""
+    totals = {}
     for counted in ("timesteps", "episodes"):
-        if (added := result.get(f"{counted}_this_iter")) is not None:
-            derived[f"{counted}_total"] = previous.get(f"{counted}_total", 0) + added
-    return {**derived, **result}
+        key, added = f"{counted}_total", result.get(f"{counted}_this_iter")
+        if added is not None:
+            totals[key] = previous.get(key, 0) + added
+        elif key in previous:
+            totals[key] = previous[key]
+    return totals
 
 
 def restored_metrics() -> Mapping[str, Any]:

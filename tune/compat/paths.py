@@ -40,7 +40,7 @@ def find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         return spec  # type: ignore[no-any-return]
     if name == RAYS_EXAMPLES:
         return _rays_examples()
-    if (name in MODULES or _way_round(name)) and PathFinder.find_spec(name, path) is None:
+    if (name in MODULES or way_round_for(name)) and PathFinder.find_spec(name, path) is None:
         return ModuleSpec(name, _TableLoader(), is_package=True)  # type: ignore[arg-type]
     return None
 
@@ -53,7 +53,7 @@ def attribute(module: str, name: str) -> Any:
         return getattr(importlib.import_module(found[0]), found[1])
     if (full_name := f"{module}.{name}") in MODULES:
         return importlib.import_module(full_name)
-    if way_round := _way_round(full_name):
+    if way_round := way_round_for(full_name):
         if name.isupper():  # A constant would be used as a key, where nothing could object.
             raise ImportError(f"tune does not have {rays_name(full_name)}. {way_round}")
         return Missing(rays_name(full_name), way_round)
@@ -87,7 +87,8 @@ def _names_in(entries: Iterable[str]) -> dict[str, tuple[str, str]]:
     return names
 
 
-def _way_round(name: str) -> str | None:
+def way_round_for(name: str) -> str | None:
+    """What to do instead, if tune lacks this name or a module above it."""
     while name and name not in LACKING:
         name = name.rpartition(".")[0]
     return LACKING.get(name)

@@ -63,6 +63,8 @@ def _taking_old_keywords(initialise: Callable[..., None]) -> Callable[..., None]
         for name in [name for name in keywords if name in _MEANINGLESS and name not in own]:
             warn_of_no_effect(type(self).__name__, name, _MEANINGLESS[name])
             del keywords[name]
+        if "policy_file" in keywords and "source" in own:
+            keywords["source"] = keywords.pop("policy_file")
         initialise(self, *arguments, **with_todays_objective(keywords))
 
     return wrapper

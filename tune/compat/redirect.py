@@ -1,26 +1,91 @@
 """Answers a script's `import ray` statements with tune's modules.
 
-`sys.modules` is left alone, because the Ray executor and RLlib need the real Ray in the same process.
+The Ray executor and RLlib need the real Ray in the same process, and it keeps its place in `sys.modules`.
 So the answer depends on who asks, which only `__import__` is told.
 """
 
 from __future__ import annotations
 
 import builtins
+import functools
 import importlib
+import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from types import FunctionType, ModuleType
 from typing import Any
 
+from tune.compat.launcher import REPLACEMENTS
 from tune.compat.names import RAY
-from tune.compat.paths import RAYS_EXAMPLES
+from tune.compat.paths import RAYS_EXAMPLES, way_round_for
 
 _import = builtins.__import__
 
 
 def redirect_imports() -> None:
+    """From now on, in this process."""
     builtins.__import__ = _redirecting_import
+    if "ray" not in sys.modules and importlib.util.find_spec("ray") is None:
+        sys.meta_path.insert(0, _AbsentRay)
+
+
+class _RaysModule(ModuleType):
+    """One of tune's modules as a launched script sees it: a call that differs in Ray has Ray's meaning."""
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(importlib.import_module(self.__name__), name)
+        if isinstance(value, ModuleType):
+            return _as_rays(value.__name__) if value.__name__.partition(".")[0] == "tune" else value
+        if isinstance(value, type | FunctionType) and (
+            home := REPLACEMENTS.get(f"{value.__module__}:{value.__name__}")
+        ):
+            return getattr(importlib.import_module(f"tune.compat.launcher.{home}"), value.__name__)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return dir(importlib.import_module(self.__name__))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _as_rays, (self.__name__,)
+
+
+@functools.cache
+def _as_rays(name: str) -> ModuleType:
+    return _RaysModule(name)
+
+
+class _AbsentRay:
+    """Where Ray is not installed, answers the libraries that look for it before they import it."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "ray" or way_round_for(ours := _our_name(name)):
+            return None
+        return importlib.util.find_spec(ours) and ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> ModuleType:
+        return _as_rays(_our_name(spec.name))
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        """Names load on first use."""
+
+    @staticmethod
+    def find_distributions(context: Any) -> list[Any]:
+        """Only when Ray is asked for by name, so that it is in no list of what is installed."""
+        from importlib.metadata import Distribution
+
+        class StandIn(Distribution):
+            def read_text(self, filename: str) -> str | None:
+                version = importlib.import_module(RAY).__version__
+                return f"Name: ray\nVersion: {version}\n" if filename == "METADATA" else None
+
+            def locate_file(self, path: Any) -> Any:
+                return path
+
+        return [StandIn()] if context.name == "ray" else []
 
 
 def _redirecting_import(
@@ -31,7 +96,13 @@ def _redirecting_import(
     level: int = 0,
 ) -> ModuleType:
     # Pickle and other C code pass a list, and then look in sys.modules for the real thing.
-    if level or name.partition(".")[0] != "ray" or type(fromlist) is list or _needs_real_ray(globals):
+    if level or name.partition(".")[0] != "ray" or type(fromlist) is list:
+        return _import(name, globals, locals, fromlist, level)
+    if _needs_real_ray(globals):
+        if _AbsentRay in sys.meta_path:
+            raise ModuleNotFoundError(
+                "This needs Ray, which is not installed. Run: pip install ray", name="ray"
+            )
         return _import(name, globals, locals, fromlist, level)
     if f"{name}.".startswith("ray.rllib."):
         from tune.integration.rllib import require_rllib
@@ -40,7 +111,7 @@ def _redirecting_import(
         module = _import(name, globals, locals, fromlist, level)
     else:
         module = _counterpart(name, fromlist or ())
-    return module if fromlist else importlib.import_module(RAY)
+    return module if fromlist else _as_rays(RAY)
 
 
 def _needs_real_ray(importer: Mapping[str, Any] | None) -> bool:
@@ -48,15 +119,19 @@ def _needs_real_ray(importer: Mapping[str, Any] | None) -> bool:
     return name.startswith(("ray.", "tune.")) and not name.startswith(f"{RAYS_EXAMPLES}.")
 
 
+def _our_name(name: str) -> str:
+    return name.removeprefix("ray.") if f"{name}.".startswith("ray.tune.") else f"tune.compat.{name}"
+
+
 def _counterpart(name: str, fromlist: Sequence[str]) -> ModuleType:
-    ours = name.removeprefix("ray.") if f"{name}.".startswith("ray.tune.") else f"tune.compat.{name}"
+    ours = _our_name(name)
     try:
         _import(ours, fromlist=fromlist)
     except ModuleNotFoundError as error:
         if not f"{ours}.".startswith(f"{error.name}."):
             raise
         raise ModuleNotFoundError(_no_counterpart(name), name=name) from None
-    module = sys.modules[ours]
+    module = _as_rays(ours)
     for wanted in fromlist:
         if wanted != "*" and not hasattr(module, wanted):  # Python's own error would name one of our modules.
             raise ImportError(_no_counterpart(f"{name}.{wanted}"), name=name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tune.compat.notices import warn_of_no_effect, warn_once
@@ -57,3 +58,16 @@ def summed(request: Mapping[str, Any]) -> dict[str, Any]:
         if name in _MEANINGLESS:
             warn_once(f"The resource {name} has no effect in tune.")
     return total_resources(request)
+
+
+def with_no_cpu_by_default(request: Any) -> Any:
+    """In Ray, a trial that asks for something else, and says nothing of CPUs, takes none."""
+    if callable(request):
+        return functools.partial(_asked_of, request)
+    if not isinstance(request, Mapping) or not any(request.values()):
+        return request
+    return request if any(str(name).lower() in ("cpu", "cpus") for name in request) else {"cpu": 0, **request}
+
+
+def _asked_of(request: Callable[[Any], Any], config: dict[str, Any]) -> Any:
+    return with_no_cpu_by_default(request(config))

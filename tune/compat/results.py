@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.compat.analysis_attributes import kept_checkpoints
-from tune.compat.notices import warn_of_no_effect
+from tune.compat.histories import kept_checkpoints
+from tune.compat.notices import refuse_filesystem
+from tune.compat.runtime import local_path
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
 from tune.core.result import reported_values
@@ -21,10 +23,16 @@ if TYPE_CHECKING:
 __all__ = ["Result", "ResultGrid"]
 
 
+class NoResultError(TuneError, RuntimeError):
+    """No trial or checkpoint has the score that was asked for. Ray raises a `RuntimeError` for this."""
+
+
 class Result:
     """One trial: its `config`, last `metrics`, latest `checkpoint`, `error` and `path`."""
 
-    def __init__(self, analysis: ExperimentAnalysis, trial: Trial) -> None:
+    _opens: Any = ExperimentAnalysis
+
+    def __init__(self, analysis: Any, trial: Trial) -> None:
         self._analysis, self._trial = analysis, trial
         self.config: dict[str, Any] = trial.config
         self.metrics: dict[str, Any] = trial.last_result
@@ -33,30 +41,36 @@ class Result:
         self.path: str = trial.path
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str]) -> Result:
+    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> Self:
         """The result in a trial's folder."""
-        folder = os.path.abspath(os.path.expanduser(path))
-        for result in ResultGrid(ExperimentAnalysis(os.path.dirname(folder))):
-            if result.path == folder:
-                return result
+        refuse_filesystem(storage_filesystem)
+        folder = os.path.abspath(os.path.expanduser(local_path(path)))
+        analysis = cls._opens(os.path.dirname(folder))
+        for trial in analysis.trials:
+            if trial.path == folder:
+                return cls(analysis, trial)
         raise ConfigError(f"{folder} is not the folder of one of its experiment's trials.")
 
     @property
     def log_dir(self) -> Path:
+        """`path`, by its older name."""
         return Path(self.path)
 
     @property
     def metrics_dataframe(self) -> pandas.DataFrame:
         """A row for each result."""
-        return self._analysis.trial_dataframes[self._trial.trial_id]
+        frame: pandas.DataFrame = self._analysis.trial_dataframes[self._trial.trial_id]
+        return frame
 
-    @property
+    @cached_property
     def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
         """Those that are kept, oldest first, each with its metrics."""
-        return [(each, dict(each.metrics)) for each in kept_checkpoints(self._analysis, self._trial)]
+        return [(each, dict(each.metrics)) for each in kept_checkpoints(self._trial)]
 
     def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint | None:
-        return self._analysis.get_best_checkpoint(self._trial, metric, mode)
+        """The kept checkpoint with the best score, by default in the run's metric."""
+        checkpoint: Checkpoint | None = self._analysis.get_best_checkpoint(self._trial, metric, mode)
+        return checkpoint
 
     def __repr__(self) -> str:
         error = f", error={str(self.error).splitlines()[-1]!r}" if self.error else ""
@@ -67,10 +81,14 @@ class Result:
 class ResultGrid(Sequence[Result]):
     """A `Result` for each trial, in the order in which they were created."""
 
-    def __init__(self, experiment_analysis: ExperimentAnalysis) -> None:
+    _result_class = Result
+
+    def __init__(self, experiment_analysis: Any) -> None:
         # Scripts reach for this attribute by Ray's name for it.
         self._experiment_analysis = experiment_analysis
-        self._results = [Result(experiment_analysis, trial) for trial in experiment_analysis.trials]
+        self._results = [
+            self._result_class(experiment_analysis, trial) for trial in experiment_analysis.trials
+        ]
 
     @overload
     def __getitem__(self, index: int) -> Result: ...
@@ -84,18 +102,22 @@ class ResultGrid(Sequence[Result]):
 
     @property
     def experiment_path(self) -> str:
-        return self._experiment_analysis.experiment_path
+        """The experiment's folder."""
+        return str(self._experiment_analysis.experiment_path)
 
     @property
     def errors(self) -> list[Exception]:
+        """The errors of the trials that failed."""
         return [result.error for result in self._results if result.error]
 
     @property
     def num_errors(self) -> int:
+        """How many trials failed."""
         return len(self.errors)
 
     @property
     def num_terminated(self) -> int:
+        """How many trials ended without failing."""
         return sum(trial.status is Status.TERMINATED for trial in self._experiment_analysis.trials)
 
     def get_best_result(
@@ -105,23 +127,27 @@ class ResultGrid(Sequence[Result]):
         scope: str = "last",
         filter_nan_and_inf: bool = True,
     ) -> Result:
-        if not filter_nan_and_inf:
-            warn_of_no_effect("get_best_result", "filter_nan_and_inf", "NaN always ranks last")
-        if len(self) == 1 and not (metric or self._experiment_analysis.default_metric):
+        """The result of the analysis's `get_best_trial`. It is an error if there is none."""
+        if self._has_only_one_answer(metric):
             return self[0]
-        if (trial := self._experiment_analysis.get_best_trial(metric, mode, scope)) is None:
-            raise TuneError(
-                f"None of the {len(self)} trials has a score for "
-                f"{metric or self._experiment_analysis.default_metric!r}, and {self.num_errors} failed. "
-                "Check the metric's name, and see .errors."
+        analysis = self._experiment_analysis
+        trial = analysis.get_best_trial(metric, mode, scope, filter_nan_and_inf=filter_nan_and_inf)
+        if trial is None:
+            raise NoResultError(
+                f"None of the {len(self)} trials can be the best by {metric or analysis.default_metric!r}, "
+                f"and {self.num_errors} failed. Check the metric's name, and see .errors."
             )
-        return self[trial.number]
+        return self._result_class(analysis, trial)
+
+    def _has_only_one_answer(self, metric: str | None) -> bool:
+        return len(self) == 1 and not (metric or self._experiment_analysis.default_metric)
 
     def get_dataframe(
         self, filter_metric: str | None = None, filter_mode: str | None = None
     ) -> pandas.DataFrame:
-        """A row for each trial: its last result or, given a metric or a mode, its best one."""
-        return self._experiment_analysis.dataframe(filter_metric, filter_mode)
+        """A row for each trial: its last result or, given a metric and a mode, its best one."""
+        frame: pandas.DataFrame = self._experiment_analysis.dataframe(filter_metric, filter_mode)
+        return frame
 
     def __repr__(self) -> str:
         return f"ResultGrid({self.experiment_path!r}, {len(self)} trials, {self.num_errors} failed)"

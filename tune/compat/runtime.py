@@ -9,14 +9,18 @@ from typing import Any
 from tune.compat.notices import warn_of_no_effect
 
 LAUNCHED_VARIABLE = "TUNE_COMPAT"
-"""Set for the script and its trials, so that `import tune` in a worker redirects Ray's imports too."""
+"""If set, `import tune` redirects Ray's imports, in workers too. The launcher itself sets it to 1."""
+
+KEEP_THREADS_VARIABLE = "TUNE_KEEP_THREAD_LIMITS"
+"""Makes trials keep the thread limits that they find in the environment, as they do in Ray."""
 
 executor: Any = None
 """The one that `ray.init` chose, until `ray.shutdown`."""
 
 
 def is_launched() -> bool:
-    return LAUNCHED_VARIABLE in os.environ
+    """Whether the launcher runs this script. Merely loading a launched trainable does not count."""
+    return os.environ.get(LAUNCHED_VARIABLE) == "1"
 
 
 def local_path(path: Any) -> Any:
@@ -43,18 +47,6 @@ def with_default_executor(options: dict[str, Any]) -> dict[str, Any]:
     if executor is None and is_launched() and (address := address_in_force()):
         return options | {"executor": ray_executor(address)}
     return options if executor is None else options | {"executor": executor}
-
-
-def with_rays_defaults(options: dict[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {}
-    if is_launched():
-        from tune.compat.result_keys import DEFAULT_RESULTS_DIR
-
-        os.environ["TUNE_ORIG_WORKING_DIR"] = os.getcwd()
-        defaults["storage_path"] = DEFAULT_RESULTS_DIR
-        defaults["chdir_to_trial_dir"] = os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0"
-    unset = {name: value for name, value in defaults.items() if options.get(name) is None}
-    return with_default_executor(options) | unset
 
 
 def extend_api(module: Any) -> None:

@@ -8,18 +8,23 @@ from typing import Any
 
 from tune.api import Experiment
 from tune.compat import runtime
+from tune.compat.defaults import add_launchers_defaults, add_tuners_defaults
 from tune.compat.keywords import with_todays_keywords
 from tune.compat.notices import Missing, refuse
 from tune.compat.old_functions import in_todays_form
-from tune.compat.resources import is_old_request, summed
+from tune.compat.resources import is_old_request, summed, with_no_cpu_by_default
 from tune.core.errors import ConfigError
 from tune.integration import rllib
 from tune.spec.named import looked_up
 from tune.worker.wrappers import Wrapped, wrapped
 
+IS_NEW_TUNER = "_is_new_tuner"
+"""The key among the options by which a `Tuner` asks for its defaults."""
+
 
 def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     options = dict(options)
+    is_new_tuner = options.pop(IS_NEW_TUNER, False)
     if trainable is None and (trainable := options.pop("run_or_experiment", None)) is None:
         raise ConfigError("tune.run needs a trainable: a function, a Trainable subclass or a name.")
     if isinstance(trainable, list) and trainable and isinstance(trainable[0], Experiment):
@@ -27,12 +32,16 @@ def translated(trainable: Any, options: Mapping[str, Any]) -> tuple[Any, dict[st
     if isinstance(trainable, Experiment):
         options = {"name": trainable.name, **trainable.options, **options}
         trainable = trainable.run
-    options = runtime.with_rays_defaults(with_todays_keywords(options))
+    options = runtime.with_default_executor(with_todays_keywords(options))
     _refuse_old_scheduler(options.get("scheduler"))
     given = wrapped(trainable)
     if isinstance(given.target, Missing):
         given.target()
     todays = _todays_trainable(given, options)
+    if is_new_tuner:
+        add_tuners_defaults(options, todays.target)
+    if runtime.is_launched():
+        add_launchers_defaults(options, todays)
     return trainable if todays is given else todays, options
 
 
@@ -50,12 +59,13 @@ def _todays_trainable(given: Wrapped, options: dict[str, Any]) -> Wrapped:
         target = in_todays_form(target, trainable.parameters)
     elif needs_resources:
         resources = getattr(target, "default_resource_request", None)
+    if is_old_request(resources):
+        resources = summed(resources)  # type: ignore[arg-type]
     if runtime.is_launched():
         from tune.compat.launched import carrying_redirection
 
-        target = carrying_redirection(target)
-    if is_old_request(resources):
-        resources = summed(resources)  # type: ignore[arg-type]
+        target, resources = carrying_redirection(target), with_no_cpu_by_default(resources)
+        options["resources_per_trial"] = with_no_cpu_by_default(options.get("resources_per_trial"))
     is_unchanged = target is trainable.target and resources is trainable.resources
     return given if is_unchanged else replace(trainable, target=target, resources=resources)
 

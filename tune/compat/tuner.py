@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.api import _launch
 from tune.compat import runtime
 from tune.compat.configs import RunConfig, TuneConfig, options_of
 from tune.compat.keywords import warn_of_restart, warn_of_unfinished
+from tune.compat.notices import refuse_filesystem
 from tune.compat.results import ResultGrid
+from tune.compat.translate import IS_NEW_TUNER
 from tune.core.errors import ConfigError, TuneError
 from tune.runner.interrupts import Interrupts
 from tune.spec.stored import load_stored
@@ -43,12 +45,13 @@ class Tuner:
         self._results: ResultGrid | None = None
 
     def fit(self) -> ResultGrid:
-        options = {**self._options, "raise_on_failed_trial": False}
+        """Runs the trials, and returns when all have ended."""
+        options = {**self._options, "raise_on_failed_trial": False, IS_NEW_TUNER: self._folder is None}
         hint = "call Tuner.restore(path).fit() with its folder"
         launch = _launch(self._trainable, options, folder=self._folder, resume_hint=hint)
         interrupts = Interrupts()
         with interrupts.caught():
-            self._results = ResultGrid(launch.run(interrupts))
+            self._results = self._grid_of(launch.run(interrupts))
         return self._results
 
     def get_results(self) -> ResultGrid:
@@ -57,10 +60,15 @@ class Tuner:
             return self._results
         if self._folder is None:
             raise TuneError("This Tuner has no results yet. Call fit(), or make it with Tuner.restore(path).")
-        return ResultGrid(ExperimentAnalysis(self._folder.path))
+        return self._grid_of(ExperimentAnalysis(self._folder.path))
+
+    def _grid_of(self, analysis: ExperimentAnalysis) -> ResultGrid:
+        return ResultGrid(analysis)
 
     @classmethod
-    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
+        """Whether the folder holds an experiment."""
+        refuse_filesystem(storage_filesystem)
         folder = ExperimentFolder(os.path.abspath(os.path.expanduser(runtime.local_path(path))))
         return os.path.isfile(folder.journal) and first_run(folder) is not None
 
@@ -73,12 +81,14 @@ class Tuner:
         resume_errored: bool = False,
         restart_errored: bool = False,
         param_space: Mapping[str, Any] | None = None,
-    ) -> Tuner:
+        storage_filesystem: Any = None,
+    ) -> Self:
         """A Tuner that continues the experiment in a folder, with the settings that it last ran with.
 
         This unpickles, so use it on experiments that you trust. `trainable` and `param_space` replace the
-        stored ones.
+        stored ones, and the scores so far are kept even if those have been edited.
         """
+        refuse_filesystem(storage_filesystem)
         folder = existing_folder(runtime.local_path(path))
         stored = load_stored(folder)
         options = dict(stored.options)
@@ -102,5 +112,7 @@ class Tuner:
         tuner._options = options | {
             "storage_path": os.path.dirname(folder.path),
             "resume": "errored" if resume_errored or restart_errored else True,
+            "on_change": "keep",
+            "seed": run.seed if (run := first_run(folder)) else None,
         }
         return tuner

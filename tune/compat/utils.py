@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from tune.compat.notices import warn_of_no_effect
 from tune.compat.policy_keywords import with_todays_objective
 from tune.core.stopper import Stopper
 from tune.space.values import label, merged
@@ -43,11 +44,21 @@ def _created(option: str, name: str, keywords: dict[str, Any]) -> Any:
     return parse_option(option, {"type": name, **with_todays_objective(keywords)})
 
 
-def flatten_dict(dt: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:
+def flatten_dict(
+    dt: Mapping[str, Any], delimiter: str = "/", prevent_delimiter: bool = False, flatten_list: bool = False
+) -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a/b": 1}`. Empty dicts vanish.
+
+    `prevent_delimiter` refuses keys that hold the delimiter. `flatten_list` takes an index as a key.
+    """
     flat: dict[str, Any] = {}
     for key, value in dt.items():
-        if isinstance(value, Mapping) and value:
-            flat |= {f"{key}{delimiter}{name}": item for name, item in flatten_dict(value, delimiter).items()}
+        if prevent_delimiter and delimiter in str(key):
+            raise ValueError(f"The key {key!r} holds the delimiter {delimiter!r}. Rename it.")
+        inner: Any = dict(enumerate(value)) if flatten_list and isinstance(value, list) else value
+        if isinstance(inner, Mapping):
+            items = flatten_dict(inner, delimiter, prevent_delimiter, flatten_list).items()
+            flat |= {f"{key}{delimiter}{name}": item for name, item in items}
         else:
             flat[key] = value
     return flat
@@ -83,8 +94,12 @@ def pretty_print(result: Mapping[str, Any], exclude: Collection[str] | None = No
     return text.getvalue()
 
 
-def validate_save_restore(trainable_cls: Any, config: dict[str, Any] | None = None) -> bool:
+def validate_save_restore(
+    trainable_cls: Any, config: dict[str, Any] | None = None, num_gpus: int = 0
+) -> bool:
     """Trains a step, saves, and trains on in a second instance. Raises whatever goes wrong."""
+    if num_gpus:
+        warn_of_no_effect("validate_save_restore", "num_gpus", "it runs in this process, with its GPUs")
     first, second = trainable_cls(config), trainable_cls(config)
     try:
         first.step()

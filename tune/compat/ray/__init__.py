@@ -39,6 +39,9 @@ _MEANINGLESS = (
     *("storage", "temp_dir", "webui_host"),
 )
 
+_replaced: dict[str, str | None] = {}
+"""What the variables of `runtime_env` were before `init`."""
+
 
 class _Context(dict[str, Any]):
     """What `init` returns, which scripts print or use in a `with`."""
@@ -99,7 +102,9 @@ def init(
 def _apply(runtime_env: Mapping[str, Any], *, is_local: bool) -> None:
     for name, value in runtime_env.items():
         if name == "env_vars" and is_local:
-            os.environ.update(value)
+            kept = {_runtime.KEEP_THREADS_VARIABLE: "1"} if any("THREADS" in key for key in value) else {}
+            _replaced.update({key: os.environ.get(key) for key in {**value, **kept}})
+            os.environ.update(value, **kept)
         else:
             warn_of_no_effect(
                 "ray.init's runtime_env", name, "trials use the Python that they find installed"
@@ -107,10 +112,17 @@ def _apply(runtime_env: Mapping[str, Any], *, is_local: bool) -> None:
 
 
 def shutdown() -> None:
+    """Undoes `init`."""
     _runtime.executor = None
+    while _replaced:
+        name, before = _replaced.popitem()
+        os.environ.pop(name, None)
+        if before is not None:
+            os.environ[name] = before
 
 
 def is_initialized() -> bool:
+    """Whether `init` is in force, or this is a trial."""
     return _runtime.executor is not None or current_session() is not None
 
 
@@ -122,6 +134,7 @@ class ObjectRef:
 
 
 def put(value: Any) -> ObjectRef:
+    """A reference to a copy of the value."""
     return ObjectRef(copy.deepcopy(value))
 
 
@@ -160,6 +173,7 @@ def available_resources() -> dict[str, float]:
 
 
 def get_gpu_ids() -> list[int | str]:
+    """The GPUs of the current trial."""
     if "gpu" not in tune.get_context().resources:
         return []
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")

@@ -1,0 +1,51 @@
+"""`ResultGrid` and `Result` with Ray Tune's rules."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Self
+
+from tune.compat import results
+from tune.compat.histories import kept_checkpoints
+from tune.compat.launcher.analysis import ExperimentAnalysis
+from tune.core.checkpoint import Checkpoint
+from tune.core.ranking import parse_mode
+from tune.core.result import lookup
+
+
+class Result(results.Result):
+    """One trial: its `config`, last `metrics`, latest `checkpoint`, `error` and `path`."""
+
+    _opens: Any = ExperimentAnalysis
+
+    @classmethod
+    def from_path(cls, path: Any, storage_filesystem: Any = None) -> Self:
+        """The result in a trial's folder. Its `best_checkpoints` are all that are there, oldest first."""
+        result = super().from_path(path, storage_filesystem)
+        result.best_checkpoints = [(each, dict(each.metrics)) for each in kept_checkpoints(result._trial)]
+        return result
+
+    @cached_property
+    def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+        """The `num_to_keep` best, each with its metrics, the best last. Without a score, later is better."""
+        return [(each, dict(each.metrics)) for each in self._analysis.best_checkpoints(self._trial)]
+
+    def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint | None:
+        """The first of `best_checkpoints` with the best score. It is an error if none has the metric."""
+        if metric is None or mode is None:
+            return super().get_best_checkpoint(metric, mode)
+        scores = {each: lookup(metrics, metric) for each, metrics in self.best_checkpoints}
+        if not (rivals := [each for each, score in scores.items() if score is not None]):
+            raise results.NoResultError(
+                f"None of the {len(scores)} checkpoints of {self._trial.trial_id} has the metric {metric!r}."
+            )
+        return (min if parse_mode(mode) == "min" else max)(rivals, key=scores.__getitem__)
+
+
+class ResultGrid(results.ResultGrid):
+    """A `Result` for each trial. The best has the best score, however it ended."""
+
+    _result_class = Result
+
+    def _has_only_one_answer(self, metric: str | None) -> bool:
+        return len(self) == 1
