@@ -4,6 +4,7 @@ python benchmarks/findings.py [verdict | importance] [--runs N]
 """
 
 import argparse
+import contextlib
 import functools
 import math
 import random
@@ -139,6 +140,7 @@ PROBLEMS = {
     "nothing matters": (lambda config: 0.0, {**RATE, **DUMMIES}),
 }
 ASHA = {"scheduler": {"type": "asha", "max_t": 9, "grace_period": 1, "reduction_factor": 3}}
+IMPORTANCE_COLUMNS = ("case", "runs", "a dummy is first", "it warns", "hold", "hold 0", "width", "error")
 IMPORTANCE_CASES = {
     "random search": ("network", 0.05, {}),
     "random search, ASHA": ("network", 0.05, ASHA),
@@ -151,8 +153,9 @@ IMPORTANCE_CASES = {
 }
 
 
-def simulated_importance(problem, noise, options, seed):
-    function, space = PROBLEMS[problem]
+@contextlib.contextmanager
+def simulated(function, space, noise, options, seed):
+    """A run on learning curves that end at the function's value, with noise."""
     draw = random.Random(seed)
 
     def step_of_training(config, step, previous):
@@ -162,14 +165,13 @@ def simulated_importance(problem, noise, options, seed):
         return {"loss": loss, "luck": luck, "done": step == 9}
 
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        return tune.run(
+        yield tune.run(
             SimulatedTrainable(step_of_training),
             config=space,
-            num_samples=50,
             executor=SimulatedExecutor(cpus=4),
-            **options,
+            **{"num_samples": 50, **options},
             **quiet(folder, seed),
-        ).importance()
+        )
 
 
 @functools.cache
@@ -194,30 +196,46 @@ def true_shares(problem, samples):
     return {name: total / (sum(totals.values()) or 1) for name, total in totals.items()}
 
 
+def judge_importance(analysis, truth):
+    """One run's row of `importance_rates`."""
+    frame = analysis.importance()
+    shares = np.array([truth[name] for name in frame.index])
+    is_real, holds = shares > 0, ((frame["low"] <= shares) & (shares <= frame["high"])).to_numpy()
+    widths = (frame["high"] - frame["low"]).to_numpy()
+    return {
+        "dummy first": [not is_real[0]],
+        "warns": [not frame.attrs["reliable"]],
+        "holds": holds[is_real],
+        "holds zero": holds[~is_real],
+        "width": widths[is_real],
+        "error": [np.abs(frame["importance"] - shares)[is_real].max()] if is_real.any() else [],
+    }
+
+
+def pooled(rows):
+    pools = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+    return {key: pool.mean() if len(pool) else math.nan for key, pool in pools.items()}
+
+
 def importance_rates(runs, problem, noise, options, samples=20_000):
-    """How often a dummy is first, it warns, and an interval holds a true share; and the largest error."""
-    truth, rows = true_shares(problem, samples), []
-    real = [name for name, share in truth.items() if share] or list(truth)
-    shares = np.array([truth[name] for name in real])
+    """How often a dummy is first, it warns, and intervals hold; their width; and the largest error."""
+    rows = []
     for seed in range(runs):
-        frame = simulated_importance(problem, noise, options, seed)
-        found = frame.loc[real]
-        covered = np.mean((found["low"] <= shares) & (shares <= found["high"]))
-        error = np.abs(found["importance"] - shares).max()
-        rows.append(("dummy" in frame.index[0], not frame.attrs["reliable"], covered, error))
-    return np.mean(rows, axis=0)
+        with simulated(*PROBLEMS[problem], noise, options, seed) as analysis:
+            rows.append(judge_importance(analysis, true_shares(problem, samples)))
+    return pooled(rows)
 
 
 def print_row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def print_importance(name, runs):
-    first, warns, covered, error = importance_rates(runs, *IMPORTANCE_CASES[name])
+def print_importance(name, runs, rates):
     if name == "nothing matters":
-        print_row(name, str(runs), "", f"{warns:.1%}", "", "")
+        print_row(name, str(runs), "", f"{rates['warns']:.0%}", "", "", "", "")
     else:
-        print_row(name, str(runs), f"{first:.1%}", f"{warns:.1%}", f"{covered:.0%}", f"{error:.2f}")
+        shares = (f"{rates[key]:.1%}" for key in ("dummy first", "warns", "holds", "holds zero"))
+        print_row(name, str(runs), *shares, f"{rates['width']:.2f}", f"{rates['error']:.2f}")
 
 
 def main():
@@ -236,12 +254,10 @@ def main():
             covered, tied, searched, confirmed = whole_run_rates(arguments.runs, slope)
             print_row(name, f"{covered:.1%}", f"{tied:.1%}", f"{searched:.2f}", f"{confirmed:.2f}")
     if arguments.part != "verdict":
-        print_row("50 trials", "runs", "a dummy is first", "it warns", "intervals hold", "largest error")
-        for name in IMPORTANCE_CASES:
-            print_importance(
-                name,
-                arguments.runs if "random search" in name or "noise" in name else max(arguments.runs // 4, 1),
-            )
+        print_row(*IMPORTANCE_COLUMNS)
+        runs = max(arguments.runs // 4, 1)
+        for name, case in IMPORTANCE_CASES.items():
+            print_importance(name, runs, importance_rates(runs, *case))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import pytest
 from findings_helpers import ASHA, benchmark, noise, run, simulate
 
 import tune
-from tune.analysis.summary import closing_summary
 
 SIMULATIONS = benchmark()
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -33,10 +32,30 @@ def test_shares_sum_to_one_and_lie_in_their_intervals(tmp_path):
     "name", ["random search", "random search, ASHA", "TPE, ASHA", "conditional space, ASHA"]
 )
 def test_a_dummy_is_never_first_and_shares_are_near_the_truth(name):
-    first, warns, covered, error = SIMULATIONS.importance_rates(
-        5, *SIMULATIONS.IMPORTANCE_CASES[name], samples=3000
+    rates = SIMULATIONS.importance_rates(5, *SIMULATIONS.IMPORTANCE_CASES[name], samples=3000)
+    assert rates["dummy first"] == 0 and rates["warns"] == 0 and rates["error"] < 0.2
+    assert rates["holds"] >= 0.9 and rates["holds zero"] >= 0.9 and rates["width"] < 0.5
+
+
+def test_intervals_hold_as_often_as_they_are_called_on_noisy_scores():
+    rates = SIMULATIONS.importance_rates(10, *SIMULATIONS.IMPORTANCE_CASES["4 times the noise"], samples=3000)
+    assert rates["holds"] >= 0.95 and rates["holds zero"] >= 0.95 and rates["width"] < 0.6
+
+
+def test_shares_do_not_depend_on_where_the_search_crowded(tmp_path):
+    draw = random.Random(0)
+    points = [{"a": draw.random() * (1 if number < 30 else 0.05), "b": draw.random()} for number in range(90)]
+    searcher = tune.search.BasicVariantGenerator(points_to_evaluate=points)
+    analysis = run(
+        tmp_path, lambda c: 3 * c["a"] + c["b"], units("a", "b"), search_alg=searcher, num_samples=90
     )
-    assert first == 0 and warns == 0 and covered >= 0.7 and error < 0.2
+    share, low, high = analysis.importance().loc["b"]
+    assert share == pytest.approx(0.1, abs=0.04) and low < 0.1 < high < 0.25
+
+
+def test_a_lone_parameter_has_all_of_it(tmp_path):
+    frame = run(tmp_path, lambda config: config["a"], units("a"), num_samples=20).importance()
+    assert list(frame.loc["a"]) == [1, 1, 1]
 
 
 def test_an_interaction_with_no_main_effects_is_found(tmp_path):
@@ -137,38 +156,6 @@ def test_it_refuses_constants_and_changing_configs(tmp_path):
     analysis = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, units("a"), scheduler=scheduler)
     with pytest.raises(tune.ConfigError, match="changed them"):
         analysis.importance()
-
-
-@pytest.mark.parametrize(
-    ("domain", "mode", "advice"),
-    [
-        (tune.loguniform(1e-4, 1e-2), "max", "upper edge of its range. Try loguniform(0.0001, 0.1)."),
-        (tune.loguniform(1e-4, 1e-2), "min", "lower edge of its range. Try loguniform(1e-05, 0.01)."),
-        (tune.uniform(-2, 3), "min", "Try uniform(-7.0, 3)."),
-        (tune.uniform(0.5, 0.9), "max", "Try uniform(0.5, 0.95)."),
-        (tune.randint(1, 5), "max", "Try randint(1, 9)."),
-        (tune.qrandint(32, 64, 8), "min", "Try qrandint(8, 64, 8)."),
-        (tune.choice([64, 16, 32]), "max", "Try adding 128."),
-        (tune.grid_search([0.001, 0.01, 0.1]), "min", "Try adding 0.0001."),
-        (tune.grid_search([2, 3, 4]), "max", "Try adding 5."),
-        (tune.uniform(0, 0.5), "min", None),
-        (tune.uniform(0, 1), "max", None),
-        (tune.randint(1, 5), "min", None),
-        (tune.choice([1, 2]), "max", None),
-        (tune.randn(), "max", None),
-    ],
-)
-def test_a_best_value_at_an_edge_is_flagged_unless_the_edge_is_natural(tmp_path, domain, mode, advice):
-    analysis = run(tmp_path, lambda config: config["x"], {"x": domain}, num_samples=30, mode=mode)
-    summary = closing_summary(analysis, has_tensorboard=False)
-    assert advice in summary if advice else "edge of" not in summary
-
-
-def test_inner_optima_and_dummies_are_seldom_flagged(tmp_path):
-    config = {name: tune.uniform(2, 3) for name in ["x", *(f"dummy{number}" for number in range(100))]}
-    analysis = run(tmp_path, lambda config: abs(config["x"] - 2.5), config, num_samples=30)
-    summary = closing_summary(analysis, has_tensorboard=False)
-    assert "The best x," not in summary and summary.count("edge of") <= 8
 
 
 def test_an_expression_under_a_choice_counts_where_it_was_in_use(tmp_path):

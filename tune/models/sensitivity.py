@@ -5,12 +5,16 @@ input, `1 + weight * k`, where `k` averages to zero. An input that is switched o
 Weights are sampled, not fitted, under a prior that expects most to be small, so that an input is not
 credited with noise. Each draw of the function is then measured over the inputs' own distribution, wherever
 the data happen to lie.
+
+The values count by rank. A search crowds its data where the values are good, so ranks among the data would
+magnify what matters only there. They are replaced by the ranks that the model gives them among random inputs.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +25,7 @@ from scipy.stats import qmc
 Array = NDArray[np.float64]
 
 _WAVES = np.arange(1, 17)
-_WARM_UP, _DRAWS = 40, 80
+_RERANKINGS, _WARM_UP, _DRAWS = 2, 15, 80
 _STEPS = (0.3, 0.8, 2.0)
 _PRIOR_FUNCTIONS = 48
 _REFERENCE_POINTS = 512
@@ -66,33 +70,32 @@ class Sensitivity:
     shares: Array
     """A row for each posterior draw, of the inputs' total Sobol indices scaled to sum to 1."""
     effects: list[Array]
-    """For each input, a row for each draw: the mean value at each point of its grid."""
+    """For each input, a row for each draw: the mean at each point of its grid, on the scale of the data."""
     held_out_r2: float
     """The share of variance explained in values that were left out, one at a time."""
 
 
 def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Array]) -> Sensitivity:
-    """`x` has a row for each value in `y`, which must vary, and NaN where an input was off."""
+    """`x` has a row for each rank in `y`, which must vary, and NaN where an input was off."""
     generator = np.random.default_rng(0)
-    mean, scale = float(y.mean()), float(y.std())
-    chain = _Chain(inputs, x, (y - mean) / scale, generator)
+    chain = _Chain(inputs, x, y, generator)
     reference = _Reference(inputs, generator)
+    for _ in range(_RERANKINGS):
+        chain.rank_among(np.concatenate([chain.draw_values(reference) for _ in chain.sweeps(_WARM_UP)]))
     grid_features = [each.features(grid) for each, grid in zip(inputs, grids, strict=True)]
     totals, effects, held_out = [], [], []
-    for sweep in range(_WARM_UP + _DRAWS):
-        chain.sweep()
-        if sweep >= _WARM_UP:
-            total, effect = reference.measure(*chain.draw_function(), grid_features)
-            totals.append(total / (total.sum() or 1.0))
-            effects.append(effect)
-            held_out.append(chain.held_out())
+    for _ in chain.sweeps(_DRAWS):
+        total, effect = reference.measure(*chain.draw_function(), grid_features)
+        totals.append(total / (total.sum() or 1.0))
+        effects.append(effect)
+        held_out.append(chain.held_out())
     errors, log_densities = np.transpose(held_out, (1, 0, 2))
     # Draws that fit a value best owe most to it, so they count least in predicting it (Gelfand et al., 1992).
     weights = np.exp(log_densities.min(axis=0) - log_densities)
     error = np.average(errors, axis=0, weights=weights)
     return Sensitivity(
         np.array(totals),
-        [mean + scale * np.array(draws) for draws in zip(*effects, strict=True)],
+        [np.interp(np.array(draws), np.sort(chain.y), np.sort(y)) for draws in zip(*effects, strict=True)],
         1 - float(np.mean(error**2)),
     )
 
@@ -101,7 +104,8 @@ class _Chain:
     """Metropolis sampling of the kernel's settings, one input at a time."""
 
     def __init__(self, inputs: Sequence[Input], x: Array, y: Array, generator: np.random.Generator) -> None:
-        self._inputs, self._y, self._generator = inputs, y, generator
+        self._inputs, self._generator = inputs, generator
+        self.y = _standardised(y)
         self._features = [each.features(column) for each, column in zip(inputs, x.T, strict=True)]
         variance = (math.log(0.1 / len(inputs)), _VARIANCE_SPREAD)
         self._priors = np.array([*[(variance, _ROUGHNESS)] * len(inputs), (_INTERACTION, _NOISE)])
@@ -111,7 +115,24 @@ class _Chain:
         self._product = self._product_at(self._settings)
         self._log_density, self._factor = self._judge(self._product, self._settings)
 
-    def sweep(self) -> None:
+    def sweeps(self, count: int) -> Iterator[None]:
+        """Warms up, and then yields after each of `count` sweeps."""
+        for sweep in range(_WARM_UP + count):
+            self._sweep()
+            if sweep >= _WARM_UP:
+                yield
+
+    def rank_among(self, population: Array) -> None:
+        """Replaces the data's values with their ranks among these."""
+        self.y = _standardised(np.searchsorted(np.sort(population), self.y) / len(population))
+        self._log_density, self._factor = self._judge(self._product, self._settings)
+
+    def draw_values(self, reference: _Reference) -> Array:
+        """What one draw of the function would give at the reference points, with noise."""
+        values = reference.values(*self.draw_function())
+        return values + math.sqrt(_noise(self._settings)) * self._generator.normal(size=len(values))
+
+    def _sweep(self) -> None:
         for index in range(len(self._inputs)):
             settings = self._moved(index, slice(None))
             kernel, interaction = self._kernel(index, settings), math.exp(settings[-1, 0])
@@ -161,7 +182,7 @@ class _Chain:
         factor, failed = lapack.dpotrf(covariance.T, lower=1, overwrite_a=1)
         if failed:
             return -math.inf, factor
-        whitened = lapack.dtrtrs(factor, self._y, lower=1)[0]
+        whitened = lapack.dtrtrs(factor, self.y, lower=1)[0]
         z = (settings - self._priors[:, :, 0]) / self._priors[:, :, 1]
         return float(-np.log(factor.diagonal()).sum() - (whitened @ whitened + np.sum(z * z)) / 2), factor
 
@@ -169,7 +190,7 @@ class _Chain:
         """Each value's error and log density when it is left out (Rasmussen and Williams, equation 5.12)."""
         whitener = lapack.dtrtri(self._factor, lower=1)[0]
         precisions = np.sum(whitener**2, axis=0)
-        errors = (whitener @ self._y) @ whitener / precisions
+        errors = (whitener @ self.y) @ whitener / precisions
         return errors, (np.log(precisions) - precisions * errors**2) / 2
 
     def draw_function(self) -> tuple[list[Array], Array]:
@@ -179,17 +200,21 @@ class _Chain:
         whose sum has the prior's covariance, and the rest are the kernel at each row of the data.
         """
         normal, interaction = self._generator.normal, math.exp(self._settings[-1, 0])
-        loadings, at_data = [], np.ones((len(self._y), _PRIOR_FUNCTIONS))
+        loadings, at_data = [], np.ones((len(self.y), _PRIOR_FUNCTIONS))
         for index, features in enumerate(self._features):
             variances = interaction * self._variances(index, self._settings)[:, None]
             random = np.sqrt(variances) * normal(size=(len(variances), _PRIOR_FUNCTIONS))
             at_data *= 1 + features @ random
             loadings.append(np.hstack([random, variances * features.T]))
         prior = normal(size=_PRIOR_FUNCTIONS) / math.sqrt(interaction * _PRIOR_FUNCTIONS)
-        missed = self._y - at_data @ prior - math.sqrt(_noise(self._settings)) * normal(size=len(self._y))
+        missed = self.y - at_data @ prior - math.sqrt(_noise(self._settings)) * normal(size=len(self.y))
         return loadings, np.concatenate(
             [prior, lapack.dpotrs(self._factor, missed, lower=1)[0] / interaction]
         )
+
+
+def _standardised(values: Array) -> Array:
+    return (values - float(values.mean())) / (float(values.std()) or 1.0)
 
 
 def _noise(settings: Array) -> float:
@@ -226,12 +251,17 @@ class _Reference:
             result.append(np.where(is_on, column, np.nan))
         return result
 
+    def values(self, loadings: list[Array], weights: Array) -> Array:
+        """The function at each point."""
+        return np.asarray(functools.reduce(np.multiply, self._factors(loadings)) @ weights)
+
+    def _factors(self, loadings: list[Array]) -> list[Array]:
+        return [1 + features @ loading for features, loading in zip(self._base, loadings, strict=True)]
+
     def measure(self, loadings: list[Array], weights: Array, grids: list[Array]) -> tuple[Array, list[Array]]:
         """Each input's total effect (Jansen, 1999), and the function's mean along its grid."""
-        factors = [1 + features @ loading for features, loading in zip(self._base, loadings, strict=True)]
-        product = factors[0].copy()
-        for factor in factors[1:]:
-            product *= factor
+        factors = self._factors(loadings)
+        product = functools.reduce(np.multiply, factors)
         values, totals, effects = product @ weights, [], []
         for index, changes in enumerate(self._changes):
             rest = product / factors[index]
