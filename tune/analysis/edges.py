@@ -1,60 +1,98 @@
-"""Notices when the best value of a parameter lies at the edge of its range."""
+"""Notices when the best value of a parameter lies at the edge of its range, and not by chance."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
-from tune.core.standings import standings
+from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.loggers.text import short
 from tune.space.domains import Choice, Normal, Numeric, Stepped
-from tune.space.space import Space
+from tune.space.space import Parameter, Point, Space
 
-_EDGE, _OUTERMOST_EDGE = 0.1, 0.25
-"""Shares of the range. The second is for a best value beyond which nothing was tried."""
-_LEAST_CONFIGS, _LEAST_VALUES, _LEAST_RUNNERS_UP = 3, 3, 3
-_MOST_RUNNERS_UP = 50
-_LEAN = 0.25
-"""Over the root of their number: nearly a standard error of the mean place of values drawn at random."""
+_EDGE = 0.1
+"""The share of a range that counts as its edge."""
+_FALSE_ALARMS = 0.05
+"""The share of runs on pure noise in which some parameter's trend would pass by chance."""
+_LEAST_OUTER_TREND = 1.0
+"""In standard errors. A best value inside the range gives a trend too, but one that turns before the edge."""
+_LEAST_VALUES = 3
+_MOST_CONFIGS, _MOST_CATEGORIES = 500, 20
 
 
 def edge_notes(state: ExperimentState, best: Trial) -> list[str]:
-    """A sentence for each such parameter, with the wider range to try."""
+    """A sentence for each such parameter, with the wider range to try. Only finished trials are evidence."""
     run = state.run
-    if run is None or run.mutated or len(run.objectives) != 1:
-        return []
-    ranked = [
-        entry.trials[0]
-        for entry in standings(state.trials, run.objectives[0], run.constraints)
-        if entry.can_win
-    ]
-    if len(ranked) < _LEAST_CONFIGS:
+    if run is None or run.mutated or len(state.objectives) != 1:
         return []
     space = Space(run.space)
-    others = [trial for trial in ranked if trial.config_id != best.config_id]
-    points = [space.encode(trial.config) for trial in others[: 4 * _MOST_RUNNERS_UP]]
-    runners_up = min(len(ranked) // 4, _MOST_RUNNERS_UP)
-    point, notes = space.encode(best.config), []
-    for parameter in space.parameters:
-        name, domain = parameter.name, parameter.domain
-        if name not in point or not _has_edges(domain):
-            continue
-        place = _place(domain, point[name])
-        is_upper = place > 0.5
-        places = [_place(domain, other[name]) if name in other else None for other in points]
-        gaps = [None if each is None else abs(is_upper - each) for each in places]
-        if not _is_at_edge(min(place, 1 - place), gaps, runners_up):
-            continue
-        if wider := _wider(domain, is_upper):
+    point = space.encode(best.config)
+    ranged = [each for each in space.parameters if each.name in point and _has_edges(each.domain)]
+    places = {each.name: _place(each.domain, point[each.name]) for each in ranged}
+    advice = [
+        (each, wider)
+        for each in ranged
+        if max(places[each.name], 1 - places[each.name]) >= 1 - _EDGE
+        and (wider := _wider(each.domain, places[each.name] > 0.5))
+    ]
+    if not advice:
+        return []
+    finished = [each for each in Leaderboard.of(state).leaders() if each.is_final]
+    finished = finished[:: len(finished) // _MOST_CONFIGS + 1]
+    scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
+    notes = []
+    for parameter, wider in advice:
+        name, domain, is_upper = parameter.name, parameter.domain, places[parameter.name] > 0.5
+        if _improves_to_edge(space, parameter, is_upper, scores, edges=2 * len(ranged)):
             value = domain.categories[int(point[name])] if isinstance(domain, Choice) else point[name]
             notes.append(
                 f"The best {short(name)}, {short(value)}, is at the {'upper' if is_upper else 'lower'} edge "
                 f"of its range. Try {wider}."
             )
     return notes
+
+
+def _improves_to_edge(
+    space: Space, parameter: Parameter, is_upper: bool, scores: list[tuple[Point, float]], edges: int
+) -> bool:
+    """Whether scores get better towards that edge, beyond chance, and still do in the half next to it."""
+    from statistics import NormalDist
+
+    import numpy as np
+
+    from tune.models.trend import falling_trend
+
+    scores = [(point, loss) for point, loss in scores if parameter.name in point]
+    if not scores:
+        return False
+    points, losses = [point for point, _ in scores], np.array([loss for _, loss in scores])
+    places = np.array([_place(parameter.domain, point[parameter.name]) for point in points])
+    outward = places if is_upper else 1 - places
+    if outward[losses == losses.min()].min() < 1 - _EDGE:
+        return False  # The best score is also to be had away from the edge.
+    columns = [
+        column for other in space.parameters if other is not parameter for column in _columns(other, points)
+    ]
+    others, outer = np.array(columns, dtype=float).reshape(-1, len(points)).T, outward >= 0.5
+    return (
+        falling_trend(outward, losses, others) > NormalDist().inv_cdf(1 - _FALSE_ALARMS / edges)
+        and falling_trend(outward[outer], losses[outer], others[outer]) > _LEAST_OUTER_TREND
+    )
+
+
+def _columns(parameter: Parameter, points: list[Point]) -> list[list[float]]:
+    """Its values as numbers: one column if they have an order, or else one for each common option."""
+    name, domain = parameter.name, parameter.domain
+    if not isinstance(domain, Choice):
+        return [[point.get(name, math.nan) for point in points]]
+    if are_numbers(options := domain.categories):
+        return [[options[int(point[name])] if name in point else math.nan for point in points]]
+    taken = [point.get(name) for point in points]
+    return [[each == option for each in taken] for option, _ in Counter(taken).most_common(_MOST_CATEGORIES)]
 
 
 def are_numbers(options: Sequence[Any]) -> TypeGuard[Sequence[float]]:
@@ -78,18 +116,6 @@ def _place(domain: Numeric | Choice, value: float) -> float:
         return options.index(domain.categories[int(value)]) / (len(options) - 1)
     first, last = domain.to_unit(domain.lower), domain.to_unit(domain.upper)
     return (domain.to_unit(value) - first) / (last - first)
-
-
-def _is_at_edge(gap: float, others: list[float | None], runners_up: int) -> bool:
-    """From how far the best and the others, in order of merit, lie from that edge. None is for not in use."""
-    is_outermost = all(other is None or other >= gap for other in others)
-    if gap > (_OUTERMOST_EDGE if is_outermost else _EDGE):
-        return False
-    # A parameter that does nothing has its best value at an edge by chance, but not its next best too.
-    next_best = [other for other in others[:runners_up] if other is not None]
-    if len(next_best) < _LEAST_RUNNERS_UP:
-        return True
-    return 0.5 - sum(next_best) / len(next_best) > _LEAN / math.sqrt(len(next_best))
 
 
 def _wider(domain: Numeric | Choice, is_upper: bool) -> str | None:
