@@ -10,7 +10,7 @@ import os
 import traceback
 from typing import Any
 
-from tune.core.errors import FatalTrialError
+from tune.core.errors import FatalTrialError, NoMetricError
 from tune.core.messages import Exited, Task
 from tune.core.seeds import derive_seed
 from tune.worker.metrics import is_result
@@ -126,6 +126,8 @@ def _outcome(error: BaseException, session: Session) -> Exited:
         return Exited()
     if isinstance(error, BaseExceptionGroup) and error.split(StopTrial)[1] is None:
         return Exited()
+    if isinstance(error, NoMetricError):
+        return Exited(describe_error(error), lacks_metric=True)
     if isinstance(error, FatalTrialError):
         return Exited(describe_error(error), is_fatal=True)
     return Exited(describe_error(error), disk_full=_is_full_disk(session.surroundings.staging))

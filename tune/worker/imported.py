@@ -16,6 +16,7 @@ import socket
 import subprocess
 import sys
 import types
+from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ def _catch_up(own: Any, state: tuple[dict[_Part, Any], list[_Part]]) -> None:
     for (kind, key), value in changed.items():
         if kind == "whole":
             own.clear()
-            (own.extend if isinstance(own, list) else own.update)(value)
+            (own.extend if isinstance(own, list | deque) else own.update)(value)
         else:
             (own if kind == "item" else vars(own))[key] = value
 
@@ -90,7 +91,7 @@ class ImportedObjects:
             value = self.found[place]
             parts, ours = _parts(value), _digests(value)
             changed = {part: parts[part] for part in ours if ours[part] != theirs.get(part)}
-            if _WHOLE in changed and type(value) not in (list, set, dict):
+            if _WHOLE in changed and type(value) not in (list, deque, set, dict):
                 continue
             removed = [] if _WHOLE in changed else [part for part in theirs if part not in ours]
             if _WHOLE not in removed:
@@ -154,7 +155,7 @@ def _is_sent_by_name(value: Any) -> bool:
     if issubclass(kind, types.FunctionType):
         return "<" not in value.__qualname__
     is_library_name = kind.__module__ in ("logging", "typing") or kind.__name__ in ("ufunc", "dtype")
-    is_wrapped_function = callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
+    is_wrapped_function = callable(value) and hasattr(value, "__wrapped__")
     is_definition = issubclass(kind, types.ModuleType | type | types.BuiltinFunctionType)
     return is_definition or is_library_name or is_wrapped_function
 
@@ -183,6 +184,8 @@ def _digests(value: Any) -> dict[_Part, str]:
 
 
 def _digest(value: Any) -> str:
+    if isinstance(value, types.FunctionType):
+        return fingerprint(value)  # Without its globals, which are its module's own anyway.
     digest = hashlib.sha256()
     try:
         for chunk in pack(value, share_memory=True).chunks():

@@ -124,6 +124,7 @@ class Session:
                 staged=None if checkpoint is None else self._stage(partial(self._copy, checkpoint)),
                 can_save=save is not None,
                 is_last=is_last,
+                has_unread_checkpoint=self._is_checkpoint_unread,
                 worker=(socket.gethostname(), self._pid) if is_first else None,
                 ignored_checkpoint=ignored_checkpoint
                 or ((checkpoint is not None or is_last) and self._is_checkpoint_unread),

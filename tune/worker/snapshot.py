@@ -22,6 +22,8 @@ _MARSHAL_VERSION = 4
 def write_snapshot(sources: Sources, parent: str) -> str:
     """Returns its new folder in `parent`, which is for the owner alone."""
     code = {path: file for path, file in sources.files.items() if is_code(path)}
+    if outer := _in_force():  # This search runs inside a trial.
+        code |= {path: outer.files[path] for path in code if outer.is_edited(path)}
     # A program finds its own folder with the links in its path resolved.
     real = functools.cache(os.path.realpath)
     resolved = {
@@ -29,7 +31,7 @@ def write_snapshot(sources: Sources, parent: str) -> str:
     }
     folder = tempfile.mkdtemp(prefix="code_", dir=parent)
     with open(os.open(os.path.join(folder, SNAPSHOT_FILE), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-        marshal.dump(resolved | code, file, _MARSHAL_VERSION)
+        marshal.dump((resolved | code, sources.may_write_code), file, _MARSHAL_VERSION)
     return folder
 
 
@@ -64,7 +66,7 @@ def as_at_start(
     by a temporary copy of its old text, which lies beside it so that relative paths in it still hold.
     """
     folder = os.environ.get(SNAPSHOT_VARIABLE, "")
-    snapshot = Snapshot(folder) if os.path.isdir(folder) else None
+    snapshot = _in_force()
     with ExitStack() as cleanup:
         kept = []
         for word in words:
@@ -76,6 +78,11 @@ def as_at_start(
                 word = word.removesuffix(value) + copy
             kept.append(word)
         yield kept, with_snapshot(environment, folder)
+
+
+def _in_force() -> Snapshot | None:
+    folder = os.environ.get(SNAPSHOT_VARIABLE, "")
+    return Snapshot(folder) if os.path.isdir(folder) else None
 
 
 def _copy_beside(path: str, mode: int, contents: bytes) -> str:

@@ -7,7 +7,7 @@ import os
 import sys
 import types
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tune.worker.import_graph import imported_files, named_in
 from tune.worker.libraries import is_installed_path, source_file
@@ -32,6 +32,8 @@ class Sources:
     """The launch folder, and a command's own."""
     files: dict[str, tuple[int, bytes]] = field(default_factory=dict)
     """Each one's mode and contents."""
+    may_write_code: bool = False
+    """Whether the trainable's code names a Python file, as it must if it generates one."""
     is_complete: bool = True
 
     def after_any_move(self) -> Sources:
@@ -44,7 +46,7 @@ class Sources:
             return new + path.removeprefix(old) if (path + os.sep).startswith(old + os.sep) else path
 
         files = {moved(path): file for path, file in self.files.items()}
-        return Sources(new, [*map(moved, self.import_path)], [*map(moved, self.working_folders)], files)
+        return replace(self, launch_folder=new, import_path=[*map(moved, self.import_path)], files=files)
 
     def edited(self) -> list[str]:
         """The files that now hold something else."""
@@ -75,7 +77,11 @@ def needed(modules: Iterable[str], codes: Sequence[types.CodeType], paths: Seque
         files += imported_files(named_in(script), folders=[os.path.dirname(script), *named_folders]).values()
     for file in files:
         _add(sources, file)
-    texts = [*(repr(code.co_names).encode() for code in codes), *(text for _, text in sources.files.values())]
+    texts = [
+        *(ascii([code.co_names, code.co_consts]).encode() for code in codes),
+        *(text for _, text in sources.files.values()),
+    ]
+    sources.may_write_code = any(b".py'" in text or b'.py"' in text for text in texts)
     if any(word.encode() in text for word in _IMPORTS_BY_NAME for text in texts):
         wider = completed(sources, paths, with_data=False).files
         wider.pop(os.path.abspath(source_file("__main__") or ""), None)  # It may hold passwords.
@@ -92,6 +98,7 @@ def completed(sources: Sources, paths: Sequence[str], *, with_data: bool) -> Sou
     named_folders = list(filter(os.path.isdir, paths))
     sources = Sources(
         files=dict(sources.files),
+        may_write_code=sources.may_write_code,
         import_path=_import_path(sources.import_path),
         working_folders=[os.getcwd(), *named_folders],
     )

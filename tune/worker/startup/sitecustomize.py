@@ -29,7 +29,9 @@ class Snapshot:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         with open(os.path.join(folder, SNAPSHOT_FILE), "rb") as file:
-            self.files: dict[str, tuple[int, bytes]] = marshal.loads(file.read())
+            stored = marshal.loads(file.read())
+        self.files: dict[str, tuple[int, bytes]] = stored[0]
+        self.may_write_code: bool = stored[1]
         modules = [path[: -len(".py")] for path in self.files if path.endswith(".py")]
         self._folders = set(map(os.path.dirname, modules))
         self._names = set(map(os.path.basename, [*modules, *self._folders]))
@@ -43,24 +45,6 @@ class Snapshot:
                 return file.read() != self.files[path][1]
         except OSError:
             return True
-
-    def note_write(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """An audit hook. A trial that writes a module and then imports it must get what it wrote."""
-        if event == "open":
-            path = arguments[0] if arguments[2] & (os.O_WRONLY | os.O_RDWR) else None
-        elif event == "os.rename":
-            path = arguments[1]
-        else:
-            return
-        if (
-            isinstance(path, (str, os.PathLike))
-            and str(path).endswith(".py")
-            and ORDER_VARIABLE in os.environ
-        ):
-            path = os.path.abspath(path)
-            if path in self.files:
-                with open(_written_note(), "ab") as file:
-                    file.write(os.fsencode(path) + b"\0")
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -127,6 +111,27 @@ class _Loader(SourceFileLoader):
         return self._snapshot.files[path][1] if path == self.path else super().get_data(path)
 
 
+def _note_writes(snapshot: Snapshot) -> None:
+    """A trial that writes a module and then imports it must get what it wrote."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            path = arguments[0]
+        elif event == "os.rename":
+            path = arguments[1]
+        else:
+            return
+        if (
+            str(path).endswith(".py")
+            and ORDER_VARIABLE in os.environ
+            and os.path.abspath(path) in snapshot.files
+        ):
+            with open(_written_note(), "ab") as file:
+                file.write(os.fsencode(os.path.abspath(path)) + b"\0")
+
+    sys.addaudithook(note)
+
+
 def _written_note() -> str:
     return os.environ.get(ORDER_VARIABLE, "") + ".written"
 
@@ -175,7 +180,8 @@ def _start() -> None:
         return
     snapshot = Snapshot(folder)
     sys.meta_path.insert(0, snapshot)
-    sys.addaudithook(snapshot.note_write)
+    if snapshot.may_write_code:  # Only then, because an audit hook slows a program down.
+        _note_writes(snapshot)
     arguments = getattr(sys, "argv", [""])
     if snapshot.is_edited(os.path.abspath(arguments[0])):
         flags = getattr(sys, "orig_argv", [])[1 : -len(arguments)]
