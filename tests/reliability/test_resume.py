@@ -166,7 +166,11 @@ def test_a_higher_limit_continues_trials_and_lists_those_that_cannot(resume, cap
 
 def test_continued_trials_take_new_parameters_and_edited_constants(resume):
     [before] = configs(resume(config={**SPACE, "epochs": 2}))
-    grown = resume(config={"x": tune.uniform(5, 6), "epochs": 3, "new": tune.randint(7, 8)}, stop={"step": 3})
+    grown = resume(
+        config={"x": tune.uniform(5, 6), "epochs": 3, "new": tune.randint(7, 8)},
+        stop={"step": 3},
+        on_change="keep",
+    )
     assert (steps(grown), configs(grown)) == ([[1, 2, 3]], [{"x": before["x"], "epochs": 3, "new": 7}])
     assert configs(tune.ExperimentAnalysis(grown.experiment_path)) == configs(grown)
 
@@ -345,7 +349,7 @@ def test_a_resume_uses_todays_classes_and_one_set_of_globals(run_script):
             facts = [config["kind"] is Kind.ADAM, isinstance(net, Net), net.sees(), shared.sees()]
             tune.report(facts=facts, checkpoint=tune.Checkpoint.from_dict({"net": net}))
         config = {"net": Net, "kind": tune.sample_from(lambda _: Kind.ADAM), "groups": tune.grid_search([Groups(frozenset("abcdef"))])}
-        [trial] = tune.run(tune.with_parameters(train, shared=Net()), config=config, stop={"training_iteration": VERSION}, resume=True).trials
+        [trial] = tune.run(tune.with_parameters(train, shared=Net()), config=config, stop={"training_iteration": VERSION}, resume=True, on_change="keep").trials
         print(trial.last_result["facts"], trial.config["kind"] is Kind.ADAM)
         """
     for version in (1, 2):
@@ -381,7 +385,7 @@ def test_computed_values_follow_a_continued_trials_own(resume):
         **computed,
         "twice": tune.sample_from(lambda s: 2 * s.config.w),
     }
-    assert configs(resume(config=edited, stop={"step": 3})) == [
+    assert configs(resume(config=edited, stop={"step": 3}, on_change="keep")) == [
         {**before, "size": 64, "batches": 10, "twice": 2 * before["w"]}
     ]
 

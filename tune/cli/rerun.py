@@ -22,6 +22,7 @@ from tune.core.stopper import reaches
 from tune.core.trial import Progress, Status, Trial
 from tune.loggers.text import pairs
 from tune.spec.options import parse_option
+from tune.spec.planning import scheduler_for
 from tune.spec.stored import StoredRun
 from tune.worker.attempt import AttemptRunner
 from tune.worker.command import CommandError
@@ -53,10 +54,11 @@ class _DebuggedRunner(AttemptRunner):
 class _Listener:
     """Prints results, and ends the trial where the run would have."""
 
-    def __init__(self, stored: StoredRun, trial: Trial, start: Progress) -> None:
+    def __init__(self, stored: StoredRun, state: ExperimentState, trial: Trial, start: Progress) -> None:
         self._trial, self._step, self._seconds = trial, start.iteration, start.seconds
-        self._limits = parse_option("scheduler", stored.options.get("scheduler")).limits()
-        self._stop = parse_option("stop", stored.options.get("stop")) or {}
+        options = {name: parse_option(name, stored.options.get(name)) for name in ("scheduler", "stop")}
+        self._limits = scheduler_for(options, state.run.settings if state.run else {}).limits()
+        self._stop = options["stop"] or {}
 
     def __call__(self, message: Report | Saved) -> Reply:
         assert isinstance(message, Report)
@@ -108,7 +110,7 @@ def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start
             iteration=start.iteration,
         )
         surroundings = Surroundings(
-            send=_Listener(stored, trial, start),
+            send=_Listener(stored, state, trial, start),
             staging=scratch,
             experiment_name=os.path.basename(state.path),
             metrics=tuple(objective.metric for objective in state.objectives),

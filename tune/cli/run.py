@@ -25,6 +25,11 @@ _CONFIGS_IN_JSON, _CONFIGS_IN_TEXT = 100, 10
 @click.argument("file")
 @click.option("--resume", is_flag=True, help="Continue the newest run of each experiment, if there is one.")
 @click.option(
+    "--on-change",
+    type=click.Choice(["refuse", "keep", "new"]),
+    help="Resume, and if the code, data or constants have changed: refuse, keep the scores, or start anew.",
+)
+@click.option(
     "--set",
     "assignments",
     multiple=True,
@@ -38,6 +43,7 @@ _CONFIGS_IN_JSON, _CONFIGS_IN_TEXT = 100, 10
 def run(
     file: str,
     resume: bool,
+    on_change: str | None,
     assignments: tuple[str, ...],
     executor: str | None,
     scheduler: str | None,
@@ -50,9 +56,9 @@ def run(
     from tune.spec.overrides import parse_override
     from tune.spec.together import prepare
 
-    flags = {"executor": executor, "scheduler": scheduler}
+    flags = {"executor": executor, "scheduler": scheduler, "on_change": on_change}
     overrides = [
-        parse_override(f"{key}={value}", f"--{key} {value}")
+        parse_override(f"{key}={value}", f"--{key.replace('_', '-')} {value}")
         for key, value in flags.items()
         if value is not None
     ]
@@ -62,9 +68,9 @@ def run(
         return
     with output_to_stderr() if as_json else nullcontext():
         reading = read_file(file, overrides, notify=complain)
-        for experiment in reading.experiments if resume else ():
+        for experiment in reading.experiments if resume or on_change else ():
             experiment.options["resume"] = experiment.options.get("resume") or True
-        group = prepare(reading, _launch, "run it again with --resume")
+        group = prepare(reading, _launch, "run it again with --resume", on_change_hint="--on-change {}")
         outcomes = group.run()
     codes = [
         _exit_code(name, outcome, len(outcomes) > 1)

@@ -25,10 +25,6 @@ class Job:
     """A folder on the experiment's file system for checkpoints on their way. It is emptied after the run."""
     bundle: str
     """The folder with the pickled trainable, for executors that send it."""
-    libraries: tuple[str, ...] = ()
-    """Installed modules that the trainable uses, worth importing ahead of time."""
-    own_modules: tuple[str, ...] = ()
-    """The user's modules that it imports, which another machine would lack."""
     needs: Mapping[str, float] | None = None
     """Each trial's resources, or None if they come from its config."""
     reuse_workers: bool = False

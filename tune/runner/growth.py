@@ -1,11 +1,10 @@
-"""What a resume has changed: says it, and refuses what cannot be honoured."""
+"""Which options and ranges a resume has changed, and which of those changes cannot be honoured."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tune.core.errors import ConfigError
 from tune.core.events import RunStarted
 from tune.core.policy import unlisted
 from tune.core.ranking import Objective
@@ -16,7 +15,6 @@ from tune.storage import codec
 
 _ABSENT: Any = object()
 _NOT_SET = "not set"
-_START_ANEW = "Put it back, or start a new experiment under another name."
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -25,7 +23,8 @@ def _same(first: Any, second: Any) -> bool:
     return codec.stored_alike(first, second)
 
 
-def _show(value: Any) -> str:
+def shown(value: Any = _ABSENT) -> str:
+    """A setting or a config's value, as it reads once the journal has stored it."""
     stored = None if value is _ABSENT else codec.decode(codec.encode(value))
     return _NOT_SET if stored is None else repr(stored) if isinstance(stored, str | Domain) else label(stored)
 
@@ -39,7 +38,8 @@ def _objectives(objectives: Sequence[Objective], field: str) -> Any:
     return unlisted([getattr(objective, field) for objective in objectives])
 
 
-def refuse_impossible_changes(past: RunStarted, plan: Plan) -> None:
+def impossible_changes(past: RunStarted, plan: Plan) -> list[str]:
+    """Changes to what the trials so far were run and judged by."""
     fixed = {
         "metric": (_objectives(past.objectives, "metric"), _objectives(plan.context.objectives, "metric")),
         "mode": (_objectives(past.objectives, "mode"), _objectives(plan.context.objectives, "mode")),
@@ -49,12 +49,11 @@ def refuse_impossible_changes(past: RunStarted, plan: Plan) -> None:
     old, new = past.settings.get("scheduler", {}), plan.settings["scheduler"]
     if old.get("type") != new["type"]:
         fixed["scheduler"] = old.get("type"), new["type"]
-    for name, before, after in _differences(old, new):
+    for name, before, after in _differences(old, new) if "scheduler" not in fixed else ():
         is_raised = (
             name == "max_t"
-            and isinstance(before, int | float)
             and isinstance(after, int | float)
-            and after > before
+            and (before is None or (isinstance(before, int | float) and after > before))
         )
         # A later release may give a scheduler new settings. Its own metric may move to `run`, or back.
         is_moved = (
@@ -62,12 +61,11 @@ def refuse_impossible_changes(past: RunStarted, plan: Plan) -> None:
         )
         if not is_raised and not is_moved and _ABSENT is not before and _ABSENT is not after:
             fixed[f"the scheduler's {name}"] = before, after
-    for name, (before, after) in fixed.items():
-        if not _same(before, after):
-            raise ConfigError(
-                f"Cannot resume with {name} changed from {_show(before)} to {_show(after)}: "
-                f"the trials so far were run and judged by it. {_START_ANEW}"
-            )
+    return [
+        f"{name} changed from {shown(before)} to {shown(after)}"
+        for name, (before, after) in fixed.items()
+        if not _same(before, after)
+    ]
 
 
 def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
@@ -81,8 +79,8 @@ def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
             continue
         title, was, now = (
             key.removesuffix("/type") if key.startswith(retyped) else key,
-            _show(before),
-            _show(after),
+            shown(before),
+            shown(after),
         )
         if was != now or was != _NOT_SET:
             lines.append(f"{title}: {was} -> {now if now != was else 'other values inside'}")

@@ -11,7 +11,7 @@ from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import reaches
 from tune.core.trial import CUT_SHORT, Status, StopReason, Trial
 from tune.runner.endings import Endings
-from tune.runner.growth import describe_changes, limits_differ, refuse_impossible_changes
+from tune.runner.growth import describe_changes, limits_differ
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
 from tune.runner.referee import NO_METRIC, stopper_ends
@@ -40,7 +40,6 @@ def replay(reader: JournalReader, plan: Plan, audience: Audience) -> Past:
     past = Past()
     for event, trial in reader.read():
         if isinstance(event, ev.RunStarted):
-            refuse_impossible_changes(event, plan)
             past.runs += [] if event.only_confirms else [event]
             past.outcome = None
         elif isinstance(event, ev.RunEnded):

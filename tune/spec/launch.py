@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import secrets
-import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,31 +10,41 @@ from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.summary import closing_summary, failure_summary
-from tune.core.errors import TuneError
+from tune.core.errors import ConfigError, TuneError
 from tune.core.view import View
 from tune.executors.base import Job
 from tune.loggers.callbacks import Callbacks
 from tune.loggers.console import Printer, Progress
+from tune.loggers.mlflow_runs import OwnRunStatuses
 from tune.loggers.overview import ProgressReporter
 from tune.loggers.trial_files import TrialFiles
+from tune.runner.growth import impossible_changes
 from tune.runner.interrupts import Interrupts
 from tune.runner.ledger import Audience
+from tune.runner.plan import Plan
 from tune.runner.recovery import replay
 from tune.runner.runner import TrialRunner
-from tune.spec.bundle import bundle, checked_trainable
+from tune.spec.bundle import bundle, checked_trainable, stored_libraries
+from tune.spec.fingerprint.taking import source_digest, take
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
+from tune.spec.resuming import SOURCE, Change, Earlier, forget_fingerprint, listed, write_fingerprint
 from tune.spec.stored import environment, pack_options, write_options
-from tune.storage.files import FULL_DISK_ERRORS, cannot_write
+from tune.storage.files import FULL_DISK_ERRORS, cannot_write, keep_private
 from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_name
 from tune.storage.journal import Journal
 from tune.storage.lock import DriverLock
 from tune.storage.objects import ObjectStore
-from tune.storage.reader import JournalReader, newest_run, runs_of
+from tune.storage.reader import JournalReader, newest_run
 from tune.worker.process import refuse_restart
 from tune.worker.wrappers import name_of
 
 OUTPUT_FILE = "output.log"
+
+
+def default_name(trainable: Any) -> str:
+    """The name of an experiment that is given none."""
+    return plain_folder_name(name_of(trainable).rpartition(":")[2].strip("<>")) or "experiment"
 
 
 class Launch:
@@ -49,43 +57,109 @@ class Launch:
         *,
         prefix: str = "",
         resume_hint: str = "run it again with resume=True",
+        on_change_hint: str = 'on_change="{}"',
         folder: ExperimentFolder | None = None,
+        is_stored: bool = False,
         only_confirm: bool = False,
+        described: Any = None,
     ) -> None:
-        """A `prefix` marks its lines when several runs share the terminal. `folder` is one to resume."""
+        """A `prefix` marks its lines when several runs share the terminal. `folder` is one to resume.
+
+        `is_stored` says that the trainable is the one in that folder, as it is with `only_confirm`.
+        `described` is what an experiment file says of the trainable and the config.
+        """
         refuse_restart()
         options = self._options = parse_options(given)
         self._trainable = checked_trainable(trainable)
-        options["name"] = (
-            options["name"]
-            or plain_folder_name(name_of(trainable).rpartition(":")[2].strip("<>"))
-            or "experiment"
-        )
+        options["name"] = options["name"] or default_name(trainable)
         self._resume_hint = resume_hint
         self._printer = Printer(options["verbose"], prefix)
-        self._folder = folder or (
-            newest_run(options["storage_path"], options["name"]) if options["resume"] else None
+        folder = folder or self._folder_to_resume()
+        earlier = Earlier(folder) if folder else None
+        in_processes, is_stored = options["executor"].sends_trainable, is_stored or only_confirm
+        config, source = options["config"] or {}, None
+        if earlier and is_stored:
+            today = earlier.of_stored_trainable(self._trainable, config)
+        else:
+            today = take(self._trainable, config, in_processes=in_processes)
+            source = source_digest(today.files, described)
+        stored = earlier.stored_for(today, config, source, in_processes=in_processes) if earlier else None
+        packed = packed_with_stored = None
+        if in_processes and not only_confirm:  # Now, before planning gives the scheduler its state.
+            packed = pack_options(given, self._trainable)
+            if stored:
+                packed_with_stored = pack_options({**given, "config": stored.config}, self._trainable)
+        plan, kept = self._planned(earlier, stored.config if stored else config), []
+        if earlier and not only_confirm:
+            changes = [] if stored else earlier.changes(today, self._trainable, plan.context.space.tree)
+            if self._may_go_on(earlier, changes, plan, on_change_hint):
+                kept = [change.text for change in changes if options["on_change"] == "keep"]
+            else:
+                earlier, stored, plan = None, None, self._planned(None, config)
+        if earlier and stored:
+            self._printer.notify(stored.notice)
+            today, is_stored = replace(today, parts=earlier.fingerprint), stored.needs_bundle
+        self._packed_options = packed_with_stored if stored else packed
+        self._earlier, self._named_files = earlier, today.named_files
+        self._bundle = bundle(self._trainable, plan.context.space) if in_processes and not is_stored else None
+        self._plan = replace(
+            plan,
+            searches=not only_confirm,
+            environment=self._versions(plan) | ({SOURCE: source} if source else {}),
+            fingerprint=today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts,
+            kept_changes=kept,
         )
-        past_runs = runs_of(self._folder) if self._folder else []
-        seed = (
-            options["seed"]
-            if options["seed"] is not None
-            else past_runs[0].seed
-            if past_runs
-            else secrets.randbelow(10**6)
-        )
-        is_stored = options["executor"].sends_trainable and not only_confirm
-        self._packed_options = pack_options(given, self._trainable) if is_stored else None
+
+    def _folder_to_resume(self) -> ExperimentFolder | None:
+        options = self._options
+        if not options["resume"] and options["on_change"] == "refuse":
+            return None
+        folder = newest_run(options["storage_path"], options["name"])
+        if options["resume"]:
+            return folder
+        if folder and options["on_change"] == "keep":
+            raise ConfigError(
+                f"on_change keeps the scores of a run that is resumed, and this one would start anew beside "
+                f"{folder.path}. To continue that, {self._resume_hint}. Otherwise leave on_change out."
+            )
+        self._printer.notify("on_change has no effect without resume: this is a new experiment.")
+        return None
+
+    def _planned(self, earlier: Earlier | None, config: dict[str, Any]) -> Plan:
+        options, past_runs = {**self._options, "config": config}, earlier.runs if earlier else []
+        if (seed := options["seed"]) is None:
+            seed = past_runs[-1].seed if past_runs else secrets.randbelow(10**6)
         plan, self._capacity = make_plan(self._trainable, options, seed, self._printer.notify, past_runs)
-        self._bundle = bundle(self._trainable, plan.context.space) if plan.executor.sends_trainable else None
-        versions = (
-            environment(self._bundle.libraries if self._bundle else ()) if plan.executor.has_files else {}
-        )
-        self._plan = replace(plan, searches=not only_confirm, environment=versions)
+        return plan
+
+    def _may_go_on(self, earlier: Earlier, changes: list[Change], plan: Plan, hint: str) -> bool:
+        """False if the run is to be a new experiment. Raises ConfigError if it may be neither."""
+        on_change, notify = self._options["on_change"], self._printer.notify
+        impossible = impossible_changes(earlier.last, plan) if earlier.last else []
+        if not changes and not impossible:
+            return True
+        if not earlier.has_finished_score:
+            if changes and earlier.has_results:
+                notify(f"No trial has finished with a score, so the run goes on, though:\n{listed(changes)}")
+            return True
+        if on_change == "new":
+            notify(f"This is not what {earlier.folder.name!r} ran:\n{listed([*impossible, *changes])}")
+            return False
+        if impossible or on_change == "refuse":
+            raise earlier.refusal(changes, impossible, hint)
+        notify(f"The scores so far are kept, and compared with new ones, though:\n{listed(changes)}")
+        return True
+
+    def _versions(self, plan: Plan) -> dict[str, str]:
+        if not plan.executor.has_files:
+            return {}
+        if self._bundle is None and self._earlier and plan.executor.sends_trainable:
+            return environment(stored_libraries(self._earlier.folder.bundle))
+        return environment(self._bundle.libraries if self._bundle else ())
 
     def run(self, interrupts: Interrupts) -> ExperimentAnalysis:
         try:
-            reader = self._run_in(self._folder or self._new_folder(), interrupts)
+            reader = self._run_in(self._earlier.folder if self._earlier else self._new_folder(), interrupts)
         except OSError as error:
             where = self._options["storage_path"]
             if (
@@ -115,7 +189,9 @@ class Launch:
     def _new_folder(self) -> ExperimentFolder:
         name = self._options["name"]
         folder = create_folder(self._options["storage_path"], name)
-        if folder.name != name:
+        if self._options["resume"] and folder.name != name:
+            self._printer.notify(f"This run is the new experiment {folder.name!r}.")
+        elif folder.name != name:
             self._printer.notify(
                 f"The name {name!r} is in use, so this run is {folder.name!r}. "
                 f"To continue a run instead, {self._resume_hint}."
@@ -124,42 +200,41 @@ class Launch:
 
     def _run_in(self, folder: ExperimentFolder, interrupts: Interrupts) -> JournalReader:
         plan, objects = self._plan, ObjectStore(folder.objects)
-        if self._folder is not None:
+        if self._earlier is not None:
             objects.prefer(plan.context.space.tree)
-        reader = JournalReader(folder, objects.load)
         with ExitStack() as cleanup:
-            lock = DriverLock(folder)
-            cleanup.callback(lock.release)
-            cleanup.push(lambda failure, *_: self._tidy(reader, has_failed=failure is not None))
-            if not lock.is_enforced:
-                self._printer.notify(
-                    f"The file system at {folder.path} has no locks: take care to run it only once at a time."
-                )
+            lock = cleanup.enter_context(DriverLock(folder, self._printer.notify, interrupts.sleep))
+            folder = lock.folder
+            reader = JournalReader(folder, objects.load)
+            cleanup.push(lambda failure, *_: self._tidy(lock, reader, has_failed=failure is not None))
+            keep_private(folder.bundle, folder.objects)
             audience = Audience(plan)
             past = replay(reader, plan, audience)
+            if self._earlier and past.runs and past.runs[-1].fingerprint != self._earlier.fingerprint:
+                raise TuneError(f"Another run has changed {folder.path} since this one began. Run it again.")
             journal = Journal(reader, objects)
             cleanup.callback(journal.close)
             if journal.torn_bytes:
                 self._printer.notify(
                     "The journal's last record had been cut short by a crash, and was removed."
                 )
-            folder.clear_staging()
-            os.makedirs(folder.stop_requests)
-            if self._bundle is not None:
-                self._bundle.write(folder.bundle)
-            if self._packed_options is not None:
-                write_options(folder, self._packed_options)
+            self._store(folder)
             TrialRunner(plan, reader, journal, audience, past, self._views(reader), interrupts).run(
                 self._job(folder)
             )
         return reader
 
-    def _tidy(self, reader: JournalReader, *, has_failed: bool) -> None:
-        reader.folder.clear_staging()
-        if has_failed and self._folder is None and not reader.state.trials:
-            shutil.rmtree(
-                reader.folder.path, ignore_errors=True
-            )  # It is new and empty, and would take up the name.
+    def _store(self, folder: ExperimentFolder) -> None:
+        if self._bundle is not None:
+            forget_fingerprint(folder)  # After a crash in between, none is better than a wrong one.
+            self._bundle.write(folder.bundle, folder.staging)
+        if self._packed_options is not None:
+            write_options(folder, self._packed_options)
+            write_fingerprint(folder, self._plan.fingerprint)
+
+    def _tidy(self, lock: DriverLock, reader: JournalReader, *, has_failed: bool) -> None:
+        if has_failed and self._earlier is None and not reader.state.trials:
+            lock.delete_folder()  # It is new and empty, and would take up the name.
 
     def _views(self, reader: JournalReader) -> list[View]:
         options, executor, notify = self._options, self._plan.executor, self._printer.notify
@@ -167,7 +242,15 @@ class Launch:
             not self._printer.prefix and not executor.shares_terminal and self._output_files() is not None
         )
         reporter = options["progress_reporter"] or ProgressReporter()
-        views: list[View] = [TrialFiles(reader, options["loggers"], notify)] if executor.has_files else []
+        views: list[View] = (
+            [TrialFiles(reader, options["loggers"], notify), OwnRunStatuses(notify)]
+            if executor.has_files
+            else []
+        )
+        if self._named_files:
+            from tune.spec.fingerprint.commands import OutputWatch
+
+            views.append(OutputWatch(reader.folder, self._named_files))
         if options["callbacks"]:
             views.append(Callbacks(options["callbacks"], reader.state, options["stop"], notify))
         if options["verbose"]:
@@ -189,14 +272,13 @@ class Launch:
             experiment_path=folder.path,
             staging=folder.staging,
             bundle=folder.bundle,
-            libraries=self._bundle.libraries if self._bundle else (),
-            own_modules=self._bundle.own_modules if self._bundle else (),
             needs=None if callable(self._plan.resources) else self._plan.resources,
             reuse_workers=self._options["reuse_actors"],
             chdir_to_trial_dir=self._options["chdir_to_trial_dir"],
             output_files=self._output_files(),
             metrics=tuple(objective.metric for objective in self._plan.context.objectives),
             notify=self._printer.notify,
+            check_claim=folder.check_claim,
         )
 
 

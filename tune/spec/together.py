@@ -13,6 +13,7 @@ from tune.executors.local import LocalExecutor
 from tune.runner.interrupts import Interrupts
 from tune.space.grid import expand
 from tune.spec.experiment_file import Reading
+from tune.spec.file_options import TRAINABLE_KEYS
 from tune.spec.launch import Launch
 from tune.spec.options import parse_option
 
@@ -55,8 +56,8 @@ class Group:
         return [outcomes[index] for index in indices]
 
 
-def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str) -> Group:
-    """Raises ConfigError, with every mistake, unless all can start."""
+def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, **how: Any) -> Group:
+    """Raises ConfigError, with every mistake, unless all can start. `how` is for each `Launch`."""
     experiments, mistakes = reading.experiments, reading.mistakes
     executors: list[Any] = []
     for experiment in experiments:
@@ -77,9 +78,14 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str) -
                 executor = (declared or local)[0]._sibling()
             prefix = f"[{experiment.name}] " if len(experiments) > 1 else ""
             options = {**experiment.options, "executor": executor}
+            own = {**how, "prefix": prefix, "resume_hint": resume_hint}
             if not experiment.node.source.is_python:  # An expression that fails does so now, with its line.
                 next(expand(options.get("config") or {}, lambda *_: 0.5))
-            launches.append(launch(experiment.trainable, options, prefix=prefix, resume_hint=resume_hint))
+                written = experiment.node.value
+                own["described"] = [
+                    written[key].plain() for key in (*TRAINABLE_KEYS, "config") if key in written
+                ]
+            launches.append(launch(experiment.trainable, options, **own))
     mistakes.raise_if_any()
     take_turns = len(launches) == 1 or any(executor.shares_terminal for executor in executors)
     return Group([experiment.name for experiment in experiments], launches, take_turns)

@@ -29,7 +29,7 @@ def imported_files(
         parts, inside = pending.pop().split("."), folders
         for name in (".".join(parts[:count]) for count in range(1, len(parts) + 1)):
             is_new = name not in places
-            file, inside = places[name] = _locate(name, inside) if is_new else places[name]
+            file, inside = places[name] = locate(name, inside) if is_new else places[name]
             if is_new and file:
                 found[name] = file
                 pending += named_in(file, name if inside else name.rpartition(".")[0])
@@ -38,7 +38,7 @@ def imported_files(
     return found
 
 
-def _locate(name: str, folders: Sequence[str] | None) -> tuple[str | None, Sequence[str]]:
+def locate(name: str, folders: Sequence[str] | None) -> tuple[str | None, Sequence[str]]:
     """The module's file and the folders of its submodules, as far as they are the user's."""
     if folders is None:
         file, folders = _locate_top(name)

@@ -1,0 +1,324 @@
+"""Walks from a trainable through the user's functions, classes and variables that it reaches."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from tune.spec.fingerprint.imports import Imports
+from tune.spec.fingerprint.source import Body, body_of, empty_start, is_own, source_at
+from tune.spec.fingerprint.syntax import Access, digest_of
+from tune.spec.fingerprint.values import Digests, Paths, is_credential
+
+FOR_THE_CONFIG = ", which the config holds or uses"
+"""Ends the names of the parts that come and go with the options of a choice."""
+
+_MISSING: Any = type("Missing", (), {})()
+_MADE_BY_PYTHON = re.compile(r"__\w+__|_[a-z]\w*[a-z]_|_abc_\w+|default_resource_request")
+_NAMES_BY_TEXT = ("globals", "eval")
+_PLAIN = (str, int, float, type(None))
+
+
+class Reach:
+    """Fills `parts` with a digest of each thing that is reached, by a name for people."""
+
+    def __init__(self, paths: Paths, arrays: dict[int, tuple[Any, str]], *, in_processes: bool) -> None:
+        """`in_processes` says that trials import the user's modules for themselves."""
+        self.parts: dict[str, str] = {}
+        self.remade: dict[str, tuple[str, str]] = {}
+        """The file and the name of each variable that a trial gets by importing, by its part."""
+        self.files: set[str] = set()
+        self.digests = Digests(self._code, paths, arrays)
+        self._in_processes = in_processes
+        self._suffix = ""
+        self._imports = Imports()
+        self._import_prefixes: set[str] = set()
+        self._variables: deque[Callable[[], object]] = deque()
+        self._seen: set[tuple[int, str]] = set()
+        self._written: set[tuple[int, str]] = set()
+        self._written_attributes: set[str] = set()
+        self._direct: Any = None
+        """A function that has a name to itself, so that what it has captured can be named too."""
+
+    def trainable(self, target: Any, parameters: Mapping[str, Any]) -> None:
+        """Call this first."""
+        while True:
+            if type(target) is functools.partial and not target.args:
+                target, parameters = target.func, {**target.keywords, **parameters}
+            elif type(target).__module__.startswith("tune.compat") and hasattr(target, "function"):
+                target = target.function
+            else:
+                break
+        self._direct = target
+        self.add("trainable", self.digests.of(target))
+        is_plain = isinstance(target, types.FunctionType) and is_own(target.__globals__.get("__name__"))
+        uses = self._body(target).uses if is_plain else None
+        for name, value in sorted(parameters.items()):
+            accesses = uses.accesses(name) if uses and name in target.__code__.co_varnames else []
+            for shown, part in _narrowed(name, value, accesses):
+                self._value(f"parameter {shown}", part)
+        self._finish()
+
+    def config(self, constants: Mapping[str, Any], options: list[Any]) -> None:
+        """The options are no parts themselves, but the code in them is."""
+        self._suffix, self._imports = FOR_THE_CONFIG, Imports()
+        for name, value in sorted(constants.items()):
+            self.parts[f"constant {name}"] = digest_of(is_credential(name, value) or self.digests.of(value))
+        for value in options:
+            if type(value).__module__ != "numpy":
+                self.digests.of(value)
+        for text in (each for each in (*constants.values(), *options) if type(each) is str):
+            for prefix in self._import_prefixes | ({""} if re.fullmatch(r"\w+([.:]\w+)+", text) else set()):
+                self._imports.named(prefix + text)
+        self._finish()
+
+    def add(self, name: str, digest: str) -> str:
+        """Namesakes are numbered. Returns the name that it got."""
+        digest, number, taken = digest_of(digest), 1, name + self._suffix
+        while self.parts.setdefault(taken, digest) != digest:
+            number += 1
+            taken = f"{name} ({number}){self._suffix}"
+        return taken
+
+    def _finish(self) -> None:
+        while self._variables:
+            self._variables.popleft()()
+        for name, digest in self._imports.parts().items():
+            self.add(name, digest)
+
+    def _value(self, name: str, value: Any) -> str:
+        is_lambda = isinstance(value, types.FunctionType) and value.__name__ == "<lambda>"
+        self._direct = None if is_lambda else value
+        return self.add(
+            name, "" if is_credential(re.split(r"[ .\[]", name)[-1], value) else self.digests.of(value)
+        )
+
+    def _code(self, value: Any) -> str:
+        """What stands for a function, a class or a module in the digest of whatever holds it."""
+        if isinstance(value, types.ModuleType):
+            return self._module(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if is_own(value.__globals__.get("__name__")):
+            return self._function(value)
+        # What a library has made around the user's function. Where it keeps state, that is left out.
+        wrapped = vars(value).get("__wrapped__")
+        held = [each for each in _closure(value).values() if wrapped is None or isinstance(each, _PLAIN[:3])]
+        held += [wrapped, vars(value).get("registry")]
+        library = value.__globals__["__name__"].partition(".")[0]
+        return digest_of(library, value.__code__.co_name, self.digests.of(held))
+
+    def _named(self, kind: str, name: str, module: object) -> str:
+        """Options come in any order, so their namesakes cannot be told apart by number."""
+        is_told_apart = self._suffix and module != "__main__"
+        stem = re.sub(r"_[0-9a-f]{8}$", "", str(module))  # A file that was loaded by its path.
+        return f"{kind} {f'{stem}.' if is_told_apart else ''}{name.rpartition('<locals>.')[2]}"
+
+    def _is_imported_anew(self, namespace: Mapping[str, Any]) -> bool:
+        name = namespace.get("__name__")
+        is_module = getattr(sys.modules.get(name or ""), "__dict__", None) is namespace
+        return self._in_processes and is_module and name != "__main__"
+
+    def _body(self, function: types.FunctionType) -> Body:
+        is_named = "<" not in function.__code__.co_qualname
+        return body_of(
+            function.__code__, is_imported_anew=is_named and self._is_imported_anew(function.__globals__)
+        )
+
+    def _function(self, function: types.FunctionType) -> str:
+        code, namespace, body = function.__code__, function.__globals__, self._body(function)
+        is_direct = function is self._direct or "<" not in code.co_qualname
+        name = self._named("function", code.co_qualname, namespace.get("__name__"))
+        self.files.add(code.co_filename)
+        self._imports.follow(body.uses, namespace.get("__package__") or "")
+        self._import_prefixes |= body.uses.imported_by_name
+        self._written |= {
+            (id(namespace), each) for each in body.uses.written & {*body.globals, *code.co_freevars}
+        }
+        self._written_attributes |= body.uses.written_attributes
+        for each in body.globals:
+            if each in namespace:
+                self._global(namespace, each, body.uses.accesses(each), code.co_filename)
+            elif each in _NAMES_BY_TEXT and self._is_imported_anew(namespace):
+                self._members(namespace)
+        captured: list[tuple[str, Any]] = []
+        for each, value in {**_closure(function), **_defaults(function)}.items():
+            start = (id(namespace), each) in self._written and empty_start(each, code.co_filename)
+            captured += [(each, start)] if start else _narrowed(each, value, body.uses.accesses(each))
+        if code.co_name != "<lambda>" or is_direct:
+            self.add(name, body.digest)
+        if not is_direct:
+            identity = body.digest if code.co_name == "<lambda>" else code.co_name
+            return digest_of(identity, [(shown, self.digests.of(value)) for shown, value in captured])
+        for shown, value in captured:
+            if not _is_written_out(function, shown, value):
+                part = self._named("variable", f"{code.co_qualname}'s {shown}", namespace.get("__name__"))
+                self._variables.append(functools.partial(self._value, part, value))
+        return code.co_qualname.rpartition("<locals>.")[2]
+
+    def _global(self, namespace: dict[str, Any], name: str, accesses: list[Access], file: str) -> None:
+        value = namespace[name]
+        inner = vars(value) if isinstance(value, types.ModuleType) and is_own(value.__name__) else {}
+        for access in accesses:
+            if access and isinstance(access[0], str) and access[0] in inner:
+                self._global(inner, access[0], [access[1:]], inner.get("__file__") or "")
+                self.add(self._named("variable", name, namespace.get("__name__")), value.__name__)
+            elif (key := (id(namespace), name + repr(access))) not in self._seen:
+                self._seen.add(key)
+                # Later, when it is known which variables trials write to.
+                self._variables.append(functools.partial(self._variable, namespace, name, access, file))
+
+    def _variable(self, namespace: dict[str, Any], name: str, access: Access, file: str) -> None:
+        value, module = namespace[name], namespace.get("__name__")
+        is_written = (id(namespace), name) in self._written or name in self._written_attributes
+        if is_written and (start := empty_start(name, file)):
+            self.add(self._named("variable", name, module), start)
+            return
+        if name.startswith("__") and name not in ("__file__", "__version__"):
+            return
+        [(shown, part)] = _narrowed(name, value, [access], self._written_attributes)
+        is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
+        if is_remade := self._is_imported_anew(namespace) and not is_code:
+            # A notebook still has the old value of a module that was edited, but trials get the new one.
+            for literal in source.literal(name) if (source := source_at(file)) else ():
+                [(_, written)] = _narrowed(name, literal, [access])
+                part = part if self.digests.of(written) == self.digests.of(part) else (part, written)
+        taken = self._value(self._named("variable", shown, module), name if name == "__file__" else part)
+        if is_remade:
+            self.remade[taken] = file, name
+
+    def _module(self, module: types.ModuleType) -> str:
+        name = str(module.__name__)
+        if is_own(name):
+            self._members(vars(module))
+        return name.removeprefix("ray.")
+
+    def _members(self, namespace: dict[str, Any]) -> None:
+        """For a module whose members are looked up by text, as in `getattr(models, name)`."""
+        file = namespace.get("__file__") or ""
+        for name, value in sorted(namespace.items()):
+            inner = f"{namespace.get('__name__')}.{name}"
+            if isinstance(value, types.ModuleType):
+                is_member = value.__name__ == inner and _is_named_in(file, name)
+            elif isinstance(value, type | types.FunctionType):
+                is_member = is_own(value.__module__) and not self._starts_search(value)
+            else:
+                is_member = not name.startswith("_") and name not in _used_by_the_search_only(file)
+            if is_member:
+                self._global(namespace, name, [()], file)
+
+    def _starts_search(self, value: Any) -> bool:
+        return isinstance(value, types.FunctionType) and self._body(value).starts_search
+
+    def _class(self, kind: type) -> str:
+        own = [each for each in kind.__mro__ if is_own(each.__module__)]
+        if not own or own[0] is not kind:
+            # A library may subclass the user's class, as the launcher does.
+            library = str(kind.__module__).partition(".")[0]
+            return self._class(own[0]) if own else f"{library}.{kind.__name__}"
+        members = {
+            name: value
+            for name, value in vars(kind).items()
+            if _is_member(name, value) and not self._starts_search(value)
+        }
+        fields = {**vars(kind).get("__dataclass_fields__", {}), **vars(kind).get("__pydantic_fields__", {})}
+        defaults = [(name, each.default, each.default_factory) for name, each in fields.items()]
+        outline = [kind.__bases__, sorted(members), [(name, made) for name, _, made in defaults]]
+        members |= {name: default for name, default, _ in defaults if name not in members}
+        self.add(self._named("class", kind.__qualname__, kind.__module__), self.digests.of(outline))
+        for name, value in sorted(members.items()):
+            self._variables.append(functools.partial(self._attribute, kind, name, value))
+        return kind.__name__
+
+    def _attribute(self, kind: type, name: str, value: Any) -> None:
+        methods = (each for each in vars(kind).values() if isinstance(each, types.FunctionType))
+        file = next((each.__code__.co_filename for each in methods), None)
+        file = getattr(sys.modules.get(kind.__module__), "__file__", file) or ""
+        start = name in self._written_attributes and empty_start(name, file)
+        part = self._named("variable", f"{kind.__qualname__}.{name}", kind.__module__)
+        self._value(part, start or value)
+
+
+def _is_member(name: str, value: Any) -> bool:
+    """Whether the user wrote this attribute of a class."""
+    function = getattr(value, "__func__", value) if isinstance(value, staticmethod | classmethod) else value
+    if name.startswith("_") and isinstance(function, types.FunctionType):
+        is_generated = function.__code__.co_qualname.startswith("__create_fn__")
+        return is_own(function.__globals__.get("__name__")) and not is_generated
+    is_slot = isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType)
+    return not is_slot and not _MADE_BY_PYTHON.fullmatch(name)
+
+
+def _is_named_in(file: str, name: str) -> bool:
+    """A submodule that its package does not import is there only if someone else has imported it."""
+    source = source_at(file)
+    nodes = ast.walk(source.tree) if source else ()
+    return any(isinstance(node, ast.alias) and node.name.rpartition(".")[2] == name for node in nodes)
+
+
+def _used_by_the_search_only(file: str) -> set[str]:
+    source = source_at(file)
+    nodes = (node for statement in (source.search if source else ()) for node in ast.walk(statement))
+    return {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+def _closure(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has not been set yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def _defaults(function: types.FunctionType) -> dict[str, Any]:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    by_place = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    return {**dict(by_place), **(function.__kwdefaults__ or {})}
+
+
+def _is_written_out(function: types.FunctionType, name: str, value: Any) -> bool:
+    """Nothing is gained by a part for every default of None, or for the class that `super()` needs."""
+    return name == "__class__" or (value is None and name not in function.__code__.co_freevars)
+
+
+def _narrowed(
+    name: str, value: Any, accesses: list[Access], written: set[str] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Only what is read of a value: `args.epochs` must not bring in `args.num_samples`."""
+    found: dict[str, Any] = {}
+    for access in accesses or [()]:
+        shown, part = name, value
+        for step in access:
+            if isinstance(part, type) and step in (written or ()):
+                break
+            if (inner := _step(part, step)) is _MISSING and not isinstance(part, dict):
+                break
+            if inner is _MISSING and isinstance(step, str):
+                break
+            shown, part = shown + (f".{step}" if isinstance(step, str) else f"[{step[0]!r}]"), inner
+        found[shown] = part
+    yield from found.items()
+
+
+def _step(value: Any, step: str | tuple[Any]) -> Any:
+    """Runs none of the user's code."""
+    if not isinstance(step, str):
+        return dict.get(value, step[0], _MISSING) if issubclass(type(value), dict) else _MISSING
+    if isinstance(value, types.ModuleType) and not is_own(value.__name__):
+        return _MISSING
+    if issubclass(type(value), type):
+        inner = vars(value).get(step, _MISSING) if is_own(value.__module__) else _MISSING
+        return _MISSING if hasattr(type(inner), "__get__") else inner
+    if any(hasattr(type(vars(base).get(step)), "__get__") for base in type(value).__mro__):
+        return _MISSING
+    try:
+        return object.__getattribute__(value, "__dict__").get(step, _MISSING)
+    except AttributeError:
+        return _MISSING

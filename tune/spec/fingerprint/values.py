@@ -1,0 +1,277 @@
+"""Digests of data that are the same in every process.
+
+`tune.space.values.fingerprint` cannot serve: journals hold its text, and it stops at a function's name.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import enum
+import functools
+import hashlib
+import os
+import random
+import re
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from tune.core.policy import Policy
+from tune.core.stopper import Stopper
+from tune.executors.base import Executor
+from tune.loggers.callbacks import Callback
+from tune.space.domains import Domain
+from tune.spec.fingerprint.source import is_own
+from tune.spec.fingerprint.syntax import digest_of
+
+_SCALARS = frozenset({type(None), bool, float, complex, range, types.EllipsisType})
+_MANY = 200
+_DEEPEST = 100
+_CHUNK_BYTES = 1 << 24
+_MOST_READ_BYTES = 1 << 28
+_SAMPLES = 1024
+_NO_DATA = (Domain, Policy, Stopper, Executor, Callback, random.Random, type(os.environ))
+_NO_DATA_IN = re.compile(
+    r"_?(logging|loguru|structlog|rich|tqdm|wandb|mlflow|tensorboardX|torch\.utils\.tensorboard"
+    r"|thread|threading|queue|concurrent|multiprocessing|weakref|weakrefset|numpy\.random|tune\.analysis)(\.|$)"
+)
+_CREDENTIAL = re.compile(
+    r"(?i)passw(or)?d|secret|credential|(api|access|private)_?key"
+    r"|(^|auth|api|access|hf|hub|session|slack)_?token\W*$"
+)
+
+
+def is_credential(name: object, value: object) -> bool:
+    """A key that is replaced changes no score, and a weak one could be guessed from its digest."""
+    return isinstance(value, str) and isinstance(name, str) and _CREDENTIAL.search(name) is not None
+
+
+def without_inherited(values: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A copy of `os.environ` counts only for what was changed in it."""
+    if "PATH" not in values or 2 * sum(name in values for name in os.environ) <= len(os.environ):
+        return values
+    return {name: value for name, value in values.items() if os.environ.get(str(name)) != value}
+
+
+def sampled_digest(size: int, read: Callable[[int, int], bytes | memoryview]) -> str:
+    """Of what lies on a disk, from `read(start, length)`. Past 256 MB, of evenly spread parts."""
+    if size <= _MOST_READ_BYTES:
+        length, starts = _CHUNK_BYTES, [*range(0, size, _CHUNK_BYTES)]
+    else:
+        length = _MOST_READ_BYTES // _SAMPLES
+        starts = [(size - length) * number // (_SAMPLES - 1) for number in range(_SAMPLES)]
+    digest = hashlib.sha256()
+    for start in starts:
+        digest.update(read(start, length))
+    return digest_of(size, digest.hexdigest())
+
+
+class Paths:
+    """Writes the paths in a text from a folder of the project's, or else leaves them as they are."""
+
+    def __init__(self, folder: str, *, is_relative: bool) -> None:
+        self.were_found, self._is_relative = False, is_relative
+        self._folders: list[str] = []
+        while (parent := os.path.dirname(folder)) != folder:
+            self._folders.append(folder)
+            folder = parent
+        any_folder = "|".join(map(re.escape, self._folders))
+        self._pattern = re.compile(rf"(?<![\w.-])({any_folder})(?![\w.-])") if self._folders else None
+
+    def may_be_in(self, packed: bytes) -> bool:
+        """A quick test for much text."""
+        return bool(self._folders) and os.fsencode(self._folders[-1]) in packed
+
+    def written(self, text: str) -> str:
+        """The text to digest."""
+        if self._pattern is None or self._folders[-1] not in text:
+            return text
+        self.were_found = True
+        if not self._is_relative:
+            return text
+        return self._pattern.sub(lambda found: f"<{self._folders.index(found[0])} up>", text)
+
+
+class Digests:
+    """Goes through data. Functions, classes and modules are left to `of_code`."""
+
+    def __init__(
+        self, of_code: Callable[[Any], str], paths: Paths, arrays: dict[int, tuple[Any, str]]
+    ) -> None:
+        """`arrays` remembers the costly digests, which do not depend on `paths`."""
+        self._of_code, self._paths, self._arrays = of_code, paths, arrays
+        self._known: dict[int, tuple[Any, str]] = {}
+        self._depth = 0
+
+    def of(self, value: Any) -> str:
+        """Text that is the same for equal values."""
+        kind = type(value)
+        if kind is str:
+            return repr(self._paths.written(value))
+        if kind in _SCALARS or kind is int:
+            return hex(value) if kind is int else repr(value)
+        if id(value) in self._known or self._depth > _DEEPEST:
+            return self._known.get(id(value), (value, kind.__name__))[1]
+        self._known[id(value)] = value, "<cycle>"  # Holding the value keeps its id its own.
+        self._depth += 1
+        try:
+            digest = digest_of(self._contents(value))
+        except Exception:  # It cannot be pickled, as a lock or a connection cannot.
+            digest = kind.__name__
+        finally:
+            self._depth -= 1
+        self._known[id(value)] = value, digest
+        return digest
+
+    def _all(self, *values: Any) -> list[str]:
+        return [self.of(value) for value in values]
+
+    def _contents(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, type | types.FunctionType | types.ModuleType):
+            return self._of_code(value)
+        if issubclass(kind, _NO_DATA) or _NO_DATA_IN.match(str(kind.__module__)):
+            return None
+        if kind in (list, tuple, dict, set, frozenset):
+            return self._container(value)
+        if kind in (bytes, bytearray, memoryview):
+            return hashlib.sha256(value).hexdigest()
+        if isinstance(value, enum.Enum):
+            return self._all(kind, value.name, value.value)
+        if isinstance(value, os.PathLike) and kind.__module__.startswith("pathlib"):
+            return self.of(os.fspath(value))
+        if (parts := _wrapped_by(value) or _table(value)) is not None:
+            return self._all(*parts)
+        if _is_a(value, "numpy", "ndarray") or _is_a(value, "torch", "Tensor"):
+            return self._array(value)
+        return self._all(*_saved_of(value))
+
+    def _container(self, value: Any) -> Any:
+        items = without_inherited(value) if type(value) is dict else value
+        if len(items) >= _MANY:
+            with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
+                packed = msgspec.msgpack.encode(items, order="deterministic")
+                if self._paths.may_be_in(packed):
+                    text = msgspec.json.encode(items, order="deterministic").decode()
+                    packed = self._paths.written(text).encode()
+                # These formats have no classes. Those of one item stand for the rest.
+                first = items[0] if type(items) in (list, tuple) else None
+                return self.of(first), hashlib.sha256(packed).hexdigest()
+        if type(value) is dict:
+            keys = sorted(((self.of(key), key) for key in items), key=lambda pair: pair[0])
+            return [
+                (text, self.of(items[key]))
+                for text, key in keys
+                if not issubclass(type(items[key]), Domain) and not is_credential(key, items[key])
+            ]
+        digests = self._all(*value)
+        return type(value).__name__, digests if type(value) in (list, tuple) else sorted(digests)
+
+    def _array(self, value: Any) -> Any:
+        if _is_a(value, "torch", "Tensor"):
+            return str(value.dtype), tuple(value.shape), self._remembered(value, _digest_of_tensor)
+        if _is_a(value, "numpy.ma", "MaskedArray"):
+            return self._all(value.data, value.mask)
+        if value.dtype.names:  # Between the fields there may be bytes that mean nothing.
+            return value.dtype.names, self._all(*(value[name] for name in value.dtype.names))
+        if value.dtype.hasobject:
+            return value.shape, self.of(value.ravel().tolist())
+        return value.dtype.str, value.shape, self._remembered(value, _digest_of_array)
+
+    def _remembered(self, value: Any, digest: Callable[[Any], str]) -> str:
+        if id(value) not in self._arrays:
+            self._arrays[id(value)] = value, digest(value)
+        return self._arrays[id(value)][1]
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
+
+
+def _digest_of_array(array: Any) -> str:
+    numpy = sys.modules["numpy"]
+    if isinstance(array, numpy.memmap) and array.flags.c_contiguous and array.nbytes > _MOST_READ_BYTES:
+        memory = array.reshape(-1).view(numpy.uint8).data
+        return sampled_digest(array.nbytes, lambda start, length: memory[start : start + length])
+    digest, array = hashlib.sha256(), numpy.atleast_1d(numpy.asarray(array))
+    rows = max(1, _CHUNK_BYTES * len(array) // max(array.nbytes, 1))
+    for start in range(0, len(array) if array.nbytes else 0, rows):  # A view is copied a little at a time.
+        digest.update(numpy.ascontiguousarray(array[start : start + rows]).reshape(-1).view(numpy.uint8))
+    return digest.hexdigest()
+
+
+def _digest_of_tensor(tensor: Any) -> str:
+    torch, tensor = sys.modules["torch"], tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_sparse_coo().coalesce()
+        return digest_of(_digest_of_tensor(tensor.indices()), _digest_of_tensor(tensor.values()))
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.resolve_conj()
+    return _digest_of_array(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+
+
+def _table(value: Any) -> list[Any] | None:
+    """A pandas object's labels and columns. What it pickles depends on how it was put together."""
+    if _is_a(value, "pandas", "DataFrame"):
+        return [value.columns, value.index, *(column.array for _, column in value.items())]
+    if _is_a(value, "pandas", "Series"):
+        return [value.name, value.index, value.array]
+    if _is_a(value, "pandas", "MultiIndex"):
+        return [value.get_level_values(level) for level in range(value.nlevels)]
+    if _is_a(value, "pandas", "Index"):
+        return [value.name, value.array]
+    if _is_a(value, "pandas", "Categorical"):
+        return [value.categories, value.codes, value.ordered]
+    if _is_a(value, "pandas.api.extensions", "ExtensionArray"):
+        if value.dtype.kind in "mM" and hasattr(value, "asi8"):
+            return [str(value.dtype), value.asi8]
+        numbers = value.dtype.kind in "biufc"
+        return [str(value.dtype), value.to_numpy() if numbers else value.to_numpy(object, na_value=None)]
+    return None
+
+
+def _wrapped_by(value: Any) -> list[Any] | None:
+    """The code in a method, a property or a library's decorator, without the decorator's own state."""
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, staticmethod | classmethod):
+        return [type(value), value.__func__]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    if isinstance(value, types.MappingProxyType):
+        return [dict(value)]
+    return None
+
+
+def _saved_of(value: Any) -> list[Any]:
+    """What pickle would save of an object, less what it has cached."""
+    kind = type(value)
+    reducer = copyreg.dispatch_table.get(kind)
+    attributes = getattr(value, "__dict__", {})
+    if "__wrapped__" in attributes and not is_own(kind.__module__):
+        return [kind, attributes["__wrapped__"]]
+    try:
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:
+        reduced = kind, (), attributes
+    if isinstance(reduced, str):  # The name of a global, such as a built-in function.
+        return [kind, str(getattr(value, "__module__", "")).partition(".")[0], reduced]
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    if len(parts) > 2 and type(parts[2]) is dict:
+        parts[2] = {name: each for name, each in parts[2].items() if not _is_cached(kind, name, each)} or None
+    if isinstance(value, set | frozenset):
+        parts[1] = set(value)
+    return [kind, *parts]
+
+
+def _is_cached(kind: type, name: object, value: object) -> bool:
+    if not isinstance(name, str):
+        return False
+    if any(isinstance(vars(base).get(name), functools.cached_property) for base in kind.__mro__):
+        return True
+    return isinstance(value, dict) and re.fullmatch(r"\w*(cache|memo)", name) is not None
