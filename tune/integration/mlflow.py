@@ -1,124 +1,32 @@
-"""Logs trials to MLflow."""
+"""Logs trials to MLflow: from the driver with a callback, or from inside each trial."""
 
 from __future__ import annotations
 
 import functools
 import os
-import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from tune.core.errors import ConfigError
-from tune.core.result import ITERATION, reported_values
-from tune.core.trial import Trial
+from tune.integration._mlflow_entries import parameters_of
 from tune.integration._reporting import needing
-from tune.loggers.callbacks import Callback
-from tune.space.values import flatten, label
-from tune.worker.session import get_context
+from tune.loggers.mlflow_runs import OWN_RUN_FILE, RunNote, http_status
+from tune.worker.session import StopTrial, current_session, get_context
 
 with needing("MLflow", "mlflow"):
     import mlflow
-    from mlflow.entities import Metric, Param
+
+    from tune.integration._mlflow_logger import MLflowLoggerCallback, experiment_id_for, live_run, tags_of
 
 __all__ = ["MLflowLoggerCallback", "mlflow_mixin", "setup_mlflow"]
 
-_LONGEST_KEY = 250
-_LONGEST_PARAMETER = 500
-_RUN_ID_FILE = "mlflow_run_id"
-
-
-class MLflowLoggerCallback(Callback):
-    """Gives each trial an MLflow run, which it keeps through pauses and resumes.
-
-    Args:
-        tracking_uri: By default, MLflow's own.
-        registry_uri: Likewise.
-        experiment_name: MLflow's experiment. By default `MLFLOW_EXPERIMENT_NAME`, or the name of tune's.
-        tags: Set on every run.
-        tracking_token: Sets `MLFLOW_TRACKING_TOKEN`.
-        save_artifact: Uploads each trial's folder, checkpoints included, when it ends.
-        log_params_on_trial_end: Logs the last config, not the first. MLflow cannot change a parameter.
-    """
-
-    def __init__(
-        self,
-        tracking_uri: str | None = None,
-        *,
-        registry_uri: str | None = None,
-        experiment_name: str | None = None,
-        tags: Mapping[str, Any] | None = None,
-        tracking_token: str | None = None,
-        save_artifact: bool = False,
-        log_params_on_trial_end: bool = False,
-    ) -> None:
-        if tracking_token:
-            os.environ["MLFLOW_TRACKING_TOKEN"] = tracking_token
-        # Made here, so that a bad address is an error before the run and not a callback's fault in it.
-        self._client = mlflow.MlflowClient(tracking_uri, registry_uri)
-        self._experiment_name = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        self._tags, self._saves_artifact = dict(tags or {}), save_artifact
-        self._logs_last_config = log_params_on_trial_end
-        self._open_runs: dict[str, str] = {}
-
-    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._run_of(trial)
-
-    def on_trial_result(
-        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
-    ) -> None:
-        values = reported_values(result) | {"time_total_s": result["time_total_s"]}
-        if trial.saved is not None and trial.attempt > 1:  # A scheduler may have changed the config.
-            values |= flatten(trial.config, "config/")
-        milliseconds, step = int(result["timestamp"] * 1000), int(result[ITERATION])
-        metrics = [
-            Metric(_plain_key(key), float(value), milliseconds, step)
-            for key, value in values.items()
-            if isinstance(value, int | float)
-        ]
-        self._client.log_batch(self._run_of(trial), metrics=metrics)
-
-    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._end(trial, "FINISHED")
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._end(trial, "FAILED")
-
-    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
-        while self._open_runs:
-            self._client.set_terminated(self._open_runs.popitem()[1], "KILLED")
-
-    def _run_of(self, trial: Trial) -> str:
-        if trial.path not in self._open_runs:
-            self._open_runs[trial.path] = self._reopened_run(trial) or self._new_run(trial)
-        return self._open_runs[trial.path]
-
-    def _reopened_run(self, trial: Trial) -> str | None:
-        if (run_id := _stored_run_id(trial.path)) is not None:
-            try:
-                self._client.update_run(run_id, status="RUNNING")
-            except mlflow.MlflowException:  # It was deleted, or is on another server.
-                return None
-        return run_id
-
-    def _new_run(self, trial: Trial) -> str:
-        name = self._experiment_name or os.path.basename(trial.experiment_path)
-        experiment = self._client.get_experiment_by_name(name)
-        experiment_id = experiment.experiment_id if experiment else self._client.create_experiment(name)
-        tags = {"trial_id": trial.trial_id, "trial_name": trial.name, **self._tags}
-        run_id: str = self._client.create_run(experiment_id, tags=tags, run_name=trial.name).info.run_id
-        _store_run_id(trial.path, run_id)
-        if not self._logs_last_config:
-            _log_config(self._client, run_id, trial.config)
-        return run_id
-
-    def _end(self, trial: Trial, status: str) -> None:
-        run_id = self._run_of(trial)
-        if self._logs_last_config:
-            _log_config(self._client, run_id, trial.config)
-        if self._saves_artifact:
-            self._client.log_artifacts(run_id, trial.path)
-        self._client.set_terminated(run_id, status)
-        del self._open_runs[trial.path]
+_IN_CONFIG = (
+    *("tracking_uri", "registry_uri", "experiment_id", "experiment_name", "run_name", "tags"),
+    *("artifact_location", "create_experiment_if_not_exists"),
+)
+_SQLITE = "sqlite:///"
 
 
 def setup_mlflow(
@@ -129,28 +37,62 @@ def setup_mlflow(
     experiment_name: str | None = None,
     run_name: str | None = None,
     tags: Mapping[str, Any] | None = None,
+    *,
+    tracking_token: str | None = None,
+    artifact_location: str | None = None,
+    create_experiment_if_not_exists: bool = True,
+    rank_zero_only: bool = True,
 ) -> Any:
     """Starts the trial's MLflow run inside the trainable, logs the config, and returns `mlflow`.
 
-    The keywords may also be given in the config, as a dict under `"mlflow"`.
+    The trial keeps that run through pauses and retries, unless its config changes. The run ends with the
+    trial's status. The keywords may also be given in the config, as a dict under `"mlflow"`.
+
+    Args:
+        config: Logged as the run's parameters.
+        tracking_uri: By default, MLflow's own.
+        registry_uri: Likewise.
+        experiment_id: MLflow's experiment, if it has one with this id.
+        experiment_name: Otherwise, the one with this name. By default, MLflow's active experiment.
+        run_name: By default, the trial's name.
+        tags: Set on the run.
+        tracking_token: Sets `MLFLOW_TRACKING_TOKEN`. It cannot be in the config, which is stored.
+        artifact_location: Where an experiment that is created keeps its artifacts.
+        create_experiment_if_not_exists: If False, an experiment that does not exist is an error.
+        rank_zero_only: In a trial of several ranks, the others get an object that ignores every call.
     """
-    parameters, context = dict(config or {}), get_context()
+    parameters, session = dict(config or {}), current_session()
     given = parameters.pop("mlflow", {})
-    known = ("tracking_uri", "registry_uri", "experiment_id", "experiment_name", "run_name", "tags")
-    if unknown := given.keys() - known:
-        raise ConfigError(f'config["mlflow"] takes {", ".join(known)}; not {", ".join(sorted(unknown))}.')
+    if unknown := given.keys() - _IN_CONFIG:
+        raise ConfigError(
+            f'config["mlflow"] takes {", ".join(_IN_CONFIG)}; not {", ".join(sorted(unknown))}.'
+        )
+    is_other_rank = session is not None and session.surroundings.is_further_rank
+    if is_other_rank and rank_zero_only:
+        return _Ignoring()
+    if tracking_token:
+        os.environ["MLFLOW_TRACKING_TOKEN"] = tracking_token
     if uri := tracking_uri or given.get("tracking_uri"):
         mlflow.set_tracking_uri(uri)
     if uri := registry_uri or given.get("registry_uri"):
         mlflow.set_registry_uri(uri)
-    if identifier := experiment_id or given.get("experiment_id"):
-        mlflow.set_experiment(experiment_id=identifier)
-    elif name := experiment_name or given.get("experiment_name"):
-        mlflow.set_experiment(name)
-    mlflow.end_run()  # A reused worker still has the last trial's.
-    run_name = run_name or given.get("run_name") or context.trial_name
-    run = mlflow.start_run(run_name=run_name, tags=dict(tags or given.get("tags") or {}))
-    _log_config(mlflow.MlflowClient(), run.info.run_id, parameters)
+    _choose_experiment(
+        experiment_id or given.get("experiment_id"),
+        experiment_name or given.get("experiment_name") or None,
+        artifact_location or given.get("artifact_location"),
+        may_create=create_experiment_if_not_exists and given.get("create_experiment_if_not_exists", True),
+    )
+    mlflow.end_run()
+    name, texts = run_name or given.get("run_name") or get_context().trial_name, parameters_of(parameters)
+    start = functools.partial(mlflow.start_run, run_name=name, tags=tags_of(tags or given.get("tags")))
+    if session is None or is_other_rank:
+        start()
+    else:
+        path = os.path.join(session.context.trial_dir, OWN_RUN_FILE)
+        run_id = start(run_id=_run_to_continue(path, name, texts)).info.run_id
+        RunNote(run_id, tracking_uri=_uri_for_the_driver()).write(path)
+        session.endings.push(lambda failure, *_: _end_run(path, failure))
+    mlflow.log_params(texts)
     return mlflow
 
 
@@ -165,25 +107,60 @@ def mlflow_mixin(func: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _log_config(client: Any, run_id: str, config: Mapping[str, Any]) -> None:
-    logged = client.get_run(run_id).data.params
-    values = {_plain_key(key): label(value)[:_LONGEST_PARAMETER] for key, value in flatten(config).items()}
-    client.log_batch(run_id, params=[Param(key, text) for key, text in values.items() if key not in logged])
+class _Ignoring:
+    def __getattr__(self, name: str) -> _Ignoring:
+        return self
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        pass
 
 
-def _plain_key(key: str) -> str:
-    return re.sub(r"[^\w\-. /]", "_", key)[:_LONGEST_KEY]
+def _choose_experiment(
+    identifier: str | None, name: str | None, artifact_location: str | None, *, may_create: bool
+) -> None:
+    if identifier:
+        try:
+            mlflow.set_experiment(experiment_id=identifier)
+            return
+        except mlflow.MlflowException as error:
+            if name is None or http_status(error) >= 500:
+                raise
+    if (name := name or os.environ.get("MLFLOW_EXPERIMENT_NAME")) is None:
+        return
+    client = mlflow.MlflowClient()
+    if not may_create and client.get_experiment_by_name(name) is None:
+        raise ConfigError(
+            f"MLflow has no experiment named {name!r}. "
+            "Create it, or pass create_experiment_if_not_exists=True."
+        )
+    mlflow.set_experiment(experiment_id=experiment_id_for(client, name, artifact_location))
 
 
-def _stored_run_id(folder: str) -> str | None:
-    try:
-        with open(os.path.join(folder, _RUN_ID_FILE)) as file:
-            return file.read().strip() or None
-    except FileNotFoundError:
+def _run_to_continue(path: str, name: str, parameters: Mapping[str, str]) -> str | None:
+    """MLflow cannot change a parameter, so another config needs another run."""
+    if (note := RunNote.read(path)) is None or (run := live_run(mlflow.MlflowClient(), note.run_id)) is None:
         return None
+    is_alike = all(run.data.params.get(key, text) == text for key, text in parameters.items())
+    is_here = run.info.experiment_id == os.environ.get("MLFLOW_EXPERIMENT_ID", run.info.experiment_id)
+    return note.run_id if is_alike and is_here and run.info.run_name == name else None
 
 
-def _store_run_id(folder: str, run_id: str) -> None:
-    os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, _RUN_ID_FILE), "w") as file:
-        file.write(run_id)
+def _uri_for_the_driver() -> str:
+    """Empty if it may hold a secret."""
+    uri: str = mlflow.get_tracking_uri()
+    if (parts := urlsplit(uri)).username or parts.query:
+        return ""
+    return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
+
+
+def _end_run(path: str, failure: type[BaseException] | None) -> None:
+    """Left alone, MLflow would call every run FINISHED when the process exits."""
+    status = "FINISHED" if failure in (None, StopTrial) else "FAILED"
+    try:
+        while mlflow.active_run() is not None:
+            mlflow.end_run(status)
+    except mlflow.MlflowException as error:  # The driver tries again.
+        print(f"The trial's MLflow run could not be ended: {error}", file=sys.stderr)
+        return
+    if (note := RunNote.read(path)) is not None:
+        note._replace(status=status).write(path)
