@@ -26,11 +26,6 @@ class Classifier(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=self.lr, momentum=0.9)
 
-    def on_train_start(self):
-        # A checkpoint brings back the donor's optimizer, and its rate with it. Apply this trial's own.
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.lr
-
     def training_step(self, batch):
         images, labels = batch
         return nn.functional.cross_entropy(self.layers(images), labels)

@@ -29,7 +29,8 @@ def train(config, training, validation):
     if checkpoint := tune.get_checkpoint():  # After an interruption or a failure.
         state = checkpoint.to_dict()
         model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
+        # Only the "state": the rest holds the old learning rate, which PBT may have changed.
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state["optimizer"]["state"]})
     # The workers are children of the trial, and end with it.
     batches = DataLoader(training, config["batch_size"], shuffle=True, num_workers=2, persistent_workers=True)
     while True:  # Until the scheduler stops it.

@@ -14,10 +14,12 @@ from tune.integration.xgboost import TuneReportCheckpointCallback
 
 
 def train(config, training, validation, rounds):
+    booster, rounds_left = TuneReportCheckpointCallback.restore(rounds)  # After a pause or an interruption.
     xgboost.train(
         config,
         xgboost.DMatrix(*training),
-        num_boost_round=rounds,
+        num_boost_round=rounds_left,
+        xgb_model=booster,
         evals=[(xgboost.DMatrix(*validation), "valid")],
         verbose_eval=False,
         callbacks=[TuneReportCheckpointCallback({"loss": "valid-logloss"})],

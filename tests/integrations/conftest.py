@@ -1,10 +1,13 @@
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from tune.schedulers import Decision, FIFOScheduler, Resume
 
 # Read when the libraries are imported, here and in trials.
 os.environ.update(KERAS_BACKEND="torch", MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")
@@ -40,3 +43,32 @@ def python():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def recipe():
+    """The first block of code under a heading of the manual."""
+    page = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
+    return lambda title: re.search(rf"^#+ {title}\n.*?^```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+
+
+@pytest.fixture
+def pausing():
+    """A scheduler that pauses every trial after each of these steps, and then lets it go on."""
+
+    class Pausing(FIFOScheduler):
+        def __init__(self, *steps):
+            super().__init__()
+            self.steps, self.paused = steps, set()
+
+        def decide(self, trial, result):
+            return Decision.PAUSE if result["training_iteration"] in self.steps else Decision.CONTINUE
+
+        def observe(self, event, trial):
+            if trial is not None:
+                (self.paused.add if trial.status == "PAUSED" else self.paused.discard)(trial.trial_id)
+
+        def next_work(self, can_start):
+            return Resume(min(self.paused)) if self.paused else super().next_work(can_start)
+
+    return Pausing

@@ -82,13 +82,15 @@ def test_the_last_round_has_the_model_that_scored_it(library, stop, rounds):
     assert described == (rounds, pytest.approx(result.metrics[library.score], rel=1e-4))
 
 
-def test_the_librarys_own_early_stopping_leaves_a_model(library):
+@pytest.mark.parametrize("returned", [None, {"extra": 1}])
+def test_the_librarys_own_early_stopping_leaves_a_model(library, returned):
     callback = library.module.TuneReportCheckpointCallback
-    frequency = int(library is LightGBM)  # It has no hook for the end of training.
-    result = only_trial(lambda: library.train(callback(frequency=frequency), 200, patience=2))
-    assert result.metrics["training_iteration"] < 200
+    result = only_trial(lambda: library.train(callback(), 200, patience=2) or returned)
+    scores = list(result.metrics_dataframe[library.score].dropna())
+    assert len(scores) < 200 and len(result.best_checkpoints) == 1
     described = library.describe(callback.get_model(result.checkpoint))
-    assert described[1] == pytest.approx(result.checkpoint.metrics[library.score], rel=1e-4)
+    rounds = len(scores) - 2 * (library is LightGBM)  # As each library returns it.
+    assert described == (rounds, pytest.approx(scores[rounds - 1], rel=1e-4))
 
 
 def test_a_failed_trial_goes_on_from_its_last_saved_round(library):

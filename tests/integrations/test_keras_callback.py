@@ -59,3 +59,28 @@ def test_mistakes_are_named():
         TuneReportCallback(on="epochend")
     with pytest.raises(tune.TuneError, match="Did you mean 'val_loss'"):
         fit(TuneReportCallback("val-loss"), 1)
+
+
+@pytest.mark.parametrize("new_rate", [0.1, 0.4])
+def test_a_restored_model_has_the_configs_settings_and_keeps_its_decay(new_rate):
+    def train(config):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(config["lr"], momentum=config["momentum"]), "mse", metrics=["mae"])
+        callback = TuneReportCheckpointCallback()
+        finished = callback.restore(model)
+        seen.append((finished, float(model.optimizer.learning_rate.numpy()), model.optimizer.momentum))
+        halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+        model.fit(
+            X, 3 * X, initial_epoch=finished, epochs=finished + 2, callbacks=[halving, callback], verbose=0
+        )
+
+    seen = []
+    result = only_result(train, config={"lr": 0.1, "momentum": 0.5})
+    for _ in range(2):
+        result = only_result(train, config={"lr": new_rate, "momentum": 0.9}, restore=result.checkpoint.path)
+    assert seen[1:] == [(2, pytest.approx(new_rate / 4), 0.9), (4, pytest.approx(new_rate / 16), 0.9)]
+
+
+def test_restoring_needs_a_built_and_compiled_model():
+    with pytest.raises(tune.ConfigError, match="built and compiled"):
+        TuneReportCheckpointCallback().restore(keras.Sequential([keras.layers.Dense(1)]))

@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 import tune
 from tune.schedulers import PopulationBasedTraining
@@ -22,6 +23,42 @@ def test_ppo_reaches_150_on_cartpole_from_the_example_file(examples, python):
     assert analysis.best_result["episode_reward_mean"] == analysis.best_result[RETURN]
     assert Path(analysis.best_checkpoint.path, "rllib_checkpoint.json").exists()
     assert not Path("~/ray_results").expanduser().exists()
+
+
+def test_the_manuals_file_trains_as_many_steps_with_a_pause(recipe, pausing):
+    options = YAML(typ="safe").load(recipe("RLlib"))
+    config = {**SMALL, "env": options["env"], "lr": options["config"]["lr"]["grid_search"][0]}
+    stop = {**options["stop"], "training_iteration": 3}
+    analysis = tune.run(options["run"], config=config, stop=stop, scheduler=pausing(1), verbose=0)
+    (frame,) = analysis.trial_dataframes.values()
+    assert analysis.trials[0].attempt == 2
+    assert list(frame["timesteps_total"]) == [200, 400, 600]
+    assert list(frame[RATE]) == pytest.approx([3e-4] * 3)
+
+
+def test_a_clone_on_rllibs_old_api_stack_has_its_own_config():
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    from tune.integration.rllib import trainable_for
+
+    def algorithm(**settings):
+        config = PPOConfig().api_stack(
+            enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
+        )
+        config = config.environment("CartPole-v1").env_runners(num_env_runners=0).training(**settings)
+        return trainable_for("PPO")(config.to_dict())
+
+    donor = algorithm(lr=1e-3, clip_param=0.3)
+    try:
+        os.mkdir("saved")
+        donor.save_checkpoint(os.path.abspath("saved"))
+        clone = algorithm(lr=5e-5, clip_param=0.1)
+        clone.load_checkpoint(os.path.abspath("saved"))
+        policy = clone.algorithm.get_policy()
+        assert (policy.config["clip_param"], policy._optimizers[0].param_groups[0]["lr"]) == (0.1, 5e-5)
+        clone.cleanup()
+    finally:
+        donor.cleanup()
 
 
 def test_pbt_clones_an_algorithm_and_its_new_learning_rate_takes_effect():

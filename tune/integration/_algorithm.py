@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import sys
 import traceback
@@ -52,9 +53,15 @@ class AlgorithmTrainable(Trainable):
         self.algorithm.save_checkpoint(checkpoint_dir)
 
     def load_checkpoint(self, checkpoint: str) -> None:
-        self.algorithm.load_checkpoint(checkpoint)
         if self.algorithm.learner_group is not None:
+            self.algorithm.load_checkpoint(checkpoint)
             self.algorithm.learner_group.foreach_learner(_apply_configured_rates)
+            return
+        # RLlib's old API stack, where a policy's state includes its whole config.
+        policies = self.algorithm.env_runner_group
+        configs = self.algorithm.env_runner.foreach_policy(lambda policy, name: (name, policy.config))
+        self.algorithm.load_checkpoint(checkpoint)
+        policies.foreach_policy(functools.partial(_apply_config, dict(configs)))
 
     def cleanup(self) -> None:
         self._endings.close()
@@ -65,6 +72,16 @@ def _apply_configured_rates(learner: Any) -> None:
     for optimizer, schedule in learner._optimizer_lr_schedules.items():
         if not schedule.use_schedule:
             learner._set_optimizer_lr(optimizer, schedule.get_current_value())
+
+
+def _apply_config(configs: dict[str, Any], policy: Any, name: str) -> None:
+    then = policy.config
+    now = policy.config = configs.get(name, then)
+    if now["lr"] != then["lr"] and not now.get("lr_schedule"):
+        for optimizer in getattr(policy, "_optimizers", ()):
+            for group in optimizer.param_groups:
+                if group["lr"] == then["lr"]:  # Some algorithms have optimizers with other rates.
+                    group["lr"] = now["lr"]
 
 
 def _registry() -> Any:

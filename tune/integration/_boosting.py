@@ -16,7 +16,7 @@ from tune.integration._reporting import (
     save_with_latest_result,
     selected,
 )
-from tune.worker.session import current_session
+from tune.worker.session import current_session, get_checkpoint
 
 Postprocessing = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -44,13 +44,24 @@ class BoostingCallback:
         self._names, self._filename = metric_names(metrics), filename or self._default_filename
         self._frequency, self._at_end = checked_frequency(frequency), checkpoint_at_end
         self._postprocess = results_postprocessing_fn
-        self._is_saved = True
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str | None = None) -> Any:
         """The booster in a checkpoint."""
         with checkpoint.as_directory() as folder:
             return cls._booster_type(model_file=os.path.join(folder, filename or cls._default_filename))
+
+    @classmethod
+    def restore(cls, rounds: int, filename: str | None = None) -> tuple[Any, int]:
+        """The booster that this trial continues from, or None, and how many of `rounds` are left to train."""
+        if (checkpoint := get_checkpoint()) is None:
+            return None, rounds
+        booster = cls.get_model(checkpoint, filename)
+        return booster, max(rounds - cls._rounds_of(booster), 0)
+
+    @staticmethod
+    def _rounds_of(booster: Any) -> int:
+        raise NotImplementedError
 
     def _report(self, scores: dict[str, Any], rounds: int, model: Any) -> None:
         if not scores:
@@ -65,17 +76,16 @@ class BoostingCallback:
         metrics = selected(scores, self._names)
         if self._postprocess is not None:
             metrics = self._postprocess(metrics)
-        self._is_saved = bool(self._frequency) and rounds % self._frequency == 0
+        is_due = bool(self._frequency) and rounds % self._frequency == 0
         session = current_session()
-        if session is not None and self._at_end and not self._is_saved:
+        if session is not None and self._at_end and not is_due:
             # `max_t`, `stop` or a pause may end training with this result, and the runner then asks for it.
             session.report(metrics, save=write)
         else:
-            report_with_files(metrics, write if self._is_saved else None)
+            report_with_files(metrics, write if is_due else None)
 
     def _finish(self, model: Any) -> None:
-        if self._at_end and not self._is_saved and (write := self._writer(model)) is not None:
-            self._is_saved = True
+        if self._at_end and (write := self._writer(model)) is not None:
             save_with_latest_result(write)
 
     def _writer(self, model: Any) -> Callable[[str], None] | None:

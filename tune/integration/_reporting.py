@@ -77,8 +77,10 @@ def report_with_files(metrics: Mapping[str, Any], write: Writer | None) -> None:
 
 
 def save_with_latest_result(write: Writer) -> None:
-    """Makes this the checkpoint of the result that was just reported, so that no step is added."""
-    if (session := current_session()) is not None:
+    """Makes this the checkpoint of the result that was just reported, unless it has one. No step is added."""
+    session = current_session()
+    if session is not None and not session.is_saved:
+        session.is_saved = True
         os.makedirs(staged := os.path.join(session.surroundings.staging, os.urandom(8).hex()))
         write(staged)
         session.surroundings.send(Saved(staged))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tune.core.checkpoint import Checkpoint
+from tune.core.errors import ConfigError
+from tune.core.result import ITERATION
+from tune.integration._optimizers import carried_rate
 from tune.integration._reporting import (
     Metrics,
     checked_frequency,
@@ -18,6 +22,7 @@ from tune.integration._reporting import (
     report_with_files,
     selected,
 )
+from tune.worker.session import get_checkpoint
 
 with needing("Keras 3 and the back end that KERAS_BACKEND names", "keras torch"):
     import keras
@@ -25,6 +30,7 @@ with needing("Keras 3 and the back end that KERAS_BACKEND names", "keras torch")
 __all__ = ["ReportCheckpointCallback", "TuneReportCallback", "TuneReportCheckpointCallback"]
 
 _FILENAME = "model.keras"
+_PROGRESS_FILE = "keras_progress.json"
 _HOOKS = ("epoch_end", "test_batch_end", "test_end", "train_batch_end", "train_end")
 Hooks = str | Sequence[str]
 
@@ -58,15 +64,57 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
         self._saving = checked_hooks("checkpoint_on", on if checkpoint_on is None else checkpoint_on, _HOOKS)
         self._hooks = {*reporting, *(self._saving if frequency else ())}
         self._calls: Counter[str] = Counter()
+        self._epochs = 0
+        """Finished so far."""
+        self._configured_rate: float | None = None
+        """The learning rate that the model was compiled with."""
         # Keras calls batch hooks from another thread unless a callback has its own.
-        for hook in self._hooks:
+        for hook in self._hooks - {"epoch_end"}:
             setattr(self, f"on_{hook}", functools.partial(self._report, hook))
 
     @staticmethod
     def get_model(checkpoint: Checkpoint, filename: str = _FILENAME) -> Any:
-        """The compiled model in a checkpoint."""
+        """The compiled model in a checkpoint, with the settings that it was saved with."""
         with checkpoint.as_directory() as folder:
             return keras.saving.load_model(os.path.join(folder, _with_suffix(filename)))
+
+    def restore(self, model: Any) -> int:
+        """Loads the trial's checkpoint, if it has one, into a model just built and compiled from the config.
+
+        The model gets the weights and the optimizer's state, and keeps the config's settings.
+        Returns the epochs finished, which is `fit`'s `initial_epoch`.
+        """
+        if not model.built or getattr(model, "optimizer", None) is None:
+            raise ConfigError(
+                "restore needs a model that is built and compiled. "
+                "Begin it with keras.Input(shape), or call model.build(shape); then call model.compile."
+            )
+        now = self._configured_rate = _rate_of(model)
+        if (checkpoint := get_checkpoint()) is None:
+            return 0
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        progress: dict[str, Any] = {"epochs": checkpoint.metrics.get(ITERATION, 0), "rate": None}
+        with checkpoint.as_directory() as folder:
+            model.load_weights(os.path.join(folder, self._filename))
+            if os.path.exists(path := os.path.join(folder, _PROGRESS_FILE)):  # Not in one of the user's own.
+                with open(path) as file:
+                    progress = json.load(file)
+        if now is not None and (restored := _rate_of(model)) is not None:
+            model.optimizer.learning_rate = carried_rate(restored, progress["rate"] or restored, now)
+        self._epochs = int(progress["epochs"])
+        return self._epochs
+
+    def on_train_begin(self, logs: Mapping[str, Any] | None = None) -> None:
+        """Notes the learning rate, before other callbacks lower it."""
+        if self._configured_rate is None:
+            self._configured_rate = _rate_of(self.model)
+
+    def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+        """Counts the epoch, and reports if this is one of the hooks."""
+        self._epochs = epoch + 1
+        if "epoch_end" in self._hooks:
+            self._report("epoch_end", logs)
 
     def _report(self, hook: str, *arguments: Any, logs: Mapping[str, Any] | None = None) -> None:
         self._calls[hook] += 1
@@ -76,6 +124,8 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
 
     def _save(self, folder: str) -> None:
         self.model.save(os.path.join(folder, self._filename))
+        with open(os.path.join(folder, _PROGRESS_FILE), "w") as file:
+            json.dump({"epochs": self._epochs, "rate": self._configured_rate}, file)
 
 
 class TuneReportCallback(TuneReportCheckpointCallback):
@@ -95,6 +145,12 @@ class ReportCheckpointCallback(TuneReportCheckpointCallback):
         metrics: Metrics = None,
     ) -> None:
         super().__init__(metrics, report_metrics_on=report_metrics_on, checkpoint_on=checkpoint_on)
+
+
+def _rate_of(model: Any) -> float | None:
+    """None for a schedule, which a checkpoint's weights leave as it is."""
+    rate = model.optimizer.learning_rate
+    return float(rate.numpy()) if isinstance(rate, keras.Variable) else None
 
 
 def _with_suffix(filename: str) -> str:

@@ -20,7 +20,12 @@ class TuneReportCheckpointCallback(BoostingCallback, xgboost.callback.TrainingCa
     _booster_type = xgboost.Booster
     _default_filename = "model.ubj"
 
+    @staticmethod
+    def _rounds_of(booster: Any) -> int:
+        return int(booster.num_boosted_rounds())
+
     def after_iteration(self, model: Any, epoch: int, evals_log: Mapping[str, Mapping[str, Any]]) -> bool:
+        """Reports the round."""
         scores = {}
         for data, histories in evals_log.items():
             for metric, history in histories.items():
@@ -28,11 +33,12 @@ class TuneReportCheckpointCallback(BoostingCallback, xgboost.callback.TrainingCa
                     latest, scores[f"{data}-{metric}-std"] = latest
                 scores[f"{data}-{metric}"] = latest
         # `epoch` starts again when training continues from a booster.
-        rounds = model.num_boosted_rounds() if isinstance(model, xgboost.Booster) else epoch + 1
+        rounds = self._rounds_of(model) if isinstance(model, xgboost.Booster) else epoch + 1
         self._report(scores, rounds, model)
         return False
 
     def after_training(self, model: Any) -> Any:
+        """Saves the last round."""
         self._finish(model)
         return model
 

@@ -1,0 +1,55 @@
+"""Keeps a restored optimizer from undoing a change of the config, such as PBT's new learning rate.
+
+Each function compares three things: the restored value, what the config gave when the checkpoint was
+made (`then`), and what it gives `now`. A setting that the config has not changed stays as it was restored.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+_PLAIN = (bool, int, float, str, tuple, type(None))
+_FOLLOW_THE_SCHEDULE = ("lr", "_last_lr")
+
+
+def carried_rate(restored: float, then: float, now: float) -> float:
+    """The new rate, as far decayed as the restored one was."""
+    if now == then:
+        return restored
+    return now * (restored / then) if then else now
+
+
+def torch_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> dict[str, Any]:
+    """Of PyTorch optimizers and schedulers that have just been made."""
+    groups = [[_without_weights(group) for group in optimizer.param_groups] for optimizer in optimizers]
+    return copy.deepcopy({"groups": groups, "schedulers": [each.state_dict() for each in schedulers]})
+
+
+def apply_torch_changes(
+    optimizers: Sequence[Any], schedulers: Sequence[Any], then: dict[str, Any], now: dict[str, Any]
+) -> None:
+    """`then` and `now` come from `torch_settings`."""
+    for optimizer, *settings in zip(optimizers, then["groups"], now["groups"], strict=False):
+        for group, old, new in zip(optimizer.param_groups, *settings, strict=False):
+            # A warm-up starts `lr` at nothing, and keeps the config's rate beside it.
+            rates = (float(each.get("initial_lr", each["lr"])) for each in (old, new))
+            group.update(
+                _with_changes(_without_weights(group), old, new), lr=carried_rate(group["lr"], *rates)
+            )
+    for scheduler, old, new in zip(schedulers, then["schedulers"], now["schedulers"], strict=False):
+        scheduler.load_state_dict(_with_changes(scheduler.state_dict(), old, new))
+
+
+def _without_weights(group: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in group.items() if key != "params"}
+
+
+def _with_changes(restored: Any, then: Any, now: Any) -> Any:
+    if all(type(each) is dict for each in (restored, then, now)):
+        keys = (restored.keys() & then.keys() & now.keys()).difference(_FOLLOW_THE_SCHEDULE)
+        return restored | {key: _with_changes(restored[key], then[key], now[key]) for key in keys}
+    if all(type(each) is list and len(each) == len(restored) for each in (restored, then, now)):
+        return list(map(_with_changes, restored, then, now))
+    return now if isinstance(now, _PLAIN) and now != then else restored
