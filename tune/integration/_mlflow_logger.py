@@ -107,8 +107,12 @@ class MLflowLoggerCallback(Callback):
         for run in experiment.runs.values():
             if run.target.status == "RUNNING":
                 self._end(run.target.trial)
-        del self._experiments[trials[0].experiment_path]
         experiment.outbox.finish(self._end_timeout_s, _REMEDY)
+        self._abandon(trials[0].experiment_path)
+
+    def _abandon(self, experiment_path: str) -> None:
+        if (experiment := self._experiments.pop(experiment_path, None)) is not None:
+            experiment.outbox.given_up.set()
 
     def _experiment_of(self, trial: Trial) -> _Experiment:
         if (path := trial.experiment_path) not in self._experiments:
@@ -206,7 +210,7 @@ class _Run:
             ]
             self._log(self.note.run_id, "metrics", metrics)
             del self.unsent[: len(results)]
-            self.note = self.note._replace(logged_until=repr(results[-1][0])).write(self._note_path)
+            self.note = self._keep(self.note._replace(logged_until=repr(results[-1][0])))
         if self.unsent:
             self.post()
         if len(results) < _RESULTS_AT_ONCE or not self.unsent:
@@ -217,7 +221,7 @@ class _Run:
             trial, experiment_id = self._first, experiment_id_for(self._client, self._experiment.name)
             tags = {"trial_id": trial.trial_id, "trial_name": trial.name, **self._settings.tags}
             run = self._client.create_run(experiment_id, int(self._began_at * 1000), tags, trial.name)
-            self.note = RunNote(run.info.run_id, logged_until="0").write(self._note_path)
+            self.note = self._keep(RunNote(run.info.run_id, logged_until="0"))
         if not self._settings.logs_last_config:
             self._log_config(run, self._first)
         self._is_open = True
@@ -235,7 +239,10 @@ class _Run:
         if target.trial.is_finished and self._settings.saves_artifact:
             with self._experiment.outbox.uploading():
                 self._client.log_artifacts(note.run_id, target.trial.path)
-        self.note, self._reached = note._replace(status=target.status).write(self._note_path), target
+        self.note, self._reached = self._keep(note._replace(status=target.status)), target
+
+    def _keep(self, note: RunNote) -> RunNote:
+        return self._experiment.outbox.keep(note, self._note_path)
 
     def _log_config(self, run: Any, trial: Trial) -> None:
         given = parameters_of(trial.config).items()

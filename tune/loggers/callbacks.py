@@ -89,6 +89,9 @@ class Callback:
     def _reads_checkpoints(self) -> bool:
         return _defines(self, "on_checkpoint") or _defines(self, "on_trial_save")
 
+    def _abandon(self, experiment_path: str) -> None:
+        """The run is over, and whatever still works for it in the background has to stop."""
+
 
 def _defines(callback: Callback, method: str) -> bool:
     return getattr(getattr(callback, method), "__func__", None) is not getattr(Callback, method)
@@ -226,9 +229,13 @@ class Callbacks(View):
             for listener in self._listeners:
                 listener.catch_up(is_patient=is_patient)
         finally:
-            for listener in self._listeners:
-                listener.close()
+            self.abandon()
         self._pass_on_exits()
+
+    def abandon(self) -> None:
+        for listener in self._listeners:
+            listener.close()
+            listener.callback._abandon(self._state.path)
 
     def _warn_of_unknown_methods(self) -> None:
         known = [name for name in vars(Callback) if name.startswith(_HOOK_PREFIXES)]

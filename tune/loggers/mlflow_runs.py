@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -72,7 +73,7 @@ class Outbox:
         self._current: tuple[str, ...] = ()
         self._refused: set[str] = set()
         """Trials whose last try the server turned down, as for a wrong token. Waiting would not help."""
-        self._idle, self._given_up = threading.Event(), threading.Event()
+        self._idle, self.given_up = threading.Event(), threading.Event()
         self._idle.set()
         self._succeeded_at, self._is_uploading = 0.0, False
         self._error: Exception | None = None
@@ -86,6 +87,10 @@ class Outbox:
                 self._idle.clear()
                 threading.Thread(target=self._serve, name="MLflow", daemon=True).start()
 
+    def keep(self, note: RunNote, path: str) -> RunNote:
+        """Writes it, unless the answer came so late that another driver may have the folder."""
+        return note if self.given_up.is_set() else note.write(path)
+
     @contextmanager
     def uploading(self) -> Iterator[None]:
         """Around a call that may rightly take long."""
@@ -98,13 +103,13 @@ class Outbox:
     def finish(self, patience_s: float, remedy: str = "") -> None:
         """Waits for as long as jobs keep succeeding."""
         began = time.monotonic()
-        while not self._idle.wait(0.1):
+        while not self._idle.wait(0.1) and not self.given_up.is_set():
             with self._lock:
                 now, behind = time.monotonic(), {*self._jobs, *self._current}
                 is_refused = behind <= self._refused
             is_overdue = now > max(began, self._succeeded_at) + patience_s and not self._is_uploading
             if behind and (is_refused or is_overdue):
-                self._given_up.set()
+                self.given_up.set()
                 cause = "it does not answer." if self._error is None else self._error
                 self._notify(f"MLflow is behind for {counted(len(behind), 'trial')}: {cause}{remedy}")
                 return
@@ -113,7 +118,7 @@ class Outbox:
 
     def _serve(self) -> None:
         pause = _FIRST_PAUSE_S
-        while not self._given_up.is_set():
+        while not self.given_up.is_set():
             with self._lock:
                 if not self._jobs:
                     self._idle.set()
@@ -123,7 +128,7 @@ class Outbox:
             try:
                 job()
             except Exception as error:
-                if not self._has_failed and not self._given_up.is_set():
+                if not self._has_failed and not self.given_up.is_set():
                     self._notify(
                         f"Logging to MLflow failed, and is being tried again. Trials go on.\n{error}"
                     )
@@ -132,7 +137,7 @@ class Outbox:
                     self._jobs.setdefault(trial_id, job)
                     if http_status(error) < 500:
                         self._refused.add(trial_id)
-                self._given_up.wait(pause)
+                self.given_up.wait(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_S)
             else:
                 self._succeeded_at, self._error, pause = time.monotonic(), None, _FIRST_PAUSE_S
@@ -158,18 +163,24 @@ class OwnRunStatuses(View):
     def close(self) -> None:
         for trial in self._unfinished.values():
             self._correct(trial)
-        self._outbox.finish(PATIENCE_S)
+        try:
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                self._outbox.finish(PATIENCE_S)
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._outbox.given_up.set()
 
     def _correct(self, trial: Trial) -> None:
         note = RunNote.read(path := os.path.join(trial.path, OWN_RUN_FILE))
         if note is None or note.status == (status := final_status(trial)):
             return
         if uri := note.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"):
-            self._outbox.put(trial.trial_id, partial(_end_run, uri, note._replace(status=status), path))
+            self._outbox.put(trial.trial_id, partial(self._end, uri, note._replace(status=status), path))
 
+    def _end(self, uri: str, note: RunNote, path: str) -> None:
+        import mlflow
 
-def _end_run(uri: str, note: RunNote, path: str) -> None:
-    import mlflow
-
-    mlflow.MlflowClient(uri).set_terminated(note.run_id, note.status)
-    note.write(path)
+        mlflow.MlflowClient(uri).set_terminated(note.run_id, note.status)
+        self._outbox.keep(note, path)
