@@ -1,3 +1,4 @@
+import ast
 import json
 import math
 import re
@@ -33,7 +34,7 @@ def choices(*lines, metric="loss"):
     """The names that the error offers, each with the curve that it gives as the metric."""
     with pytest.raises(FatalTrialError) as error:
         curve(*lines, metric=metric)
-    names = eval(re.search(r"one of: (.*)\.", str(error.value))[1])
+    names = ast.literal_eval(re.search(r"one of: (.*)\.", str(error.value))[1])
     return {name: curve(*lines, metric=name) for name in names}
 
 
@@ -174,7 +175,7 @@ def test_units_agree_between_trials(tmp_path):
         return steps([line], ["time"], (), Notes(str(tmp_path)))[0].result["time"]
 
     assert [trial("time: 950 ms"), trial("time: inf"), trial("time: 12.5 ms, n: 3")] == [950, math.inf, 12.5]
-    with pytest.raises(CommandError, match=r"the unit ms so far, unlike here: time: 1\.2 s"):
+    with pytest.raises(CommandError, match=r"the unit ms so far, unlike in the line `time: 1\.2 s`"):
         trial("time: 1.2 s")
 
 

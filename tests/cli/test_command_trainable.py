@@ -252,7 +252,7 @@ def test_the_manual():
     assert winners == [{"width": 3}, {"width": 3}, {"rate": 2}]
     exec(*blocks("python"), {})
     (shown,) = blocks("text")
-    (trial,) = run(["printf", shown.partition("\n")[2].replace("  ", "")]).trials
+    (trial,) = run(["printf", "\n".join(re.findall(r"^  (.*)", shown, re.MULTILINE))]).trials
     assert shown.strip() in trial.error
 
 
@@ -271,6 +271,19 @@ def test_several_labels_end_the_run_with_names_that_work():
     names = re.findall(r"'([^']+)'", trial.error.partition("one of:")[2])
     assert names == ["train loss", "val loss", "test loss"]
     assert [run("sh fit.sh {x}", grid, metric=name).best_config["x"] for name in names] == [1, 4, 3]
+
+
+def test_a_misspelt_metric_ends_the_run_after_three_trials(capsys):
+    write("fit.sh", THREE_LOSSES)
+    assert len(run("sh fit.sh 1", metric="val_loss", num_samples=30).trials) == 3
+    assert "Did you mean 'val loss'?" in capsys.readouterr().err
+
+
+def test_with_nothing_to_stop_it_a_program_is_read_to_its_bare_name(monkeypatch):
+    monkeypatch.setattr("tune.worker.command_results.LONG_PATIENCE_S", 0)
+    write("fit.sh", "echo train loss: 3; echo train loss: 2; echo loss: 1")
+    assert curve(run("sh fit.sh")) == [1]
+    assert "The bare name 'loss' came only after" in run("sh fit.sh", stop={"loss": 9}).trials[0].error
 
 
 def test_a_program_that_never_ends_is_not_waited_for(monkeypatch):
@@ -377,7 +390,7 @@ def test_a_program_that_ignores_its_checkpoint_counts_from_its_start(file_system
     counter = "epoch" if file_system == "no access times" else "n"
     assert curve(retried(every=every, counter=counter)) == [9, 8, 7, 6, 5, 4]
     said = capsys.readouterr().err
-    assert "from its start again" in said
+    assert "$TUNE_RESTORE_DIR" in said and "get_checkpoint" not in said
 
 
 @pytest.mark.parametrize(
@@ -395,6 +408,14 @@ def test_a_program_that_continues_is_not_accused(file_system, start, counter, la
     (trial,) = retried(start, counter=counter).trials
     assert (trial.attempt, trial.last_result["training_iteration"], trial.last_result["loss"]) == (2, 6, last)
     assert "RESTORE_DIR" not in capsys.readouterr().err
+
+
+def test_a_paused_program_that_ignores_its_checkpoint_counts_from_its_start():
+    write("fit.sh", RETRIED.format(start="", every=1, counter="epoch").replace("= 5", "= 99"))
+    scheduler = {"type": "hyperband", "max_t": 4, "reduction_factor": 2}
+    trials = run("sh fit.sh", scheduler=scheduler, num_samples=4).trials
+    assert any(trial.attempt > 1 and trial.stop_reason == "max_t" for trial in trials)
+    assert all(trial.last_result["epoch"] == trial.last_result["training_iteration"] for trial in trials)
 
 
 def parsed(line, config):

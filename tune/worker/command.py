@@ -21,7 +21,7 @@ from tune.worker.command_checkpoints import RestoreFolder, SavedFolders
 from tune.worker.command_line import as_json, filled, placeholders, split
 from tune.worker.command_output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.command_process import Program
-from tune.worker.command_results import LONGEST_SHOWN, CommandError, Notes, ResultFinder, Step
+from tune.worker.command_results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
 from tune.worker.exits import describe_exit
 from tune.worker.session import current_session, get_checkpoint, get_context, report
 from tune.worker.snapshot import as_at_start
@@ -174,6 +174,7 @@ class Command:
                 surroundings.metrics if surroundings else (),
                 self.patterns,
                 Notes(staging),
+                is_watched=not session or session.task.is_watched,
             )
             follower = _Follower(
                 self.__name__, finder, SavedFolders(built_in["checkpoint_dir"], cwd), restore
@@ -259,12 +260,12 @@ class _Follower:
 
     def _check_ending(self, code: int, *, has_reported: bool) -> None:
         lines = "".join(f"\n  {line}" for line in self._last_lines)
-        ending = f"Its last lines:{lines}" if lines else "It printed nothing."
+        ending = f"The program's last lines:{lines}" if lines else "The program printed nothing."
         if code:
             hints = "".join(f"\n{hint}" for refusal, hint in _HINTS.items() if re.search(refusal, ending))
             raise CommandError(f"{self._name} {describe_exit(code)}. {ending}{hints}")
         if not has_reported and self._restore is None and (wanted := self._finder.wanted()):
-            raise CommandError(f"{self._name} ended without printing {wanted} {ending}")
+            raise NoResultError(f"{ending}\n{self._name} ended without printing {wanted}")
         if self._finder.checkpoint is not None:
             raise CommandError(
                 f"{self._name} printed {CHECKPOINT_KEY}= after its last result. "

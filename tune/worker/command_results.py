@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tune.core.errors import FatalTrialError, TuneError, did_you_mean
+from tune.core.errors import FatalTrialError, NoMetricError, TuneError, did_you_mean
 from tune.core.result import RETURNED_NUMBER, lookup
 from tune.worker.command_numbers import UNITS
 from tune.worker.command_output import BAR, CHECKPOINT_KEY, Line, LineReader, Pair
@@ -32,7 +32,15 @@ _BARE = ""
 
 
 class CommandError(TuneError):
-    """The program failed, or gave no result."""
+    """The program failed, or gave no result. A summary shows the last line, so that has the cause."""
+
+
+class LabelError(CommandError, FatalTrialError):
+    """The metric's name stands for several things in the program's output."""
+
+
+class NoResultError(CommandError, NoMetricError):
+    """The program ended well, but without the metric."""
 
 
 class Step(NamedTuple):
@@ -114,7 +122,8 @@ class ResultFinder:
         if has_metric or line.checkpoint is not None or (line.text and (self._patterns or not self._metrics)):
             self._held.append(line)
         elif len(self._other_names) < 100:
-            self._other_names.update(dict.fromkeys([*line.fields, *(pair.name for pair in line.pairs)]))
+            named = (" ".join([*pair.label, pair.name]) for pair in line.pairs)
+            self._other_names.update(dict.fromkeys([*line.fields, *named]))
         return self._release()
 
     def end(self, *, has_failed: bool = False, was_restored: bool = False) -> Iterator[Step]:
@@ -151,7 +160,7 @@ class ResultFinder:
             return
         metric.examples[label] = line.text[:LONGEST_SHOWN]
         if metric.label is not None:
-            raise FatalTrialError(_ambiguous(metric, has_ended=False))
+            raise LabelError(_ambiguous(metric, has_ended=False))
         if label == _BARE:
             self._choose(metric, _BARE)
         elif self._notes.has(metric.name, "label", _BARE):
@@ -173,7 +182,7 @@ class ResultFinder:
         if self._notes.has(metric.name, "label", _BARE):
             metric.label = _BARE
         elif len(metric.counts) > 1:
-            raise FatalTrialError(_ambiguous(metric, has_ended=has_ended))
+            raise LabelError(_ambiguous(metric, has_ended=has_ended))
         else:
             self._choose(metric, *metric.counts)
 
@@ -204,7 +213,7 @@ class ResultFinder:
             _is_meant_as_number(pair) for metric in self._metrics for _, pair in _values_of(metric, line)
         ):
             raise CommandError(
-                f"{CHECKPOINT_KEY}= is on a line whose label keeps it from being a result: {_shown(line)}\n"
+                f"{CHECKPOINT_KEY}= is in {_shown(line)}, whose label keeps it from being a result. "
                 "Print it before the result that it belongs to, or at the end of that line."
             )
         return None
@@ -222,14 +231,14 @@ class ResultFinder:
                 or not (numbers or metric.last is None or text in metric.placeholders or _SETTING.match(text))
             ):
                 raise CommandError(
-                    f"The value of {metric.name!r} cannot be read as one number: {_shown(line)}\n"
+                    f"{metric.name!r} cannot be read as one number in {_shown(line)}. "
                     "Print it like 1234.5, 1e-3 or nan, or give a regex that picks out the number."
                 )
         if not numbers:
             return None
         if len({repr(pair.value) for pair in numbers}) > 1:
             raise CommandError(
-                f"This line has two values for {metric.name!r}: {_shown(line)}\n"
+                f"{metric.name!r} has two values in {_shown(line)}. "
                 "Print them under two names, or give a regex that picks one."
             )
         pair = numbers[0]
@@ -247,7 +256,7 @@ class ResultFinder:
             if unit != pair.unit and (unit == metric.unit or self._notes.has(metric.name, "unit", unit)):
                 raise CommandError(
                     f"{metric.name!r} has had {f'the unit {unit}' if unit else 'no unit'} so far, "
-                    f"unlike here: {_shown(line)}\nPrint it in one unit throughout."
+                    f"unlike in {_shown(line)}. Print it in one unit throughout."
                 )
         metric.unit = pair.unit
         self._notes.add(metric.name, "unit", pair.unit)
@@ -289,7 +298,7 @@ def _recorded(line: Line, scores: dict[str, Pair], metrics: Sequence[str]) -> di
 
 
 def _shown(line: Line) -> str:
-    return line.text.strip()[:LONGEST_SHOWN]
+    return f"the line `{line.text.strip()[:LONGEST_SHOWN]}`"
 
 
 def _names(metric: str, labels: Iterable[str]) -> str:
@@ -297,14 +306,16 @@ def _names(metric: str, labels: Iterable[str]) -> str:
 
 
 def _ambiguous(metric: _Metric, *, has_ended: bool) -> str:
-    name, lines = metric.name, "".join(f"\n  {text}" for text in list(metric.examples.values())[:20])
-    choices, regex = _names(name, metric.examples), f"regex: '^{re.escape(name)}[=:] *(\\S+)'"
+    name, choices = metric.name, _names(metric.name, metric.examples)
+    lines = "".join(f"  {text}\n" for text in list(metric.examples.values())[:20])
+    regex = f"a regex such as '^{re.escape(name)}[=:] *(\\S+)'"
     if _BARE in metric.examples:
         return (
-            f"The metric {name!r} came without a label only after lines with {choices} had been counted."
-            f"{lines}\nSet metric to that name, or pick the other lines with a regex, like {regex}."
+            f"The program printed:\n{lines}The bare name {name!r} came only after lines with {choices} "
+            f"had been counted. Set metric to that name, or pick the bare lines with {regex}."
         )
-    said = f"The metric {name!r} is printed under several labels. Set metric to one of: {choices}.{lines}"
+    later = "" if has_ended else f" If the bare name comes later, pick its lines with {regex}."
     return (
-        said if has_ended else f"{said}\nIf it comes without a label later, pick that line, as with {regex}."
+        f"The program printed:\n{lines}"
+        f"The metric {name!r} has several labels. Set metric to one of: {choices}.{later}"
     )
