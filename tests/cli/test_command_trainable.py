@@ -471,6 +471,23 @@ def test_an_argparse_script_that_refuses_json_is_shown_the_way(config):
     assert curve(run("python fit.py {args:flags}", config)) == [sum(config["sizes"] or [1])]
 
 
+@pytest.mark.parametrize("words", ["{args}", "{args:flags}", "--a {a} --b={b}", "{a:flag} {b:flag}"])
+def test_false_reaches_an_argparse_script_as_false(words):
+    write(
+        "fit.py",
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("-a", "--a", type=bool, default=True)
+        parser.add_argument("--b", action=argparse.BooleanOptionalAction, default=True)
+        args = parser.parse_args()
+        print("loss:", 10 * args.a + args.b)
+        """,
+    )
+    configs = [{"a": False, "b": True}, {"a": True, "b": False}]
+    assert [curve(run(f"python fit.py {words}", config)) for config in configs] == [[1], [10]]
+
+
 def test_a_token_in_env_is_in_no_file_that_others_see():
     token = "hf_0123456789abcdef"
     write(

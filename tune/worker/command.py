@@ -17,6 +17,7 @@ from typing import Any
 
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
+from tune.worker.command_booleans import boolean_spellings
 from tune.worker.command_checkpoints import RestoreFolder, SavedFolders
 from tune.worker.command_line import as_json, filled, placeholders, split
 from tune.worker.command_output import CHECKPOINT_KEY, as_displayed, compiled
@@ -154,7 +155,7 @@ class Command:
             checkpoint = get_checkpoint()
             restore = RestoreFolder(checkpoint, scratch, self._mentions_restore_dir) if checkpoint else None
             built_in = {**self._prepare(scratch, config), "restore_dir": restore.path if restore else ""}
-            words = filled(self.words, config, built_in)
+            words = filled(self.words, config, built_in, boolean_spellings(self._local_files()))
             cwd = self.cwd if os.path.isdir(self.cwd) else os.getcwd()  # Another node may lack the folder.
             if surroundings and surroundings.chdir_to_trial_dir:
                 words[:2] = [

@@ -133,8 +133,17 @@ def _values_in(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from _values_in(child, f"{prefix}{key}.")
 
 
-def filled(words: Sequence[str], config: Mapping[str, Any], built_in: Mapping[str, str]) -> list[str]:
-    """Each value stays within its word, and is not looked at again."""
+def filled(
+    words: Sequence[str],
+    config: Mapping[str, Any],
+    built_in: Mapping[str, str],
+    booleans: Mapping[str, tuple[str, str]] | None = None,
+) -> list[str]:
+    """Each value stays within its word, and is not looked at again.
+
+    `booleans` has the arguments for false and true, for options that spell them in a way of their own.
+    """
+    spellings = booleans or {}
     values = {**built_in, **dict(_values_in(dict(config)))}
 
     def value_of(found: re.Match[str]) -> Any:
@@ -156,24 +165,47 @@ def filled(words: Sequence[str], config: Mapping[str, Any], built_in: Mapping[st
 
     def arguments(word: str) -> list[str]:
         if word in (ALL_PARAMETERS, ALL_WITH_FLAGS):
-            return _options(flatten(config), as_flags=word == ALL_WITH_FLAGS)
+            return _options(flatten(config), spellings, as_flags=word == ALL_WITH_FLAGS)
         found = _PLACEHOLDER.fullmatch(word)
         if found and found["format"] == "flag":
             if not isinstance(value := value_of(found), bool | None):
                 raise TuneError(f"The command has {word}, which needs true or false, not {label(value)}.")
-            return _as_flag(found["name"], value)
+            return _options({found["name"]: value}, spellings, as_flags=True)
         if found and found["format"] == "words":
             items = _items(value := value_of(found))
             return [] if value is None else list(map(_as_word, [value] if items is None else items))
         return [_PLACEHOLDER.sub(text_of, word)]
 
-    return [each for word in words for each in arguments(word)]
+    return [each for word in _respelled(words, values, spellings) for each in arguments(word)]
 
 
-def _options(values: Mapping[str, Any], *, as_flags: bool) -> list[str]:
-    if as_flags:
-        return [word for key, value in values.items() for word in _as_flag(key, native(value))]
-    return [f"--{_dotted(key)}={_as_text(value)}" for key, value in values.items()]
+def _respelled(
+    words: Sequence[str], values: Mapping[str, Any], spellings: Mapping[str, tuple[str, str]]
+) -> list[str]:
+    """`--bias {bias}` and `--bias={bias}` as the script spells that boolean."""
+    kept: list[str] = []
+    for word in words:
+        option, _, text = word.rpartition("=")
+        found = _PLACEHOLDER.fullmatch(text)
+        is_plain = found is not None and found["name"] and not found["format"]
+        value = native(values.get(_dotted(text[1:-1]))) if is_plain else None
+        if isinstance(value, bool) and (option or "".join(kept[-1:])) in spellings:
+            word = spellings[option or kept.pop()][value]
+        kept.append(word)
+    return kept
+
+
+def _options(
+    values: Mapping[str, Any], spellings: Mapping[str, tuple[str, str]], *, as_flags: bool
+) -> list[str]:
+    words = []
+    for key, given in values.items():
+        option, value = f"--{_dotted(key)}", native(given)
+        if isinstance(value, bool) and option in spellings:
+            words.append(spellings[option][value])
+        else:
+            words += _as_flag(key, value) if as_flags else [f"{option}={_as_text(value)}"]
+    return words
 
 
 def _as_flag(key: str, value: Any) -> list[str]:
