@@ -96,7 +96,8 @@ def kill_one(driver, generator, *, spare_template):
     """Returns what kind of process it was, if there was one."""
     kind = generator.choices(["driver", "worker", "template"], [5, 4, 0 if spare_template else 1])[0]
     try:
-        templates = psutil.Process(driver.pid).children()
+        children = psutil.Process(driver.pid).children()
+        templates = [child for child in children if "tune.worker.template" in " ".join(child.cmdline())]
         workers = [worker for template in templates for worker in template.children()]
         generator.choice({"driver": [driver], "worker": workers, "template": templates}[kind]).kill()
     except (psutil.Error, IndexError):

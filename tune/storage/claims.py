@@ -64,7 +64,7 @@ class Claim:
 
     @property
     def holder(self) -> Holder:
-        """Unknown if the file is still being written."""
+        """Unknown if the file is damaged."""
         try:
             return msgspec.json.decode(self.content[heartbeat.COUNT_WIDTH :], type=Holder)
         except (msgspec.DecodeError, UnicodeError):
@@ -147,12 +147,14 @@ class OwnClaim:
         _staked_here.add(self.name)
         with suppress(FileExistsError):
             os.mkdir(self._folder.claims)
-        with open(self._path, "xb") as file:
+        # It appears whole, so that no cache can remember it as empty.
+        with open(partial := f"{self._path}.partial", "xb") as file:
             status, path = os.fstat(file.fileno()), _printable(os.path.realpath(self._path))
             holder = Holder(
                 self.description, _this_machine(), os.getpid(), path, status.st_dev, status.st_ino
             )
             file.write(b"%*d %s\n" % (heartbeat.COUNT_WIDTH, 0, msgspec.json.encode(holder)))
+        os.rename(partial, self._path)
         self._start_heartbeat()
 
     def _start_heartbeat(self) -> None:
@@ -184,11 +186,7 @@ class OwnClaim:
             self._is_lost, self._seen_at = True, 0.0
             raise ClaimLostError(
                 f"This run has lost its claim on {self._folder.path}, and has stopped without writing more. "
-                + (
-                    "Another run took over while this one was suspended or cut off, and has its results."
-                    if os.path.isfile(os.path.join(self._folder.staging, self.name))
-                    else "The folder was moved or deleted, or another run is taking over."
-                )
+                "Another run took over while it was suspended or cut off, or the folder was moved or deleted."
             )
         self._seen_at = now
         if self._heartbeat is not None and self._heartbeat.poll() is not None:
@@ -197,8 +195,9 @@ class OwnClaim:
     def give_up(self) -> None:
         """Removes it, if it is there."""
         self._stop_heartbeat()
-        with suppress(OSError):
-            os.remove(self._path)
+        for path in (self._path, f"{self._path}.partial"):
+            with suppress(OSError):
+                os.remove(path)
         _staked_here.discard(self.name)
 
 

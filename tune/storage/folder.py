@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import shutil
 from dataclasses import dataclass
 
 from tune.core.errors import did_you_mean
@@ -58,9 +57,6 @@ class ExperimentFolder:
 
     def check_claim(self) -> None:
         """Comes before each write. A driver's folder raises ClaimLostError here once its claim is lost."""
-
-    def clear_staging(self) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
 
 
 def plain_folder_name(text: str) -> str:

@@ -64,8 +64,6 @@ class DriverLock:
         sleep: Does the waiting. It can raise to end the wait.
     """
 
-    is_enforced = True
-
     def __init__(
         self,
         folder: ExperimentFolder,
