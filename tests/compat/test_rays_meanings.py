@@ -108,12 +108,15 @@ SCRIPT = """
     found["a class under Tuner"] = [label(result.checkpoint) for result in halved]
     (trial,) = run(Class, names("a")).trials
     found["a class under run"] = [label(trial.checkpoint), trial.last_result["timesteps_total"]]
+    by_score = {"checkpoint_freq": 3, "keep_checkpoints_num": 1, "checkpoint_score_attr": "min-loss"}
+    found["a class, kept by score"] = label(run(Class, names("a"), **by_score).trials[0].checkpoint)
     found["a class without an end"] = "Ray would" in run(Endless, {"sizes": [1, 2]}).trials[0].error
 
     found["qrandint"] = sorted({*tune.qrandint(0, 3).sample(size=200)})
     found["qrandint with a step"] = sorted({*tune.qrandint(0, 4, 2).sample(size=200)})
     found["qlograndint"] = sorted({*qlograndint(1, 3, 1).sample(size=200)})
     found["equal bounds"] = [tune.uniform(2, 2).sample(), tune.loguniform(2, 2).sample()]
+    found["reversed bounds"] = [repr(tune.uniform(2, 1)), repr(tune.loguniform(2, 1))]
     found["numpy's seed"] = [drawn(0) == drawn(0), drawn(0) == drawn(1)]
     found["and a resume"] = [drawn(seed, name="seeded", resume="AUTO") == drawn(0) for seed in (0, 1)]
     pinned = PB2("training_iteration", perturbation_interval=2, hyperparam_bounds={"x": [7, 7]})
@@ -129,6 +132,7 @@ SCRIPT = """
     hyperband = run(endless, scheduler=HyperBandScheduler(), stop={"training_iteration": 120}, **GOAL)
     found["HyperBand"] = steps(hyperband)
     found["an edit, by name"] = [edited(loss, name="edited", resume=True) for loss in (1, 2)]
+    found["an edit, without a name"] = [edited(loss, resume=True) for loss in (1, 2)]
     print(json.dumps(found))
 """
 EXPECTED = {
@@ -149,11 +153,13 @@ EXPECTED = {
     "two kept": ["a3", "a4"],
     "a class under Tuner": ["a4", "b1"],
     "a class under run": ["a2", 20],
+    "a class, kept by score": "a3",
     "a class without an end": True,
     "qrandint": [0, 1, 2],
     "qrandint with a step": [0, 2, 4],
     "qlograndint": [1, 2],
     "equal bounds": [2, 2],
+    "reversed bounds": ["uniform(1, 2)", "loguniform(1, 2)"],
     "numpy's seed": [True, False],
     "and a resume": [True, True],
     "PB2": 7,
@@ -164,6 +170,7 @@ EXPECTED = {
     "ASHA": [100],
     "HyperBand": [81],
     "an edit, by name": [1, 1],
+    "an edit, without a name": [1, 2],
 }
 CURVES = {"a": [5, 1, 2, 3], "b": [9, 9, 9, 8], "fails": [0, None]}
 GOAL = {"metric": "loss", "mode": "min"}

@@ -211,7 +211,9 @@ def ask_about_picks():
 
     grid = fit(Class, space("worsens", "starts_badly"), scheduler=halving())
     ask_grid("class", grid, from_path=False)  # Ray cannot read a class's checkpoints back.
-    stopped = run(Class, space("worsens", "starts_badly", save_at=3), scheduler=halving(), **GOAL)
+    keep = tune.CheckpointConfig(1, "loss", "min", checkpoint_frequency=3)
+    config = space("worsens", "starts_badly", save_at=2)
+    stopped = run(Class, config, scheduler=halving(), checkpoint_config=keep, **GOAL)
     ask_analysis("class by run", stopped)
     ask("timesteps_total", lambda: [trial.last_result["timesteps_total"] for trial in stopped.trials])
 

@@ -16,8 +16,6 @@ from tune.worker.trainable import Trainable, overrides
 from tune.worker.wrappers import name_of
 
 _MAX_T = {"ASHAScheduler": 100, "HyperBandScheduler": 81}
-_LATEST = f"max-{TIMESTAMP}"
-"""The score attribute that keeps the latest checkpoints, and no others."""
 
 
 def add_launchers_defaults(options: dict[str, Any], trainable: Any) -> None:
@@ -34,7 +32,7 @@ def add_launchers_defaults(options: dict[str, Any], trainable: Any) -> None:
     if isinstance(attribute, str) and not attribute.startswith(("min-", "max-")):
         options["checkpoint_score_attr"] = f"max-{attribute}"
     if options.get("keep_checkpoints_num"):
-        _fill(options, "checkpoint_score_attr", _LATEST)
+        _fill(options, "checkpoint_score_attr", f"max-{TIMESTAMP}")  # The latest, and no others.
     _add_limits(options)
     _fill(options, "checkpoint_at_end", False)
 
@@ -42,15 +40,15 @@ def add_launchers_defaults(options: dict[str, Any], trainable: Any) -> None:
 def add_tuners_defaults(options: dict[str, Any], target: Any) -> None:
     """Fills in what a new `Tuner` leaves to Ray. `target` is the function or class that trials run."""
     cls = target.func if isinstance(target, functools.partial) else target
-    if isinstance(cls, type) and issubclass(cls, Trainable) and overrides(cls, "save_checkpoint"):
+    can_save = isinstance(cls, type) and issubclass(cls, Trainable) and overrides(cls, "save_checkpoint")
+    keeps_by_score = options.get("keep_checkpoints_num") and options.get("checkpoint_score_attr")
+    if can_save or keeps_by_score:  # The option also keeps the last checkpoint, whatever its score.
         _fill(options, "checkpoint_at_end", True)
     _add_limits(options)
 
 
 def _add_limits(options: dict[str, Any]) -> None:
     _fill(options, "num_samples", 1)
-    if options.get("keep_checkpoints_num") and options.get("checkpoint_score_attr") not in (None, _LATEST):
-        options["checkpoint_at_end"] = True  # Ray never deletes a trial's last checkpoint.
     scheduler = parse_option("scheduler", options.get("scheduler"))
     max_t = next((_MAX_T[cls.__name__] for cls in type(scheduler).__mro__ if cls.__name__ in _MAX_T), None)
     if max_t and scheduler.max_t is None:

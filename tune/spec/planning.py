@@ -105,7 +105,7 @@ def make_plan(
         stop=stop,
         stopper=_stopper(options["stop"], () if is_rays else objectives),
         retry_errored=options["resume"] == "errored",
-        retention=_retention(options, objectives, notify),
+        retention=_retention(options, objectives, notify, is_rays=is_rays),
         is_command=is_command(trainable.target),
         can_save=_can_save(trainable),
         restore=options["restore"],
@@ -201,7 +201,11 @@ def _stopper(stop: Any, objectives: tuple[Objective, ...]) -> Stopper | None:
 
 
 def _retention(
-    options: Mapping[str, Any], objectives: tuple[Objective, ...], notify: Callable[[str], None]
+    options: Mapping[str, Any],
+    objectives: tuple[Objective, ...],
+    notify: Callable[[str], None],
+    *,
+    is_rays: bool,
 ) -> Retention | None:
     keep, attribute = options["keep_checkpoints_num"], options["checkpoint_score_attr"]
     if keep is None:
@@ -216,7 +220,7 @@ def _retention(
         score = Objective(attribute[4:], parse_mode(attribute[:3]))
     else:
         score = next((goal for goal in objectives if goal.metric == attribute), Objective(attribute, "max"))
-    return Retention(keep, score, keeps_last=options["checkpoint_at_end"] is True)
+    return Retention(keep, score, keeps_last=is_rays or options["checkpoint_at_end"] is True)
 
 
 def _can_save(trainable: Wrapped) -> bool:

@@ -7,13 +7,17 @@ from tune.space.domains import Domain
 
 
 def uniform(lower: float, upper: float) -> Domain:
-    """A float between two bounds, which may be equal."""
-    return constructors.choice([float(lower)]) if lower == upper else constructors.uniform(lower, upper)
+    """A float between two bounds, which may be equal or come in either order."""
+    if lower == upper:
+        return constructors.choice([float(lower)])
+    return constructors.uniform(min(lower, upper), max(lower, upper))
 
 
 def loguniform(lower: float, upper: float, base: float = 10) -> Domain:
     """Like `uniform`, even on a log scale."""
-    return uniform(lower, upper) if lower == upper else constructors.loguniform(lower, upper, base)
+    if lower == upper:
+        return uniform(lower, upper)
+    return constructors.loguniform(min(lower, upper), max(lower, upper), base)
 
 
 def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
