@@ -135,6 +135,14 @@ def test_restore_takes_a_mended_trainable_and_a_wider_space():
     assert [result.metrics["loss"] for result in tuner.fit()] == [2, 10, 30]
 
 
+def test_restore_goes_on_after_an_edit_and_keeps_the_scores():
+    path = (
+        tune.Tuner(lambda config: {"loss": 1}, param_space={"x": tune.grid_search([1])}).fit().experiment_path
+    )
+    tuner = tune.Tuner.restore(path, lambda config: {"loss": 2}, param_space={"x": tune.grid_search([1, 2])})
+    assert [result.metrics["loss"] for result in tuner.fit()] == [1, 2]
+
+
 def test_restore_names_an_option_that_could_not_be_stored():
     lock = threading.Lock()
     run = tune.RunConfig(stop=lambda trial_id, result: lock.locked())

@@ -132,7 +132,8 @@ SCRIPT = """
     hyperband = run(endless, scheduler=HyperBandScheduler(), stop={"training_iteration": 120}, **GOAL)
     found["HyperBand"] = steps(hyperband)
     found["an edit, by name"] = [edited(loss, name="edited", resume=True) for loss in (1, 2)]
-    found["an edit, without a name"] = [edited(loss, resume=True) for loss in (1, 2)]
+    found["an edit, without a name"] = [edited(loss, resume=True) for loss in (1, 2, 2)]
+    found["its experiments"] = sorted(name for name in os.listdir("ray_results") if "lambda" in name)
     print(json.dumps(found))
 """
 EXPECTED = {
@@ -170,7 +171,8 @@ EXPECTED = {
     "ASHA": [100],
     "HyperBand": [81],
     "an edit, by name": [1, 1],
-    "an edit, without a name": [1, 2],
+    "an edit, without a name": [1, 2, 2],
+    "its experiments": ["lambda", "lambda_2"],
 }
 CURVES = {"a": [5, 1, 2, 3], "b": [9, 9, 9, 8], "fails": [0, None]}
 GOAL = {"metric": "loss", "mode": "min"}

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.compat.result_keys import DEFAULT_RESULTS_DIR, TIMESTAMP
+from tune.spec.launch import default_name
 from tune.spec.options import parse_option
 from tune.storage.reader import newest_run
 from tune.worker.trainable import Trainable, overrides
-from tune.worker.wrappers import name_of
 
 _MAX_T = {"ASHAScheduler": 100, "HyperBandScheduler": 81}
 
@@ -64,5 +64,5 @@ def _fill(options: dict[str, Any], name: str, default: Any) -> None:
 def _is_new(options: Mapping[str, Any], trainable: Any) -> bool:
     """A resumed experiment goes on with its own seed."""
     storage_path = parse_option("storage_path", options["storage_path"])
-    name = parse_option("name", options.get("name")) or name_of(trainable).strip("<>")
+    name = parse_option("name", options.get("name")) or default_name(trainable)
     return not options.get("resume") or newest_run(storage_path, name) is None

@@ -94,14 +94,20 @@ class NoopLogger(Logger):
 
 
 class JsonLogger(Logger):
+    """Asks for `result.json`."""
+
     _format = "json"
 
 
 class CSVLogger(Logger):
+    """Asks for `progress.csv`."""
+
     _format = "csv"
 
 
 class TBXLogger(Logger):
+    """Asks for TensorBoard's events."""
+
     _format = "tensorboard"
 
 

@@ -43,6 +43,7 @@ class PlacementGroupFactory(dict[str, float]):
 
 
 def Resources(cpu: float, gpu: float, **more: Any) -> dict[str, Any]:
+    """A trial's needs in Ray's oldest form, as a dict."""
     return summed({"cpu": cpu, "gpu": gpu, **more})
 
 

@@ -78,26 +78,32 @@ def keep_unreported_checkpoint() -> None:
 
 
 def is_session_enabled() -> bool:
+    """Whether this code runs in a trial."""
     return current_session() is not None
 
 
 def get_trial_dir() -> str:
+    """The folder for this trial's own files."""
     return get_context().trial_dir
 
 
 def get_trial_id() -> str:
+    """This trial's id."""
     return get_context().trial_id
 
 
 def get_trial_name() -> str:
+    """This trial's name in the table."""
     return get_context().trial_name
 
 
 def get_experiment_name() -> str:
+    """The name of this trial's experiment."""
     return get_context().experiment_name
 
 
 def get_trial_resources() -> Any:
+    """What this trial was given, as a `PlacementGroupFactory`."""
     return as_placement_group(get_context().resources)
 
 

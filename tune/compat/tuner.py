@@ -42,13 +42,16 @@ class Tuner:
             **options_of(run_config, RunConfig),
         }
         self._folder: ExperimentFolder | None = None
+        self._is_stored = False
         self._results: ResultGrid | None = None
 
     def fit(self) -> ResultGrid:
         """Runs the trials, and returns when all have ended."""
         options = {**self._options, "raise_on_failed_trial": False, IS_NEW_TUNER: self._folder is None}
         hint = "call Tuner.restore(path).fit() with its folder"
-        launch = _launch(self._trainable, options, folder=self._folder, resume_hint=hint)
+        launch = _launch(
+            self._trainable, options, folder=self._folder, resume_hint=hint, is_stored=self._is_stored
+        )
         interrupts = Interrupts()
         with interrupts.caught():
             self._results = self._grid_of(launch.run(interrupts))
@@ -108,7 +111,7 @@ class Tuner:
         if not resume_unfinished:
             warn_of_unfinished()
         tuner = cls(stored.trainable if trainable is None else trainable)
-        tuner._folder = folder
+        tuner._folder, tuner._is_stored = folder, trainable is None
         tuner._options = options | {
             "storage_path": os.path.dirname(folder.path),
             "resume": "errored" if resume_errored or restart_errored else True,

@@ -17,11 +17,14 @@ from tune.space.values import label, merged
 
 
 class NoopStopper(Stopper):
+    """Stops nothing."""
+
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
 
 def date_str() -> str:
+    """The local date and time, fit for a file name."""
     return time.strftime("%Y-%m-%d_%H-%M-%S")
 
 
@@ -31,10 +34,12 @@ def function(func: Any) -> Any:
 
 
 def create_scheduler(scheduler: str, **keywords: Any) -> Any:
+    """The scheduler of that name, made with the keywords."""
     return _created("scheduler", scheduler, keywords)
 
 
 def create_searcher(search_alg: str, **keywords: Any) -> Any:
+    """The searcher of that name, made with the keywords."""
     return _created("search_alg", search_alg, keywords)
 
 
@@ -65,6 +70,7 @@ def flatten_dict(
 
 
 def unflatten_dict(dt: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:
+    """`{"a/b": 1}` as `{"a": {"b": 1}}`."""
     nested: dict[str, Any] = {}
     for key, value in dt.items():
         *parents, name = key.split(delimiter)
@@ -76,6 +82,7 @@ def unflatten_dict(dt: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any
 
 
 def merge_dicts(d1: Mapping[str, Any], d2: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `d1` with the values of `d2`, nested dicts merged too."""
     return merged(copy.deepcopy(d1), d2)
 
 
