@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -90,7 +90,7 @@ def _axis(place: int, column: Column) -> Axis:
 
 
 class Adapter(ModelBasedSearcher):
-    """A searcher whose model is another library's. A resumed one is rebuilt by telling it the history."""
+    """A searcher whose model is another library's. A resumed one is rebuilt from the history."""
 
     def __init__(
         self,
@@ -125,6 +125,8 @@ class Adapter(ModelBasedSearcher):
     def _own_ranges(self) -> dict[str, Any]:
         own: dict[str, Any] = {}
         self._translated: dict[str, Any] = {}
+        self._drawn_by_library: Collection[str] = ()
+        """The parameters that the library draws from its own form of the space. They have no axis."""
         if isinstance(self.space, Mapping) and holds_domain(dict(self.space)):
             own = dict(self.space)
         elif self.space is not None:
@@ -143,9 +145,12 @@ class Adapter(ModelBasedSearcher):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         columns = self._history.encoding.columns
-        self._axes = [_axis(place, column) for place, column in enumerate(columns) if column.count != 1]
-        self._untold: list[Record] = []
-        self._records_seen = 0
+        self._axes = [
+            _axis(place, column)
+            for place, (column, parameter) in enumerate(zip(columns, self._space.parameters, strict=True))
+            if column.count != 1 and parameter.name not in self._drawn_by_library
+        ]
+        self._tell_anew()
         if self.evaluated_rewards is not None:
             self._waiting.clear()
             for point, reward in zip(self.points_to_evaluate, self.evaluated_rewards, strict=True):
@@ -159,13 +164,16 @@ class Adapter(ModelBasedSearcher):
         return dict(zip(metrics, values, strict=True))
 
     def _choose(self, seed: int) -> Point | None:
-        if not self._axes:
+        if not self._axes and not self._drawn_by_library:
             return None
         with one_blas_thread():
             point = self._ask(seed)
         if point is None or not self._history.is_taken(point):
             return point
-        # A library that repeats itself has found a good place, so stay close to it.
+        return self._near(point, seed)
+
+    def _near(self, point: Point, seed: int) -> Point | None:
+        """An untried point. A library that repeats itself has found a good place, so stay close to it."""
         encoding = self._history.encoding
         row = nearby(encoding, encoding.row(point), self._history.taken_rows, np.random.default_rng(seed))
         return None if row is None else encoding.point(row)
@@ -173,13 +181,17 @@ class Adapter(ModelBasedSearcher):
     def _has_outcomes(self, count: int) -> bool:
         return self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) >= count
 
-    def _point(self, values: Sequence[float]) -> Point:
-        """The point for a library's value on each axis."""
+    def _point(self, values: Sequence[float], drawn: Point | None = None) -> Point:
+        """The point for a library's value on each axis, and for those that it has `drawn` by itself."""
         encoding = self._history.encoding
         units = np.full((1, encoding.width), 0.5)
         for axis, value in zip(self._axes, values, strict=True):
             units[0, axis.place] = axis.to_unit(value)
-        return encoding.point(encoding.rows(units)[0])
+        drawn = drawn or {}
+        for place, parameter in enumerate(encoding.parameters):
+            if parameter.name in drawn and not encoding.ordered[place]:  # Others may depend on it.
+                units[0, place] = (drawn[parameter.name] + 0.5) / encoding.counts[place]
+        return encoding.point(encoding.rows(units)[0]) | drawn
 
     def _values(self, row: Array) -> list[float]:
         return [axis.to_library(row) for axis in self._axes]
@@ -200,12 +212,31 @@ class Adapter(ModelBasedSearcher):
         known = ~np.isnan(losses)
         return history.rows[known], losses[known]
 
-    def _newly_ended(self) -> Iterator[Record]:
-        """Each record once, when its trials are over, for a library that cannot take a value back."""
-        records = self._untold + self._history.records[self._records_seen :]
-        self._records_seen = len(self._history.records)
-        self._untold = [record for record in records if not record.has_ended]
-        return (record for record in records if record.has_ended)
+    def _tell_anew(self) -> None:
+        self._untold: list[Record] = []
+        self._records_seen = 0
+
+    def _newly_ended(self, asked: Record | None = None) -> list[Record]:
+        """Each record once, when its trials are over, for a library that cannot take a value back.
+
+        While a past is rehearsed, only those that had ended when the library was `asked` for that record.
+        """
+        history = self._history
+        count = len(history.records) if asked is None else asked.index
+        heard = history.endings if asked is None else asked.note["asked"]["heard"]
+        records = self._untold + history.records[self._records_seen : count]
+        self._records_seen, self._untold = count, []
+        ended: list[Record] = []
+        for record in records:
+            (ended if record.has_ended and record.ended_at <= heard else self._untold).append(record)
+        return ended
+
+    def _note_asking(self, algorithm: str, **details: Any) -> None:
+        """Journals that an algorithm with a state was asked, so that a resume can rehearse the calls."""
+        self._note["asked"] = {"of": algorithm, "heard": self._history.endings, **details}
+
+    def _asked_of(self, algorithm: str) -> list[Record]:
+        return [item for item in self._history.records if item.note.get("asked", {}).get("of") == algorithm]
 
 
 def _library_range(part: Any, path: Path = ()) -> Path | None:

@@ -6,7 +6,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from tune.core.errors import ConfigError
 from tune.space import constructors
@@ -30,15 +30,67 @@ class WeightedChoice(Choice):
         return min(bisect.bisect_right(self._ends, unit * self._ends[-1]), self.count - 1)
 
 
-def mapped(name: str, domain: Domain, function: Callable[[Any], Any]) -> Domain:
-    """The values of `function` over a domain, as in `2 ** x`."""
+class RoundedLog(Stepped):
+    """Whole numbers that are drawn on a log scale and then rounded, so each end has half a share."""
+
+    def __init__(self, lower: int, upper: int) -> None:
+        super().__init__("qlograndint", (lower, upper, 1), lower, upper, 1, log=True, integer=True)
+
+    def from_unit(self, unit: float) -> float:
+        return self.nearest(self.lower * (self.upper / self.lower) ** unit)
+
+
+class Computed(Numeric):
+    """Numbers that a library computes in a way of its own. `at` gives the one at a position in (0, 1)."""
+
+    def __init__(
+        self, name: str, at: Callable[[float], float], lower: float, upper: float, *, integer: bool
+    ) -> None:
+        super().__init__("mapped", (name,))
+        self._at, self.lower, self.upper, self.integer = at, lower, upper, integer
+
+    def from_unit(self, unit: float) -> float:
+        return self._at(min(max(unit, 1e-4), 1 - 1e-4))
+
+    def to_unit(self, value: float) -> float:
+        """It keeps values apart and in order, and no more."""
+        return 0.5 + math.atan(value) / math.pi
+
+    def nearest(self, value: float) -> float:
+        value = min(max(value, self.lower), self.upper)
+        return math.floor(value + 0.5) if self.integer else float(value)
+
+
+def is_listed(domain: Domain) -> TypeGuard[Stepped]:
+    """Whether `mapped` works out each of its values."""
+    return isinstance(domain, Stepped) and domain.count <= _MOST_LISTED
+
+
+def position_of(value: float, at: Callable[[float], float]) -> float:
+    """Where on [0, 1] a function that only rises has a value."""
+    first, last = (
+        find(range(_FINEST), value, key=lambda index: at(index / _FINEST))
+        for find in (bisect.bisect_left, bisect.bisect_right)
+    )
+    return (first + last) / 2 / _FINEST
+
+
+def mapped(name: str, domain: Domain, function: Callable[[Any], Any], least: float = -math.inf) -> Domain:
+    """The values of `function` over a domain, as in `2 ** x`. `least` bounds those of an unbounded one."""
     if isinstance(domain, Choice):
-        return Choice("choice", [native(function(option)) for option in domain.categories])
-    if isinstance(domain, Stepped) and domain.count <= _MOST_LISTED and not domain.log:
+        options = [native(function(option)) for option in domain.categories]
+        return (
+            WeightedChoice(options, domain.weights)
+            if isinstance(domain, WeightedChoice)
+            else Choice("choice", options)
+        )
+    if is_listed(domain):
         values = (native(function(domain.value_at(index))) for index in range(domain.count))
         return _one_of(list({fingerprint(value): value for value in values}.values()))
     assert isinstance(domain, Numeric)
     monotone = _Monotone(name, lambda unit: native(function(domain.from_unit(unit))))
+    if math.isinf(domain.upper):
+        monotone.lower, monotone.upper = least, math.inf
     return _even_range(monotone) or monotone
 
 
@@ -68,7 +120,7 @@ def _even_range(monotone: _Monotone) -> Domain | None:
 
 def storable(part: Any) -> Any:
     """A space as the journal can hold it: any other expression stands as a `sample_from` that draws it."""
-    if isinstance(part, _Monotone):
+    if isinstance(part, Computed):
         return Function(_Expression(part))
     if isinstance(part, Choice) and type(part.categories) is list and holds_domain(part.categories):
         return Choice("choice", storable(part.categories))
@@ -78,23 +130,21 @@ def storable(part: Any) -> Any:
 
 
 class _Expression:
-    def __init__(self, domain: _Monotone) -> None:
+    def __init__(self, domain: Computed) -> None:
         self._domain = domain
 
     def __call__(self) -> Domain:
         return self._domain
 
     def __repr__(self) -> str:
-        return (
-            f"an expression, mostly {self._domain.from_unit(0.05):.4g} to {self._domain.from_unit(0.95):.4g}"
-        )
+        values = [self._domain.from_unit(index / 20) for index in range(1, 20)]
+        return f"an expression, mostly {min(values):.4g} to {max(values):.4g}"
 
 
-class _Monotone(Numeric):
+class _Monotone(Computed):
     """Numbers that only rise or only fall along [0, 1], so that a value leads back to its position."""
 
     def __init__(self, name: str, at: Callable[[float], float]) -> None:
-        super().__init__("mapped", (name,))
         values = [at(index / 64) for index in range(65)]
         if not all(isinstance(value, int | float) for value in values) or sorted(values) not in (
             values,
@@ -104,20 +154,9 @@ class _Monotone(Numeric):
                 f"The expression for {name!r} must be a number that only rises or only falls with its "
                 "parameter. Search the parameter itself, and compute the rest with tune.sample_from."
             )
-        self._at = at if values[0] <= values[-1] else lambda unit: at(1 - unit)
-        self.lower, self.upper = min(values), max(values)
-        self.integer = all(isinstance(value, int) for value in values)
-
-    def from_unit(self, unit: float) -> float:
-        return self._at(min(max(unit, 1e-4), 1 - 1e-4))
+        rising = at if values[0] <= values[-1] else lambda unit: at(1 - unit)
+        integer = all(isinstance(value, int) for value in values)
+        super().__init__(name, rising, min(values), max(values), integer=integer)
 
     def to_unit(self, value: float) -> float:
-        first, last = (
-            find(range(_FINEST), value, key=lambda index: self._at(index / _FINEST))
-            for find in (bisect.bisect_left, bisect.bisect_right)
-        )
-        return (first + last) / 2 / _FINEST
-
-    def nearest(self, value: float) -> float:
-        value = min(max(value, self.lower), self.upper)
-        return math.floor(value + 0.5) if self.integer else float(value)
+        return position_of(value, self._at)

@@ -15,7 +15,7 @@ from tune.core import events as ev
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, lookup
-from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
+from tune.core.trial import FULLY_TRAINED, Progress, Status, StopReason, Trial
 from tune.search._encoding import Array, Encoding
 from tune.space.space import Point, Space
 from tune.space.tree import value_at
@@ -106,7 +106,8 @@ class History:
         """How often a trial of this experiment has ended or been cloned."""
         metrics = {objective.metric for objective in objectives}
         self._metrics = metrics | {constraint.metric for constraint in self.constraints}
-        self._time_attr = next((key for key in context.limits if key not in metrics), ITERATION)
+        clocks = (key for key in context.limits if key not in metrics)
+        self._time_attr = context.time_attr or next(clocks, ITERATION)
         self._by_config: dict[int, Record | None] = {}
         self._by_trial: dict[str, tuple[Record, _Run]] = {}
         self._stale: dict[int, Record] = {}
@@ -174,9 +175,10 @@ class History:
         elif isinstance(event, ev.TrialRewound):
             run.curve = {level: mark for level, mark in run.curve.items() if mark[0] < event.kept}
             run.latest = next((scores for _, scores in reversed(run.curve.values())), None)
-            run.lows, run.recent_best, run.values = {}, math.inf, {}
-            self._report(run, event.kept - 1, trial.progress.scored)
-            self._report(run, event.kept - 1, trial.last_result)
+            self._go_back(run, trial.progress)
+        elif isinstance(event, ev.TrialEnded) and trial.earlier_finish is not None:
+            trial = trial.earlier_finish  # Training it further came to nothing, so this result stands.
+            self._go_back(run, trial.progress)
         elif isinstance(event, ev.TrialCloned):
             point = self.space.encode(trial.config)
             if event.donor_id != trial.trial_id or point != record.point:
@@ -271,8 +273,15 @@ class History:
         self._curves = {level: doubled(curve) for level, curve in self._curves.items()}
         self._outcomes = np.resize(self._outcomes, len(self._rows))
 
+    def _go_back(self, run: _Run, progress: Progress) -> None:
+        run.lows, run.recent_best, run.values = {}, math.inf, {}
+        self._report(run, progress.results - 1, progress.scored | self._values_in(progress.latest))
+
+    def _values_in(self, result: Mapping[str, Any]) -> dict[str, float]:
+        return {key: value for key in self._metrics if isinstance(value := lookup(result, key), int | float)}
+
     def _report(self, run: _Run, index: int, result: Mapping[str, Any]) -> None:
-        news = {key: value for key in self._metrics if isinstance(value := lookup(result, key), int | float)}
+        news = self._values_in(result)
         values = run.values = run.values | news
         if not news or any(objective.metric not in values for objective in self.objectives):
             return

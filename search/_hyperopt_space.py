@@ -1,27 +1,72 @@
-"""Reads a space of `hp` expressions into our domains."""
+"""Reads a space of `hp` expressions into our domains, and maps hyperopt's draws to them and back."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.search._foreign_domains import WeightedChoice, mapped
+from tune.search._foreign_domains import WeightedChoice, is_listed, mapped, position_of
 from tune.space import constructors
-from tune.space.domains import Domain
+from tune.space.domains import Choice, Domain, Numeric
 from tune.space.tree import children, holds_domain, rebuilt
+from tune.space.values import native
 
 _PARAMETER = "hyperopt_param"
 _ADVICE = "Search each parameter once, by itself, and compute the rest with tune.sample_from."
 
 
-def translate(space: Any) -> Any:
-    return _Reader().read(space)
+@dataclass
+class Source:
+    """The draw of hyperopt's that one of our domains comes from. Values are as a point holds them."""
+
+    label: str
+    domain: Domain
+    draws: Domain
+    expression: Callable[[Any], Any] | None = None
+    """What is computed from a number that was drawn."""
+
+    def value(self, draw: float) -> float:
+        if not isinstance(self.draws, Numeric):
+            return int(draw)
+        value = self.draws.nearest(native(draw))
+        value = value if self.expression is None else native(self.expression(value))
+        if isinstance(self.domain, Choice):
+            return self.domain.index_of(value) or 0
+        assert isinstance(self.domain, Numeric)
+        return self.domain.nearest(value)
+
+    def draw(self, value: float, noted: float | None) -> float:
+        """A draw that gives the value: the one that was noted, if it still does."""
+        draws = self.draws
+        if self.expression is None or not isinstance(draws, Numeric):
+            return value
+        if noted is not None and noted in draws and self.value(noted) == value:
+            return noted
+        if is_listed(draws):
+            return self._listed[value]
+        sign = 1 if self.value(draws.from_unit(0)) <= self.value(draws.from_unit(1)) else -1
+        return draws.from_unit(
+            position_of(sign * value, lambda unit: sign * self.value(draws.from_unit(unit)))
+        )
+
+    @cached_property
+    def _listed(self) -> dict[float, float]:
+        assert is_listed(self.draws)
+        return {self.value(draw): draw for draw in map(self.draws.value_at, range(self.draws.count))}
+
+
+def translate(space: Any) -> tuple[Any, list[Source]]:
+    reader = _Reader()
+    return reader.read(space), reader.sources
 
 
 class _Reader:
     def __init__(self) -> None:
+        self.sources: list[Source] = []
         self._active: set[str] = set()
 
     def read(self, node: Any) -> Any:
@@ -41,17 +86,17 @@ class _Reader:
             raise ConfigError(
                 f"One hyperopt expression combines {' and '.join(map(_label, leaves))}. {_ADVICE}"
             )
-        domain, plain = (
-            self._domain(leaves[0]),
-            node.name in ("float", "int") and node.pos_args[0] is leaves[0],
-        )
-        if node is leaves[0] or plain:
-            return domain
-        if holds_domain(getattr(domain, "categories", None)):
-            raise ConfigError(
-                f"A hyperopt expression computes with the nested choice {_label(leaves[0])}. {_ADVICE}"
-            )
-        return mapped(_label(leaves[0]), domain, lambda value: pyll.rec_eval(node, memo={leaves[0]: value}))
+        leaf, draws = leaves[0], self._domain(leaves[0])
+        source = Source(_name(leaf), draws, draws)
+        if node is not leaf and not _is_own_cast(node, leaf):
+            if holds_domain(getattr(draws, "categories", None)):
+                raise ConfigError(
+                    f"A hyperopt expression computes with the nested choice {_label(leaf)}. {_ADVICE}"
+                )
+            source.expression = lambda value: pyll.rec_eval(node, memo={leaf: value})
+            source.domain = mapped(_label(leaf), draws, source.expression)
+        self.sources.append(source)
+        return source.domain
 
     def _domain(self, leaf: Any) -> Domain:
         if (label := _label(leaf)) in self._active:
@@ -80,8 +125,30 @@ def _leaves(node: Any) -> Iterator[Any]:
             yield from _leaves(item)
 
 
+def _is_own_cast(node: Any, leaf: Any) -> bool:
+    """Whether it is only the cast that hyperopt puts around a number, to the type that it has already."""
+    if leaf.name != _PARAMETER or node.inputs() != [leaf]:
+        return False
+    return bool(node.name == ("int" if leaf.pos_args[1].name == "randint" else "float"))
+
+
+def _name(leaf: Any) -> str:
+    return _name(leaf.pos_args[0]) if leaf.name == "switch" else leaf.pos_args[0].obj
+
+
 def _label(leaf: Any) -> str:
-    return _label(leaf.pos_args[0]) if leaf.name == "switch" else repr(leaf.pos_args[0].obj)
+    return repr(_name(leaf))
+
+
+def _rounded(lower: float, upper: float, step: float, *, log: bool) -> Domain:
+    """hyperopt draws between the bounds and then rounds, so the nearest multiples may lie outside them."""
+    if step <= 0:
+        raise ConfigError(f"A hyperopt parameter has the step q={step!r}. It must be above 0.")
+    first, last = math.floor(lower / step + 0.5), math.ceil(upper / step - 0.5)
+    bounds = [index * step for index in (first, max(first, last))]
+    make = constructors.qloguniform if log and first > 0 else constructors.quniform
+    low, high = (float(f"{bound:.15g}") if isinstance(bound, float) else bound for bound in bounds)
+    return make(low, high, step)
 
 
 def _numeric(label: str, draw: Any) -> Domain:
@@ -95,19 +162,22 @@ def _numeric(label: str, draw: Any) -> Domain:
     match draw.name:
         case "randint":
             return constructors.randint(*([0, *args] if len(args) == 1 else args))
-        case "uniform" | "quniform":
-            return constructors.CONSTRUCTORS[draw.name](*args)
-        case "loguniform" | "qloguniform":
+        case "uniform":
+            return constructors.uniform(*args)
+        case "loguniform":
             # Rounding undoes exp(log(x)), so that the bounds are those that were meant.
-            bounds = [float(f"{math.exp(bound):.13g}") for bound in args[:2]]
-            return constructors.CONSTRUCTORS[draw.name](*bounds, *args[2:])
+            return constructors.loguniform(*(float(f"{math.exp(bound):.13g}") for bound in args))
+        case "quniform":
+            return _rounded(*args, log=False)
+        case "qloguniform":
+            return _rounded(math.exp(args[0]), math.exp(args[1]), args[2], log=True)
         case "normal" | "qnormal":
             return constructors.CONSTRUCTORS[draw.name.replace("normal", "randn")](*args)
         case "lognormal":
-            return mapped(label, constructors.randn(*args), math.exp)
+            return mapped(label, constructors.randn(*args), math.exp, 0.0)
         case "qlognormal":
             step = args[2]
             return mapped(
-                label, constructors.randn(*args[:2]), lambda x: float(round(math.exp(x) / step) * step)
+                label, constructors.randn(*args[:2]), lambda x: float(round(math.exp(x) / step) * step), 0.0
             )
     raise ConfigError(f"The hyperopt distribution {draw.name!r} of {label} is not supported.")

@@ -13,7 +13,7 @@ from tune.search._optuna_study import Described, random_study
 from tune.space import constructors
 from tune.space.domains import Choice, Continuous, Numeric, Stepped
 from tune.space.space import Point, Space
-from tune.space.values import fingerprint, flatten, merged
+from tune.space.values import fingerprint, flatten, merged, native
 
 _PROBES = 32
 
@@ -40,9 +40,21 @@ def translate(given: Any) -> Any:
     if abs(low / step - round(low / step)) < 1e-9:
         return constructors.quniform(low, high, step)
     # Optuna's steps count from the lower bound, and ours from zero.
-    return constructors.choice(
-        [float(f"{low + index * step:.13g}") for index in range(round((high - low) / step) + 1)]
-    )
+    return _Steps(given)
+
+
+class _Steps(Choice):
+    """The values of a stepped distribution. Optuna still sees the distribution, and so their order."""
+
+    def __init__(self, distribution: Any) -> None:
+        low, high, step = distribution.low, distribution.high, distribution.step
+        values = [float(f"{low + index * step:.13g}") for index in range(round((high - low) / step) + 1)]
+        super().__init__("choice", values)
+        self.distribution = distribution
+
+    def nearest_index(self, value: float) -> int:
+        steps: float = (value - self.distribution.low) / self.distribution.step
+        return round(steps)
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,8 @@ class _Parameter:
 def _parameter(domain: Numeric | Choice) -> _Parameter:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+    if isinstance(domain, _Steps):
+        return _Parameter(domain.distribution, domain.categories.__getitem__, domain.nearest_index)
     if isinstance(domain, Choice):
         options = domain.categories
         if isinstance(options, range):
@@ -99,9 +113,32 @@ class FixedSpace:
         point: Point = {}
         for item in self._space.parameters:
             if item.is_active(point):
-                parameter = self._parameters[item.name]
-                point[item.name] = parameter.from_optuna(_suggest(trial, item.name, parameter.distribution))
+                value = _suggest(trial, item.name, self._parameters[item.name].distribution)
+                point |= self.point_of({item.name: value})
         return point
+
+    def point_of(self, params: Mapping[str, Any]) -> Point:
+        """Optuna lets a grid or a fixed value lie outside its range. A config cannot."""
+        point: Point = {}
+        for name in params.keys() & self._parameters.keys():
+            value, distribution = params[name], self._parameters[name].distribution
+            if hasattr(distribution, "low") and not distribution.low <= value <= distribution.high:
+                raise ConfigError(
+                    f"Optuna's sampler has {value!r} for {name!r}, which lies outside its range, "
+                    f"{distribution.low} to {distribution.high}. Widen the range."
+                )
+            point[name] = self._parameters[name].from_optuna(value)
+        return point
+
+    def correction(self, record: Record) -> Callable[[str, Any], Any]:
+        """Turns a sampler's value into the record's, unless it stands for that already."""
+        params, _ = self.of_record(record)
+
+        def correct(name: str, value: Any) -> Any:
+            is_right = name not in params or self._parameters[name].from_optuna(value) == record.point[name]
+            return value if is_right else params[name]
+
+        return correct
 
     def describe(self, point: Point) -> Described:
         return (
@@ -142,13 +179,16 @@ class FunctionSpace:
                 f"OptunaSearch's space function returned {returned!r}. It must only suggest values, and "
                 "return None or a dict; the training goes in the trainable."
             )
-        return merged(_nested(trial.params), returned or {})
+        return merged(_nested({name: native(value) for name, value in trial.params.items()}), returned or {})
 
     def suggest(self, trial: Any, constants: Space, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """The config, and the suggested values that it lacks because the function returned others."""
         config = Space(merged(constants.tree, self._values(trial))).decode({}, seed)
         params, values = trial.params, flatten(config)
         return config, {name: value for name, value in params.items() if _replaced(params, values, name)}
+
+    def correction(self, record: Record) -> Callable[[str, Any], Any]:
+        return self.of_record(record)[0].get
 
     def remember(self, config: dict[str, Any], replaced: dict[str, Any]) -> None:
         self._replaced_in[fingerprint(config)] = replaced

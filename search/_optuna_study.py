@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
@@ -17,10 +20,14 @@ Described = tuple[dict[str, Any], dict[str, Any]]
 _USE_ANOTHER = "Give OptunaSearch another study_name; it is told the trials so far."
 
 
-def random_study(seed: int) -> Any:
+def random_study(seed: int, fixed: dict[str, Any] | None = None) -> Any:
+    """Its first trial has the `fixed` values."""
     import optuna
 
-    return _quiet_study(sampler=optuna.samplers.RandomSampler(seed=seed))
+    study = _quiet_study(sampler=optuna.samplers.RandomSampler(seed=seed))
+    if fixed:
+        study.enqueue_trial(fixed)
+    return study
 
 
 def _quiet_study(**settings: Any) -> Any:
@@ -36,18 +43,21 @@ def _quiet_study(**settings: Any) -> Any:
 
 class Study:
     def __init__(self, sampler: Any, objectives: Sequence[Objective], name: str, storage: Any) -> None:
-        from optuna.trial import TrialState
+        import optuna
+
+        from tune.search._optuna_samplers import StoppableStudy
 
         directions = [f"{objective.mode}imize" for objective in objectives]
         try:
-            self._study = _quiet_study(
-                sampler=sampler, directions=directions, study_name=name, storage=storage, load_if_exists=True
-            )
+            opened = optuna.storages.get_storage(storage)
+            _quiet_study(directions=directions, study_name=name, storage=opened, load_if_exists=True)
+            self._study = StoppableStudy(name, opened, sampler)
         except Exception as error:
+            # Not chained, since the library's error may show the URL.
             raise ConfigError(
-                f"OptunaSearch cannot open its storage ({type(error).__name__}: {error}). "
+                f"OptunaSearch cannot open its storage ({_without_secrets(error, storage)}). "
                 "Give it an Optuna storage, or a URL such as 'sqlite:///study.db'."
-            ) from error
+            ) from None
         if (found := [direction.name.lower() for direction in self._study.directions]) != directions:
             raise ConfigError(
                 f"The stored study {name!r} is to {', '.join(found)}, and this search is to "
@@ -55,8 +65,20 @@ class Study:
             )
         self._objectives = objectives
         self._awaited: dict[str, Any] = {}
-        scored = self._study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED))
-        self._stored = {fingerprint(trial.params) for trial in scored}
+        stored = self._study.get_trials(False)
+        self._stored = {_identity(trial.params, trial.state, trial.values) for trial in stored}
+        self._left_running = {
+            fingerprint(trial.params): trial for trial in stored if trial.state.name == "RUNNING"
+        }
+
+    @property
+    def sampler(self) -> Any:
+        return self._study.sampler
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the sampler has ended the search."""
+        return self._study.is_stopped
 
     def check_holds(self, distributions: Mapping[str, Any]) -> None:
         """Optuna lets a stored parameter change its bounds, but not its kind or its options."""
@@ -79,6 +101,18 @@ class Study:
         """A trial, to `keep` or `discard`."""
         return self._study.ask()
 
+    @contextmanager
+    def corrected(self, correction: Callable[[str, Any], Any]) -> Iterator[None]:
+        """Meanwhile, what the sampler chooses for a parameter passes through `correction`."""
+        from tune.search._optuna_samplers import Corrected
+
+        sampler = self._study.sampler
+        self._study.sampler = Corrected(sampler, correction)
+        try:
+            yield
+        finally:
+            self._study.sampler = sampler
+
     def keep(self, trial: Any, params: dict[str, Any]) -> None:
         """It takes the outcome of the record with these parameters."""
         self._awaited[fingerprint(params)] = trial
@@ -86,10 +120,10 @@ class Study:
     def discard(self, trial: Any) -> None:
         from optuna.trial import TrialState
 
-        self._finish(trial, None, TrialState.FAIL)
+        self._study.tell(trial, None, TrialState.FAIL)
 
     def tell(self, record: Record, described: Described, losses: Sequence[float]) -> None:
-        from optuna.trial import TrialState, create_trial
+        from optuna.trial import Trial, TrialState, create_trial
 
         params, distributions = described
         # Optuna learns nothing from a failed trial, so ours has the worst of values.
@@ -101,11 +135,16 @@ class Study:
         state = states.get(record.outcome, TrialState.COMPLETE)
         values = signed if state is TrialState.COMPLETE else None
         steps = {record.results: signed[0]} if state is TrialState.PRUNED and len(signed) == 1 else {}
-        if (trial := self._awaited.pop(fingerprint(params), None)) is not None:
+        trial = self._awaited.pop(key := fingerprint(params), None)
+        if (
+            trial is None and (left := self._left_running.pop(key, None)) is not None
+        ):  # By a run that was killed.
+            trial = Trial(self._study, left._trial_id)
+        if trial is not None:
             for step, value in steps.items():
                 trial.report(value, step)
-            self._finish(trial, values, state)
-        elif params and fingerprint(params) not in self._stored:
+            self._study.tell(trial, values, state, skip_if_finished=True)
+        elif params and _identity(params, state, values) not in self._stored:
             self._study.add_trial(
                 create_trial(
                     state=state,
@@ -116,10 +155,20 @@ class Study:
                 )
             )
 
-    def _finish(self, trial: Any, values: list[float] | None, state: Any) -> None:
-        try:
-            self._study.tell(trial, values, state)
-        except RuntimeError as error:
-            # A sampler that has been through its grid stops the study, which works only inside optimize().
-            if "Study.stop" not in str(error):
-                raise
+
+def _identity(params: dict[str, Any], state: Any, values: Sequence[float] | None) -> str:
+    """A config that was retried, or trained further, has another outcome to store."""
+    scores = [f"{value:.6g}" for value in values or ()] if state.name == "COMPLETE" else None
+    return fingerprint([params, state.name, scores])
+
+
+def _without_secrets(error: Exception, storage: Any) -> str:
+    """The error's text, less any password in the storage's URL."""
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(storage, str):
+        secrets = re.findall(r":(?!//)(.+)@", storage) + re.findall(
+            r"(?i)(?:pass|pwd|token|secret)\w*=([^&; ]+)", storage
+        )
+        for secret in secrets:
+            text = text.replace(secret, "***").replace(unquote(secret), "***")
+    return text

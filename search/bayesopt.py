@@ -15,6 +15,7 @@ from tune.search._encoding import Array
 from tune.search._model_based import Configs, Folder, settings_dict
 from tune.space import constructors
 from tune.space.space import Point
+from tune.space.values import native
 
 __all__ = ["BayesOptSearch"]
 
@@ -148,8 +149,10 @@ def _value(axis: Axis, inputs: Array) -> float:
 
 
 def _domain(name: str, bounds: Any) -> Any:
-    if not isinstance(bounds, list | tuple):
+    if not isinstance(bounds, list | tuple | np.ndarray):
         return bounds
+    if len(bounds) == 2 and bounds[0] == bounds[1]:
+        return native(bounds[0])
     if all(isinstance(bound, str) for bound in bounds):
         return constructors.choice(bounds)
     if len(bounds) == 3 and bounds[2] is int:

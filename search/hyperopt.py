@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from tune.core.errors import ConfigError
-from tune.core.policy import whole_number
+from tune.core.policy import RunContext, whole_number
 from tune.search._adapter import Adapter, require
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import WeightedChoice
-from tune.search._history import Outcome
-from tune.search._hyperopt_space import translate
+from tune.search._history import Outcome, Record
+from tune.search._hyperopt_space import Source, translate
 from tune.search._model_based import Configs, Folder, share
 from tune.space.space import Point
 from tune.space.tree import holds_domain
+from tune.space.values import native
 
 __all__ = ["HyperOptSearch"]
 
@@ -55,31 +58,76 @@ class HyperOptSearch(Adapter):
         self.random_state_seed, self.gamma = self.seed, share("gamma", gamma)
 
     def _translate(self, space: Any) -> dict[str, Any]:
-        tree = translate(space)
+        tree, self._sources_read = translate(space)
         if not isinstance(tree, dict) or not holds_domain(tree):
             raise ConfigError("HyperOptSearch's space must be a dict such as {'x': hp.uniform('x', 0, 1)}.")
         return tree
 
     def _start(self) -> None:
-        self._domain: Any = None
+        read = {id(source.domain): source for source in self._sources_read} if self._translated else {}
+        self._sources: dict[str, Source] = {
+            item.name: read[id(item.domain)] for item in self._space.parameters if id(item.domain) in read
+        }
+        self._drawn_by_library = self._sources.keys()
+        self._draws_of: dict[int, dict[str, float]] = {}
+
+    def setup(self, context: RunContext) -> None:
+        import hyperopt
+
+        super().setup(context)
+        expressions = self._expressions(None, None)
+        if self._sources:
+            expressions = [self.space, expressions] if expressions else self.space
+        try:
+            self._domain = hyperopt.Domain(lambda _: 0.0, expressions)
+        except hyperopt.exceptions.DuplicateLabel as error:
+            raise ConfigError(f"Two hyperopt parameters have the label {error}. Rename one.") from None
 
     def _ask(self, seed: int) -> Point | None:
         import hyperopt
 
-        if not self._has_outcomes(max(self.n_initial_points, 1)):
-            return None
-        if self._domain is None:
-            self._domain = hyperopt.Domain(lambda _: 0.0, self._expressions(None, None))
-        new_id = len(self._history.records)
-        (trial,) = hyperopt.tpe.suggest(
-            [new_id], self._domain, self._trials(), seed, n_startup_jobs=0, gamma=self.gamma, verbose=False
-        )
-        drawn = trial["misc"]["vals"]
+        new_id = len(self._history.records) + self._history.outside
+        # The seed that hyperopt's own loop would pass on.
+        seed = int(np.random.default_rng(self._seed).integers(2**31 - 1, size=new_id + 1)[-1])
+        if self._has_outcomes(max(self.n_initial_points, 1)):
+            (trial,) = hyperopt.tpe.suggest(
+                [new_id],
+                self._domain,
+                self._trials(),
+                seed,
+                n_startup_jobs=0,
+                gamma=self.gamma,
+                verbose=False,
+            )
+        else:
+            (trial,) = hyperopt.rand.suggest([new_id], self._domain, hyperopt.Trials(), seed)
         # Nothing is drawn for an inactive parameter.
-        return self._point([axis.from_real((drawn[axis.name] or [0])[0]) for axis in self._axes])
+        draws = {label: native(values[0]) for label, values in trial["misc"]["vals"].items() if values}
+        own: Point = {}
+        for item in self._space.parameters:
+            if (source := self._sources.get(item.name)) is not None and item.is_active(own):
+                own[item.name] = source.value(draws[source.label])
+                if source.expression is not None:  # Several draws may give one value.
+                    self._note.setdefault("draws", {})[source.label] = draws[source.label]
+        return self._point([axis.from_real(draws.get(axis.name, 0)) for axis in self._axes], own)
+
+    def _draws(self, record: Record) -> dict[str, float]:
+        """By label, what hyperopt would have drawn for a record."""
+        if record.index not in self._draws_of:
+            row, noted = self._history.rows[record.index], record.note.get("draws", {})
+            self._draws_of[record.index] = {
+                axis.name: axis.to_real(axis.to_library(row))
+                for axis in self._axes
+                if not math.isnan(row[axis.place])
+            } | {
+                source.label: source.draw(record.point[name], noted.get(source.label))
+                for name, source in self._sources.items()
+                if name in record.point
+            }
+        return self._draws_of[record.index]
 
     def _expressions(self, parent: str | None, option: int | None) -> list[Any]:
-        """What hyperopt draws under one option, so that it knows the conditions."""
+        """The axes under one option, nested so that hyperopt knows the conditions."""
         from hyperopt import hp
 
         axes, found = {axis.place: axis for axis in self._axes}, []
@@ -87,7 +135,8 @@ class HyperOptSearch(Adapter):
             if (parameter.parent, parameter.option) != (parent, option):
                 continue
             if (axis := axes.get(place)) is None:
-                found += self._expressions(parameter.name, 0)
+                below = {item.option for item in self._space.parameters if item.parent == parameter.name}
+                found += [part for index in below for part in self._expressions(parameter.name, index)]
             elif axis.kind != "option":
                 found.append(hp.uniform(axis.name, 0, 1))
             else:
@@ -110,11 +159,8 @@ class HyperOptSearch(Adapter):
         ]
         miscs = []
         for tid in ids:
-            row = history.rows[tid]
-            values = {
-                axis.name: [] if math.isnan(row[axis.place]) else [axis.to_real(axis.to_library(row))]
-                for axis in self._axes
-            }
+            draws = self._draws(history.records[tid])
+            values = {label: [draws[label]] if label in draws else [] for label in self._domain.params}
             owners = {name: [tid] * len(value) for name, value in values.items()}
             miscs.append({"tid": tid, "cmd": self._domain.cmd, "idxs": owners, "vals": values})
         trials.insert_trial_docs(trials.new_trial_docs(ids, [None] * len(ids), results, miscs))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
@@ -13,7 +15,8 @@ from tune.core.searcher import Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
 from tune.search._adapter import Adapter, require
-from tune.search._model_based import Configs, Folder
+from tune.search._history import Record
+from tune.search._model_based import Configs, Folder, SearchOver
 from tune.search._optuna_space import FixedSpace, FunctionSpace, translate
 from tune.search._optuna_study import Study, random_study
 from tune.space.space import Point, Space
@@ -23,7 +26,7 @@ __all__ = ["OptunaSearch"]
 
 _MOST_ASKS = 3
 _MOST_RANDOM_CALLS = 200
-"""A function whose sampler repeats itself is called at random. After so many repeats, it is used up."""
+"""After so many repeats in a row, a function's space is used up, and so is a sampler's own."""
 
 
 class OptunaSearch(Adapter):
@@ -38,7 +41,7 @@ class OptunaSearch(Adapter):
         sampler: An Optuna sampler, with its own seed. A copy is used.
         study_name: The study's name in `storage`: "optuna", unless given.
         storage: An Optuna storage or its URL, to keep the study in as well.
-        seed: A seed for the default sampler, in place of the run's.
+        seed: The default sampler's seed, in place of one from the run's.
         evaluated_rewards: The metric of each of `points_to_evaluate`, which are then not run.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
@@ -71,6 +74,10 @@ class OptunaSearch(Adapter):
             raise ConfigError(
                 "seed is for the default sampler. Give your sampler the seed: TPESampler(seed=...)."
             )
+        if sampler is not None:
+            from tune.search._optuna_samplers import copyable, require_extras
+
+            require_extras(sampler := copyable(sampler))
         self.sampler = None if sampler is None else type(sampler).__name__
         self.study_name = study_name
         self._sampler, self._storage = sampler, storage  # A storage's URL may hold a password.
@@ -101,10 +108,16 @@ class OptunaSearch(Adapter):
             super()._check_space()
 
     def _start(self) -> None:
+        from tune.search._optuna_samplers import fixed_by
+
         self._view = FunctionSpace(self.space) if callable(self.space) else FixedSpace(self._space)
         self._study: Study | None = None
-        self._replays = 0
+        self._algorithm = self.sampler or "TPESampler"
+        self._fixed = {} if self._sampler is None else fixed_by(self._sampler)
+        self._has_rehearsed = False
+        self._replays = self._records_known = 0
         self._known: set[str] = set()
+        self._queued: dict[str, Any] | None = None
         if self.study_name is not None and self._storage is None:
             self.context.notify("OptunaSearch's study_name has no effect without storage.")
 
@@ -128,41 +141,118 @@ class OptunaSearch(Adapter):
         from optuna.samplers import TPESampler
 
         past = len(self._history.records)
-        if self._sampler is None:
+        if self._sampler is not None:
+            sampler = copy.deepcopy(self._sampler)
+        elif past and self._storage is not None:  # With its first seed, it would store its first draws again.
             sampler = TPESampler(seed=derive_seed(self._seed, "optuna", past))
         else:
-            # A sampler with its own seed starts again with the suggestions that it made before a resume.
-            sampler, self._replays = copy.deepcopy(self._sampler), past
+            sampler = TPESampler(
+                seed=derive_seed(self._seed, "optuna", 0) if self.seed is None else self.seed
+            )
+        # Unless they are rehearsed, a seeded sampler starts again with the suggestions that it made before.
+        self._replays = past
+        self._tell_anew()
         study = Study(sampler, self._history.objectives, self.study_name or "optuna", self._storage)
         study.check_holds(self._view.distributions)
         return study
 
     def _informed_study(self) -> Study:
         """The study, once it has been told of the trials that have ended."""
-        study = self._study = self._study or self._open_study()
-        history = self._history
+        study = self._study or self._open_study()
+        if not self._has_rehearsed and not self._rehearse(study):
+            study = self._open_study()
+        self._study, self._has_rehearsed = study, True
+        records = self._history.records[self._records_known :]
+        self._records_known += len(records)
         if isinstance(self._view, FunctionSpace):
-            records = history.records[self._records_seen :]
             self._known.update(fingerprint(self._view.of_record(record)[0]) for record in records)
-        for record in self._newly_ended():
-            losses = history.scores[record.index, : len(history.objectives)].tolist()
-            study.tell(record, self._view.of_record(record), losses)
+        self._tell(study, self._newly_ended())
         return study
 
-    def _discard(self, study: Study, trial: Any) -> None:
-        self._replays = max(self._replays - 1, 0)
-        study.discard(trial)
+    def _tell(self, study: Study, records: list[Record]) -> None:
+        history = self._history
+        for record in records:
+            # An exhaustive sampler cannot place a config that lacks a parameter.
+            if self._fixed is not None or self._space.is_complete(record.point):
+                losses = history.scores[record.index, : len(history.objectives)].tolist()
+                study.tell(record, self._view.of_record(record), losses)
+
+    def _rehearse(self, study: Study) -> bool:
+        """Repeats the calls of earlier runs, which restores generations and random states.
+
+        A storage holds the generations itself. False if a sampler with configs of its own now gives others.
+        """
+        from tune.search._optuna_samplers import most_rehearsed
+
+        asked = self._asked_of(self._algorithm)
+        if self._storage is not None or len(asked) > most_rehearsed(study.sampler):
+            return True
+        tried = {fingerprint(self._view.of_record(record)[0]) for record in self._history.records}
+        for record in asked:
+            note, params = record.note["asked"], self._view.of_record(record)[0]
+            if not params or not self._space.is_complete(record.point):  # The space was edited.
+                continue
+            self._tell(study, self._newly_ended(record))
+            if "queued" in note:
+                study.enqueue({name: params[name] for name in note["queued"] if name in params})
+            for _ in range(note["discards"]):
+                repeated = self._sampled(trial := study.ask())
+                if self._fixed is None and fingerprint(repeated) not in tried:
+                    return False
+                study.discard(trial)
+            if not note["kept"]:
+                continue
+            with nullcontext() if self._fixed is None else study.corrected(self._view.correction(record)):
+                sampled = self._sampled(trial := study.ask())
+            if self._fixed is None and sampled != params:
+                return False
+            study.keep(trial, params)
+            self._replays -= 1
+        return True
+
+    def _sampled(self, trial: Any) -> dict[str, Any]:
+        """Has a trial's parameters suggested, and gives them as a record would."""
+        if isinstance(self._view, FixedSpace):
+            return self._view.describe(self._view.suggest(trial))[0]
+        self._view.suggest(trial, self._space, 0)
+        return dict(trial.params)
+
+    def _asks(self, study: Study) -> Iterator[Any]:
+        """The sampler's trials. Going on to the next discards one as a repeat."""
+        queued, self._queued = self._queued, None
+        self._note_asking(self._algorithm, discards=0, kept=True)
+        note = self._note["asked"]
+        if queued is not None:
+            study.enqueue(queued)
+            note["queued"] = list(queued)
+        own = _MOST_RANDOM_CALLS + len(self._history.records) if self._fixed is None else 0
+        for _ in range(_MOST_ASKS + self._replays + own):
+            if study.is_stopped and queued is None:
+                raise SearchOver(f"Optuna's {self._algorithm} has tried all of its configs")
+            yield (trial := study.ask())
+            study.discard(trial)
+            queued, self._replays = None, max(self._replays - 1, 0)
+            note["discards"] += 1
+        note["kept"] = False
+        if self._fixed is None:
+            raise SearchOver(f"Optuna's {self._algorithm} suggests only configs that have been tried")
 
     def _ask(self, seed: int) -> Point | None:
         assert isinstance(self._view, FixedSpace)
-        study = self._informed_study()
-        for _ in range(_MOST_ASKS + self._replays):
-            point = self._view.suggest(trial := study.ask())
+        study, point = self._informed_study(), None
+        for trial in self._asks(study):
+            point = self._view.suggest(trial)
             if not self._history.is_taken(point):
                 study.keep(trial, self._view.describe(point)[0])
                 break
-            self._discard(study, trial)
         return point
+
+    def _candidates(self, seed: int) -> Iterator[Point]:
+        """What is tried in place of a repeat keeps the sampler's fixed values."""
+        assert isinstance(self._view, FixedSpace)
+        fixed = self._view.point_of(self._fixed or {})
+        for point in super()._candidates(seed):
+            yield self._space.encode(self._space.decode(point | fixed, seed)) if fixed else point
 
     def _skips(self, given: dict[str, Any]) -> bool:
         return isinstance(self._view, FixedSpace) and super()._skips(given)
@@ -172,9 +262,11 @@ class OptunaSearch(Adapter):
             return super()._next_given(seed)
         if not self._waiting:
             return None
-        self._informed_study().enqueue(values := flatten(given := self._waiting.popleft()))
+        values = self._queued = flatten(given := self._waiting.popleft())
         if (suggestion := self._next_new(seed)) is None:
             return None
+        if self._note["asked"]["discards"]:
+            self._note_skipped(given)
         names = flatten(suggestion.config)
         for name in sorted(values.keys() - names.keys()):
             self.context.notify(
@@ -186,16 +278,16 @@ class OptunaSearch(Adapter):
     def _next_new(self, seed: int) -> Suggestion | None:
         if isinstance(self._view, FixedSpace):
             return super()._next_new(seed)
-        study, asks = self._informed_study(), _MOST_ASKS + self._replays
-        for attempt in range(asks + _MOST_RANDOM_CALLS):
-            is_sampled = attempt < asks
-            trial = study.ask() if is_sampled else random_study(derive_seed(seed, "random", attempt)).ask()
+        study = self._informed_study()
+        at_random = (
+            random_study(derive_seed(seed, "random", attempt), self._fixed).ask()
+            for attempt in range(_MOST_RANDOM_CALLS)
+        )
+        for trial in itertools.chain(self._asks(study), at_random):
             config, replaced = self._view.suggest(trial, self._space, seed)
             if (key := fingerprint(trial.params)) not in self._known:
                 self._known.add(key)
-                if is_sampled:
+                if self._note["asked"]["kept"]:
                     study.keep(trial, trial.params)
                 return Suggestion(config, {"replaced": replaced} if replaced else {})
-            if is_sampled:
-                self._discard(study, trial)
         return None

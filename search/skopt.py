@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 from tune.core.errors import ConfigError
 from tune.core.policy import whole_number
 from tune.search._adapter import Adapter, Axis, require
-from tune.search._foreign_domains import WeightedChoice
+from tune.search._foreign_domains import RoundedLog, WeightedChoice
 from tune.search._model_based import Configs, Folder
 from tune.space import constructors
 from tune.space.space import Point
+from tune.space.values import native
 
 __all__ = ["SkOptSearch"]
 
@@ -21,8 +23,8 @@ class SkOptSearch(Adapter):
     """scikit-optimize's Gaussian process, or the model of an `Optimizer` that you give.
 
     Args:
-        optimizer: A `skopt.Optimizer`, whose model, acquisition, ranges and results so far are used.
-            It is not changed. `space` then lists its dimensions' names, unless they have their own.
+        optimizer: A `skopt.Optimizer`, whose model, acquisition, space, first points and results so far are
+            used. It is not changed. `space` then lists its dimensions' names, unless they have their own.
         space: A dict of scikit-optimize's dimensions or bounds, or a list of named dimensions.
         metric: The result to optimize, if not the run's.
         mode: "min" or "max", if not the run's.
@@ -53,6 +55,8 @@ class SkOptSearch(Adapter):
             raise ConfigError(
                 f"optimizer must be a skopt.Optimizer, not {optimizer!r}. A space goes in space=."
             )
+        # An optimizer's model and a constraint are written for the library's own values.
+        self._own_space = space if getattr(space, "constraint", None) else getattr(optimizer, "space", None)
         if optimizer is not None:
             if not isinstance(space, list | tuple | None):
                 raise ConfigError(
@@ -73,33 +77,58 @@ class SkOptSearch(Adapter):
         return {name: _domain(name, dimension) for name, dimension in named.items()}
 
     def _start(self) -> None:
+        if self._own_space is not None and self.context.space.parameters:
+            raise ConfigError(
+                "With optimizer=, or a space that has a constraint, every range must be in that space, and "
+                "none in the config."
+            )
         if self._template is None:
             return
-        if len(self._space.parameters) != len(self.space):
-            raise ConfigError(
-                "With optimizer=, every range must be in the optimizer's space, and none in the config."
-            )
         objective = self._history.objectives[0]
         for values, loss in zip(self._template.Xi, self._template.yi, strict=True):
             value = float(loss) if objective.mode == "min" else -float(loss)
             self._history.add_finished(dict(zip(self.space, values, strict=True)), {objective.metric: value})
 
+    def _allows(self, point: Point) -> bool:
+        return self._own_space is None or self._listed(point) in self._own_space
+
+    def _listed(self, point: Point) -> list[Any]:
+        """A point as the library's own space takes it."""
+        config = self._space.decode(point)
+        return [config[name] for name in self._translated]
+
+    def _own_point(self, values: Sequence[Any]) -> Point:
+        return self._space.encode(dict(zip(self._translated, map(native, values), strict=True)))
+
     def _ask(self, seed: int) -> Point | None:
         rows, losses = self._table()
-        if not len(rows) or not self._has_outcomes(self.n_initial_points):
-            return None
+        if self._own_space is None:
+            told = list(zip(map(self._values, rows), losses.tolist(), strict=True))
+        else:
+            listed = map(self._listed, map(self._history.encoding.point, rows))
+            told = [pair for pair in zip(listed, losses.tolist(), strict=True) if pair[0] in self._own_space]
+        if not told or not self._has_outcomes(self.n_initial_points):
+            return None if self._own_space is None else self._first_point(seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The objective has been evaluated")
             optimizer = self._optimizer(seed)
-            optimizer.tell([self._values(row) for row in rows], losses.tolist())
-            return self._point(optimizer.ask())
+            optimizer.tell([values for values, _ in told], [loss for _, loss in told])
+            return (self._point if self._own_space is None else self._own_point)(optimizer.ask())
+
+    def _first_point(self, seed: int) -> Point:
+        assert self._own_space is not None
+        # There is no public way to the points of an optimizer's `initial_point_generator`.
+        planned = (getattr(self._template, "_initial_samples", None) or [])[len(self._history.records) :]
+        return self._own_point((planned or self._own_space.rvs(random_state=seed))[0])
 
     def _optimizer(self, seed: int) -> Any:
         """A new one each time, as it cannot forget a pending trial's stand-in. It refits in full anyway."""
         from skopt import Optimizer
         from skopt.utils import cook_estimator
 
-        dimensions, template = [_dimension(axis) for axis in self._axes], self._template
+        own, template = self._own_space, self._template
+        # A copy, since the library changes its dimensions' transforms.
+        dimensions = [*map(_dimension, self._axes)] if own is None else copy.deepcopy(own.dimensions)
         if template is None:
             # By its name, "GP", this model cannot be built with scikit-learn 1.10.
             settings = {"base_estimator": cook_estimator("GP", space=dimensions, random_state=seed)}
@@ -108,6 +137,8 @@ class SkOptSearch(Adapter):
             settings = {"base_estimator": template.base_estimator_} | {
                 name: getattr(template, name) for name in names
             }
+        if own is not None:
+            settings["space_constraint"] = own.constraint
         return Optimizer(
             dimensions, n_initial_points=1, random_state=seed, avoid_duplicates=False, **settings
         )
@@ -118,7 +149,9 @@ def _dimension(axis: Axis) -> Any:
 
     if axis.kind == "float":
         return space.Real(0.0, 1.0)
-    return space.Integer(0, axis.count - 1) if axis.kind == "index" else space.Categorical(range(axis.count))
+    if axis.kind == "index":
+        return space.Integer(0, axis.count - 1)
+    return space.Categorical(range(axis.count), getattr(axis.column.domain, "weights", None))
 
 
 def _named(dimensions: Any, names: Any) -> dict[str, Any]:
@@ -149,5 +182,5 @@ def _domain(name: str, given: Any) -> Any:
         return WeightedChoice(dimension.categories, dimension.prior_)
     is_log = dimension.prior == "log-uniform"
     if isinstance(dimension, space.Integer):
-        return (constructors.qlograndint if is_log else constructors.qrandint)(dimension.low, dimension.high)
+        return (RoundedLog if is_log else constructors.qrandint)(int(dimension.low), int(dimension.high))
     return (constructors.loguniform if is_log else constructors.uniform)(dimension.low, dimension.high)

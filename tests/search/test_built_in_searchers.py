@@ -288,3 +288,57 @@ def test_its_own_seed_replaces_the_run_s():
 def test_bad_settings_are_refused_with_the_fix(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("loss", [-math.inf, math.inf, math.nan])
+def test_a_score_that_is_not_finite_is_a_failure(loss, mode):
+    driver = SearchDriver(GPSearch(), LINE, objectives=(Objective("loss", mode),))
+    for x, reason in [(0.25, "completed"), (0.5, "scheduler")]:
+        driver.report(trial := driver.start({"x": x}), loss=0.0)
+        driver.report(trial, loss=loss)
+        driver.end(trial, reason)
+    assert evidence(driver).losses.tolist() == [[math.inf]] * 2
+
+
+@pytest.mark.parametrize("kind", [GPSearch, TuneBOHB])
+def test_what_a_trial_reported_before_it_failed_is_not_learnt(kind):
+    driver = SearchDriver(kind(), LINE)
+    driver.run_random(8, lambda config: 1 + config["x"])
+    driver.report(trial := driver.start({"x": 0.5}), loss=0.0)
+    driver.end(trial, "error")
+    assert evidence(driver).losses[-1, 0] == math.inf
+
+
+@pytest.mark.parametrize("loss", [None, math.nan])
+def test_a_config_with_a_failed_seed_has_failed(loss):
+    driver = SearchDriver(GPSearch(), LINE)
+    for replicate, each in enumerate([0.0, loss, 0.0]):
+        driver.finish(driver.start({"x": 0.5}, config_id=0, replicate=replicate), each)
+    assert evidence(driver).losses.tolist() == [[math.inf]]
+
+
+def test_a_constraint_s_latest_value_counts_wherever_it_was_reported():
+    driver = SearchDriver(GPSearch(), LINE, constraints=(parse_constraint("size <= 10"),))
+    orders = [
+        [{"size": 4}, {"loss": 1.0}],
+        [{"loss": 1.0}, {"size": 12}],
+        [{"loss": 2.0, "size": 20}, {"size": 9}, {"loss": 1.0}, {"other": 0}],
+    ]
+    for index, results in enumerate(orders):
+        trial = driver.start({"x": index / 4})
+        for result in results:
+            driver.report(trial, **result)
+        driver.end(trial)
+    found = evidence(driver)
+    assert found.excesses.tolist() == [[-6], [2], [-1]] and found.losses.tolist() == [[1.0]] * 3
+
+
+def test_a_finished_result_stands_when_training_it_further_fails():
+    driver = SearchDriver(GPSearch(), LINE)
+    driver.finish(trial := driver.start({"x": 0.5}), 3.0)
+    driver.emit(ev.TrialReopened(0.0, trial.trial_id, Status.PENDING))
+    driver.emit(ev.TrialStarted(0.0, trial.trial_id, attempt=2))
+    driver.report(trial, loss=0.0)
+    driver.end(trial, "error")
+    assert evidence(driver).losses.tolist() == [[3.0]]

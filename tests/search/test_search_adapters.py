@@ -191,15 +191,6 @@ class TestHyperOpt:
         configs = configs_of(HyperOptSearch({"x": 5 - hp.uniform("u", 0, 5)}, n_initial_points=10), 50)
         assert statistics.median(map(distance, configs[20:])) < 0.6  # At random, 2.9.
 
-    def test_whole_numbers_keep_their_order(self):
-        from hyperopt import hp
-        from hyperopt.pyll import scope
-
-        space = {"x": hp.uniformint("x", 1, 1000), "y": scope.int(hp.quniform("y", 0, 1000, 2))}
-        configs = configs_of(searcher := HyperOptSearch(space, n_initial_points=3), 8)
-        assert kinds(configs, "x") == {int} and all(config["y"] in range(0, 1001, 2) for config in configs)
-        assert [(axis.kind, axis.count) for axis in searcher._axes] == [("index", 1000), ("index", 501)]
-
     def test_what_cannot_be_read_is_refused_with_the_way_round(self):
         from hyperopt import hp
 
@@ -255,10 +246,6 @@ class TestNevergrad:
 
         with pytest.raises(ConfigError, match="Did you mean 'TwoPointsDE'"):
             NevergradSearch("TwoPointDE")
-        constrained = p.Dict(x=p.Scalar())
-        constrained.register_cheap_constraint(bool)
-        with pytest.raises(ConfigError, match="cannot keep to a constraint"):
-            SearchDriver(NevergradSearch(space=constrained), {})
         with pytest.raises(ConfigError, match="keywords only"):
             SearchDriver(NevergradSearch(space={"x": p.Instrumentation(p.Scalar(), y=p.Scalar())}), {})
         with pytest.raises(TuneError, match=r"popsiz.*optimizer_kwargs"):

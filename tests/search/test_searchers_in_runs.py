@@ -402,6 +402,15 @@ def test_a_ray_style_searcher_takes_several_objectives(run):
         assert [result and result["gain"] for _, result in searcher.heard] == [None, 1]
 
 
+@pytest.mark.parametrize("bad", [-math.inf, math.inf, math.nan])
+def test_a_ray_style_searcher_hears_of_a_diverged_seed_as_an_error(run, bad):
+    def risky(config):
+        return {"loss": bad if tune.get_context().trial_id == "trial_00001" else 1.0}
+
+    run(risky, search_alg=(searcher := Listener()), num_samples=2, seeds_per_config=2)
+    assert [result and result["loss"] for _, result in searcher.heard] == [None, 1.0]
+
+
 class Bisection(Searcher):
     """Written as for Ray Tune."""
 

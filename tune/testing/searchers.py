@@ -207,7 +207,7 @@ class SearcherContract:
             )
 
     def test_it_goes_on_when_nothing_has_worked_or_all_losses_tie(self) -> None:
-        for loss in (None, math.nan, math.inf, 1.0):
+        for loss in (None, math.nan, math.inf, -math.inf, 1.0):
             driver = SearchDriver(self.make_searcher(), _square())
             driver.run_random(self.history // 2, lambda _, loss=loss: loss)  # type: ignore[misc]
             assert len(driver.run(2, _bowl)) == 2
@@ -215,7 +215,7 @@ class SearcherContract:
     def test_it_learns_to_avoid_failures(self) -> None:
         def loss(config: Config) -> float | None:
             if config["x"] > 0.35:
-                return math.nan if config["y"] > 0.5 else None
+                return (None, math.nan, -math.inf)[int(config["y"] * 1000) % 3]
             return float((config["y"] - 0.5) ** 2)
 
         driver = SearchDriver(self.make_searcher(), _square())
