@@ -92,7 +92,9 @@ class ExperimentAnalysis:
         rivals = [trial for trial, score in scores.items() if math.isfinite(score) or not filter_nan_and_inf]
         best = (min if goal.mode == "min" else max)(rivals, key=scores.__getitem__, default=None)
         if best is None:
-            warn_once(f"No trial has a finite number for {goal.metric!r}, so none is the best.")
+            reported = {key for figures in self._figures.values() for key in figures}
+            hint = "" if scores else did_you_mean(goal.metric, reported)
+            warn_once(f"No trial has a finite number for {goal.metric!r}, so none is the best.{hint}")
         elif scope == "last" and self._modes.get(goal.metric) == goal.mode:
             _warn_if_unfinished(best)
         return best
