@@ -378,7 +378,7 @@ def test_confirm_runs_the_stored_modules_and_debug_either(run_script, write, tmp
     assert "loss=1\n" in cli(tmp_path, "debug", RESULTS, "0", "--as-it-ran")
     write({"model.py": "def loss(:"})
     shutil.move(tmp_path, moved := tmp_path.with_name(f"{tmp_path.name}_moved"))
-    for repeats in ("2", "3"):
+    for repeats in ("2", "3"):  # The first must leave the stored modules for the second.
         output = cli(moved, "confirm", RESULTS, "--repeats", repeats)
     assert sorted(results(moved, "loss")) == [1] * 4 + [2] * 4, output
 

@@ -73,7 +73,6 @@ def _check_call(function: Any, name: str, parameters: dict[str, Any]) -> None:
 class Bundle:
     files: dict[str, Parcel]
     context: ScriptContext
-    own_modules: tuple[str, ...]
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -108,7 +107,7 @@ def bundle(trainable: Wrapped, space: Space) -> Bundle:
     codes = [code for parcel in parcels for code in parcel.codes]
     sources = needed([*own, *_dotted_names(values)], codes, named_paths(trainable.target))
     context = ScriptContext(sources, tuple(libraries), log_setup.capture())
-    return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context, tuple(own))
+    return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context)
 
 
 def _packed_trainable(trainable: Wrapped) -> Parcel:
