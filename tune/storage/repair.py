@@ -61,7 +61,7 @@ def _replace_journal(folder: ExperimentFolder, mender: _Mender) -> None:
     # A resume would take these for leftovers of a crash, and delete them.
     for path in list(CheckpointFiles(folder).unrecorded(mender.state)):
         os.rename(os.path.join(folder.path, path), os.path.join(folder.path, f"{path}.unrecorded"))
-    write_atomically(folder.journal, *mender.lines)
+    write_atomically(folder.journal, *mender.lines, staging=folder.staging)
 
 
 class _Mender:
