@@ -130,15 +130,16 @@ def storable(part: Any) -> Any:
 
 
 class _Expression:
+    """It holds some of a domain's values and no library's objects, so it is the same in every run."""
+
     def __init__(self, domain: Computed) -> None:
-        self._domain = domain
+        self._values = [domain.from_unit(index / 20) for index in range(1, 20)]
 
     def __call__(self) -> Domain:
-        return self._domain
+        return constructors.choice(self._values)
 
     def __repr__(self) -> str:
-        values = [self._domain.from_unit(index / 20) for index in range(1, 20)]
-        return f"an expression, mostly {min(values):.4g} to {max(values):.4g}"
+        return f"an expression, mostly {min(self._values):.4g} to {max(self._values):.4g}"
 
 
 class _Monotone(Computed):

@@ -113,7 +113,13 @@ class FixedSpace:
         point: Point = {}
         for item in self._space.parameters:
             if item.is_active(point):
-                value = _suggest(trial, item.name, self._parameters[item.name].distribution)
+                try:
+                    value = _suggest(trial, item.name, self._parameters[item.name].distribution)
+                except ValueError as error:
+                    raise ConfigError(
+                        f"Optuna's sampler cannot search {item.name!r}, which is {item.domain!r}: {error} "
+                        "Change the range or the sampler."
+                    ) from error
                 point |= self.point_of({item.name: value})
         return point
 

@@ -47,6 +47,10 @@ def loss(config):
     return sum(abs(number - 10) for number in numbers(config))
 
 
+def train(config):
+    return {"loss": loss(config)}
+
+
 def alone(name, space, count, **settings):
     space.random_state = np.random.RandomState(3)
     optimizer, tried = ng.optimizers.registry[name](space, budget=count, **settings), []
@@ -92,7 +96,7 @@ def test_each_optimizer_takes_its_own_path_across_a_resume(name):
 def test_an_unbounded_parameter_reaches_an_optimum_far_away(kind, tmp_path):
     options = {"metric": "loss", "mode": "min", "seed": 0, "executor": "inline", "verbose": 0, "loggers": []}
     analysis = tune.run(
-        lambda config: {"loss": loss(config)},
+        train,
         search_alg=NevergradSearch(space={"x": KINDS[kind]()}),
         num_samples=70,
         storage_path=tmp_path,
@@ -121,6 +125,15 @@ def test_a_resume_changes_no_pick_among_failures_stopped_trials_and_several_work
         return driver.configs
 
     assert search([8, 14, 18]) == search([40])
+
+
+def test_a_space_that_was_not_edited_is_not_called_changed(tmp_path, capsys):
+    options = {"metric": "loss", "mode": "min", "executor": "inline", "verbose": 0, "loggers": []}
+    options |= {"storage_path": tmp_path, "resume": True, "num_samples": 2}
+    for _ in range(2):
+        searcher = NevergradSearch(space={kind: make() for kind, make in KINDS.items()})
+        analysis = tune.run(train, search_alg=searcher, **options)
+    assert len(analysis.trials) == 2 and "Changed" not in "".join(capsys.readouterr())
 
 
 def test_a_population_survives_an_edit_that_changes_its_draws():

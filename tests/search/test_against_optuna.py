@@ -178,6 +178,12 @@ def test_a_grid_value_outside_its_range_is_not_clipped():
         SearchDriver(searcher, {"x": tune.uniform(0, 1)}).ask()
 
 
+def test_a_range_that_a_sampler_cannot_search_is_named():
+    for sampler in (samplers.BruteForceSampler(), samplers.GridSampler({"y": [1]})):
+        with pytest.raises(ConfigError, match=r"cannot search 'x', which is uniform\(0, 1\)"):
+            SearchDriver(OptunaSearch(sampler=sampler), {"x": tune.uniform(0, 1)}).ask()
+
+
 def test_an_unseeded_genetic_sampler_keeps_its_population_across_a_resume():
     space = {"x": tune.uniform(0, 1), "n": tune.uniform(0, 9), "y": tune.uniform(0, 1)}
     sampler = samplers.NSGAIISampler(population_size=8)

@@ -68,7 +68,7 @@ def test_a_point_that_a_resume_adds_runs_once(xs, name):
 
 
 def test_an_added_point_runs_behind_a_limiter_on_all_its_seeds(xs):
-    options = {"seeds_per_config": 2, "executor": "local"}
+    options = {"seeds_per_config": 2}
     first = xs(ConcurrencyLimiter(TPESearch(), 2), 2, **options)
     searcher = ConcurrencyLimiter(TPESearch(points_to_evaluate=[{"x": 0.25}]), 2)
     assert xs(searcher, 2, **options) == [*first, 0.25, 0.25]
