@@ -173,3 +173,28 @@ def test_new_settings_take_the_schedule_up_where_it_was(schedule):
     clone, unbroken = run(0.3, 0.25, 5, restore=donor.checkpoint.path), run(0.3, 0.25, 5)
     assert column(clone, "lr") == pytest.approx(column(unbroken, "lr")[2:])
     assert column(clone, "momentum") == [0.25] * 3
+
+
+@pytest.mark.parametrize(
+    ("hook", "reports"),
+    [
+        ("fit_end", 1),
+        ("train_end", 1),
+        ("validation_batch_end", 2),
+        ("test_batch_end", 3),
+        ("test_epoch_end", 1),
+        ("test_end", 1),
+    ],
+)
+def test_the_other_hooks_report(hook, reports):
+    class Tested(Counting):
+        test_step = Counting.validation_step
+
+    def train(config):
+        count(callback, module := Tested(), epochs=2)(config)
+        lightning.Trainer(callbacks=[callback], logger=False).test(module, DataLoader([0] * 3))
+
+    callback = TuneReportCheckpointCallback(on=hook)
+    result = only_result(train)
+    assert len(result.metrics_dataframe) == len(result.best_checkpoints) == reports
+    assert "validated" in result.metrics or hook == "test_batch_end"
