@@ -1,5 +1,6 @@
 """Which edits a resume refuses, and which it must not notice."""
 
+import collections
 import json
 import linecache
 import runpy
@@ -13,8 +14,10 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tune
+from tune.space.values import fingerprint
 from tune.spec.fingerprint.taking import take
 from tune.worker.wrappers import wrapped
 
@@ -419,6 +422,10 @@ def one_changed(shape, value):
         lambda n: [Point(n if row == 250 else 0) for row in range(300)],
         lambda n: [0.0] * 300 + [float("nan" if n == 1 else "inf")],
         lambda n: bytes(n),
+        lambda n: TfidfVectorizer(stop_words=["aa"]).fit(["bb" * n]),
+        lambda n: list(one_changed((300,), n)),
+        lambda n: {number: n if number == 250 else 0 for number in range(300)},
+        lambda n: collections.defaultdict(int, a=n),
         lambda n: 10**5000 + n,
     ],
 )
@@ -446,6 +453,4 @@ VALUES = st.recursive(
 @settings(max_examples=150)
 @given(VALUES, VALUES)
 def test_values_have_one_digest_only_if_they_are_equal(first, second):
-    from tune.space.values import fingerprint
-
     assert (digest(first) == digest(second)) == (fingerprint(first) == fingerprint(second))

@@ -196,14 +196,15 @@ def test_a_change_that_cannot_be_honoured_is_refused_by_name(resume, tmp_path, c
     assert (tmp_path / "exp/journal.jsonl").read_bytes() == before
 
 
-def test_errored_trials_are_retried_only_on_request(resume):
+def test_errored_trials_are_retried_only_on_request(resume, monkeypatch):
     def fragile(config):
         if not tune.get_checkpoint():
             tune.report(loss=1, step=1, checkpoint=tune.Checkpoint.from_dict({}))
-        tune.report(loss=1 / config["divisor"], step=2)
+        tune.report(loss=1 / int(os.environ["DIVISOR"]), step=2)
 
     for divisor, how, status in [(0, True, "ERROR"), (1, True, "ERROR"), (1, "errored", "TERMINATED")]:
-        analysis = resume(fragile, config={"divisor": divisor}, resume=how, raise_on_failed_trial=False)
+        monkeypatch.setenv("DIVISOR", str(divisor))
+        analysis = resume(fragile, resume=how, raise_on_failed_trial=False)
         assert analysis.trials[0].status == status
     assert (steps(analysis), analysis.trials[0].error) == ([[1, 2]], None)
 

@@ -173,7 +173,7 @@ def test_a_run_that_a_budget_ended_has_scores_to_protect(resume):
 
 def test_a_misspelt_metric_can_be_corrected(resume):
     resume(metric="los", num_samples=2, raise_on_failed_trial=False)
-    assert resume(num_samples=2, resume="errored").best_result["loss"] < 1
+    assert resume(num_samples=2).best_result["loss"] < 1
 
 
 REQUEUED = """
@@ -210,7 +210,7 @@ def test_a_requeued_job_goes_on_with_its_stored_data_however_often(run_script, t
 def test_an_inline_job_goes_on_with_stored_constants_but_has_no_stored_data(run_script):
     source = REQUEUED.replace("resume=True", "resume=True, executor='inline'")
     run_script(source, environment={"DIE_AT": "trial_00001"}, code=-signal.SIGKILL)
-    assert "never is by the inline executor" in run_script(source, code=1)
+    assert "but not on the inline executor" in run_script(source, code=1)
 
     source = (
         source.replace("random.rand", "ones")
@@ -335,7 +335,7 @@ def test_a_file_that_is_edited_in_mid_run_is_not_taken_for_an_output(resume, tmp
         resume(program, config={})
 
 
-def test_confirm_and_restore_journal_the_fingerprint_of_the_stored_trainable(resume, cli, tmp_path):
+def test_confirm_journals_the_fingerprint_of_the_stored_trainable(resume, cli, tmp_path):
     resume(on(1), executor="local")
     resume(on(2), on_change="keep")  # Inline, which stores nothing.
     cli("confirm", "exp", "--top", "1", "--repeats", "2")

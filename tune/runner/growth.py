@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tune.core.events import RunStarted
-from tune.core.policy import unlisted
+from tune.core.policy import unlisted, without_secrets
 from tune.core.ranking import Objective
 from tune.runner.plan import Plan
 from tune.space.domains import Domain
@@ -46,7 +46,7 @@ def impossible_changes(past: RunStarted, plan: Plan) -> list[str]:
         "seed": (past.seed, plan.context.seed),
         "seeds_per_config": (past.settings.get("seeds_per_config", 1), plan.seeds_per_config),
     }
-    old, new = past.settings.get("scheduler", {}), plan.settings["scheduler"]
+    old, new = without_secrets(past.settings.get("scheduler", {})), plan.settings["scheduler"]
     if old.get("type") != new["type"]:
         fixed["scheduler"] = old.get("type"), new["type"]
     for name, before, after in _differences(old, new) if "scheduler" not in fixed else ():
@@ -69,7 +69,7 @@ def impossible_changes(past: RunStarted, plan: Plan) -> list[str]:
 
 
 def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
-    old = flatten({**past.settings, "config": past.space})
+    old = flatten({**without_secrets(past.settings), "config": past.space})
     new = flatten({**plan.settings, "config": plan.context.space.tree})
     changes = _differences(old, new)
     retyped = tuple(key.removesuffix("type") for key, _, _ in changes if key == "search_alg/type")
@@ -95,4 +95,7 @@ def asks_for_other_trials(past: RunStarted, plan: Plan) -> bool:
 
 
 def limits_differ(past: RunStarted, plan: Plan) -> bool:
-    return not all(_same(past.settings.get(key), plan.settings.get(key)) for key in ("stop", "scheduler"))
+    return not all(
+        _same(without_secrets(past.settings.get(key)), plan.settings.get(key))
+        for key in ("stop", "scheduler")
+    )

@@ -105,6 +105,7 @@ class Earlier:
         self.last = next((run for run in reversed(self.runs) if not run.only_confirms), None)
         self.fingerprint = self.last.fingerprint if self.last else {}
         self.outputs: set[str] = set()
+        self._lacks_stored_data = False
         if any(name.startswith("command's") for name in self.fingerprint):
             from tune.spec.fingerprint.commands import known_outputs
 
@@ -191,6 +192,7 @@ class Earlier:
             and _stored_fingerprint(self.folder) == self.fingerprint
             and not today.has_moved_since(self.fingerprint)
         ):
+            self._lacks_stored_data = True
             return None
         old = _constants_in(self._history.space)
         if not constants <= old.keys() & today.parts.keys() or any(_is_lost(old[name]) for name in constants):
@@ -245,8 +247,11 @@ class Earlier:
             fixed if impossible else keep,
             f"For a new experiment beside the old one, run again with {hint.format('new')}.",
         ]
-        if self._history.was_interrupted and not _stored_fingerprint(self.folder) and self.fingerprint:
-            lines.append("The interrupted run's data was not stored, as it never is by the inline executor.")
+        if self._lacks_stored_data:
+            lines.append(
+                "An interrupted run goes on with its stored data, but not on the inline executor, "
+                "and not if that data holds paths from before a move."
+            )
         return ConfigError("\n".join(lines))
 
 

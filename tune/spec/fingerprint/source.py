@@ -165,8 +165,8 @@ def _cell_text(name: str) -> str | None:
 
 def cells() -> list[Source]:
     """The notebook's cells that have run, oldest first."""
-    names = [name for name in list(linecache.cache) if "ipykernel" in name or "<ipython-input" in name]
-    return [source for name in names if (source := source_at(name))]
+    names = [name for name in list(linecache.cache) if "ipykernel" in name or "ipython-input" in name]
+    return [source for name in names if _cell_text(name) and (source := source_at(name))]
 
 
 def source_at(name: str) -> Source | None:

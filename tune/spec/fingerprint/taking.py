@@ -25,7 +25,9 @@ _OR = "|"
 """Between the digest with paths as they are and the one with paths from the project's folder."""
 
 _FLAGS_OF_A_RESUME = re.compile(r"\0--(resume(=[^\0]*)?|on[-_]change[=\0][^\0]*)(?=\0|$)")
-_CHANCE = re.compile(r"(?i)time|now|today|uuid|rand|shuffle|split|permut|sample|pid|temp|environ|getenv")
+_CHANCE = re.compile(
+    r"'(time(_ns)?|strftime|(utc)?now|today|getpid|mkdtemp|shuffle|sample)'|uuid|rand|rng|_split"
+)
 
 
 @dataclass(frozen=True)

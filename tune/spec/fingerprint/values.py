@@ -14,8 +14,10 @@ import random
 import re
 import sys
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -25,6 +27,7 @@ from tune.core.stopper import Stopper
 from tune.executors.base import Executor
 from tune.loggers.callbacks import Callback
 from tune.space.domains import Domain
+from tune.space.values import native
 from tune.spec.fingerprint.source import is_own
 from tune.spec.fingerprint.syntax import digest_of
 
@@ -75,25 +78,27 @@ class Paths:
 
     def __init__(self, folder: str, *, is_relative: bool) -> None:
         self.were_found, self._is_relative = False, is_relative
-        self._folders: list[str] = []
-        while (parent := os.path.dirname(folder)) != folder:
-            self._folders.append(folder)
-            folder = parent
-        any_folder = "|".join(map(re.escape, self._folders))
-        self._pattern = re.compile(rf"(?<![\w.-])({any_folder})(?![\w.-])") if self._folders else None
+        self._heights: dict[str, int] = {}
+        self._tops: set[str] = set()
+        for start in (folder, os.path.realpath(folder)):
+            above = [str(each) for each in (PurePath(start), *PurePath(start).parents)][:-1]
+            self._heights |= {each: height for height, each in enumerate(above)}
+            self._tops.update(above[-1:])
+        self._any = "|".join(map(re.escape, sorted(self._heights, key=len, reverse=True)))
 
     def may_be_in(self, packed: bytes) -> bool:
         """A quick test for much text."""
-        return bool(self._folders) and os.fsencode(self._folders[-1]) in packed
+        return any(os.fsencode(top) in packed for top in self._tops)
 
     def written(self, text: str) -> str:
         """The text to digest."""
-        if self._pattern is None or self._folders[-1] not in text:
+        if not any(map(text.__contains__, self._tops)):
             return text
         self.were_found = True
         if not self._is_relative:
             return text
-        return self._pattern.sub(lambda found: f"<{self._folders.index(found[0])} up>", text)
+        pattern = rf"(?<![\w.-])({self._any})(?![\w.-])"
+        return re.sub(pattern, lambda found: f"<{self._heights[found[0]]} up>", text)
 
 
 class Digests:
@@ -142,7 +147,7 @@ class Digests:
             return hashlib.sha256(value).hexdigest()
         if isinstance(value, enum.Enum):
             return self._all(kind, value.name, value.value)
-        if isinstance(value, os.PathLike) and kind.__module__.startswith("pathlib"):
+        if isinstance(value, PurePath):
             return self.of(os.fspath(value))
         if (parts := _wrapped_by(value) or _table(value)) is not None:
             return self._all(*parts)
@@ -154,13 +159,7 @@ class Digests:
         items = without_inherited(value) if type(value) is dict else value
         if len(items) >= _MANY:
             with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
-                packed = msgspec.msgpack.encode(items, order="deterministic")
-                if self._paths.may_be_in(packed):
-                    text = msgspec.json.encode(items, order="deterministic").decode()
-                    packed = self._paths.written(text).encode()
-                # These formats have no classes. Those of one item stand for the rest.
-                first = items[0] if type(items) in (list, tuple) else None
-                return self.of(first), hashlib.sha256(packed).hexdigest()
+                return self._many(items)
         if type(value) is dict:
             keys = sorted(((self.of(key), key) for key in items), key=lambda pair: pair[0])
             return [
@@ -170,6 +169,21 @@ class Digests:
             ]
         digests = self._all(*value)
         return type(value).__name__, digests if type(value) in (list, tuple) else sorted(digests)
+
+    def _many(self, items: Any) -> Any:
+        """Quickly, by way of a format that has no classes. Those of the first item stand for the rest."""
+
+        def plain(item: Any) -> Any:
+            return self.of(item) if (number := native(item)) is item else number
+
+        if isinstance(items, dict) and set(map(type, items)) <= {int, tuple}:
+            items = sorted(items.items())
+        packed = msgspec.msgpack.encode(items, order="deterministic", enc_hook=plain)
+        if self._paths.may_be_in(packed):
+            text = msgspec.json.encode(items, order="deterministic", enc_hook=plain).decode()
+            packed = self._paths.written(text).encode()
+        first = items[0] if type(items) in (list, tuple) else None
+        return self.of(first), hashlib.sha256(packed).hexdigest()
 
     def _array(self, value: Any) -> Any:
         if _is_a(value, "torch", "Tensor"):
@@ -261,11 +275,18 @@ def _saved_of(value: Any) -> list[Any]:
         reduced = kind, (), attributes
     if isinstance(reduced, str):  # The name of a global, such as a built-in function.
         return [kind, str(getattr(value, "__module__", "")).partition(".")[0], reduced]
-    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    parts: list[Any] = [list(part) if isinstance(part, Iterator) else part for part in reduced]
     if len(parts) > 2 and type(parts[2]) is dict:
-        parts[2] = {name: each for name, each in parts[2].items() if not _is_cached(kind, name, each)} or None
+        addresses = {id(value), *map(id, parts[2].values())}  # scikit-learn's vectorizers keep one.
+        parts[2] = {
+            name: each
+            for name, each in parts[2].items()
+            if not _is_cached(kind, name, each) and not (type(each) is int and each in addresses)
+        } or None
     if isinstance(value, set | frozenset):
         parts[1] = set(value)
+    elif isinstance(value, dict) and not isinstance(value, OrderedDict) and len(parts) > 4 and parts[4]:
+        parts[4] = dict(parts[4])  # Their order may be that of a set.
     return [kind, *parts]
 
 
