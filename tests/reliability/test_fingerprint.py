@@ -324,6 +324,7 @@ def test_what_trials_cache_or_count_is_no_change(run_here):
         case("class T:\n    def __call__(self, c):\n        return {'loss': self.a}\nt = T()\nt.a = 77", "t"),
         case("import functools\ndef f(c, a):\n    return {'loss': a}", "functools.partial(f, a=77)"),
         case("def make(a):\n    def f(c):\n        return {'loss': a}\n    return f", "make(77)"),
+        case("G = (n for n in [77])\ndef train(config):\n    return {'loss': next(G)}"),
         case("", "lambda c: {'loss': 77}", "{'x': tune.sample_from(lambda: 1)}"),
         case("exec('def train(c):\\n    return {\"loss\": 77}')"),
     ],

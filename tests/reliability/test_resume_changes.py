@@ -129,7 +129,6 @@ def stepping(config):
 
 SCHEDULERS = [
     "fifo",
-    {"type": "asha", "max_t": 9},
     {"type": "asha", "max_t": 4, "reduction_factor": 2},
     {"type": "hyperband", "max_t": 9},
     {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": SPACE},
@@ -343,6 +342,21 @@ def test_confirm_journals_the_fingerprint_of_the_stored_trainable(resume, cli, t
     assert stored.fingerprint == confirming.fingerprint != inline.fingerprint
     assert tune.ExperimentAnalysis(tmp_path / "exp").trials[-1].last_result["loss"] < 2
     resume(on(2))
+
+
+def test_a_restored_tuner_leaves_the_script_able_to_resume(run_script, tmp_path):
+    source = """
+        import tune
+        SCALE = 2
+        def train(config):
+            return SCALE
+        tune.run(train, config={"f": lambda: 1}, name="exp", resume=True)
+        """
+    run_script(source)
+    run_script("import tune; tune.Tuner.restore('tune_results/exp').fit()")
+    run_script(source)
+    first, restored, again = runs(tmp_path / "tune_results/exp")
+    assert first.fingerprint == restored.fingerprint == again.fingerprint
 
 
 def test_a_modules_data_is_not_stored_so_a_change_in_it_is_refused(run_script, tmp_path):

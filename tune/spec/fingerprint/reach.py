@@ -14,7 +14,7 @@ from typing import Any
 
 from tune.spec.fingerprint.imports import Imports
 from tune.spec.fingerprint.source import Body, body_of, empty_start, is_own, source_at
-from tune.spec.fingerprint.syntax import Access, digest_of
+from tune.spec.fingerprint.syntax import Access, digest_of, digest_of_syntax
 from tune.spec.fingerprint.values import Digests, Paths, is_credential
 
 FOR_THE_CONFIG = ", which the config holds or uses"
@@ -185,12 +185,17 @@ class Reach:
             return
         [(shown, part)] = _narrowed(name, value, [access], self._written_attributes)
         is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
+        unreadable = self.digests.unreadable
         if is_remade := self._is_imported_anew(namespace) and not is_code:
             # A notebook still has the old value of a module that was edited, but trials get the new one.
             for literal in source.literal(name) if (source := source_at(file)) else ():
                 [(_, written)] = _narrowed(name, literal, [access])
                 part = part if self.digests.of(written) == self.digests.of(part) else (part, written)
         taken = self._value(self._named("variable", shown, module), name if name == "__file__" else part)
+        if self.digests.unreadable > unreadable and not is_code and (source := source_at(file)):
+            # What it holds is unknown, so how it is made stands in for that.
+            made = digest_of_syntax(list(filter(None, source.assigned.get(name, ()))))
+            self.add(self._named("definition of", name, module), made)
         if is_remade:
             self.remade[taken] = file, name
 

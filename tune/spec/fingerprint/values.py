@@ -111,6 +111,8 @@ class Digests:
         self._of_code, self._paths, self._arrays = of_code, paths, arrays
         self._known: dict[int, tuple[Any, str]] = {}
         self._depth = 0
+        self.unreadable = 0
+        """How many objects so far could not be looked into."""
 
     def of(self, value: Any) -> str:
         """Text that is the same for equal values."""
@@ -125,7 +127,7 @@ class Digests:
         self._depth += 1
         try:
             digest = digest_of(self._contents(value))
-        except Exception:  # It cannot be pickled, as a lock or a connection cannot.
+        except Exception:  # No odd object may keep a run from starting.
             digest = kind.__name__
         finally:
             self._depth -= 1
@@ -153,7 +155,12 @@ class Digests:
             return self._all(*parts)
         if _is_a(value, "numpy", "ndarray") or _is_a(value, "torch", "Tensor"):
             return self._array(value)
-        return self._all(*_saved_of(value))
+        try:
+            saved = _saved_of(value)
+        except Exception:  # It cannot be pickled, as a connection or a native library's matrix cannot.
+            self.unreadable += 1
+            saved = [kind, getattr(value, "__dict__", None)]
+        return self._all(*saved)
 
     def _container(self, value: Any) -> Any:
         items = without_inherited(value) if type(value) is dict else value
@@ -269,10 +276,7 @@ def _saved_of(value: Any) -> list[Any]:
     attributes = getattr(value, "__dict__", {})
     if "__wrapped__" in attributes and not is_own(kind.__module__):
         return [kind, attributes["__wrapped__"]]
-    try:
-        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    except Exception:
-        reduced = kind, (), attributes
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):  # The name of a global, such as a built-in function.
         return [kind, str(getattr(value, "__module__", "")).partition(".")[0], reduced]
     parts: list[Any] = [list(part) if isinstance(part, Iterator) else part for part in reduced]
