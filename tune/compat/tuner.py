@@ -116,6 +116,6 @@ class Tuner:
             "storage_path": os.path.dirname(folder.path),
             "resume": "errored" if resume_errored or restart_errored else True,
             "on_change": "keep",
-            "seed": run.seed if (run := first_run(folder)) else None,
+            "seed": None,  # The experiment's own.
         }
         return tuner

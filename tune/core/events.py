@@ -42,6 +42,8 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     """A digest of each thing that gives this run's scores their meaning, by its name. Empty if unknown."""
     kept_changes: list[str] = msgspec.field(default_factory=list)
     """What differs from the run before, and was accepted with `on_change="keep"`."""
+    source_digest: str | None = None
+    """Of the program and its arguments, by which a job that was merely started again is known."""
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

@@ -35,7 +35,8 @@ class Plan:
     environment: dict[str, str] = field(default_factory=dict)
     fingerprint: dict[str, str] = field(default_factory=dict)
     kept_changes: list[str] = field(default_factory=list)
-    """Both go into `RunStarted`."""
+    source_digest: str | None = None
+    """These three go into `RunStarted`."""
     planned: int | None
     resources: dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]
     max_concurrent: int | None = None

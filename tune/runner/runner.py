@@ -181,6 +181,7 @@ class TrialRunner:
             only_confirms=not plan.searches,
             fingerprint=plan.fingerprint,
             kept_changes=plan.kept_changes,
+            source_digest=plan.source_digest,
         )
         self._ledger.record_run(started)
         if plan.time_budget_s is not None:

@@ -28,7 +28,7 @@ from tune.spec.bundle import bundle, checked_trainable, stored_libraries
 from tune.spec.fingerprint.taking import source_digest, take
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
-from tune.spec.resuming import SOURCE, Change, Earlier, forget_fingerprint, listed, write_fingerprint
+from tune.spec.resuming import Change, Earlier, forget_fingerprint, listed, write_fingerprint
 from tune.spec.stored import environment, pack_options, write_options
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write, keep_private
 from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_name
@@ -105,7 +105,8 @@ class Launch:
         self._plan = replace(
             plan,
             searches=not only_confirm,
-            environment=self._versions(plan) | ({SOURCE: source} if source else {}),
+            environment=self._versions(plan),
+            source_digest=source,
             fingerprint=today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts,
             kept_changes=kept,
         )

@@ -30,9 +30,6 @@ from tune.storage.reader import JournalReader, runs_of
 from tune.worker.context import read_context
 from tune.worker.wrappers import Wrapped, name_of
 
-SOURCE = "source_digest"
-"""The key, in a run's `environment`, of the digest of its program and arguments."""
-
 _FINGERPRINT_FILE = "fingerprint.json"
 _CONSTANT = "constant "
 _PLANNED_ENDS = ("finished", "time_budget", "stop_all")
@@ -178,7 +175,7 @@ class Earlier:
         self, today: Fingerprint, config: dict[str, Any], source: str | None, *, in_processes: bool
     ) -> Stored | None:
         """None unless this is an interrupted run, started again, whose data or constants came out anew."""
-        if source is None or self.last is None or self.last.environment.get(SOURCE) != source:
+        if source is None or self.last is None or self.last.source_digest != source:
             return None
         changed = self.changed_parts(today, config)
         if not changed or not all(map(today.is_stored, changed)):
