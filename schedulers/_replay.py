@@ -12,7 +12,7 @@ from tune.core.lineage import Lineage, Schedule, Stage, step_of
 from tune.core.policy import History, RunContext
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Clone, Resume, Start, TrialScheduler, Work
-from tune.core.standings import standings
+from tune.core.standings import Leaderboard
 from tune.core.trial import Decision, Status, Trial
 from tune.space.domains import Choice
 from tune.space.tree import as_domain, children, rebuilt
@@ -139,10 +139,10 @@ def _from_history(history: History, trial_id: str | None) -> Schedule:
         return lineage.schedule(trial_id)
     if not runs or len(runs[-1].objectives) != 1:
         raise ConfigError("That experiment has no single metric to pick a winner by. Pass trial_id=.")
-    ranked = standings(trials.values(), runs[-1].objectives[0], runs[-1].constraints)
-    if not ranked or not ranked[0].can_win:
+    board = Leaderboard(trials.values(), runs[-1].objectives[0], runs[-1].constraints, by_last_score=True)
+    if board.winner is None:
         raise ConfigError("No trial of that experiment has a score that could win. Pass trial_id=.")
-    return lineage.schedule(ranked[0].trials[0].trial_id)
+    return lineage.schedule(board.winner.trials[0].trial_id)
 
 
 def _from_table(table: Any) -> Schedule:

@@ -176,8 +176,8 @@ class History:
             run.curve = {level: mark for level, mark in run.curve.items() if mark[0] < event.kept}
             run.latest = next((scores for _, scores in reversed(run.curve.values())), None)
             self._go_back(run, trial.progress)
-        elif isinstance(event, ev.TrialEnded) and trial.earlier_finish is not None:
-            trial = trial.earlier_finish  # Training it further came to nothing, so this result stands.
+        elif isinstance(event, ev.TrialEnded) and trial.earlier is not None:
+            trial = trial.earlier  # Training it further came to nothing, so this result stands.
             self._go_back(run, trial.progress)
         elif isinstance(event, ev.TrialCloned):
             point = self.space.encode(trial.config)

@@ -163,6 +163,13 @@ def test_equal_scores_are_called_equal(tmp_path, capsys):
     assert "1 other config has the same score." in capsys.readouterr().out
 
 
+def test_a_trial_that_diverged_in_one_objective_is_not_the_best_in_another(tmp_path):
+    both = {"metric": ["loss", "size"], "mode": ["min", "min"]}
+    rows = [{"loss": math.nan, "size": 1}, {"loss": 1, "size": 2}]
+    analysis = run(tmp_path, lambda config: rows[config["n"]], {"n": tune.grid_search([0, 1])}, **both)
+    assert analysis.get_best_config("size") == {"n": 1}
+
+
 FINISHED, STOPPED = ("completed", "max_t", "stop"), ("scheduler", "not_promoted")
 UNFINISHED = ("timeout", "user", "time_budget", "running", "paused", "lost")
 
@@ -194,6 +201,11 @@ class Entrant:
     curve: dict
     ending: str
     has_model: bool
+    steps: int
+    is_reopened: bool = False
+
+    def holds_up_against(self, other):
+        return not self.is_reopened or self.steps >= other.steps or self.displaces(other)
 
     @property
     def last(self):
@@ -222,11 +234,12 @@ def entrants(number, story):
 
     def entrant(losses, ending):
         curve = {step: loss for step, loss in enumerate(losses, start=1) if loss is not None}
-        return Entrant(number, curve, ending, story.saves)
+        return Entrant(number, curve, ending, story.saves, len(losses))
 
     now = entrant(story.losses, story.ending)
     finished = now if now.is_sound and now.ending in FINISHED else None
     if is_continued(story):
+        now.is_reopened = True
         starts_over, more, ending = story.sequel
         losses = more if starts_over else story.losses + more
         later = entrant(losses, ending)
@@ -245,6 +258,8 @@ def rightful_winner(told, is_population):
 
     if is_population or not finished:
         return best(standing)
+    if current := best([each for each in finished if not each.is_reopened]):
+        finished = [each for each in finished if each.holds_up_against(current)]
     rivals = [each for each in standing if each.ending in UNFINISHED]
     return best([each for each in rivals if each.displaces(best(finished))]) or best(finished)
 
@@ -342,3 +357,9 @@ def test_all_ways_of_asking_name_the_rightful_winner(told, sign, is_population):
         assert exported["step"] == analysis.best_result["training_iteration"] == max(right.curve)
         for checkpoint in (analysis.best_checkpoint, analysis.get_best_checkpoint()):
             assert (checkpoint and checkpoint.to_dict()) == ({"trial": name} if right.has_model else None)
+
+
+def test_an_average_is_not_compared_with_a_single_value(tmp_path):
+    author = Author(tmp_path, 1, False)
+    author.tell([Story([9, 2, 2, 2], "completed", False, None), Story([4, 1], "timeout", False, None)])
+    assert tune.ExperimentAnalysis(author.reader.folder.path).get_best_config(scope="avg") == {"x": 1}

@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -200,3 +201,102 @@ def test_fresh_runs_to_another_limit_are_made_again(resume):
     analysis = to(5, [1, 2, 0], confirm=True)
     assert list(analysis.verdict["mean"].round()) == [-7, -6, -5]
     assert (analysis.best_config, analysis.best_result["training_iteration"]) == ({"x": 2}, 5)
+
+
+def test_a_stopper_of_ones_own_is_a_limit_too(resume):
+    class After(tune.Stopper):
+        def __init__(self, steps):
+            self._n = steps
+
+        def __call__(self, trial_id, result):
+            return result["training_iteration"] >= self._n
+
+    def train(config):
+        for step in range(1, 20):
+            tune.report(loss=config["x"] - step + luck())
+
+    resume(train, config={"x": tune.grid_search([0.1, 0.2])}, stop=After(2), confirm=True)
+    analysis = resume(train, config={"x": tune.grid_search([0.1, 0.2, 0.3])}, stop=After(9), confirm=True)
+    assert list(analysis.verdict["config/x"]) == [0.1, 0.2, 0.3]
+
+
+def test_fresh_runs_that_timed_out_are_made_again_with_more_time(resume):
+    def train(config):
+        time.sleep(3 if config["x"] == 1 and tune.get_context().trial_id >= "trial_00002" else 0)
+        return config["x"] + luck()
+
+    how = {"config": {"x": tune.grid_search([1, 2])}, "confirm": {"repeats": 2}, "executor": "local"}
+    assert resume(train, trial_timeout_s=1.5, **how).best_config == {"x": 2}
+    assert resume(train, **how).best_config == {"x": 1}
+
+
+def test_retrying_on_other_code_leaves_no_verdict_of_one_finalist(resume):
+    def broken(config):
+        assert config["x"] > 1 or tune.get_context().trial_id < "trial_00003"
+        return config["x"] + luck()
+
+    config = {"x": tune.grid_search([1, 2, 3])}
+    resume(broken, config=config, confirm=True)
+    mended = resume(lambda config: config["x"] + luck(), config=config, resume="errored", on_change="keep")
+    with pytest.warns(UserWarning, match="did not finish"):
+        assert len(mended.verdict) == 3
+
+
+def test_an_earlier_finish_does_not_beat_a_longer_one_that_led_it(resume):
+    curves = {"crashes": [0.48], "overfits": [0.1, 0.6]}
+
+    def train(config):
+        start = checkpoint.to_dict()["step"] if (checkpoint := tune.get_checkpoint()) else 0
+        for step in range(start + 1, 3):
+            saved = tune.Checkpoint.from_dict({"step": step})
+            tune.report(loss=curves[config["name"]][step - 1], checkpoint=saved)
+
+    for steps in (1, 2):
+        analysis = resume(
+            train, config={"name": tune.grid_search(list(curves))}, stop={"training_iteration": steps}
+        )
+        assert analysis.best_config == {"name": "overfits"}
+
+
+def test_a_trial_that_was_cut_short_keeps_its_result_until_it_has_caught_up(resume, tmp_path):
+    class Budget(tune.Stopper):
+        def __init__(self, steps):
+            self.left = steps
+
+        def __call__(self, trial_id, result):
+            self.left -= 1
+            return False
+
+        def stop_all(self):
+            return self.left <= 0
+
+    train, config = training(str(tmp_path), loads=False), {"x": 0}
+    first = resume(train, config=config, stop=Budget(6))
+    steps = first.best_result["step"]
+    short = resume(train, config=config, stop=Budget(steps + 2))  # It is shown the earlier results again.
+    assert short.trials[0].last_result["step"] < steps
+    assert (short.best_result["step"], short.best_checkpoint.path) == (steps, first.best_checkpoint.path)
+    done = resume(train, config=config)
+    assert (done.best_result["step"], saved_steps(done.best_trial)) == (20, list(range(1, 21)))
+
+
+def test_a_repair_does_not_take_the_checkpoint_of_a_lost_step_for_the_one_before(resume):
+    class Counts(tune.Trainable):
+        def setup(self, config):
+            self.trained = 0
+
+        def step(self):
+            self.trained += 1
+            return {"loss": -self.trained}
+
+        def save_checkpoint(self, folder):
+            return {"trained": self.trained}
+
+        def load_checkpoint(self, state):
+            self.trained = state["trained"]
+
+    path = resume(Counts, stop={"training_iteration": 3}).experiment_path
+    damage_last_result(path, "trial_00000")
+    repair(ExperimentFolder(path))
+    again = resume(Counts, stop={"training_iteration": 3})
+    assert (again.best_result["loss"], again.best_checkpoint.to_dict()) == (-3, {"trained": 3})

@@ -1,11 +1,14 @@
 """A run ends early on a mistake that every trial would repeat, and explains limits and failures."""
 
+import os
+import sys
+
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import tune
 from tune.analysis.summary import failure_summary, failures_by_cause
-from tune.loggers.errors import error_kind
+from tune.loggers.errors import error_headline, error_kind
 
 GOAL = {"metric": "loss", "mode": "min", "executor": "inline", "raise_on_failed_trial": False}
 SPACE = {"config": {"x": tune.uniform(0, 1)}}
@@ -110,3 +113,43 @@ def test_a_message_that_begins_on_a_new_line_is_shown(run_here):
 
     summary = failure_summary(run_here(train, **GOAL).trials, with_tracebacks=False)
     assert summary.endswith("ValueError: All the 3 fits failed.")
+
+
+def test_quick_trials_without_the_metric_do_not_end_a_slow_first_one(run_here, tmp_path, wait_for):
+    def train(config):
+        if config["n"] == 0:
+            wait_for(lambda: os.path.exists(tmp_path / "4"))
+        (tmp_path / str(config["n"])).touch()
+        return {"loss": 1} if config["n"] in (0, 4) else {"other": 1}
+
+    how = {**GOAL, "executor": {"type": "local", "cpus": 2}}
+    assert run_here(train, config={"n": tune.grid_search(range(5))}, **how).best_config == {"n": 0}
+
+
+def test_a_commands_failures_are_grouped_by_the_lines_that_say_why(run_here, tmp_path):
+    (tmp_path / "fail.py").write_text(
+        "import atexit, sys\n"
+        "n = int(sys.argv[1])\n"
+        "atexit.register(print, 'Aborting run', 'abcdef'[n:])\n"
+        "if n < 2:\n    raise ValueError('bad lr')\n"
+        "sys.exit('error: no such optimizer' if n == 2 else 'error: out of memory')\n"
+    )
+    command = tune.command([sys.executable, str(tmp_path / "fail.py"), "{n}"])
+    groups = failures_by_cause(run_here(command, config={"n": tune.grid_search(range(4))}, **GOAL).trials)
+    assert [(len(group), error_headline(group[0].error)) for group in groups] == [
+        (2, "ValueError: bad lr"),
+        (1, "error: no such optimizer"),
+        (1, "error: out of memory"),
+    ]
+
+
+def test_a_group_of_exceptions_is_known_by_what_it_holds(run_here):
+    def train(config):
+        try:
+            raise config["kind"]("inner")
+        except Exception as error:
+            raise ExceptionGroup("tasks failed", [error]) from None
+
+    trials = run_here(train, config={"kind": tune.grid_search([KeyError, OSError])}, **GOAL).trials
+    headlines = [error_headline(group[0].error) for group in failures_by_cause(trials)]
+    assert headlines == ["KeyError: 'inner'", "OSError: inner"]

@@ -120,7 +120,7 @@ class ExperimentAnalysis:
         chosen = self.get_best_trial(metric, mode) if trial is None else self._trial(trial)
         if chosen is None:
             return None
-        points = self._own_checkpoints(chosen)
+        points = best.own_checkpoints(self._state, chosen)
         if points and all(objective.value(point.metrics) is None for point in points):
             keys = {key for point in points for key in reported_values(point.metrics)} - {objective.metric}
             _warn(
@@ -297,9 +297,6 @@ class ExperimentAnalysis:
             _warn(gone)
             return None
         return point.under(self.experiment_path)
-
-    def _own_checkpoints(self, trial: Trial) -> list[SavedPoint]:
-        return best.own_checkpoints(self._state, trial)
 
 
 def _checked(metric: Any) -> str | None:

@@ -43,7 +43,7 @@ def _peak(state: ExperimentState, best: Trial, objective: Objective) -> str:
 
 
 def _not_finished(state: ExperimentState, best: Trial) -> str:
-    if state.is_earlier_finish(best):
+    if state.is_earlier(best) and best.is_trained_in_full:
         return "That is its result under the earlier limit, since training it further has not finished."
     return "" if best.is_trained_in_full or state.is_population else f"It {_fate(best)} before it finished."
 

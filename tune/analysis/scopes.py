@@ -52,8 +52,11 @@ def leaderboard(state: ExperimentState, objective: Objective, scope: str = "last
 
 def _scored(state: ExperimentState, trial: Trial, objective: Objective, scope: str) -> Trial:
     progress, result = trial.progress, result_in_scope(state, trial, objective, scope)
-    if objective.value(progress.latest) is not None and objective.loss(progress.latest) == math.inf:
-        result = progress.latest  # It diverged, however well it had done before.
-    latest = progress.latest if scope == "last" else Result(updated(progress.latest, result))
-    earlier = trial.earlier_finish and _scored(state, trial.earlier_finish, objective, scope)
-    return replace(trial, progress=replace(progress, scored=result, latest=latest), earlier_finish=earlier)
+    goals = state.objectives if objective in state.objectives else [objective]
+    if any(
+        goal.value(progress.latest) is not None and goal.loss(progress.latest) == math.inf for goal in goals
+    ):
+        result = Result({**result, objective.metric: math.nan})  # It diverged, however well it had done.
+    latest = Result(updated(progress.latest, result)) if scope == "all" else progress.latest
+    earlier = trial.earlier and _scored(state, trial.earlier, objective, scope)
+    return replace(trial, progress=replace(progress, scored=result, latest=latest), earlier=earlier)

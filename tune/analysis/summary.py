@@ -100,7 +100,7 @@ def _front(state: ExperimentState) -> list[str]:
 
 def _winner(analysis: ExperimentAnalysis) -> list[str]:
     state = analysis._state
-    judged = (trial.earlier_finish or trial for trial in state.trials)
+    judged = (trial.earlier or trial for trial in state.trials)
     if analysis.default_metric is None or not any(trial.progress.scored for trial in judged):
         return []
     trial, why_none = analysis._best()

@@ -160,7 +160,7 @@ class Listing:
             )
         known.sort(key=lambda row: _in_order(row.values[key]), reverse=reverse != is_maximised)
         if [key] == [goal.metric for goal in self._state.objectives]:
-            known.sort(key=lambda row: (row.trial.trial_id == best) == reverse)
+            known.sort(key=lambda row: row.trial.trial_id != best, reverse=reverse)
         return known + unknown
 
     def _test(self, text: str) -> Callable[[Row], bool]:

@@ -63,7 +63,7 @@ def _best(reader: JournalReader) -> dict[str, Any] | None:
     if (trial := analysis._best().trial) is None:
         return None
     best = {"trial_id": trial.trial_id, "metrics": {goal.metric: goal.value(trial.progress.scored)}}
-    if not trial.is_trained_in_full or reader.state.is_population:
+    if not trial.is_trained_in_full or reader.state.is_population or reader.state.is_earlier(trial):
         best["step"] = trial.progress.scored[ITERATION]
     return best | {"mean": mean} if (mean := winning_mean(analysis, trial)) else best
 

@@ -33,7 +33,7 @@ class Curves:
 
     def _lead(self, trial: Trial, step: float, others: dict[float, float], objective: Objective) -> float:
         if step in others:
-            return others[step] - objective.loss(trial.progress.scored)
+            return others[step] - objective.loss(trial.progress.latest)
         own = losses_by_step(self._results_of(trial), objective)
         shared = max(own.keys() & others.keys(), default=None)
         return math.nan if shared is None else others[shared] - own[shared]

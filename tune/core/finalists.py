@@ -15,8 +15,8 @@ def fresh_runs(state: ExperimentState) -> dict[Conditions | None, list[Trial]]:
     """In sets that were made alike: first today's, then the others from the newest back."""
     sets: defaultdict[Conditions | None, dict[tuple[int, int], Trial]] = defaultdict(dict)
     for trial in state.trials:
-        if trial.role == "confirmation" and trial.stop_reason not in CUT_SHORT:
-            for then in filter(None, (trial, trial.earlier_finish)):
+        for then in filter(None, (trial, trial.earlier)) if trial.role == "confirmation" else ():
+            if then.stop_reason not in CUT_SHORT:
                 sets[then.conditions][then.config_id, then.replicate] = then
     order = sorted(sets, key=lambda conditions: conditions == state.conditions)
     return {conditions: list(sets[conditions].values()) for conditions in reversed(order)}
@@ -37,3 +37,23 @@ def unconfirmed_leaders(board: Leaderboard, top: int, fresh: Iterable[Trial]) ->
         leaders.pop(fingerprint(trial.config), None)
     # By id too, since a resume may have edited the config of a fresh run.
     return [trial for trial in leaders.values() if trial.config_id not in finalists]
+
+
+def missing_runs(state: ExperimentState, top: int, repeats: int) -> list[tuple[int, int]]:
+    """The config id and the repeat of each fresh run that a verdict still needs, in the order to run them.
+
+    Earlier finalists stay finalists, and all get the same seeds. Runs that were made with other code, data
+    or limits do not count.
+    """
+    sets, today = fresh_runs(state), state.conditions
+    fresh = [trial for runs in reversed(sets.values()) for trial in runs]
+    leaders = unconfirmed_leaders(Leaderboard.of(state), top, fresh)
+    finalists = dict.fromkeys(trial.config_id for trial in (*fresh, *leaders))
+    repeats = max([repeats, *(trial.replicate + 1 for trial in fresh)])
+    due = [(config_id, repeat) for repeat in range(repeats) for config_id in finalists]
+    if any(made and today and made.may_equal(today) and len(runs) == len(due) for made, runs in sets.items()):
+        return []
+    # Those that are still to end will do so under today's conditions.
+    alike = [trial for trial in fresh if trial.conditions == today or not trial.is_finished]
+    done = {(trial.config_id, trial.replicate) for trial in alike}
+    return [run for run in due if run not in done]

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from tune.core.curves import Curves
 from tune.core.ranking import Objective, dominates, pareto_ranks
-from tune.core.standings import Standing, by_config, furthest, has_model_as, is_ahead, standing
+from tune.core.standings import (
+    Standing,
+    by_config,
+    finishes,
+    furthest,
+    has_model_as,
+    is_ahead,
+    is_shorter,
+    standing,
+)
 from tune.core.state import ExperimentState
-from tune.core.trial import STOPPED_EARLY, Trial
+from tune.core.trial import Trial
 
 Row = list[Standing]
 """A config's standing by each objective."""
@@ -19,18 +28,27 @@ def pareto_front(state: ExperimentState) -> list[Row]:
     each objective where its last score is ahead. To push one off, it must not have been stopped by the
     scheduler, and needs a model if that one has one. When none has finished, last scores alone decide.
     """
-    finished, others = [], []
+    finished: list[Row] = []
+    reopened: list[Row] = []
+    others: list[Row] = []
     for replicates in by_config(state.trials).values():
-        full = [then for trial in replicates if (then := trial.earlier_finish or trial).is_trained_in_full]
+        if not state.is_population and (row := _row(state, finishes(replicates))):
+            (reopened if any(map(state.is_earlier, row[0].trials)) else finished).append(row)
         latest = [furthest(trial, state.objectives[0]) for trial in replicates]
-        if (row := _row(state, full)) and not state.is_population:
-            finished.append(row)
         is_final = all(trial.is_trained_in_full for trial in latest)
         if (state.is_population or not is_final) and (row := _row(state, latest)):
             others.append(row)
+    curves, current = Curves(state.results_of), _undominated(finished)
+    # A finish under an earlier limit must hold up against those that have been trained further.
+    finished += [
+        row
+        for row in reopened
+        if all(
+            _may_join(row, each, state.objectives, curves) for each in current if is_shorter(row[0], each[0])
+        )
+    ]
     if not (front := _undominated(finished)):
         return _undominated(others)
-    curves = Curves(state.results_of)
     joining = [
         row
         for row in others
@@ -67,8 +85,7 @@ def _by_dominance(rows: list[Row]) -> list[Row]:
 
 def _may_join(row: Row, member: Row, objectives: list[Objective], curves: Curves) -> bool:
     better = [each for each in zip(row, member, objectives, strict=True) if each[0].loss < each[1].loss]
-    if dominates(_losses(row), _losses(member)):
-        is_stopped = any(trial.stop_reason in STOPPED_EARLY for trial in row[0].trials)
-        if is_stopped or not has_model_as(row[0], member[0]):
-            return False
+    may_displace = not row[0].is_stopped and has_model_as(row[0], member[0])
+    if dominates(_losses(row), _losses(member)) and not may_displace:
+        return False
     return bool(better) and all(is_ahead(own, other, objective, curves) for own, other, objective in better)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tune.core.curves import Curves
@@ -37,6 +38,11 @@ class Standing:
     def is_final(self) -> bool:
         """Whether it rests on trials that were trained in full."""
         return all(trial.is_trained_in_full for trial in self.trials)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it rests on a trial that the scheduler stopped."""
+        return any(trial.stop_reason in STOPPED_EARLY for trial in self.trials)
 
     @property
     def key(self) -> _Key:
@@ -75,18 +81,18 @@ def standing(
     return Standing(sound, mean, is_feasible, len(sound))
 
 
+def finishes(replicates: Iterable[Trial]) -> list[Trial]:
+    """Those that have been trained in full, now or under an earlier limit."""
+    return [then for trial in replicates if (then := trial.earlier or trial).is_trained_in_full]
+
+
 @dataclass(frozen=True, slots=True)
 class _Entry:
     finished: Standing | None
     """By the replicates that were trained in full, if it could win by them."""
     so_far: Standing
-
-    @property
-    def is_challenger(self) -> bool:
-        """Whether it has not finished, for another reason than that the scheduler stopped it."""
-        trials = self.so_far.trials
-        is_stopped = any(trial.stop_reason in STOPPED_EARLY for trial in trials)
-        return self.so_far.can_win and not self.so_far.is_final and not is_stopped
+    is_reopened: bool = False
+    """Whether `finished` is from an earlier limit."""
 
 
 class Leaderboard:
@@ -147,9 +153,9 @@ class Leaderboard:
         entries = self._entries
         ranked: dict[int, Standing] = {}
         if self._finished and not self.by_last_score:
-            finished = [entries[key[2]].finished for key in self._finished[:count]]
-            for each in (*self._displacers(finished[0]), *finished):
-                assert each is not None
+            champion = self._champion()
+            finished = map(self._finish_at, self._finished[:count])
+            for each in (*self._displacers(champion), champion, *finished):
                 ranked.setdefault(each.trials[0].config_id, each)
         for _, _, config_id in self._all[:count]:
             ranked.setdefault(config_id, entries[config_id].so_far)
@@ -172,25 +178,40 @@ class Leaderboard:
         """All the config's trials in the search, whether they count or not."""
         return list(self._replicates[config_id].values())
 
-    def _displacers(self, champion: Standing | None) -> list[Standing]:
-        assert champion is not None
-        found = []
-        for key in self._challengers[: bisect.bisect(self._challengers, champion.key)]:
-            rival = self._entries[key[2]].so_far
-            if is_ahead(rival, champion, self.objective, self._curves) and has_model_as(rival, champion):
-                found.append(rival)
-        return found
+    def _finish_at(self, key: _Key) -> Standing:
+        finished = self._entries[key[2]].finished
+        assert finished is not None
+        return finished
+
+    def _champion(self) -> Standing:
+        """A finish under an earlier limit must hold up against the best that has been trained further."""
+        reopened = list(itertools.takewhile(lambda key: self._entries[key[2]].is_reopened, self._finished))
+        if len(reopened) == len(self._finished):
+            return self._finish_at(reopened[0])
+        current = self._finish_at(self._finished[len(reopened)])
+        for earlier in map(self._finish_at, reopened):
+            if not is_shorter(earlier, current) or self._displaces(earlier, current):
+                return earlier
+        return current
+
+    def _displaces(self, rival: Standing, champion: Standing) -> bool:
+        return is_ahead(rival, champion, self.objective, self._curves) and has_model_as(rival, champion)
+
+    def _displacers(self, champion: Standing) -> list[Standing]:
+        better = self._challengers[: bisect.bisect(self._challengers, champion.key)]
+        rivals = (self._entries[key[2]].so_far for key in better)
+        return [rival for rival in rivals if self._displaces(rival, champion)]
 
     def _catch_up(self) -> None:
-        insert: Callable[[list[_Key], _Key], None] = bisect.insort if self._entries else list.append
+        is_first = not self._entries  # Then one sort is quicker than many insertions.
         for config_id in self._changed:
             if (old := self._entries.get(config_id)) is not None:
                 for keys, key in self._places(old):
                     del keys[bisect.bisect_left(keys, key)]
             new = self._entries[config_id] = self._entry(self.replicates_of(config_id))
             for keys, key in self._places(new):
-                insert(keys, key)
-        if insert is list.append:
+                keys.insert(len(keys) if is_first else bisect.bisect(keys, key), key)
+        if is_first:
             for keys in (self._finished, self._challengers, self._all):
                 keys.sort()
         self._changed.clear()
@@ -199,23 +220,23 @@ class Leaderboard:
         places = [(self._all, entry.so_far.key)] if entry.so_far.can_win else []
         if entry.finished is not None:
             places.append((self._finished, entry.finished.key))
-        if entry.so_far is not entry.finished and entry.is_challenger:
+        if entry.so_far.can_win and not entry.so_far.is_final and not entry.so_far.is_stopped:
             places.append((self._challengers, entry.so_far.key))
         return places
 
     def _entry(self, replicates: list[Trial]) -> _Entry:
         objective, constraints = self.objective, self._constraints
         so_far = standing([furthest(trial, objective) for trial in replicates], objective, constraints)
-        if all(trial.is_trained_in_full and not trial.earlier_finish for trial in replicates):
+        if all(trial.is_trained_in_full and not trial.earlier for trial in replicates):
             return _Entry(so_far if so_far.can_win else None, so_far)
-        full = [then for trial in replicates if (then := trial.earlier_finish or trial).is_trained_in_full]
-        finished = standing(full, objective, constraints)
-        return _Entry(finished if finished.can_win else None, so_far)
+        finished = standing(finishes(replicates), objective, constraints)
+        is_reopened = any(trial.earlier and trial.earlier.is_trained_in_full for trial in replicates)
+        return _Entry(finished if finished.can_win else None, so_far, is_reopened)
 
 
 def furthest(trial: Trial, objective: Objective) -> Trial:
-    """The trial as it is, unless it has not yet got soundly past its earlier finish."""
-    if (earlier := trial.earlier_finish) is None:
+    """The trial as it is, unless it has not yet got soundly past its earlier end."""
+    if (earlier := trial.earlier) is None:
         return trial
     is_further = trial.progress.iteration > earlier.progress.iteration
     return trial if is_further and is_sound(trial, objective) else earlier
@@ -227,19 +248,17 @@ def is_ahead(rival: Standing, champion: Standing, objective: Objective, curves: 
         return False
     if rival.trials[0].config_id == champion.trials[0].config_id:
         # Its own earlier finish, which it is training past.
-        return any(trial.earlier_finish for trial in rival.trials)
+        return is_shorter(champion, rival) and any(trial.earlier for trial in rival.trials)
     by_seed = {trial.replicate: trial for trial in champion.trials}
     pairs = [(trial, by_seed[trial.replicate]) for trial in rival.trials if trial.replicate in by_seed]
     return sum(curves.lead(trial, other, objective) for trial, other in pairs) > 0
 
 
+def is_shorter(first: Standing, second: Standing) -> bool:
+    """Whether the first was trained for fewer steps."""
+    return first.trials[0].progress.iteration < second.trials[0].progress.iteration
+
+
 def has_model_as(rival: Standing, champion: Standing) -> bool:
     """Whether it has a model if the champion has one."""
     return rival.trials[0].saved is not None or champion.trials[0].saved is None
-
-
-def standings(
-    trials: Iterable[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
-) -> list[Standing]:
-    """Every config by its last scores alone, for a caller that has no curves."""
-    return Leaderboard(trials, objective, constraints, by_last_score=True).standings()

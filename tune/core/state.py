@@ -106,22 +106,22 @@ class ExperimentState:
         return path in self._checkpoints.get(trial_id, ()) or path in self._superseded.get(trial_id, ())
 
     def checkpoints_of(self, trial: Trial) -> list[SavedPoint]:
-        """As `checkpoints`, for a trial as it is or for its `earlier_finish`."""
+        """As `checkpoints`, for a trial as it is or for its `earlier`."""
         points = self.checkpoints(trial.trial_id)
-        if not self.is_earlier_finish(trial):
+        if not self.is_earlier(trial):
             return points
         points = self.superseded_checkpoints(trial.trial_id) + points
         return [point for point in points if point.attempt <= trial.attempt]
 
-    def is_earlier_finish(self, trial: Trial) -> bool:
-        """Whether the snapshot is its trial's `earlier_finish`, and not the trial as it is."""
-        earlier = self[trial.trial_id].earlier_finish
-        return earlier is not None and trial.is_trained_in_full and trial.attempt == earlier.attempt
+    def is_earlier(self, trial: Trial) -> bool:
+        """Whether the snapshot is its trial's `earlier`, and not the trial as it is."""
+        earlier = self[trial.trial_id].earlier
+        return earlier is not None and trial.is_finished and trial.attempt == earlier.attempt
 
     def own_snapshot(self, trial: Trial) -> Trial:
-        """For a copy with another score, or an older one: the trial as it is, or its `earlier_finish`."""
+        """For a copy with another score, or an older one: the trial as it is, or its `earlier`."""
         current = self[trial.trial_id]
-        return current.earlier_finish if current.earlier_finish and self.is_earlier_finish(trial) else current
+        return current.earlier if current.earlier and self.is_earlier(trial) else current
 
     @property
     def is_population(self) -> bool:
@@ -177,10 +177,12 @@ class ExperimentState:
                 return self._rewind(trial, event.kept)
             case ev.TrialStarted():
                 trial = replace(trial, conditions=self.conditions)
-            case ev.TrialEnded() if trial.earlier_finish is not None:
-                return self._end_again(_with_new_status(trial, event), trial.earlier_finish)
-            case ev.TrialReopened() if trial.is_trained_in_full and self._has_score(trial):
-                trial = replace(trial, earlier_finish=trial.earlier_finish or trial)
+            case ev.TrialEnded() if trial.earlier is not None:
+                return self._end_again(_with_new_status(trial, event), trial.earlier)
+            case ev.TrialReopened():
+                stands = trial.stop_reason in FULLY_TRAINED | CUT_SHORT and self._has_score(trial)
+                earlier = trial.earlier or (trial if stands else None)
+                trial = replace(trial, earlier=earlier, has_fallen_back=False)
         return _with_new_status(trial, event)
 
     def _has_score(self, trial: Trial) -> bool:
@@ -196,15 +198,14 @@ class ExperimentState:
         )
 
     def _end_again(self, trial: Trial, earlier: Trial) -> Trial:
-        """A new finish replaces the earlier one, and so does the scheduler's judgement of further steps."""
-        is_further = trial.progress.iteration > earlier.progress.iteration
-        is_judged = trial.stop_reason is StopReason.SCHEDULER and is_further
-        if (trial.stop_reason in FULLY_TRAINED or is_judged) and self._has_score(trial):
-            return replace(trial, earlier_finish=None)
-        if is_further or trial.stop_reason in CUT_SHORT:
+        if trial.stop_reason in CUT_SHORT:
+            return trial
+        if not earlier.is_trained_in_full or (trial.is_trained_in_full and self._has_score(trial)):
+            return replace(trial, earlier=None)
+        if trial.progress.iteration > earlier.progress.iteration:
             return trial
         self._keep_only(trial, self.checkpoints_of(earlier))
-        return replace(trial, progress=earlier.progress, saved=earlier.saved)
+        return replace(trial, progress=earlier.progress, saved=earlier.saved, has_fallen_back=True)
 
     def _keep_only(self, trial: Trial, kept: list[SavedPoint]) -> None:
         """Its other checkpoints are superseded."""
@@ -216,9 +217,9 @@ class ExperimentState:
     def _forget_checkpoint(self, trial: Trial, path: str) -> Trial:
         for points in (self._checkpoints, self._superseded):
             points.get(trial.trial_id, {}).pop(path, None)
-        if (earlier := trial.earlier_finish) is not None:
+        if (earlier := trial.earlier) is not None:
             earlier = replace(earlier, saved=_last(self.checkpoints_of(earlier)))
-        return replace(trial, saved=_last(self.checkpoints(trial.trial_id)), earlier_finish=earlier)
+        return replace(trial, saved=_last(self.checkpoints(trial.trial_id)), earlier=earlier)
 
     def _report(self, trial: Trial, event: ev.Reported) -> Trial:
         result, before = full_result(trial, event), trial.progress
@@ -233,6 +234,9 @@ class ExperimentState:
             self._latest_values(before.latest, result, event.metrics),
         )
         trial = replace(trial, progress=progress, decision=event.decision, stop_reason=event.stop_reason)
+        if (earlier := trial.earlier) and not earlier.is_trained_in_full:
+            has_caught_up = has_metric and progress.iteration >= earlier.progress.iteration
+            trial = replace(trial, earlier=None if has_caught_up else earlier)
         if event.worker:
             trial = replace(trial, hostname=event.worker[0], pid=event.worker[1])
         return self._save(trial, event.checkpoint, result) if event.checkpoint else trial

@@ -141,8 +141,13 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What it was told after its latest result. Starting again resets this."""
     hostname: str = ""
     pid: int = 0
-    earlier_finish: Trial | None = None
-    """The trial as it finished under an earlier limit. That result and model stand until it finishes anew."""
+    earlier: Trial | None = None
+    """The trial as it had ended before a resume took it up. That result and model stand until replaced.
+
+    One that had finished is replaced by a new finish, and one that was cut short when it has caught up.
+    """
+    has_fallen_back: bool = False
+    """Whether training it further came to nothing, so that its results are those of `earlier` again."""
     conditions: Conditions | None = None
     """Those of the run that last started it, or else created it."""
 
@@ -167,11 +172,6 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def is_trained_in_full(self) -> bool:
         """Whether it returned or reached its limit, so that its last score is final."""
         return self.status is Status.TERMINATED and self.stop_reason in FULLY_TRAINED
-
-    @property
-    def has_fallen_back(self) -> bool:
-        """Whether training it further came to nothing, so that its results are those of `earlier_finish`."""
-        return self.is_finished and self.progress is getattr(self.earlier_finish, "progress", None)
 
     @property
     def is_saved(self) -> bool:

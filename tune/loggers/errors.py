@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_PLACE = re.compile(r'  File "[^"\n]*", line \d+')
+_FRAME = re.compile(r'( +)(File "[^"\n]*", line \d+)')
+_GROUP_MARGIN = re.compile(r"^ +(\| ?|\+[-+\d ]+$)", re.MULTILINE)
+_TROUBLE = re.compile(r"error|exception|fatal|fail|cannot|no such|not found", re.IGNORECASE)
 # An exit code is a cause. An address and a temporary file's name are numbers in all but spelling.
 _NUMBER = re.compile(
     r"0x[0-9a-f]+|\btmp\w{8}\b|(?<!code )(?<!\d)-?(?:\d[\d.,]*(?:e[-+]?\d+)?|\binf\b|\bnan\b)"
@@ -29,11 +31,21 @@ def error_kind(error: str) -> str:
 
 
 def _place_and_message(error: str) -> tuple[str, list[str]]:
-    """The innermost frame and the lines after it. For an error without frames, its last line."""
-    lines = [line for line in error.splitlines() if line.strip()] or [""]
-    for index in reversed(range(len(lines))):
-        if place := _PLACE.match(lines[index]):
-            rest = lines[index:]
-            start = next((at for at, line in enumerate(rest) if not line.startswith(" ")), len(rest) - 1)
-            return place[0], rest[start:]
-    return "", lines[-1:]
+    """The innermost frame and what was raised there. It may be quoted, or be in a group of exceptions."""
+    lines = [line for line in _GROUP_MARGIN.sub("", error).splitlines() if line.strip()] or [""]
+    frames = [(index, found) for index, line in enumerate(lines) if (found := _FRAME.match(line))]
+    if not frames:
+        return _without_frames(lines)
+    index, frame = frames[-1]
+    rest = lines[index:]
+    start = next((at for at, line in enumerate(rest) if not line.startswith(frame[1])), len(rest) - 1)
+    is_quoted = len(frame[1]) > 2  # By a command, whose further output is no part of the message.
+    return frame[2], [rest[start].strip()] if is_quoted else rest[start:]
+
+
+def _without_frames(lines: list[str]) -> tuple[str, list[str]]:
+    """A command's error says how it ended, and quotes its last lines. The cause is among those."""
+    if len(lines) == 1 or not lines[-1].startswith(" "):
+        return "", lines[-1:]
+    causes = [line.strip() for line in lines[1:] if _TROUBLE.search(line)]
+    return _NUMBER.sub("#", lines[0]), causes or [lines[-1].strip()]

@@ -162,7 +162,7 @@ class Overview:
         if winner.scored > 1:
             mean = pairs({objectives[0].metric: winner.score(objectives[0])})
             score = f"a mean {mean} on {winner.scored} seeds"
-        if not winner.is_final or self._state.is_population:
+        if not winner.is_final or self._state.is_population or self._state.is_earlier(best):
             score += f" at step {short(best.progress.scored[ITERATION])}"
         config = flatten(best.config)
         values = {key: config[key] for key in self._parameters([best])}
@@ -172,10 +172,10 @@ class Overview:
     def shown_trials(self, room: int) -> list[Trial]:
         """The running ones, then the best of the others."""
         room = min(room, self._reporter.max_progress_rows)
-        leaders = [trial for entry in self._leaders(room) for trial in entry.trials]
+        leaders = [trial.trial_id for entry in self._leaders(room) for trial in entry.trials]
         running = list(self._running)[: max(room * 2 // 3, 1) if leaders else room]
-        recent = map(self._state.__getitem__, reversed(self._recent))
-        return list(dict.fromkeys([*map(self._state.__getitem__, running), *leaders, *recent]))[:room]
+        shown = dict.fromkeys([*running, *leaders, *reversed(self._recent)])
+        return [self._state[trial_id] for trial_id in list(shown)[:room]]
 
     def _parameters(self, trials: Sequence[Trial]) -> list[str]:
         keys = dict.fromkeys(key for trial in trials for key in flatten(trial.config))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tune.core import events as ev
 from tune.core.errors import ConfigError
-from tune.core.finalists import fresh_runs, unconfirmed_leaders
+from tune.core.finalists import fresh_runs, missing_runs
 from tune.core.searcher import NoSuggestion, Suggestion
 from tune.core.seeds import trial_seed
 from tune.core.standings import Leaderboard
@@ -76,34 +76,19 @@ class TrialMaker:
             )
 
     def create_confirmations(self, confirmation: Confirmation, updates: ConfigUpdates) -> None:
-        """The fresh runs that the finalists still lack. All get the same seeds, earlier finalists too.
-
-        Runs that were made with other code, data or limits do not count, and are made again.
-        """
+        """The fresh runs that the finalists still lack, with today's constants."""
         state, sets = self._state, fresh_runs(self._state)
-        earlier = [trial for runs in reversed(sets.values()) for trial in runs]
-        board = Leaderboard.of(state)
-        leaders = unconfirmed_leaders(board, confirmation.top, earlier)
-        finalists = list(dict.fromkeys(trial.config_id for trial in (*earlier, *leaders)))
-        if not finalists:
+        board, missing = Leaderboard.of(state), missing_runs(state, confirmation.top, confirmation.repeats)
+        if not sets and not missing:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
-        repeats = max([confirmation.repeats, *(trial.replicate + 1 for trial in earlier)])
-        due = [(config_id, repeat) for repeat in range(repeats) for config_id in finalists]
-        complete = [made for made, runs in sets.items() if made and len(runs) == len(due)]
-        if state.conditions and any(made.may_equal(state.conditions) for made in complete):
-            return
-        # Those that are still to end will do so under today's conditions.
-        alike = [*sets.get(state.conditions, ()), *(trial for trial in earlier if not trial.is_finished)]
-        done = {(trial.config_id, trial.replicate) for trial in alike}
-        if {(trial.config_id, trial.replicate) for trial in earlier} - done:
+        elif missing and sets and state.conditions not in sets:
             self._ledger.notify("Fresh runs that were made with other code, data or limits are made again.")
         configs = {trial.config_id: trial.config for trial in sets.get(state.conditions, ())}
-        for config_id, repeat in due:
+        for config_id, repeat in missing:
             if config_id not in configs:
                 searched = board.standing_of(config_id).trials[0]
                 configs[config_id] = updates.config_for(searched) or searched.config
-            if (config_id, repeat) not in done:
-                self._create(Suggestion(configs[config_id]), config_id, repeat, "confirmation", {})
+            self._create(Suggestion(configs[config_id]), config_id, repeat, "confirmation", {})
 
     def _create(
         self,

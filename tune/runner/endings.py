@@ -23,7 +23,7 @@ class Endings:
         self._ledger, self._plan, self._referee = ledger, ledger.plan, referee
         self._pending = pending
         self._lost_nodes: Counter[str] = Counter()
-        self._without_metric = 0
+        self._without_metric: set[int] = set()
         self.must_end_run = False
 
     def settle(self, trial: Trial, attempt: AttemptState, exited: Exited, *, is_recalled: bool) -> None:
@@ -79,16 +79,16 @@ class Endings:
 
     def _fail_without_metric(self, trial: Trial, error: str) -> None:
         self.fail(trial, error)
-        self._without_metric += 1
-        if self._without_metric != _MOST_WITHOUT_METRIC:
+        if trial.number >= _MOST_WITHOUT_METRIC:
             return
+        self._without_metric.add(trial.number)
         state = self._ledger.state
         scores = ([goal.value(each.progress.scored) for goal in state.objectives] for each in state.trials)
-        if all(None in values for values in scores):
+        if len(self._without_metric) == _MOST_WITHOUT_METRIC and all(None in values for values in scores):
             self.must_end_run = True
             self._ledger.notify(
                 f"The first {_MOST_WITHOUT_METRIC} trials ended without the metric, so the run ends here. "
-                "Correct its name or report it, and run it again."
+                "Correct its name, or report it, as NaN for a config that has no score. Then run it again."
             )
 
     def fail(self, trial: Trial, error: str) -> None:

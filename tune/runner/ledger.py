@@ -100,7 +100,7 @@ class Ledger:
         unwanted = replaced_checkpoints(trial, state.superseded_checkpoints(trial.trial_id))
         if retention is not None:
             unwanted += retention.surplus(trial, state.checkpoints(trial.trial_id), state.objectives)
-        needed_up_to = trial.earlier_finish.attempt if trial.earlier_finish else -1
+        needed_up_to = trial.earlier.attempt if trial.earlier else -1
         self.delete_checkpoints(trial, [point.path for point in unwanted if point.attempt > needed_up_to])
 
     def delete_checkpoints(self, trial: Trial, paths: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -83,13 +84,13 @@ def recover(ledger: Ledger, endings: Endings, pending: deque[str], past: Past) -
 
 def _reopen(ledger: Ledger, pending: deque[str], past: Past) -> None:
     plan, state = ledger.plan, ledger.state
-    at_old_limit = _below_todays_limits(ledger, past)
+    at_old_limit = [trial for trial in _below_todays_limits(ledger, past) if _is_wanted(trial, ledger)]
     continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
     is_mended = _may_be_mended(ledger, past)
-    for trial in list(state.trials):
+    for trial in [trial for trial in state.trials if _is_wanted(trial, ledger)]:
         if trial.stop_reason in _REOPENED and trial.trial_id in past.was_paused:
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))
-        elif trial.trial_id in continued or _should_run_again(trial, plan, is_mended=is_mended):
+        elif trial.trial_id in continued or _should_run_again(trial, plan, past, is_mended=is_mended):
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PENDING))
             # From its end it could never report that.
             if (trial.error or "").startswith(NO_METRIC) and trial.progress.results:
@@ -129,7 +130,18 @@ def _may_be_mended(ledger: Ledger, past: Past) -> bool:
     return was_edited and not any(trial.is_trained_in_full for trial in ledger.state.trials)
 
 
-def _should_run_again(trial: Trial, plan: Plan, *, is_mended: bool) -> bool:
+def _is_wanted(trial: Trial, ledger: Ledger) -> bool:
+    """A fresh run under other conditions is of use only if all the others are made again too."""
+    is_alike = trial.conditions == ledger.state.conditions
+    return trial.role == "search" or is_alike or ledger.plan.confirmation is not None
+
+
+def _should_run_again(trial: Trial, plan: Plan, past: Past, *, is_mended: bool) -> bool:
+    if trial.stop_reason is StopReason.TIMEOUT and trial.role == "confirmation":
+        # It counts against its finalist, which a longer timeout may clear.
+        return (plan.trial_timeout_s or math.inf) > (
+            past.runs[-1].settings.get("trial_timeout_s") or math.inf
+        )
     if trial.status is Status.ERROR:
         return plan.retry_errored or is_mended
     return trial.stop_reason in _REOPENED

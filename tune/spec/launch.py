@@ -102,12 +102,16 @@ class Launch:
         self._packed_options = packed_with_stored if stored else packed
         self._earlier, self._named_files = earlier, today.named_files
         self._bundle = bundle(self._trainable, plan.context.space) if in_processes and not is_stored else None
+        parts = today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts
+        if only_confirm and not parts and earlier and earlier.last:
+            # Stored without a fingerprint. Fresh runs that it has may be of other code.
+            parts = {"trainable stored at": str(earlier.last.time)}
         self._plan = replace(
             plan,
             searches=not only_confirm,
             environment=self._versions(plan),
             source_digest=source,
-            fingerprint=today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts,
+            fingerprint=parts,
             kept_changes=kept,
         )
 

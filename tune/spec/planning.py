@@ -307,7 +307,7 @@ def _settings(trainable: Wrapped, options: Mapping[str, Any], resources: Any) ->
 def _described(stop: Any) -> Any:
     """A stop condition in plain values, which differ when it is edited."""
     if isinstance(stop, Stopper):
-        return {
+        return _own_limits(stop) | {
             "type": type(stop).__name__,
             **{name: _described(value) for name, value in settings_of(stop).items()},
         }
@@ -321,3 +321,11 @@ def _described(stop: Any) -> Any:
         }
         return f"{label(stop)} {fingerprint(frozenset([fingerprint([stop, code.co_consts, used])]))}"
     return stop
+
+
+def _own_limits(stopper: Stopper) -> dict[str, str]:
+    """A digest of a user's stopper, which may keep its limit under any name. A float may be a time."""
+    if type(stopper).__module__.startswith("tune."):
+        return {}
+    counts = {name: value for name, value in vars(stopper).items() if type(value) is int}
+    return {"digest": _described(type(stopper).__call__) + fingerprint(frozenset(counts.items()))}

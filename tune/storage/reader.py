@@ -82,13 +82,13 @@ class JournalReader:
         return self._histories(trial_id, superseded)[0]
 
     def results_of(self, trial: Trial) -> list[Result]:
-        """The results of a trial as it is, or of its `earlier_finish`, oldest first."""
-        history = self._histories(trial.trial_id, False)[self.state.is_earlier_finish(trial)]
+        """The results of a trial as it is, or of its `earlier`, oldest first."""
+        history = self._histories(trial.trial_id, False)[self.state.is_earlier(trial)]
         results = [then.last_result for event, then in history if isinstance(event, ev.Reported)]
         return [*results[:-1], trial.last_result] if results else []
 
     def _histories(self, trial_id: str, superseded: bool) -> tuple[TrialHistory, TrialHistory]:
-        """Up to now, and up to the trial's `earlier_finish`."""
+        """Up to now, and up to the trial's `earlier`."""
         state = ExperimentState(self.folder.path, self.state.objectives)
         history: TrialHistory = []
         earlier: TrialHistory = []
@@ -98,10 +98,10 @@ class JournalReader:
             if isinstance(event, ev.TrialRewound) and not superseded:
                 history = [(past, then) for past, then in history if getattr(past, "index", -1) < event.kept]
             elif isinstance(event, ev.TrialEnded) and trial.has_fallen_back and not superseded:
-                since = history[[past for past, _ in history].index(earlier[-1][0]) + 1 :]
+                since = [(past, then) for past, then in history if _ended_at(then) == _ended_at(trial)]
                 history = earlier + [entry for entry in since if not isinstance(entry[0], ev.Reported)]
             history.append((event, trial))
-            if isinstance(event, ev.TrialEnded) and trial.earlier_finish is None:
+            if isinstance(event, ev.TrialEnded) and trial.earlier is None:
                 earlier = list(history)
         return history, earlier
 
@@ -133,6 +133,10 @@ class JournalReader:
             "To keep the original and save all that can be saved, run: "
             f"tune repair {shlex.quote(self.folder.path)}"
         )
+
+
+def _ended_at(trial: Trial) -> int | None:
+    return None if trial.earlier is None else trial.earlier.attempt
 
 
 def check_format(folder: ExperimentFolder, first_line: bytes) -> None:

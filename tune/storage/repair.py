@@ -17,7 +17,7 @@ from tune.core import events as ev
 from tune.core.seeds import trial_seed
 from tune.core.standings import by_config
 from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
-from tune.core.trial import FULLY_TRAINED, Decision, Role, Status, StopReason
+from tune.core.trial import FULLY_TRAINED, Decision, Role, Status, StopReason, Trial
 from tune.storage.checkpoints import CheckpointFiles
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
@@ -102,12 +102,22 @@ class _Mender:
         if isinstance(event, ev.TrialEvent):
             self._create_missing_trials(event)
         mended = self._bridged(event)
-        if inconsistency(self.state, mended):
+        if inconsistency(self.state, mended) or self._saves_lost_step(mended):
             return False
         self._append(mended, line if mended is event else None)
         if isinstance(mended, ev.Reported):
             self._note_score(mended)
         return True
+
+    def _saves_lost_step(self, event: ev.Event) -> bool:
+        """Such a checkpoint would pass for that of the step before."""
+        if not isinstance(event, ev.CheckpointSaved) or event.trial_id not in self._before_damage:
+            return False
+        return not event.checkpoint.startswith(self._path_of_last_result(self.state[event.trial_id]))
+
+    def _path_of_last_result(self, trial: Trial) -> str:
+        index = trial.progress.results + self._skipped.get(trial.trial_id, 0) - 1
+        return f"{trial.folder}/checkpoint_{index:06d}"
 
     def _note_score(self, event: ev.Reported) -> None:
         progress = self.state[event.trial_id].progress
@@ -126,7 +136,7 @@ class _Mender:
             lacks_last = event.results > trial.progress.results + self._skipped.get(name, 0)
         if event.reason in FULLY_TRAINED and (lacks_last or name in self._lost_score):
             return ev.TrialInterrupted(event.time, name, "driver")
-        path = f"{trial.folder}/checkpoint_{trial.progress.results + self._skipped.get(name, 0) - 1:06d}"
+        path = self._path_of_last_result(trial)
         is_unrecorded = CheckpointFiles(self.folder).exists(path) and not self.state.has_checkpoint(
             name, path
         )
