@@ -2,7 +2,7 @@
 
 python benchmarks/random_problems.py [importance | advice] [--runs N]
 
-The methods were chosen on seeds under 1,000, so the figures are for seeds from `FIRST_UNSEEN_SEED` on.
+Each method was chosen on problems with seeds below its first one here, so the figures are for unseen ones.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from scipy.stats import rankdata
 import tune
 from tune.analysis.edges import edge_notes
 
-FIRST_UNSEEN_SEED = 1000
+IMPORTANCE_SEED, ADVICE_SEED = 2000, 1000
 _LETTERS = "abcdef"
 _EFFECTS = [
     lambda unit, centre: unit,
@@ -152,7 +152,7 @@ def with_known_optima(seed):
 def importance_rates_at_random(runs, options):
     """As `findings.importance_rates`, on a new problem each run. A third of the runs are under ASHA."""
     rows = []
-    for seed in range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + runs):
+    for seed in range(IMPORTANCE_SEED, IMPORTANCE_SEED + runs):
         problem, draw = with_known_shares(seed), random.Random(-seed)
         noise, trials = draw.choice([0, 0.1, 0.1, 0.3, 0.6]), draw.choice([20, 30, 50, 50, 100])
         drawn = {"num_samples": trials, **options, **(ASHA if draw.random() < 1 / 3 else {})}
@@ -174,7 +174,7 @@ ADVICE_CASES = {
 def advice_rates(runs, options):
     """How often a run on pure noise gets any advice, and a parameter of each kind gets some."""
     rows = []
-    for seed in range(FIRST_UNSEEN_SEED, FIRST_UNSEEN_SEED + runs):
+    for seed in range(ADVICE_SEED, ADVICE_SEED + runs):
         problem, noise = with_known_optima(seed), (0.01, 0.1, 0.3, 0.6)[seed % 4]
         row = {"noise": [], "none": [], "inside": [], "edge": []}
         with simulated(lambda config: 0, problem.space, 1, options, seed) as analysis:

@@ -34,7 +34,8 @@ def test_shares_sum_to_one_and_lie_in_their_intervals(tmp_path):
 def test_a_dummy_is_never_first_and_shares_are_near_the_truth(name):
     rates = SIMULATIONS.importance_rates(5, *SIMULATIONS.IMPORTANCE_CASES[name], samples=3000)
     assert rates["dummy first"] == 0 and rates["warns"] == 0 and rates["error"] < 0.2
-    assert rates["holds"] >= 0.9 and rates["holds zero"] >= 0.9 and rates["width"] < 0.5
+    assert rates["holds"] >= 0.9 and rates["holds zero"] >= 0.9
+    assert rates["width"] < (0.7 if "TPE" in name else 0.4)  # TPE leaves the poor regions to be guessed.
 
 
 def test_intervals_hold_as_often_as_they_are_called_on_noisy_scores():
@@ -50,7 +51,7 @@ def test_shares_do_not_depend_on_where_the_search_crowded(tmp_path):
         tmp_path, lambda c: 3 * c["a"] + c["b"], units("a", "b"), search_alg=searcher, num_samples=90
     )
     share, low, high = analysis.importance().loc["b"]
-    assert share == pytest.approx(0.1, abs=0.04) and low < 0.1 < high < 0.25
+    assert share == pytest.approx(0.1, abs=0.04) and low < 0.1 < high < 0.3
 
 
 def test_a_lone_parameter_has_all_of_it(tmp_path):

@@ -30,10 +30,10 @@ _LEAST_R2 = 0.25
 _MOST_CONFIGS = 400
 _MOST_LEVELS = 40
 _GRID = 33
-_DEVIATIONS, _SLACK = 3.0, 0.6
+_DEVIATIONS, _PER_CROWDING, _SLACK = 3.0, 6.0, 0.6
 """Two of the model's deviations hold the truth only 85% of the time, as no real loss comes from its prior.
-The slack is for the error in ranks that come from few configs. Both were chosen so that intervals hold 95% of
-the time on the problems of benchmarks/random_problems.py."""
+They hold less still where a search has left the poor regions to be guessed. The slack is for the error in
+ranks that come from few configs. All were chosen on the problems of benchmarks/random_problems.py."""
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,10 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
     x = np.column_stack([_coded(axis, axis.places[rows]) for axis in axes])
     with one_blas_thread():
         fit = sensitivity(inputs, x, merits[rows], list(map(_coded, axes, grids)))
-    found.shares, found.held_out_r2 = _with_interval(fit.shares, len(rows)).T, fit.held_out_r2
+    widening = _DEVIATIONS + _PER_CROWDING * fit.crowding, _SLACK / math.sqrt(len(rows))
+    found.shares, found.held_out_r2 = _with_interval(fit.shares, *widening).T, fit.held_out_r2
     found.effects = [
-        (grid, _with_interval(draws, len(rows))) for grid, draws in zip(grids, fit.effects, strict=True)
+        (grid, _with_interval(draws, *widening)) for grid, draws in zip(grids, fit.effects, strict=True)
     ]
     if not fit.held_out_r2 >= _LEAST_R2:
         found.doubts.append(
@@ -154,7 +155,7 @@ def _coded(axis: Axis, places: Array) -> Array:
     return np.floor(places * axis.categories) if axis.categories else places
 
 
-def _with_interval(draws: Array, configs: int) -> Array:
+def _with_interval(draws: Array, deviations: float, slack: float) -> Array:
     """Rows of the mean and the ends of a 95% interval, for draws between 0 and 1.
 
     It is even on the arcsine scale, where a proportion's error is alike at any size. So it can reach 0.
@@ -162,7 +163,7 @@ def _with_interval(draws: Array, configs: int) -> Array:
     angles = np.arcsin(np.sqrt(np.clip(draws, 0, 1)))
     middle, deviation = angles.mean(axis=0), angles.std(axis=0)
     # A lone parameter has the whole share for certain, and one with a single value has none.
-    reach = np.hypot(_DEVIATIONS * deviation, _SLACK / math.sqrt(configs) * (deviation > 1e-6))
+    reach = np.hypot(deviations * deviation, slack * (deviation > 1e-6))
     low, high = np.sin(np.clip([middle - reach, middle + reach], 0, math.pi / 2)) ** 2
     mean = draws.mean(axis=0)
     return np.array([mean, np.minimum(low, mean), np.maximum(high, mean)])

@@ -73,6 +73,8 @@ class Sensitivity:
     """For each input, a row for each draw: the mean at each point of its grid, on the scale of the data."""
     held_out_r2: float
     """The share of variance explained in values that were left out, one at a time."""
+    crowding: float
+    """How far the data's mean rank lies above that of random inputs: 0 for random data, and at most 0.5."""
 
 
 def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Array]) -> Sensitivity:
@@ -81,7 +83,9 @@ def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Arr
     chain = _Chain(inputs, x, y, generator)
     reference = _Reference(inputs, generator)
     for _ in range(_RERANKINGS):
-        chain.rank_among(np.concatenate([chain.draw_values(reference) for _ in chain.sweeps(_WARM_UP)]))
+        population = np.concatenate([chain.draw_values(reference) for _ in chain.sweeps(_WARM_UP)])
+        ranks = np.searchsorted(np.sort(population), chain.y) / len(population)
+        chain.replace_values(ranks)
     grid_features = [each.features(grid) for each, grid in zip(inputs, grids, strict=True)]
     totals, effects, held_out = [], [], []
     for _ in chain.sweeps(_DRAWS):
@@ -97,6 +101,7 @@ def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Arr
         np.array(totals),
         [np.interp(np.array(draws), np.sort(chain.y), np.sort(y)) for draws in zip(*effects, strict=True)],
         1 - float(np.mean(error**2)),
+        max(float(ranks.mean()) - 0.5, 0.0),
     )
 
 
@@ -122,9 +127,9 @@ class _Chain:
             if sweep >= _WARM_UP:
                 yield
 
-    def rank_among(self, population: Array) -> None:
-        """Replaces the data's values with their ranks among these."""
-        self.y = _standardised(np.searchsorted(np.sort(population), self.y) / len(population))
+    def replace_values(self, y: Array) -> None:
+        """Goes on from the same settings, with these values for the data."""
+        self.y = _standardised(y)
         self._log_density, self._factor = self._judge(self._product, self._settings)
 
     def draw_values(self, reference: _Reference) -> Array:
