@@ -153,3 +153,19 @@ def test_a_group_of_exceptions_is_known_by_what_it_holds(run_here):
     trials = run_here(train, config={"kind": tune.grid_search([KeyError, OSError])}, **GOAL).trials
     headlines = [error_headline(group[0].error) for group in failures_by_cause(trials)]
     assert headlines == ["KeyError: 'inner'", "OSError: inner"]
+
+
+def test_a_search_without_an_end_stops_when_its_trials_only_fail(run_here):
+    analysis = run_here(lambda config: config["missing"], time_budget_s=200, **SPACE, **GOAL)
+    assert len(analysis.trials) == 25
+
+
+def test_a_winner_that_had_more_steps_than_its_rival_is_said_to(run_here, capsys):
+    def train(config):
+        for step in range(1, 9):
+            tune.report(loss=config["x"] - step)
+
+    for values, steps in (([1], 8), ([1, 0], 2)):
+        how = {"config": {"x": tune.grid_search(values)}, "stop": {"training_iteration": steps}}
+        run_here(train, resume=True, verbose=1, **how, **GOAL)
+    assert "trial_00001 was ahead of it at step 2, but had a lower limit" in capsys.readouterr().out

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from tune.analysis.best import best_scored_checkpoint, why_gone
-from tune.core.curves import exact_step
+from tune.core.curves import Curves, exact_step
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
-from tune.core.standings import Leaderboard, Standing
+from tune.core.standings import Leaderboard, Standing, is_shorter
 from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Status, StopReason, Trial
 from tune.loggers.text import counted, short
@@ -22,6 +22,7 @@ def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[
     leaders = board.leaders()
     if leaders and best in leaders[0].trials:  # Or else a verdict chose it, and explains itself.
         remarks += [_ties(board, leaders), _early_score(board, leaders), *_lost_seeds(board, leaders)]
+        remarks.append(_other_limit(state, board, leaders))
     return [remark for remark in remarks if remark]
 
 
@@ -76,6 +77,23 @@ def _early_score(board: Leaderboard, leaders: list[Standing]) -> str:
         f"{short(trial.name)} shows a better score, {short(rival.score(board.objective))}, but it "
         f"{_fate(trial)} at step {short(exact_step(trial.progress.scored))}, so that score is not final."
     )
+
+
+def _other_limit(state: ExperimentState, board: Leaderboard, leaders: list[Standing]) -> str:
+    """A resume may have changed the limit, so that finished trials had different amounts of training."""
+    best, curves = leaders[0].trials[0], Curves(state.results_of)
+    rivals = (each.trials[0] for each in leaders if each.is_final and is_shorter(each, leaders[0]))
+    rival = next((trial for trial in rivals if _limits_of(trial) != _limits_of(best)), None)
+    if rival is None or board.by_last_score or not curves.lead(rival, best, board.objective) > 0:
+        return ""
+    return (
+        f"{short(rival.name)} was ahead of it at step {short(exact_step(rival.progress.scored))}, but had a "
+        "lower limit. To compare them under one limit, use confirm."
+    )
+
+
+def _limits_of(trial: Trial) -> str | None:
+    return None if trial.conditions is None else trial.conditions.limits
 
 
 def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:

@@ -14,8 +14,9 @@ from tune.core.pareto import pareto_front
 from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
-from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
+from tune.core.trial import FULLY_TRAINED, STOPPED_EARLY, Status, Trial
 from tune.loggers.errors import error_headline, error_kind
+from tune.loggers.overview import status_word
 from tune.loggers.text import counted, duration, pairs, printable, short, users_frames
 from tune.space.values import flatten
 
@@ -60,8 +61,7 @@ def _kind_of_ending(trial: Trial) -> str:
         return "unfinished"
     if trial.stop_reason in FULLY_TRAINED:
         return "trained in full" if trial.role == "search" else "on fresh seeds"
-    names = {StopReason.ERROR: "failed", StopReason.TIMEOUT: "timed out"}
-    return names.get(trial.stop_reason or StopReason.SCHEDULER, "stopped early")
+    return "stopped early" if trial.stop_reason in STOPPED_EARLY else status_word(trial)
 
 
 def _verdict(verdict: Verdict) -> list[str]:

@@ -6,12 +6,13 @@ import os
 import shutil
 import sys
 import threading
+from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tune.core import events as ev
 from tune.core.state import ExperimentState
-from tune.core.trial import Trial
+from tune.core.trial import CUT_SHORT, STOPPED_EARLY, Status, Trial
 from tune.core.view import View
 from tune.loggers.errors import error_kind
 from tune.loggers.overview import Overview, ProgressReporter, status_word
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _REDRAW_S, _IDLE_REDRAW_S, _LOG_LINE_S = 0.5, 2.0, 30.0
 _MOST_ERRORS_SHOWN = 10
+_TAKEN_UP = CUT_SHORT - STOPPED_EARLY
 
 
 class Printer:
@@ -99,7 +101,9 @@ class Progress(View):
             return f"Confirming the best configs, {counted(run.parallelism, 'trial')} {at_once}"
         first = f"{_planned_trials(run)}, {run.parallelism:,} {at_once}"
         if trials := [trial for trial in self._state.trials if trial.role == "search"]:
-            first = f"Resuming {first} {sum(trial.is_finished for trial in trials):,} finished before."
+            ended = Counter(trial.status for trial in trials if trial.stop_reason not in _TAKEN_UP)
+            failed = f", and {ended[Status.ERROR]:,} failed" if ended[Status.ERROR] else ""
+            first = f"Resuming {first} {ended[Status.TERMINATED]:,} finished before{failed}."
         else:
             first = f"Running {first}"
         return f"{first}\nResults go to {self._state.path} (seed {run.seed})."

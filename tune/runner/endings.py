@@ -9,13 +9,14 @@ from collections.abc import Iterable
 
 from tune.core import events as ev
 from tune.core.messages import Exited
-from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
+from tune.core.trial import FULLY_TRAINED, Decision, Status, StopReason, Trial
 from tune.runner.attempt_state import AttemptState
 from tune.runner.ledger import Ledger
 from tune.runner.referee import Referee
 
 _MOST_LOST_NODES = 3
 _MOST_WITHOUT_METRIC = 3
+_MOST_FIRST_FAILURES = 25
 
 
 class Endings:
@@ -82,9 +83,7 @@ class Endings:
         if trial.number >= _MOST_WITHOUT_METRIC:
             return
         self._without_metric.add(trial.number)
-        state = self._ledger.state
-        scores = ([goal.value(each.progress.scored) for goal in state.objectives] for each in state.trials)
-        if len(self._without_metric) == _MOST_WITHOUT_METRIC and all(None in values for values in scores):
+        if len(self._without_metric) == _MOST_WITHOUT_METRIC and not self._has_any_score():
             self.must_end_run = True
             self._ledger.notify(
                 f"The first {_MOST_WITHOUT_METRIC} trials ended without the metric, so the run ends here. "
@@ -94,6 +93,18 @@ class Endings:
     def fail(self, trial: Trial, error: str) -> None:
         self.must_end_run |= self._plan.fail_fast
         self._ledger.end(trial, StopReason.ERROR, error)
+        counts = self._ledger.state.counts
+        is_hopeless = counts[Status.ERROR] == _MOST_FIRST_FAILURES and not counts[Status.TERMINATED]
+        if is_hopeless and self._plan.planned is None and not self._has_any_score():
+            self.must_end_run = True  # Or it would fail thousands more until its budget is spent.
+            self._ledger.notify(f"The first {_MOST_FIRST_FAILURES} trials all failed, so the run ends here.")
+
+    def _has_any_score(self) -> bool:
+        state = self._ledger.state
+        results = (trial.progress.scored for trial in state.trials)
+        return any(
+            each and all(goal.value(each) is not None for goal in state.objectives) for each in results
+        )
 
     def _requeue(self, trial: Trial, cause: ev.Cause, error: str | None = None) -> None:
         self._ledger.record(ev.TrialInterrupted(self._ledger.now(), trial.trial_id, cause, error))

@@ -86,7 +86,8 @@ def _reopen(ledger: Ledger, pending: deque[str], past: Past) -> None:
     plan, state = ledger.plan, ledger.state
     at_old_limit = [trial for trial in _below_todays_limits(ledger, past) if _is_wanted(trial, ledger)]
     continued = {trial.trial_id for trial in at_old_limit if trial.saved is not None}
-    is_mended = _may_be_mended(ledger, past)
+    if (is_mended := _may_be_mended(ledger, past)) and state.counts[Status.ERROR]:
+        ledger.notify("The trials that failed are run again.")
     for trial in [trial for trial in state.trials if _is_wanted(trial, ledger)]:
         if trial.stop_reason in _REOPENED and trial.trial_id in past.was_paused:
             ledger.record(ev.TrialReopened(ledger.now(), trial.trial_id, Status.PAUSED))

@@ -191,12 +191,14 @@ class TrialRunner:
 
     def _search(self) -> ev.Outcome:
         before, past = len(self._state.trials), self._past.runs
+        had_work = bool(self._pending)
         outcome = self._loop()
         if len(self._state.trials) == before and outcome == "stop_all":
             self._ledger.notify("The stopper ended the run before any new trial had started.")
         elif (
             len(self._state.trials) == before
             and outcome == "finished"
+            and not had_work
             and past
             and asks_for_other_trials(past[-1], self._plan)
         ):
