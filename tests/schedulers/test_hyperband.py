@@ -79,7 +79,7 @@ def test_a_barrier_waits_for_no_failed_trial_and_a_retry_must_beat_the_cutoff(tm
     scheduler = HyperBandScheduler(max_t=9)
     run = simulate(tmp_path, scheduler, fails_for_some, raise_on_failed_trial=False, **options)
     assert run.steps == [0, 0, 9, 3, 1, 1, 1, 1, 1]
-    run = simulate(tmp_path, scheduler, flat_curve, resume="errored", **options)
+    run = simulate(tmp_path, scheduler, flat_curve, resume="errored", on_change="keep", **options)
     assert run.steps == [9, 1, 9, 3, 1, 1, 1, 1, 1]
 
 

@@ -72,7 +72,7 @@ def keep_unreported_checkpoint() -> None:
     if session is None or holder is None or (folder := holder.folder) is None:
         return
     if session.reports:
-        save_with_latest_result(Checkpoint(folder).to_directory)
+        save_with_latest_result(Checkpoint(folder).to_directory, even_if_saved=True)
     else:
         report({})
 

@@ -76,10 +76,10 @@ def report_with_files(metrics: Mapping[str, Any], write: Writer | None) -> None:
         report(metrics, checkpoint=folder)
 
 
-def save_with_latest_result(write: Writer) -> None:
-    """Makes this the checkpoint of the result that was just reported, unless it has one. No step is added."""
+def save_with_latest_result(write: Writer, *, even_if_saved: bool = False) -> None:
+    """Makes this the checkpoint of the result that was just reported. No step is added."""
     session = current_session()
-    if session is not None and not session.is_saved:
+    if session is not None and (even_if_saved or not session.is_saved):
         session.is_saved = True
         os.makedirs(staged := os.path.join(session.surroundings.staging, os.urandom(8).hex()))
         write(staged)

@@ -65,8 +65,7 @@ def _finalists(verdict: Verdict) -> dict[str, Any]:
 
 def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Panel:
     assert state.run is not None
-    entry = Leaderboard.of(state).winner
-    assert entry is not None
+    entry, *others = Leaderboard.of(state).leaders()
     basis = f"at step {short(best.progress.scored[ITERATION])}"
     if len(entry.trials) > 1:
         basis = f"as a mean over {counted(entry.scored, 'seed')}"
@@ -80,7 +79,11 @@ def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Pan
             "It has not been confirmed, and the best of many scores is partly luck: "
             "“tune confirm” trains the leaders again on fresh seeds."
         )
-    title = f"{short(best.name)} {'leads so far' if state.ended is None else 'is the best trial'}"
+    claim = "has the best score"
+    if any(each.loss < entry.loss for each in others):
+        claim = "is the best trial"
+        caption += " Some trials show a better score, but from fewer steps or seeds."
+    title = f"{short(best.name)} {'leads so far' if state.ended is None else claim}"
     return Panel(title, caption, body=[_config(state, best)], cautions=edge_notes(state, best))
 
 
