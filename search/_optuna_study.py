@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote
 
+from tune.core.credentials import passwords_in
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.search._history import Outcome, Record
@@ -166,9 +165,6 @@ def _without_secrets(error: Exception, storage: Any) -> str:
     """The error's text, less any password in the storage's URL."""
     text = f"{type(error).__name__}: {error}"
     if isinstance(storage, str):
-        secrets = re.findall(r":(?!//)(.+)@", storage) + re.findall(
-            r"(?i)(?:pass|pwd|token|secret)\w*=([^&; ]+)", storage
-        )
-        for secret in secrets:
-            text = text.replace(secret, "***").replace(unquote(secret), "***")
+        for password in passwords_in(storage):
+            text = text.replace(password, "***")
     return text

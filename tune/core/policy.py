@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
 from tune.core.events import Event
 from tune.core.ranking import Constraint, Objective, parse_mode
@@ -21,10 +21,6 @@ History = Iterable[tuple[Event, Trial | None]]
 
 PerObjective = str | Sequence[str]
 """A metric or a mode, or one for each of several objectives."""
-
-_SECRET_NAME = re.compile(
-    r"(?i)(?<![a-z])(password|passwd|secret|token|api[-_]?key|credentials?|webhook|authorization)(?![a-z])"
-)
 
 
 def _no_histories(path: str) -> History:
@@ -119,17 +115,6 @@ def settings_of(instance: object) -> dict[str, Any]:
     names = list(inspect.signature(type(instance).__init__).parameters)[1:]
     kept = {name: getattr(instance, name) for name in names if hasattr(instance, name)}
     return {name: without_secrets(value, name) for name, value in kept.items()}
-
-
-def without_secrets(value: Any, name: Any = "") -> Any:
-    """Hides text under a name such as `api_key`, and a URL's password, since all may read a journal."""
-    if type(value) is dict:
-        return {key: without_secrets(item, key) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(without_secrets(item, name) for item in value)
-    if type(value) is not str:
-        return value
-    return "<hidden>" if _SECRET_NAME.search(str(name)) else re.sub(r"://[^/\s]*@", "://<hidden>@", value)
 
 
 def listed(value: Any) -> list[Any]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tune.core.credentials import without_secrets
 from tune.core.events import RunStarted
-from tune.core.policy import unlisted, without_secrets
+from tune.core.policy import unlisted
 from tune.core.ranking import Objective
 from tune.runner.plan import Plan
 from tune.space.domains import Domain

@@ -16,10 +16,12 @@ from itertools import chain, islice
 from typing import Any
 
 from tune.core.checkpoint import Checkpoint
+from tune.core.credentials import may_be_credential, passwords_in
 from tune.core.errors import ConfigError, did_you_mean
 from tune.worker.command_booleans import boolean_spellings
 from tune.worker.command_checkpoints import RestoreFolder, SavedFolders
 from tune.worker.command_line import as_json, filled, placeholders, split
+from tune.worker.command_numbers import whole_number
 from tune.worker.command_output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.command_process import Program
 from tune.worker.command_results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
@@ -41,8 +43,7 @@ _HINTS = {
         "To leave out None and to pass a list as words, write {args:flags} or {name:words} in the command."
     ),
 }
-_SECRET_NAME = re.compile(r"(?i)(.*_)?(token|secret|password|passwd|(api|access|secret|private)_?key)")
-_SHORTEST_SECRET = 8
+_SHORTEST_SECRET = 6
 _LONGEST_SCRIPT = 1 << 20
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
 
@@ -133,11 +134,6 @@ class Command:
         given = self.env.get("PATH", os.environ.get("PATH", os.defpath))
         return os.pathsep.join([given, os.path.dirname(sys.executable)])
 
-    def _secrets(self) -> list[str]:
-        """The values in `env` that are masked if the program prints them."""
-        named = (value for name, value in self.env.items() if _SECRET_NAME.fullmatch(name))
-        return [value for value in named if len(value) >= _SHORTEST_SECRET and not value.isdigit()]
-
     def _mentions_restore_dir(self) -> bool:
         texts = [os.fsencode(word) for word in self.words]
         for path in self._local_files()[1:]:
@@ -187,8 +183,10 @@ class Command:
     def _run(self, words: list[str], cwd: str, environment: dict[str, str], follower: _Follower) -> None:
         session = current_session()
         has_two_logs = bool(session and session.surroundings.has_two_logs)
+        metrics = session.surroundings.metrics if session else ()
+        secrets = _secrets(environment, needed=[*metrics, cwd, environment["TUNE_CHECKPOINT_DIR"]])
         try:
-            program = Program(words, cwd, environment, secrets=self._secrets(), has_two_logs=has_two_logs)
+            program = Program(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
         except (OSError, ValueError) as error:
             raise CommandError(f"{words[0]} could not be started: {error}") from None
         try:
@@ -210,6 +208,23 @@ class Command:
             "seed": str(context.seed),
             "checkpoint_dir": checkpoint_dir,
         }
+
+
+def _secrets(environment: Mapping[str, str], needed: Sequence[str]) -> set[str]:
+    """What is masked if the program prints it. Results are read afterwards, so what they need is spared."""
+    found = set()
+    for name, value in environment.items():
+        passwords = passwords_in(value) if "://" in value or "=" in value else []
+        # A password too short to mask by itself goes with its URL.
+        if may_be_credential(name, value) or any(not _can_mask(each, needed) for each in passwords):
+            found.add(value.strip())
+        found.update(passwords)
+    return {secret for secret in found if _can_mask(secret, needed)}
+
+
+def _can_mask(secret: str, needed: Sequence[str]) -> bool:
+    is_needed = whole_number(secret) or any(secret in text for text in needed)
+    return len(secret) >= _SHORTEST_SECRET and not is_needed
 
 
 def _split_option(word: str) -> tuple[str, str]:
