@@ -2,6 +2,9 @@ import ast
 import json
 import math
 import re
+import subprocess
+import sys
+import textwrap
 
 import pytest
 from cli_helpers import ROOT
@@ -191,6 +194,7 @@ PREFIXES = [
         "Epoch 3: ",
         "[3]\t",
     ],
+    *["End of epoch 3, ", "Epoch 3 finished, ", "Final results: ", "trainer: ", "batch_size=32 batch=32 "],
     *["[INFO] ", "INFO ", "INFO:root:", "INFO:train:", "[LightGBM] [Info] ", "INFO __main__ ", "opt=adam "],
     *["2026-01-02 12:30:01,123 - train - INFO - ", "2026-01-02T12:30:01Z ", "12:30:01 PM ", "12:30 CEST "],
     *["[2026-01-02 12:30:01,123][train][INFO] - ", "I0102 12:30:01.123 77 train.py:42] ", "Loading..."],
@@ -229,6 +233,22 @@ def test_an_ordinary_prefix_is_no_label(prefix):
         ),
         (["[1]\ttraining's loss: 1\tvalid_1's loss: 2"], {"training's loss": [1], "valid_1's loss": [2]}),
         (["fold 1 loss: 1", "fold 2 loss: 3", "mean loss: 2"], {"fold loss": [1, 3], "mean loss": [2]}),
+        (["loss: 1 (train)", "loss: 2 [val]"], {"train loss": [1], "val loss": [2]}),
+        (["loss: 1 (train) loss: 2 (val)"], {"train loss": [1], "val loss": [2]}),
+        (["[train] loss: 1 [val] loss: 2"], {"train loss": [1], "val loss": [2]}),
+        (["loss: 1 on train, loss: 2 on the test set."], {"train loss": [1], "test loss": [2]}),
+        (
+            ["Training:", "loss: 1", "loss: 2", "Validation:", "acc: 9", "loss: 3", "== Test ==", "loss: 4"],
+            {"Training loss": [1, 2], "Validation loss": [3], "Test loss": [4]},
+        ),
+        (
+            ["INFO:trainer:Starting epoch, loss=1", "INFO:trainer:Finished training with loss=2"],
+            {"Starting epoch loss": [1], "Finished training with loss": [2]},
+        ),
+        (
+            ["Epoch 1 batch 1 loss: 1", "Epoch 1 Batch [2/2] lr=0.1 loss: 2", "Epoch 1 average loss: 3"],
+            {"batch loss": [1, 2], "average loss": [3]},
+        ),
         (["top 1 loss: 1", "top 5 loss: 2"], {"top 1 loss": [1], "top 5 loss": [2]}),
         (["100%|████| 3/3 [00:01<00:00, 3it/s, loss=1]", "val loss: 2"], {"bar loss": [1], "val loss": [2]}),
     ],
@@ -243,6 +263,11 @@ def test_each_name_to_choose_from_works(lines, expected):
         "saved new best val_acc=0.9",
         "New best model! val_acc=0.9",
         "Saved checkpoint (val_acc=0.9)",
+        "Early stopping: val_acc=0.9",
+        "Epoch 7: stopping (val_acc=0.9)",
+        "Restoring weights from epoch 1 (val_acc=0.9)",
+        "Loaded pretrained model, val_acc=0.9",
+        "Epoch 1 batch 2 val_acc=0.9",
         "Best epoch: 3, val_acc: 0.9",
         "val_acc=0.9: 100%|##########| 3/3 [00:01<00:00,  3.00it/s]",
         "\rbatch 9/10 val_acc=0.8\rbatch 10/10 val_acc=0.9",
@@ -254,6 +279,61 @@ def test_only_the_bare_name_counts(other):
     own = ["train loss: 2 val_acc=0.1", "\rbatch 9/9 val_acc=0.9\rEpoch 2/2 val_acc=0.2"]
     assert curve(other, other, own[0], other, own[1], other, metric="val_acc") == [0.1, 0.2]
     assert curve(other, other, metric="val_acc") == [0.9, 0.9]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["loss: 2", "loss: 1", "loss: 9 on the test set"],
+        ["loss: 2", "loss: 1", "loss: 9 ± 0.1, acc: 90% on 10000 test images"],
+        ["loss: 2", "loss: 1", "Test results:", "  acc: 0.9", "  loss: 9"],
+        ["loss: 2", "Validation:", "loss: 9", "loss: 1"],
+        ["loss: 2", "Validation:", "  acc: 0.9", "loss: 1"],
+        ["loss: 2", "Validation:", "acc: 0.9", "Epoch 2", "loss: 1"],
+        ["Training:", "epoch 1 loss: 2", "saved", "epoch 2 loss: 1", "best loss: 9"],
+        ["Loading test data...", "loss: 2", "Evaluating...", "loss: 1"],
+        ["loss: 2 (best)", "loss: 1 (val 0.9)", "best loss: 9"],
+        ["loss: 2, evaluating", "loss: 1 (val acc: 0.9)", "best loss: 9"],
+    ],
+)
+def test_a_label_after_or_above_a_value_reaches_no_further(lines):
+    assert curve(*lines) == [2, 1]
+
+
+def test_a_line_with_two_labels_is_shown_once():
+    with pytest.raises(FatalTrialError) as error:
+        curve("train loss: 1 val loss: 2")
+    assert str(error.value).count("train loss: 1") == 1
+
+
+def test_code_that_python_quotes_is_no_result(tmp_path):
+    (tmp_path / "fit.py").write_text(
+        textwrap.dedent("""
+        import logging, traceback, warnings
+        def criterion(message):
+            warnings.warn(message, stacklevel=2)
+            return 1
+        print("  loss: 4")
+        loss = 0.5 * criterion("loss=7 is high")
+        print("  loss: 3")
+        loss = criterion("two\\nlines")
+        warnings.warn_explicit("its file is gone", UserWarning, "gone.py", 1)
+        print("loss: 2")
+        try:
+            loss = 0.5 * int("loss=8")
+        except ValueError:
+            traceback.print_exc()
+            logging.exception("skipped")
+        print("  loss: 1")
+        loss = 0.25 * criterion("last")
+        """)
+    )
+    lines = subprocess.check_output(
+        [sys.executable, "-u", tmp_path / "fit.py"], stderr=subprocess.STDOUT, text=True
+    ).splitlines()
+    assert sum("loss = " in line for line in lines) == 5
+    assert curve(*lines) == [4, 3, 2, 1]
+    assert len(steps(lines, ["loss"], [compiled(r"loss ?[=:] ?(\S+)")])) == 4
 
 
 @pytest.mark.parametrize(
@@ -351,12 +431,36 @@ def test_a_sole_label_is_read_while_the_program_runs(monkeypatch, tmp_path):
         first.prints("test loss: 1")
 
 
-def test_a_long_program_with_several_labels_fails_in_its_second_epoch(monkeypatch):
+def test_several_labels_wait_for_the_bare_name_as_long_as_the_program_may_end(monkeypatch, capsys):
+    epoch = ["train loss: 3", "val loss: 3"]
+    for is_watched, seconds in [(True, 200), (False, 10**6)]:
+        program = LongProgram(monkeypatch, is_watched=is_watched)
+        assert program.prints(*epoch) == program.prints(*epoch, after=seconds) == []
+        assert program.prints("loss: 1") == [1]
+        assert capsys.readouterr().out.count("set metric to one of: 'train loss', 'val loss'") == 1
     program = LongProgram(monkeypatch)
-    program.prints("train loss: 3", "train loss: 3", "val loss: 3")
-    program.prints("train loss: 2", after=60)
+    program.prints(*epoch)
     with pytest.raises(FatalTrialError, match="one of: 'train loss', 'val loss'"):
-        program.prints("val loss: 2")
+        program.prints(*epoch, after=600)
+
+
+def test_no_number_of_lines_under_several_labels_ends_the_wait(monkeypatch):
+    monkeypatch.setattr(command_results, "_MOST_HELD", 10)
+    assert curve(*["train loss: 3", "val loss: 3"] * 20, "loss: 1") == [1]
+
+
+def test_a_sole_label_waits_to_the_end_unless_a_limit_or_a_checkpoint_needs_it(monkeypatch):
+    program = LongProgram(monkeypatch, is_watched=False)
+    assert program.prints("val loss: 3") == program.prints("val loss: 2", after=10**6) == []
+    assert program.prints("loss: 1") == [1]
+    program = LongProgram(monkeypatch, is_watched=False)
+    assert program.prints("val loss: 3 tune_checkpoint=a") + program.prints("val loss: 2", after=60) == [3, 2]
+
+
+def test_batches_alone_are_read_from_the_second_epoch(monkeypatch):
+    program = LongProgram(monkeypatch)
+    assert program.prints("batch 1 loss: 3") == program.prints("batch 2 loss: 2", after=60) == []
+    assert program.prints("batch 1 loss: 1") == [3, 2, 1]
 
 
 @pytest.mark.parametrize("line", ["train loss: 9", "3it [00:01, 3it/s, loss=9]"])

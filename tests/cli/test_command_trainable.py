@@ -280,7 +280,10 @@ def test_a_misspelt_metric_ends_the_run_after_three_trials(capsys):
 
 
 def test_with_nothing_to_stop_it_a_program_is_read_to_its_bare_name(monkeypatch):
+    monkeypatch.setattr("tune.worker.command_results.PATIENCE_S", 0)
     monkeypatch.setattr("tune.worker.command_results.LONG_PATIENCE_S", 0)
+    write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; echo loss: 1")
+    assert curve(run("sh two.sh 1")) == [1]
     write("fit.sh", "echo train loss: 3; echo train loss: 2; echo loss: 1")
     assert curve(run("sh fit.sh")) == [1]
     assert "The bare name 'loss' came only after" in run("sh fit.sh", stop={"loss": 9}).trials[0].error
@@ -288,8 +291,9 @@ def test_with_nothing_to_stop_it_a_program_is_read_to_its_bare_name(monkeypatch)
 
 def test_a_program_that_never_ends_is_not_waited_for(monkeypatch):
     monkeypatch.setattr("tune.worker.command_results.PATIENCE_S", 0.1)
+    monkeypatch.setattr("tune.worker.command_results.LONG_PATIENCE_S", 0.2)
     write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; sleep 600")
-    assert "'val loss'" in run("sh two.sh 1").trials[0].error
+    assert "'val loss'" in run("sh two.sh 1", stop={"training_iteration": 9}).trials[0].error
     write("one.sh", "echo val loss: 2; [ $1 = 2 ] || echo val loss: 1; sleep 600")
     analysis = run("sh one.sh {x}", {"x": tune.grid_search([1, 2])}, stop={"training_iteration": 1})
     assert curve(analysis) == [2, 2]
@@ -511,3 +515,24 @@ def test_a_token_in_env_is_in_no_file_that_others_see():
     with pytest.raises(tune.TuneError, match="must map") as refusal:
         tune.command("sh", env=[f"HF_TOKEN={token}"])
     assert token not in str(refusal.value)
+
+
+def test_printed_secrets_are_masked_and_other_values_are_not(monkeypatch, capfd):
+    hidden = {
+        "WANDB_KEY": "0a1b2c3d4e5f",
+        "DB_PASS": "hunter2",
+        "DATABASE_URL": "postgres://me:open%40sesame@host/db",
+        "CACHE_URL": "redis://me:pw1@host",
+        "REPOSITORY": "https://ghp_0123456789abcdef@host/repo",
+        "CONNECTION": "host=db password=swordfish",
+    }
+    shown = {"METRIC_KEY": "val_loss", "TOKENIZER": "bert-base", "SERVER": "http://host:80/a"}
+    monkeypatch.setenv("HF_TOKEN", "hf_inherited")
+    names = " ".join(f"${name}" for name in [*hidden, *shown, "HF_TOKEN"])
+    write("fit.sh", f"echo {names} open@sesame; echo $METRIC_KEY=1")
+    analysis = run(tune.command("sh fit.sh", env=hidden | shown), metric="val_loss")
+    assert curve(analysis, "val_loss") == [1]
+    assert (
+        "*** *** postgres://me:***@host/db *** https://***@host/repo host=db password=*** "
+        "val_loss bert-base http://host:80/a *** ***\n"
+    ) in capfd.readouterr().out

@@ -10,11 +10,14 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.result import RETURNED_NUMBER, lookup
+from tune.worker.command_context import DATA, Headings, Quotes
 from tune.worker.command_numbers import number_at, whole_number
 
 CHECKPOINT_KEY = "tune_checkpoint"
 BAR = "bar"
 """The label of a value in a progress bar."""
+BATCH = "batch"
+"""The label of a value on a line that counts batches."""
 
 _CHECKPOINT = re.compile(rf"(?<!\w){CHECKPOINT_KEY}\s*[=:]\s*(\S.*?)\s*$")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
@@ -27,11 +30,16 @@ _LOG_PREFIX = re.compile(
     r"|(?i:\[(?:debug|info|warn|warning) *\]))"
 )
 _NO_LABEL = re.compile(r"_\w+|\w+\.[\w.]+|root|[AP]M|UTC|GMT|[A-Z]{1,2}[ESD]T|m?s|sec|seconds")
-# These two kinds label all that follows on the line, as in `[val] loss=1 acc=2`. Other words label one name.
-_DATA = r"(?i:train(?:ing)?|val|valid(?:ation|ating)?|dev|test(?:ing)?|eval(?:uation|uating)?|holdout)"
-_OCCASION = re.compile(r"(?i:best|saved|saving|fold)")
-_DATA_WORD = re.compile(rf"(?<![^\W_]){_DATA}(?![^\W\d_])")
-_DATA_AS_VALUE = re.compile(rf"""\b(?:split|subset|set|phase|stage|mode)["']?\s*[=:]\s*["']?({_DATA})\b""")
+# Data and occasions label all that follows on the line, as in `[val] loss=1 acc=2`. Other words label one.
+_OCCASION = re.compile(r"(?i:best|fold|sav(?:ed|ing)|restor(?:ed|ing)|stopp(?:ed|ing))")
+_DATA_WORD = re.compile(rf"(?<![^\W_]){DATA}(?![^\W\d_])")
+_DATA_AS_VALUE = re.compile(rf"""\b(?:split|subset|set|phase|stage|mode)["']?\s*[=:]\s*["']?({DATA})\b""")
+_AFTER = rf"[ ,]{{0,3}}(?:[(\[]?on (?:the )?(?:\d+ )?|[(\[])({DATA})(?: [a-z]+)?(?:[)\]]|(?= *(?:$|[,;.|])))"
+_DATA_AFTER = re.compile(rf"{_AFTER}(?P<more> *\w)?")
+_DATA_AT_END = re.compile(rf"(?<=[\d%)]){_AFTER}\.?$")
+_BATCH = re.compile(r"(?i)\b(?:mini-?)?batch[ :\[]+(\d+)")
+_PROSE = re.compile(r"[\W\d]*+((?:[^\W\d_]+\b(?!\W{0,3}\d|=) ?)+)")
+_CLOSING = re.compile(r"(?i)\b(?:final|finished|complete|done|converged|result|summary)")
 
 _TQDM_END = re.compile(
     r"\[[\d:]+(?:<[\d:?]+)?, [^,\]]{0,40}(?:/s|s/)[^,\]]{0,40}(?:, (?:[^\[\]]|\[[^\]]*\])*+)?\]"
@@ -95,6 +103,8 @@ class Line:
     keras_epoch: int = 0
     """How many epochs Keras has announced."""
     is_from_keras: bool = False
+    batch: str | None = None
+    """The number of the batch that it is about."""
 
 
 class LineReader:
@@ -105,11 +115,12 @@ class LineReader:
         self._names = {metric.rpartition(" ")[2] for metric in metrics}
         names = "|".join([*map(re.escape, sorted(self._names, key=len, reverse=True)), _NAME])
         self._name = re.compile(rf"""(?<![^\W\d]|[/@-])(?<!\w\.)({names})["']?\s*[=:]\s*""")
+        self._quotes, self._headings = Quotes(), Headings()
         self._keras_epoch = 0
         self._keras_steps: str | None = ""
 
     def read(self, printed: str) -> Line:
-        text = as_displayed(printed)
+        text = self._quotes.removed_from(as_displayed(printed))
         if _KERAS_EPOCH.fullmatch(text):
             self._keras_epoch, self._keras_steps = self._keras_epoch + 1, None
         line = Line(text, keras_epoch=self._keras_epoch)
@@ -125,7 +136,9 @@ class LineReader:
         elif fields is not None:
             self._read_json(line, fields, rest)
         else:
-            line.pairs = list(self._pairs(rest, label))
+            line.pairs = list(self._pairs(line, rest, label))
+        if any(pair.name in self._names for pair in line.pairs):
+            self._quotes.end()
         return line
 
     def _outside_bars(self, line: Line, printed: str) -> tuple[str, tuple[str, ...]]:
@@ -163,14 +176,22 @@ class LineReader:
             else:
                 line.pairs.append(_whole_pair(name, json.dumps(value, ensure_ascii=False), label))
 
-    def _pairs(self, text: str, label: tuple[str, ...]) -> Iterator[Pair]:
-        labels, position = _Labels(_DATA_AS_VALUE.findall(text)[:1]), 0
-        for found in self._name.finditer(text):
+    def _pairs(self, line: Line, text: str, label: tuple[str, ...]) -> Iterator[Pair]:
+        named = list(self._name.finditer(text))
+        heading = self._headings.over(text, {found[1] for found in named if number_at(text, found.end())})
+        at_end, batch = _DATA_AT_END.findall(text[-100:]), _BATCH.search(text)
+        labels, position = _Labels(_DATA_AS_VALUE.findall(text)[:1] or at_end or heading), 0
+        for found in named:
             number, name = number_at(text, found.end()), found[1]
             if found.start() < position or not (number or name in self._names):
                 continue
             before = text[max(position, found.start() - 500) : found.start()]
-            words = tuple(dict.fromkeys([*label, *labels.of(name, before)]))
+            if batch and batch.end() <= found.start() and not label:
+                line.batch, label = batch[1], (BATCH,)
+            after = _DATA_AFTER.match(text, number.end) if number else None
+            # In `[train] loss=1 [val] loss=2`, the word is the next value's.
+            data = [after[1]] if after and (at_end or not after["more"]) else []
+            words = tuple(dict.fromkeys([*label, *labels.of(name, before, data)]))
             if number:
                 yield Pair(name, number.value, number.unit, words, before)
             else:
@@ -187,16 +208,16 @@ class _Labels:
         self._data = data
         self._occasion: list[str] = []
         self._names: set[str] = set()
+        self._is_first = True
 
-    def of(self, name: str, before: str) -> list[str]:
-        """`before` is the text since the previous value."""
+    def of(self, name: str, before: str, data_after: list[str]) -> list[str]:
+        """`before` is the text since the previous value. `data_after` is as in `0.5 (val)`."""
         if name in self._names:
             self._data, self._occasion, self._names = [], [], set()
         before = before[prefix.end() :] if (prefix := _LOG_PREFIX.match(before)) else before
         words = list(_WORD.finditer(before))
-        if data := [word[0] for word in words if re.fullmatch(_DATA, word[0])]:
+        if data := [word[0] for word in words if re.fullmatch(DATA, word[0])]:
             self._data, self._names = data, set()
-        self._occasion += [word[0] for word in words if _OCCASION.fullmatch(word[0])]
         self._names.add(name)
         own: list[str] = []
         end = len(before)
@@ -205,8 +226,20 @@ class _Labels:
             if not is_next or _NO_LABEL.fullmatch(word[0]) or before[: word.start()].endswith("="):
                 break
             own[:0], end = word[0].split(), word.start()
-        inherited = [*self._occasion, *(() if _DATA_WORD.search(name) else self._data)]
+        sentence, self._is_first = _sentence(before[:end]) if self._is_first else [], False
+        self._occasion += [*sentence, *(word[0] for word in words if _OCCASION.fullmatch(word[0]))]
+        inherited = [*self._occasion, *(() if _DATA_WORD.search(name) else data_after or self._data)]
         return [*(word for word in inherited if word not in own), *own]
+
+
+def _sentence(opening: str) -> list[str]:
+    """A line that opens with prose tells of an occasion: `Early stopping: loss=0.5`.
+
+    A logger's name or `End of epoch 3` is too short for prose, and `Search finished:` brings the result.
+    """
+    found = _PROSE.match(opening)
+    words = found[1].split() if found and not _CLOSING.search(found[1]) else []
+    return words if sum(len(word) > 3 for word in words) > 1 else []
 
 
 def _is_bar(printed: str, text: str) -> bool:

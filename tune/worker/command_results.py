@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from tune.core.errors import FatalTrialError, NoMetricError, TuneError, did_you_mean
 from tune.core.result import RETURNED_NUMBER, lookup
 from tune.worker.command_numbers import UNITS
-from tune.worker.command_output import BAR, CHECKPOINT_KEY, Line, LineReader, Pair
+from tune.worker.command_output import BAR, BATCH, CHECKPOINT_KEY, Line, LineReader, Pair
 
 PATIENCE_S = 10.0
-"""How long lines with a label are held back, in case the metric's bare name follows."""
+"""How long lines with a label are held back for the bare name, where something waits for results."""
 LONG_PATIENCE_S = 300.0
-"""The same for a label that is seldom a program's last word on its metric."""
+"""The same for a label that is seldom a program's last word on its metric, and for several labels."""
 LONGEST_SHOWN = 500
 
 _MOST_HELD = 50_000
@@ -75,6 +75,10 @@ class _Metric:
     """A line for each label."""
     counts: Counter[str] = field(default_factory=Counter)
     first_seen: float = 0.0
+    first_batch: str | None = None
+    has_had_epoch: bool = False
+    """Whether the count of batches has started over."""
+    is_wait_told: bool = False
     unit: str | None = None
     placeholders: set[str] = field(default_factory=set)
     """What stood for it before its first number, such as `N/A` on epochs without an evaluation."""
@@ -153,7 +157,9 @@ class ResultFinder:
 
     def _note_label(self, metric: _Metric, label: str, line: Line) -> None:
         if not metric.counts:
-            metric.first_seen = time.monotonic()
+            metric.first_seen, metric.first_batch = time.monotonic(), line.batch
+        elif label == BATCH and line.batch == metric.first_batch:
+            metric.has_had_epoch = True
         is_new = label not in metric.counts
         metric.counts[label] += 1
         if not is_new or metric.label == _BARE:
@@ -174,9 +180,23 @@ class ResultFinder:
         # Once a label has come again, the program has been through its loop without the bare name.
         again = [label for label, count in metric.counts.items() if count > 1]
         waited = time.monotonic() - metric.first_seen
-        if any(self._has_checkpoints or not _SELDOM_THE_RESULT.search(label) for label in again):
-            return waited >= PATIENCE_S
-        return bool(again) and self._is_watched and waited >= LONG_PATIENCE_S
+        if not again or waited < PATIENCE_S:
+            return False
+        # With several labels, all that an early decision could give is the error.
+        if len(metric.counts) == 1:
+            is_likely = metric.has_had_epoch or not _SELDOM_THE_RESULT.search(again[0])
+            if self._has_checkpoints or (self._is_watched and is_likely):
+                return True
+        if self._is_watched and waited >= LONG_PATIENCE_S:
+            return True
+        if not metric.is_wait_told:
+            metric.is_wait_told = True
+            print(
+                f"tune: waiting for a line with the bare name {metric.name!r}. If none will come, "
+                f"set metric to one of: {_names(metric.name, metric.counts)}.",
+                flush=True,
+            )
+        return False
 
     def _settle(self, metric: _Metric, *, has_ended: bool) -> None:
         if self._notes.has(metric.name, "label", _BARE):
@@ -191,11 +211,7 @@ class ResultFinder:
         self._notes.add(metric.name, "label", label)
 
     def _release(self) -> Iterator[Step]:
-        while self._held and not any(
-            metric.label is None and _is_meant_as_number(pair)
-            for metric in self._metrics
-            for _, pair in _values_of(metric, self._held[0])
-        ):
+        while self._held and not any(_must_wait(metric, self._held[0]) for metric in self._metrics):
             line = self._held.popleft()
             self.checkpoint = self.checkpoint if line.checkpoint is None else line.checkpoint
             if (result := self._result_in(line)) is not None:
@@ -266,6 +282,13 @@ def _values_of(metric: _Metric, line: Line) -> list[tuple[str, Pair]]:
     return [(label, pair) for pair in line.pairs if (label := pair.label_for(metric.name)) is not None]
 
 
+def _must_wait(metric: _Metric, line: Line) -> bool:
+    """Lines under several labels never count, so a long program's need not fill the memory."""
+    if metric.label is not None or (len(metric.counts) > 1 and line.checkpoint is None):
+        return False
+    return any(_is_meant_as_number(pair) for _, pair in _values_of(metric, line))
+
+
 def _is_meant_as_number(pair: Pair) -> bool:
     """Other text may be a setting that the program prints, such as `loss: hinge`."""
     return not isinstance(pair.value, str) or bool(_MEANT_AS_NUMBER.match(pair.value))
@@ -307,7 +330,7 @@ def _names(metric: str, labels: Iterable[str]) -> str:
 
 def _ambiguous(metric: _Metric, *, has_ended: bool) -> str:
     name, choices = metric.name, _names(metric.name, metric.examples)
-    lines = "".join(f"  {text}\n" for text in list(metric.examples.values())[:20])
+    lines = "".join(f"  {text}\n" for text in list(dict.fromkeys(metric.examples.values()))[:20])
     regex = f"a regex such as '^{re.escape(name)}[=:] *(\\S+)'"
     if _BARE in metric.examples:
         return (

@@ -1,0 +1,74 @@
+"""What a program's earlier lines say about the next: it is quoted code, or it stands under a heading."""
+
+from __future__ import annotations
+
+import re
+
+DATA = r"(?i:train(?:ing)?|val|valid(?:ation|ating)?|dev|test(?:ing)?|eval(?:uation|uating)?|holdout)"
+"""A word for the data that a value was measured on."""
+
+_WARNING = re.compile(r"\.py:\d+: \w*Warning: ")
+_FRAME = re.compile(r'([ |]*)File ".*", line \d+')
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception): ")
+
+_HEADING = re.compile(
+    rf"(?<![\w:./-])({DATA})(?i: (?:set|results?|metrics|scores?|summary|(?:epoch )?[\d/]+))*"
+    r"(?: ?:|:? ?[-=*#]{2,})$"
+)
+_COUNTER = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|round)\W{0,3}\d")
+
+
+class Quotes:
+    """Python's warnings and tracebacks show lines of code, such as `loss = 0.5 * error`."""
+
+    def __init__(self) -> None:
+        self._is_in_warning = False
+        self._under_frame: str | None = None
+
+    def removed_from(self, text: str) -> str:
+        """What is left of the next line."""
+        if not text:
+            return text
+        if warning := _WARNING.search(text):
+            self._is_in_warning = True
+            return text[: warning.start()]
+        if frame := _FRAME.match(text):
+            self._is_in_warning, self._under_frame = False, f"{frame[1]} "
+            return ""
+        if self._under_frame and text.startswith(self._under_frame):
+            return ""
+        ends_traceback, self._under_frame = self._under_frame and _EXCEPTION.match(text), None
+        if self._is_in_warning and _indent(text) == 2:  # The message before it may have several lines.
+            self._is_in_warning = False
+            return ""
+        return "" if ends_traceback else text
+
+    def end(self) -> None:
+        """The program's own lines have gone on, so a warning's code is not to come."""
+        self._is_in_warning = False
+
+
+class Headings:
+    """A line such as `Validation:` or `=== Test ===` labels the values beneath it."""
+
+    def __init__(self) -> None:
+        self._data: list[str] = []
+        self._indent: int | None = None
+        self._names: set[str] = set()
+
+    def over(self, text: str, names: set[str]) -> list[str]:
+        """The label for the next line, which has values of these names."""
+        if not names and (heading := _HEADING.search(text[-100:])):
+            self._data, self._indent, self._names = [heading[1]], None, set()
+        elif self._data and text:
+            self._indent = _indent(text) if self._indent is None else self._indent
+            # An evaluation gives each name once, so a second value is the training loop's again.
+            repeats = names & self._names and not self._data[0].lower().startswith("train")
+            if repeats or _indent(text) < self._indent or _COUNTER.search(text):
+                self._data = []
+            self._names |= names
+        return self._data
+
+
+def _indent(text: str) -> int:
+    return len(text) - len(text.lstrip())
