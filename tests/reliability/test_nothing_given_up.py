@@ -6,9 +6,12 @@ import pathlib
 import time
 
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 
 import tune
+from tune.cli.main import commands
+from tune.core.events import RunStarted, TrialEnded
 from tune.storage.folder import ExperimentFolder
 from tune.storage.records import from_line, header_line, to_line
 from tune.storage.repair import repair
@@ -107,12 +110,13 @@ def damage_last_result(folder, trial_id):
     journal.write_bytes(b"".join(lines))
 
 
-def without_counts(folder):
-    """As the first release wrote it."""
+def as_first_release_wrote_it(folder):
     journal = pathlib.Path(folder, "journal.jsonl")
+    lacks = {TrialEnded: {"results": None}, RunStarted: {"fingerprint": {}, "source_digest": None}}
     events = map(from_line, journal.read_bytes().splitlines()[1:])
-    plain = (replace(each, results=None) if hasattr(each, "results") else each for each in events)
+    plain = (replace(each, **lacks.get(type(each), {})) for each in events)
     journal.write_bytes(header_line() + b"".join(map(to_line, plain)))
+    pathlib.Path(folder, "trainable/fingerprint.json").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize("is_old", [False, True])
@@ -127,7 +131,7 @@ def test_a_trial_whose_last_score_was_lost_is_not_complete_and_runs_again(resume
     config = {"x": tune.grid_search([0.1, 0.25])}
     path = resume(train, config=config).experiment_path
     if is_old:
-        without_counts(path)
+        as_first_release_wrote_it(path)
     damage_last_result(path, "trial_00001")
     repair(ExperimentFolder(path))
     repaired = tune.ExperimentAnalysis(path)
@@ -300,3 +304,16 @@ def test_a_repair_does_not_take_the_checkpoint_of_a_lost_step_for_the_one_before
     repair(ExperimentFolder(path))
     again = resume(Counts, stop={"training_iteration": 3})
     assert (again.best_result["loss"], again.best_checkpoint.to_dict()) == (-3, {"trained": 3})
+
+
+def test_fresh_runs_without_a_fingerprint_stand_alone_or_are_all_made_again(resume):
+    config, how = {"x": tune.grid_search([1, 2])}, {"executor": "local", "on_change": "keep"}
+    path = resume(
+        lambda config: config["x"] + luck(), config=config, confirm={"repeats": 2}, **how
+    ).experiment_path
+    resume(lambda config: config["x"] + luck() - 10, config=config, **how)
+    as_first_release_wrote_it(path)
+    for repeats, trials, means in ((2, 2 + 4, [1, 2]), (3, 2 + 4 + 6, [-9, -8])):
+        assert CliRunner().invoke(commands, ["confirm", path, "--repeats", str(repeats)]).exit_code == 0
+        analysis = tune.ExperimentAnalysis(path)
+        assert (len(analysis.trials), list(analysis.verdict["mean"].round())) == (trials, means)

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tune.core.conditions import Conditions
 from tune.core.finalists import fresh_runs, unconfirmed_leaders
 from tune.core.ranking import Constraint, Objective
 from tune.core.standings import Leaderboard, Standing, by_config
 from tune.core.state import ExperimentState
-from tune.core.trial import Conditions, Trial
+from tune.core.trial import Trial
 from tune.space.values import fingerprint, flatten
 
 _LEAST_SEEDS = 2

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from tune.core.conditions import Conditions
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
-from tune.core.trial import CUT_SHORT, Conditions, Trial
+from tune.core.trial import CUT_SHORT, Trial
 from tune.space.values import fingerprint
 
 

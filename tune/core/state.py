@@ -10,12 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from tune.core import events as ev
+from tune.core.conditions import Conditions, conditions_of
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result, updated
 from tune.core.trial import (
     CUT_SHORT,
     FULLY_TRAINED,
-    Conditions,
     Decision,
     Progress,
     SavedPoint,
@@ -146,7 +146,7 @@ class ExperimentState:
                 was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
                 self.carried_s = self.carried_s + previous_time - self.run.time if was_cut else 0.0
             self.run, self.objectives, self.ended, self.search_ended = event, event.objectives, None, False
-            self.conditions = conditions_of(event)
+            self.conditions = conditions_of(event.fingerprint, event.settings)
         elif isinstance(event, ev.SearchEnded):
             self.search_ended = True
         elif isinstance(event, ev.RunEnded):
@@ -260,23 +260,6 @@ class ExperimentState:
 
 def _last(points: list[SavedPoint]) -> SavedPoint | None:
     return points[-1] if points else None
-
-
-def conditions_of(run: ev.RunStarted) -> Conditions:
-    """What the run's scores depend on, beside each trial's config and seed."""
-    limits = [run.settings.get("stop") or None, run.settings.get("scheduler", {}).get("max_t")]
-    return Conditions(frozenset(run.fingerprint.items()), repr(_comparable(limits)))
-
-
-def _comparable(value: Any) -> Any:
-    """The same before and after the journal, and for any order of keys."""
-    if isinstance(value, dict):
-        return sorted((str(key), _comparable(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return [_comparable(item) for item in value]
-    if isinstance(value, int | float):
-        return float(value)
-    return value if isinstance(value, str | None) else "an object"
 
 
 def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:

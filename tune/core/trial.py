@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from tune.core.checkpoint import Checkpoint
+from tune.core.conditions import Conditions
 from tune.core.result import Result
 
 Role = Literal["search", "confirmation"]
@@ -63,18 +64,6 @@ class Decision(StrEnum):
     PAUSE = "pause"
     """Give the worker back. A function does so at its next report that has a checkpoint."""
     STOP = "stop"
-
-
-class Conditions(msgspec.Struct, frozen=True, gc=False):
-    """What gives a run's scores their meaning. Scores were made alike if these are equal."""
-
-    fingerprint: frozenset[tuple[str, str]]
-    """Of the code, data and constants."""
-    limits: str
-
-    def may_equal(self, later: Conditions) -> bool:
-        """As `==`, but a run that was stored without a fingerprint gets the benefit of the doubt."""
-        return self.limits == later.limits and self.fingerprint in (frozenset(), later.fingerprint)
 
 
 class Progress(msgspec.Struct, frozen=True, gc=False):
