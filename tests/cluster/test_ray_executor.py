@@ -121,14 +121,15 @@ def test_errors_on_a_node_show_the_users_own_files_and_name_a_missing_library(hi
 def test_nodes_run_the_modules_and_the_logging_as_they_were_at_the_start(request, tmp_path, is_hidden):
     folder = request.getfixturevalue("hidden") if is_hidden else tmp_path
     script = """
-        import logging, os, pathlib, ray, tune
+        import lazy, logging, os, pathlib, ray, tune
         from top import OPTIONS
+        lazy.SCALE = 1
         logging.basicConfig(level=logging.INFO, format="%(message)s")
 
         def train(config):
             import lazy, top
             logging.info("threads: %s", os.environ["OMP_NUM_THREADS"])
-            return {"loss": config["x"] + OPTIONS["offset"] + lazy.OFFSET, "own": OPTIONS is top.OPTIONS}
+            return {"loss": config["x"] * lazy.SCALE + OPTIONS["offset"] + lazy.OFFSET, "own": OPTIONS is top.OPTIONS}
 
         def edit(trial_id, result):
             for path in map(pathlib.Path, ["top.py", "lazy.py"]):
@@ -137,7 +138,9 @@ def test_nodes_run_the_modules_and_the_logging_as_they_were_at_the_start(request
         ray.init(os.environ["CLUSTER"], runtime_env={"env_vars": {"OMP_NUM_THREADS": "3"}}, include_dashboard=False)
         tune.run(train, config={"x": tune.grid_search([1, 2, 3])}, executor="ray", stop=edit, max_concurrent_trials=1)
     """
-    write(folder, {"search.py": script, "top.py": "OPTIONS = {'offset': 0}", "lazy.py": "OFFSET = 0"})
+    write(
+        folder, {"search.py": script, "top.py": "OPTIONS = {'offset': 0}", "lazy.py": "OFFSET, SCALE = 0, 9"}
+    )
     run_script(folder, "search.py", CLUSTER=request.getfixturevalue("cluster").address)
     trials = tune.ExperimentAnalysis(folder / "tune_results" / "train").trials
     assert [(trial.last_result["loss"], trial.last_result["own"]) for trial in trials] == [

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from tune.core.errors import ConfigError
 from tune.space.domains import Choice
 from tune.space.space import Space
 from tune.space.tree import as_domain, children
+from tune.spec.fingerprint.taking import Fingerprint
 from tune.spec.named import looked_up
 from tune.storage.files import write_privately
 from tune.worker import log_setup
@@ -90,10 +91,11 @@ def stored_libraries(folder: str) -> tuple[str, ...]:
     return read_context(folder).libraries
 
 
-def bundle(trainable: Wrapped, space: Space) -> Bundle:
+def bundle(trainable: Wrapped, space: Space, reached: Fingerprint) -> Bundle:
     """Raises ConfigError, naming the variable at fault, if something cannot be sent."""
+    imported = ImportedObjects(reached.writes)
     parcels = [
-        _packed_trainable(trainable),
+        _packed_trainable(trainable, imported, reached),
         _packed(trainable.parameters, "with_parameters"),
         _packed(values := _values_in(space.tree), "config"),
     ]
@@ -103,20 +105,21 @@ def bundle(trainable: Wrapped, space: Space) -> Bundle:
     if unreachable := [name for name in own if name not in registered and not _is_importable(name)]:
         for name in unreachable:
             cloudpickle.register_pickle_by_value(sys.modules[name])
-        return bundle(trainable, space)
+        return bundle(trainable, space, reached)
     codes = [code for parcel in parcels for code in parcel.codes]
     sources = needed([*own, *_dotted_names(values)], codes, named_paths(trainable.target))
-    context = ScriptContext(sources, tuple(libraries), log_setup.capture())
+    context = ScriptContext(sources, tuple(libraries), log_setup.capture(), tuple(imported.changes))
     return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context)
 
 
-def _packed_trainable(trainable: Wrapped) -> Parcel:
-    imported = ImportedObjects()
+def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, reached: Fingerprint) -> Parcel:
     parcel = _packed(trainable.target, name_of(trainable), imported.find)
-    if not imported.found:
+    importable = set(filter(_is_importable, {module for module, _ in reached.read}))
+    read = {place: accesses for place, accesses in reached.read.items() if place[0] in importable}
+    imported.compare(parcel, read)
+    if not imported.found and not imported.changes:
         return parcel
-    imported.compare(imported_anyway=classify(parcel.modules)[1])
-    return _packed(trainable.target, name_of(trainable), imported.stand_in)
+    return _packed(trainable.target, name_of(trainable), imported.stand_in, imported.with_changes)
 
 
 def _dotted_names(values: Any) -> Iterator[str]:
@@ -154,9 +157,11 @@ def _same_file(first: str | None, second: str | None) -> bool:
     )
 
 
-def _packed(value: Any, name: str, stand_in: StandIn | None = None) -> Parcel:
+def _packed(
+    value: Any, name: str, stand_in: StandIn | None = None, wrap: Callable[[Any], Any] | None = None
+) -> Parcel:
     try:
-        return pack(value, share_memory=True, stand_in=stand_in)
+        return pack(wrap(value) if wrap else value, share_memory=True, stand_in=stand_in)
     except Exception as error:
         trail, culprit = _blame(value, [name], set(), stand_in)
         raise ConfigError(

@@ -101,7 +101,8 @@ class Launch:
             today, is_stored = replace(today, parts=earlier.fingerprint), stored.needs_bundle
         self._packed_options = packed_with_stored if stored else packed
         self._earlier, self._named_files = earlier, today.named_files
-        self._bundle = bundle(self._trainable, plan.context.space) if in_processes and not is_stored else None
+        is_sent = in_processes and not is_stored
+        self._bundle = bundle(self._trainable, plan.context.space, today) if is_sent else None
         parts = today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts
         if only_confirm and not parts and earlier and earlier.last:
             # Stored without a fingerprint. Fresh runs that it has may be of other code.

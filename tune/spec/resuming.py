@@ -9,7 +9,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tune.core import events as ev
@@ -28,6 +28,7 @@ from tune.storage.folder import ExperimentFolder
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader, runs_of
 from tune.worker.context import read_context
+from tune.worker.libraries import source_file
 from tune.worker.wrappers import Wrapped, name_of
 
 _FINGERPRINT_FILE = "fingerprint.json"
@@ -177,8 +178,13 @@ class Earlier:
         """None unless this is an interrupted run, started again, whose data or constants came out anew."""
         if source is None or self.last is None or self.last.source_digest != source:
             return None
-        changed = self.changed_parts(today, config)
-        if not changed or not all(map(today.is_stored, changed)):
+        if not (changed := self.changed_parts(today, config)):
+            return None
+        sent = {
+            (source_file(module), name) for module, name in read_context(self.folder.bundle).set_by_script
+        }
+        today = replace(today, remade={part: each for part, each in today.remade.items() if each not in sent})
+        if not all(map(today.is_stored, changed)):
             return None
         if not self._history.was_interrupted or not self.has_results:
             return None

@@ -19,6 +19,8 @@ class ScriptContext:
     libraries: tuple[str, ...] = ()
     """Installed modules that the trainable uses, worth importing ahead of time."""
     logging: bytes = b""
+    set_by_script: tuple[tuple[str, str], ...] = ()
+    """The module and the name of each variable that trials get from the stored trainable."""
 
     def pickled(self) -> bytes:
         """In plain values, so that later versions can read it."""

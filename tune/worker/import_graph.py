@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import functools
 import importlib.util
 import os
 import sys
@@ -72,7 +73,12 @@ def named_in(file: str, package: str = "") -> list[str]:
             source = opened.read() if file.endswith(".py") else b""
     except OSError:
         return []
-    return [name for _, name in import_statements(source, package)]
+    return list(_named_in_text(source, package))
+
+
+@functools.lru_cache(maxsize=1024)
+def _named_in_text(source: bytes, package: str) -> tuple[str, ...]:
+    return tuple(name for _, name in import_statements(source, package))
 
 
 def import_statements(source: str | bytes, package: str) -> Iterator[tuple[str | None, str]]:

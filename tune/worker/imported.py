@@ -1,63 +1,78 @@
-"""Sends what a function has imported from a module as that module's own object, and not as a copy.
+"""Gives a trial the modules' own objects, and not copies, with the changes that the script has made to them.
 
-The script may have changed the object since, as with `cfg.merge_from_file(path)`. So a new process imports
-the module, and whatever differs from the object there goes along.
+Such changes are `settings.EPOCHS = 5` and `cfg.merge_from_file(path)`. Where there may be one, a new process
+imports the module, and whatever differs from the object there goes along.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
-import hashlib
-import importlib
 import linecache
 import os
-import signal
-import socket
-import subprocess
+import re
 import sys
 import types
 from collections import deque
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Protocol
 
-from tune.space.values import fingerprint
-from tune.worker.channel import Channel
+from tune.core.errors import ConfigError
+from tune.core.policy import without_secrets
 from tune.worker.import_graph import import_statements
-from tune.worker.libraries import is_installed, namespace_of, source_file
-from tune.worker.process import LOADING_VARIABLE
-from tune.worker.shipping import pack
-from tune.worker.template import python_command
+from tune.worker.libraries import Place, is_installed, namespace_of, own_modules, value_at
+from tune.worker.reimport import CONTENTS, OBJECT, SCALARS, Part, as_imported, digests_of, parts_of
+from tune.worker.shipping import Parcel, pack
 
-Place = tuple[str, str]
-"""A module and a name in it."""
-_Part = tuple[str, Any]
-"""`("item", key)`, `("attribute", name)`, or `_WHOLE`."""
+_Change = tuple[dict[Part, Any], list[Part]]
+"""The parts to set, and those to remove."""
+_Ways = Collection[tuple[Any, ...]]
+"""What trials read of an object: `.lr` is `("lr",)`, `["lr"]` is `(("lr",),)`, and all of it is `()`."""
 
-_WHOLE: _Part = ("whole", None)
-_SCALARS = (type(None), bool, int, float, complex, str, bytes)
-_MOST_PARTS = 1000
+_OF_ONE_PROCESS = re.compile(
+    r"_?(thread|threading|queue|concurrent|multiprocessing|asyncio|logging|loguru|rich|tqdm|wandb|mlflow"
+    r"|tensorboardX|torch\.utils\.tensorboard)(\.|$)"
+)
+
+
+class Evidence(Protocol):
+    """What the source tells. `spec/fingerprint/writes.py` has the meanings."""
+
+    def may_have_set(self, place: Place) -> bool: ...
+    def may_have_rebound(self, place: Place) -> bool: ...
+    def is_settled(self, place: Place) -> bool: ...
+    def made_with(self, name: str) -> set[str]: ...
 
 
 @dataclass(frozen=True, eq=False)
-class _Reference:
-    place: Place
-    changed: dict[_Part, Any]
-    removed: list[_Part]
+class _Call:
+    """Loads as what the call returns."""
+
+    function: Any
+    arguments: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (self.changed, self.removed) if self.changed or self.removed else None
-        return getattr, (sys.modules[self.place[0]], self.place[1]), state, None, None, _catch_up
+        return self.function, self.arguments
 
 
-def _catch_up(own: Any, state: tuple[dict[_Part, Any], list[_Part]]) -> None:
-    """Makes the script's changes to the module's object. Stored pickles call this, so it must not move."""
-    changed, removed = state
+def _catch_up(trainable: Any, changes: list[tuple[types.ModuleType, str, _Change]]) -> Any:
+    """Makes the script's changes to the modules. Stored pickles call this, so it must not move."""
+    for module, path, (changed, removed) in changes:
+        *classes, name = path.split(".")
+        owner = functools.reduce(getattr, classes, module)
+        if OBJECT in changed:
+            setattr(owner, name, changed[OBJECT])
+        else:
+            _change(getattr(owner, name), changed, removed)
+    return trainable
+
+
+def _change(own: Any, changed: dict[Part, Any], removed: list[Part]) -> None:
     for kind, key in removed:
         (own if kind == "item" else vars(own)).pop(key, None)
     for (kind, key), value in changed.items():
-        if kind == "whole":
+        if kind == "contents":
             own.clear()
             (own.extend if isinstance(own, list | deque) else own.update)(value)
         else:
@@ -65,11 +80,14 @@ def _catch_up(own: Any, state: tuple[dict[_Part, Any], list[_Part]]) -> None:
 
 
 class ImportedObjects:
-    """Pack once with `find`, call `compare`, and pack again with `stand_in`."""
+    """Pack once with `find`, call `compare`, and pack `with_changes` with `stand_in`."""
 
-    def __init__(self) -> None:
+    def __init__(self, evidence: Evidence) -> None:
         self.found: dict[Place, Any] = {}
-        self._references: dict[Place, _Reference] = {}
+        self.changes: dict[Place, _Change] = {}
+        self._evidence = evidence
+        self._named: set[Place] = set()
+        self._replacements: dict[int, Any] = {}
         self._statements: dict[str, list[tuple[str | None, str]]] = {}
 
     def find(self, function: types.FunctionType, name: str, value: Any) -> Any:
@@ -79,33 +97,111 @@ class ImportedObjects:
         self.found[place] = value
         return None
 
-    def compare(self, imported_anyway: Collection[str]) -> None:
-        """Decides which of those found can be sent by name, and with what changes."""
+    def compare(self, parcel: Parcel, read: Mapping[Place, _Ways]) -> None:
+        """Decides what is sent by name, and with what changes. Trials `read` those through their modules."""
+        evidence = self._evidence
+        written = {place: value_at(place, None) for place in read if evidence.may_have_set(place)}
+        for value in written.values():
+            self._failure(value)  # It may hold the script's functions, with variables to be found.
+        shared = {id(value_at(place, None)) for place in read}
         # An array that nothing else could tell from a copy is better mapped than loaded by each trial.
-        places = [
-            place
-            for place, value in self.found.items()
-            if place[0] in imported_anyway or not hasattr(type(value), "__array__")
-        ]
-        for place, theirs in _as_imported(places).items():
-            value = self.found[place]
-            parts, ours = _parts(value), _digests(value)
-            changed = {part: parts[part] for part in ours if ours[part] != theirs.get(part)}
-            if _WHOLE in changed and type(value) not in (list, deque, set, dict):
-                continue
-            removed = [] if _WHOLE in changed else [part for part in theirs if part not in ours]
-            if _WHOLE not in removed:
-                self._references[place] = _Reference(place, changed, removed)
+        named = {
+            place: value
+            for place, value in list(self.found.items())
+            if id(value) in shared or not hasattr(type(value), "__array__") or self._failure(value)
+        }
+        values = written | {place: value for place, value in named.items() if not evidence.is_settled(place)}
+        theirs = as_imported([each for each in self._own_modules if each in parcel.modules], [*values])
+        for place, value in values.items():
+            # One object may have several names, and be read in other ways under each.
+            ways = [way for each in read if value_at(each, None) is value for way in read[each]]
+            ways += [() for each in self.found.values() if each is value]
+            change = self._change_of(place, value, theirs.get(place), ways, parcel)
+            if OBJECT in change[0] and not _is_of_one_process(value):
+                named.pop(place, None)
+            if place in written or place in named:
+                self.changes[place] = change
+        self._drop_unsendable()
+        self._named = set(named)
+
+    def _change_of(
+        self, place: Place, value: Any, theirs: dict[Part, str] | None, ways: _Ways, parcel: Parcel
+    ) -> _Change:
+        parts, ours = parts_of(value), digests_of(value)
+        is_rebound = self._evidence.may_have_rebound(place)
+        if ours == theirs and not (is_rebound and CONTENTS in parts and self._failure(value)):
+            return {}, []
+        can_be_changed = (
+            theirs is not None
+            and (ours[OBJECT], CONTENTS in ours) == (theirs[OBJECT], CONTENTS in theirs)
+            and (CONTENTS not in ours or type(value) in (list, deque, set, dict))
+        )
+        if not can_be_changed or (is_rebound and not self._failure(value)):
+            return {OBJECT: self._replacement(value, ways, parcel)}, []
+        assert theirs is not None
+        needed = _needed({*ours, *theirs}, ways)
+        changed = {part: parts[part] for part in parts if part in needed and ours[part] != theirs.get(part)}
+        return changed, [part for part in theirs if part not in ours]
+
+    def _replacement(self, value: Any, ways: _Ways, parcel: Parcel) -> Any:
+        """Without the credentials in it that no trial reads, as among a script's arguments."""
+        if id(value) not in self._replacements:
+            parts = parts_of(value)
+            unread = [
+                part
+                for part in parts.keys() - _needed(set(parts), ways)
+                if type(text := parts[part]) is str and without_secrets(text, part[1]) != text
+                if text.encode(errors="surrogatepass") not in parcel.pickled
+            ]
+            self._replacements[id(value)] = copy.copy(value) if unread else value
+            _change(self._replacements[id(value)], {}, unread)
+        return self._replacements[id(value)]
+
+    def _drop_unsendable(self) -> None:
+        """Locks, pools, loggers and what trials make for themselves stay as their modules make them."""
+        left: set[tuple[str, str]] = set()
+        for (module, path), (changed, _) in self.changes.items():
+            for (kind, key), value in list(changed.items()):
+                if (failure := self._failure(value) or _circular((module, path), value)) is None:
+                    continue
+                made = self._evidence.made_with(key if kind == "attribute" else path.rpartition(".")[2])
+                if not made and not _is_of_one_process(value):
+                    within = {"item": f"[{key!r}]", "attribute": f".{key}"}.get(kind, "")
+                    raise ConfigError(
+                        f"The script has set {module}.{path}{within}, which trials read, but it cannot be "
+                        f"sent to their processes: {failure}. Set it inside the trainable instead, "
+                        'or run with executor="inline".'
+                    )
+                for part in [(kind, key), *(("attribute", name) for name in made)]:
+                    changed.pop(part, None)
+                left |= {(module, name) for name in made if kind == "object"}
+        self.changes = {
+            (module, path): change
+            for (module, path), change in self.changes.items()
+            if any(change) and (module, path.rpartition(".")[2]) not in left
+        }
+
+    def _failure(self, value: Any) -> str | None:
+        try:
+            pack(value, share_memory=True, stand_in=self.find)
+        except Exception as error:
+            return str(error) or type(error).__name__
+        return None
 
     def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
         """What to pickle for a variable of a function."""
         place = self._place_of(function, name, value)
-        return value if place is None else self._references.get(place, value)
+        return _Call(getattr, (sys.modules[place[0]], place[1])) if place and place in self._named else value
+
+    def with_changes(self, trainable: Any) -> Any:
+        """What to pickle for the trainable, so that loading it makes the script's changes."""
+        changes = [(sys.modules[module], name, change) for (module, name), change in self.changes.items()]
+        return _Call(_catch_up, (trainable, changes))
 
     def _place_of(self, function: types.FunctionType, name: str, value: Any) -> Place | None:
         if _is_sent_by_name(value):
             return None
-        is_plain = type(value) in _SCALARS or (type(value) is tuple and not value)
+        is_plain = type(value) in SCALARS or (type(value) is tuple and not value)
         for variable, full_name in self._statements_around(function):
             module, _, attribute = full_name.rpartition(".")
             attribute = name if attribute == "*" else attribute
@@ -133,13 +229,7 @@ class ImportedObjects:
 
     @functools.cached_property
     def _own_modules(self) -> list[str]:
-        script = namespace_of("__main__")
-        return [
-            name
-            for name in list(sys.modules)
-            if source_file(name) and not is_installed(name) and name != "tune"
-            if namespace_of(name) is not script and not name.endswith("main__")
-        ]
+        return own_modules()
 
     @functools.cached_property
     def _own_objects(self) -> dict[int, list[Place]]:
@@ -150,6 +240,24 @@ class ImportedObjects:
         return places
 
 
+def _is_of_one_process(value: Any) -> bool:
+    return _OF_ONE_PROCESS.match(type(value).__module__) is not None
+
+
+def _circular(place: Place, value: Any) -> str | None:
+    """Pickle would send a function as the name of this very place, where a trial has the original."""
+    if isinstance(value, types.FunctionType) and (value.__module__, value.__qualname__) == place:
+        return "it has the name of the module's own function, but is wrapped or has other defaults"
+    return None
+
+
+def _needed(parts: set[Part], ways: _Ways) -> set[Part]:
+    """All of them, unless trials read only some, by their names."""
+    steps = [way[0] if way else None for way in ways]
+    read = {("item", step[0]) if isinstance(step, tuple) else ("attribute", step) for step in steps}
+    return read if read <= parts else parts
+
+
 def _is_sent_by_name(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, types.FunctionType):
@@ -158,79 +266,3 @@ def _is_sent_by_name(value: Any) -> bool:
     is_wrapped_function = callable(value) and hasattr(value, "__wrapped__")
     is_definition = issubclass(kind, types.ModuleType | type | types.BuiltinFunctionType)
     return is_definition or is_library_name or is_wrapped_function
-
-
-def _parts(value: Any) -> dict[_Part, Any]:
-    """The pieces of an object that can be set one by one."""
-    kind = type(value)
-    pickling = ("__reduce__", "__reduce_ex__", "__getstate__", "__new__")
-    is_record = kind is types.SimpleNamespace or (
-        all(getattr(kind, method) is getattr(object, method) for method in pickling)
-        and not any(vars(base).get("__slots__") for base in kind.__mro__)
-    )
-    items = dict(value) if isinstance(value, dict) else {}
-    if not (is_record or isinstance(value, dict)) or len(items) > _MOST_PARTS:
-        return {_WHOLE: value}
-    if not all(type(key) in _SCALARS for key in items):
-        return {_WHOLE: value}
-    attributes = vars(value) if kind.__dictoffset__ else {}
-    return {("item", key): item for key, item in items.items()} | {
-        ("attribute", name): item for name, item in attributes.items()
-    }
-
-
-def _digests(value: Any) -> dict[_Part, str]:
-    return {part: _digest(item) for part, item in _parts(value).items()}
-
-
-def _digest(value: Any) -> str:
-    if isinstance(value, types.FunctionType):
-        return fingerprint(value)  # Without its globals, which are its module's own anyway.
-    digest = hashlib.sha256()
-    try:
-        for chunk in pack(value, share_memory=True).chunks():
-            digest.update(chunk)
-    except Exception:  # Such as a lock or a connection.
-        return fingerprint(value)
-    return digest.hexdigest()
-
-
-def _as_imported(places: list[Place]) -> dict[Place, dict[_Part, str]]:
-    """The digests that a new process finds in those of the places that it has."""
-    if not places:
-        return {}
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            process = subprocess.Popen(
-                python_command(__name__, "describe_imports", theirs.fileno()),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={**os.environ, LOADING_VARIABLE: "1"},
-            )
-        try:
-            channel = Channel(ours)
-            channel.send((sys.argv, places))
-            digests: dict[Place, dict[_Part, str]] = channel.receive()
-        except (EOFError, ConnectionError):
-            return {}
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    return digests
-
-
-def describe_imports(descriptor: int) -> NoReturn:
-    """The new process's side of `_as_imported`."""
-    channel = Channel.adopt(descriptor)
-    sys.argv[:], places = channel.receive()
-    digests = {}
-    for module, name in places:
-        with suppress(BaseException):
-            digests[module, name] = _digests(getattr(importlib.import_module(module), name))
-    channel.send(digests)
-    os._exit(0)

@@ -8,6 +8,9 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+Place = tuple[str, str]
+"""A module and a name in it, or a class's variable such as `Config.epochs`."""
+
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
@@ -37,6 +40,26 @@ def is_installed_path(path: str) -> bool:
     """Whether a file or folder belongs to Python or to an installed library."""
     path += os.sep
     return path.startswith(_STANDARD_LIBRARY) or any(map(path.__contains__, _INSTALL_FOLDERS))
+
+
+def value_at(place: Place, default: Any) -> Any:
+    """Runs none of the user's code."""
+    first, *rest = place[1].split(".")
+    value = namespace_of(place[0]).get(first, default)
+    for name in rest:
+        value = vars(value).get(name, default) if isinstance(value, type) else default
+    return value
+
+
+def own_modules() -> list[str]:
+    """The user's modules that have been imported, each after those that it imports."""
+    script = namespace_of("__main__")
+    return [
+        name
+        for name in list(sys.modules)
+        if source_file(name) and not is_installed(name) and name != "tune"
+        if namespace_of(name) is not script and not name.endswith("main__")
+    ]
 
 
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -6,7 +6,7 @@ import ast
 import importlib.util
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tune.spec.fingerprint.source import Source, source_at
 from tune.spec.fingerprint.syntax import (
@@ -125,6 +125,13 @@ class Imports:
             self._look_up(*self._pending.pop())
         modules = filter(None, self._modules.values())
         return dict(sorted(part for module in modules for part in module.parts().items()))
+
+    def read(self) -> Iterator[tuple[str, Access]]:
+        """Each module's name, with each thing that is looked up in it."""
+        while self._pending:
+            self._look_up(*self._pending.pop())
+        for module in filter(None, self._modules.values()):
+            yield from ((module.name, access) for access in sorted(module.asked, key=repr))
 
     def _import(self, statement: Import, package: str, accesses: Sequence[Access]) -> None:
         try:

@@ -7,7 +7,7 @@ import functools
 import re
 import sys
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,12 +15,13 @@ from typing import Any
 from tune.spec.fingerprint.imports import Imports
 from tune.spec.fingerprint.source import Body, body_of, empty_start, is_own, source_at
 from tune.spec.fingerprint.syntax import Access, digest_of, digest_of_syntax
-from tune.spec.fingerprint.values import Digests, Paths, is_credential
+from tune.spec.fingerprint.values import MISSING, Digests, Paths, is_credential, step_into
+from tune.spec.fingerprint.writes import place_in, places_on
+from tune.worker.libraries import Place, namespace_of, source_file, value_at
 
 FOR_THE_CONFIG = ", which the config holds or uses"
 """Ends the names of the parts that come and go with the options of a choice."""
 
-_MISSING: Any = type("Missing", (), {})()
 _MADE_BY_PYTHON = re.compile(r"__\w+__|_[a-z]\w*[a-z]_|_abc_\w+|default_resource_request")
 _NAMES_BY_TEXT = ("globals", "eval")
 _PLAIN = (str, int, float, type(None))
@@ -29,13 +30,26 @@ _PLAIN = (str, int, float, type(None))
 class Reach:
     """Fills `parts` with a digest of each thing that is reached, by a name for people."""
 
-    def __init__(self, paths: Paths, arrays: dict[int, tuple[Any, str]], *, in_processes: bool) -> None:
+    def __init__(
+        self,
+        paths: Paths,
+        arrays: dict[int, tuple[Any, str]],
+        *,
+        in_processes: bool,
+        is_set_by_script: Callable[[Place], bool],
+    ) -> None:
         """`in_processes` says that trials import the user's modules for themselves."""
         self.parts: dict[str, str] = {}
         self.remade: dict[str, tuple[str, str]] = {}
         """The file and the name of each variable that a trial gets by importing, by its part."""
         self.files: set[str] = set()
+        self.read: defaultdict[Place, set[Access]] = defaultdict(set)
+        """The variables of modules and of their classes, with what is read of each."""
+        self.functions: dict[types.CodeType, str] = {}
+        """Each one's module."""
+        self.target: Any = None
         self.digests = Digests(self._code, paths, arrays)
+        self._is_set_by_script = is_set_by_script
         self._in_processes = in_processes
         self._suffix = ""
         self._imports = Imports()
@@ -56,13 +70,13 @@ class Reach:
                 target = target.function
             else:
                 break
-        self._direct = target
+        self._direct = self.target = target
         self.add("trainable", self.digests.of(target))
         is_plain = isinstance(target, types.FunctionType) and is_own(target.__globals__.get("__name__"))
         uses = self._body(target).uses if is_plain else None
         for name, value in sorted(parameters.items()):
             accesses = uses.accesses(name) if uses and name in target.__code__.co_varnames else []
-            for shown, part in _narrowed(name, value, accesses):
+            for shown, part in self._narrowed(name, value, accesses):
                 self._value(f"parameter {shown}", part)
         self._finish()
 
@@ -88,10 +102,42 @@ class Reach:
         return taken
 
     def _finish(self) -> None:
-        while self._variables:
-            self._variables.popleft()()
+        while True:
+            while self._variables:
+                self._variables.popleft()()
+            for module, access in list(self._imports.read()):
+                self._imported_later(module, access)
+            if not self._variables:
+                break
         for name, digest in self._imports.parts().items():
             self.add(name, digest)
+
+    def _imported_later(self, module: str, access: Access) -> None:
+        """A module that a function imports counts by its source, but for what the script has set on it."""
+        for place, rest in places_on(sys.modules.get(module), access):
+            if isinstance(value := value_at(place, None), types.FunctionType):
+                self.functions[value.__code__] = value.__globals__.get("__name__", "")
+            found = [(place, rest)]
+            if isinstance(value, type) and not rest:
+                found += [(each, ()) for name in vars(value) if (each := place_in(value, name))]
+            for (home, path), way_on in found:
+                if self._note((home, path), way_on):
+                    name, *steps = path.split(".")
+                    self._global(namespace_of(home), name, [(*steps, *way_on)], source_file(home) or "")
+
+    def _note(self, place: Place | None, access: Access) -> bool:
+        """Notes that a variable is read. Returns whether the script may have set it."""
+        if place is not None:
+            self.read[place].add(access)
+        return place is not None and self._is_set_by_script(place)
+
+    def _narrowed(
+        self, name: str, value: Any, accesses: list[Access], written: set[str] | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        for access in accesses:
+            for place, rest in places_on(value, access):
+                self._note(place, rest)
+        return _narrowed(name, value, accesses, written)
 
     def _value(self, name: str, value: Any) -> str:
         is_lambda = isinstance(value, types.FunctionType) and value.__name__ == "<lambda>"
@@ -137,6 +183,7 @@ class Reach:
         is_direct = function is self._direct or "<" not in code.co_qualname
         name = self._named("function", code.co_qualname, namespace.get("__name__"))
         self.files.add(code.co_filename)
+        self.functions[code] = namespace.get("__name__", "")
         self._imports.follow(body.uses, namespace.get("__package__") or "")
         self._import_prefixes |= body.uses.imported_by_name
         self._written |= {
@@ -151,7 +198,7 @@ class Reach:
         captured: list[tuple[str, Any]] = []
         for each, value in {**_closure(function), **_defaults(function)}.items():
             start = (id(namespace), each) in self._written and empty_start(each, code.co_filename)
-            captured += [(each, start)] if start else _narrowed(each, value, body.uses.accesses(each))
+            captured += [(each, start)] if start else self._narrowed(each, value, body.uses.accesses(each))
         if code.co_name != "<lambda>" or is_direct:
             self.add(name, body.digest)
         if not is_direct:
@@ -168,6 +215,7 @@ class Reach:
         inner = vars(value) if isinstance(value, types.ModuleType) and is_own(value.__name__) else {}
         for access in accesses:
             if access and isinstance(access[0], str) and access[0] in inner:
+                self._note(place_in(sys.modules.get(namespace.get("__name__", "")), name), ())
                 self._global(inner, access[0], [access[1:]], inner.get("__file__") or "")
                 self.add(self._named("variable", name, namespace.get("__name__")), value.__name__)
             elif (key := (id(namespace), name + repr(access))) not in self._seen:
@@ -178,12 +226,13 @@ class Reach:
     def _variable(self, namespace: dict[str, Any], name: str, access: Access, file: str) -> None:
         value, module = namespace[name], namespace.get("__name__")
         is_written = (id(namespace), name) in self._written or name in self._written_attributes
-        if is_written and (start := empty_start(name, file)):
+        is_set = self._note(place_in(sys.modules.get(module or ""), name), access)
+        if is_written and not is_set and (start := empty_start(name, file)):
             self.add(self._named("variable", name, module), start)
             return
         if name.startswith("__") and name not in ("__file__", "__version__"):
             return
-        [(shown, part)] = _narrowed(name, value, [access], self._written_attributes)
+        [(shown, part)] = self._narrowed(name, value, [access], self._written_attributes)
         is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
         unreadable = self.digests.unreadable
         if is_remade := self._is_imported_anew(namespace) and not is_code:
@@ -246,7 +295,8 @@ class Reach:
         methods = (each for each in vars(kind).values() if isinstance(each, types.FunctionType))
         file = next((each.__code__.co_filename for each in methods), None)
         file = getattr(sys.modules.get(kind.__module__), "__file__", file) or ""
-        start = name in self._written_attributes and empty_start(name, file)
+        is_set = self._note(place_in(kind, name), ())
+        start = name in self._written_attributes and not is_set and empty_start(name, file)
         part = self._named("variable", f"{kind.__qualname__}.{name}", kind.__module__)
         self._value(part, start or value)
 
@@ -303,27 +353,10 @@ def _narrowed(
         for step in access:
             if isinstance(part, type) and step in (written or ()):
                 break
-            if (inner := _step(part, step)) is _MISSING and not isinstance(part, dict):
+            if (inner := step_into(part, step)) is MISSING and not isinstance(part, dict):
                 break
-            if inner is _MISSING and isinstance(step, str):
+            if inner is MISSING and isinstance(step, str):
                 break
             shown, part = shown + (f".{step}" if isinstance(step, str) else f"[{step[0]!r}]"), inner
         found[shown] = part
     yield from found.items()
-
-
-def _step(value: Any, step: str | tuple[Any]) -> Any:
-    """Runs none of the user's code."""
-    if not isinstance(step, str):
-        return dict.get(value, step[0], _MISSING) if issubclass(type(value), dict) else _MISSING
-    if isinstance(value, types.ModuleType) and not is_own(value.__name__):
-        return _MISSING
-    if issubclass(type(value), type):
-        inner = vars(value).get(step, _MISSING) if is_own(value.__module__) else _MISSING
-        return _MISSING if hasattr(type(inner), "__get__") else inner
-    if any(hasattr(type(vars(base).get(step)), "__get__") for base in type(value).__mro__):
-        return _MISSING
-    try:
-        return object.__getattribute__(value, "__dict__").get(step, _MISSING)
-    except AttributeError:
-        return _MISSING

@@ -85,6 +85,11 @@ class Uses:
     written: set[str] = field(default_factory=set)
     """Names that are bound, or whose value is changed in place."""
     written_attributes: set[str] = field(default_factory=set)
+    stored: defaultdict[str, set[Access]] = field(default_factory=lambda: defaultdict(set))
+    """What is assigned to or deleted."""
+    declared_global: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+    """The last name before each call's brackets."""
     imports: list[Import] = field(default_factory=list)
     imported_by_name: set[str] = field(default_factory=set)
     """What `import_module` is given, up to any part that is computed."""
@@ -103,15 +108,19 @@ def uses_in(*trees: ast.AST, without: Container[ast.AST] = ()) -> Uses:
         if (node := pending.pop()) in without:
             continue
         _note_writing(node, uses)
-        base, access = _steps(node)
+        base, access = steps_of(node)
         if isinstance(node, ast.Import | ast.ImportFrom):
             uses.imports += imports_in(node)
+        elif isinstance(node, ast.Global):
+            uses.declared_global.update(node.names)
         elif isinstance(base, ast.Name):
-            if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-                uses.read[base.id].add(access)
+            is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+            (uses.read if is_read else uses.stored)[base.id].add(access)
         else:
-            if isinstance(node, ast.AugAssign) and isinstance(root := _steps(node.target)[0], ast.Name):
-                uses.read[root.id].add(_steps(node.target)[1])
+            if isinstance(node, ast.Call):
+                uses.called.add(_callee(node))
+            if isinstance(node, ast.AugAssign) and isinstance(root := steps_of(node.target)[0], ast.Name):
+                uses.read[root.id].add(steps_of(node.target)[1])
             if isinstance(node, ast.Call) and (looked_up := _looked_up(node)):
                 uses.read[looked_up[0]].add(looked_up[1])
                 pending += node.args[1:]
@@ -125,7 +134,8 @@ def uses_in(*trees: ast.AST, without: Container[ast.AST] = ()) -> Uses:
     return uses
 
 
-def _steps(node: ast.AST) -> tuple[ast.AST, Access]:
+def steps_of(node: ast.AST) -> tuple[ast.AST, Access]:
+    """What an expression starts from, and the attributes and constant keys that it takes from there."""
     steps: list[str | tuple[Any]] = []
     while True:
         if isinstance(node, ast.Attribute):
@@ -139,15 +149,19 @@ def _steps(node: ast.AST) -> tuple[ast.AST, Access]:
 
 def _looked_up(call: ast.Call) -> tuple[str, Access] | None:
     """`settings.get("epochs", 3)` reads one key."""
-    base, access = _steps(call.func)
+    base, access = steps_of(call.func)
     key = call.args[0] if call.args and not call.keywords else None
     if isinstance(base, ast.Name) and access[-1:] == ("get",) and isinstance(key, ast.Constant):
         return base.id, (*access[:-1], (key.value,))
     return None
 
 
+def _callee(call: ast.Call) -> str:
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
 def _imported_by(call: ast.Call) -> str | None:
-    if getattr(call.func, "attr", getattr(call.func, "id", None)) not in ("import_module", "__import__"):
+    if _callee(call) not in ("import_module", "__import__"):
         return None
     match call.args:
         case [ast.Constant(str(text)) | ast.JoinedStr([ast.Constant(str(text)), *_]), *_]:

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +15,10 @@ from tune.space.tree import Path, as_domain, children, holds_domain, path_name
 from tune.spec.command_checks import is_command
 from tune.spec.fingerprint.reach import FOR_THE_CONFIG, Reach
 from tune.spec.fingerprint.source import cells, is_own, source_at
-from tune.spec.fingerprint.syntax import digest_of, uses_in
+from tune.spec.fingerprint.syntax import Access, digest_of, uses_in
 from tune.spec.fingerprint.values import Paths
-from tune.worker.libraries import is_installed_path, source_file
+from tune.spec.fingerprint.writes import ScriptWrites
+from tune.worker.libraries import Place, is_installed_path, source_file
 from tune.worker.sources import contents_of
 from tune.worker.wrappers import Wrapped
 
@@ -41,6 +42,9 @@ class Fingerprint:
     """Those that hold the code that was reached."""
     named_files: dict[str, str] = field(default_factory=dict)
     """Where a command's files are or would be, by their parts."""
+    read: Mapping[Place, set[Access]] = field(default_factory=dict)
+    """The variables of the user's modules that trials read, with what they read of each."""
+    writes: ScriptWrites = field(default_factory=lambda: ScriptWrites(None, {}, ()))
 
     def changes_since(self, old: Mapping[str, str], ignored: Collection[str]) -> list[str]:
         """The names of the parts that differ, are new or have gone."""
@@ -122,8 +126,8 @@ def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: 
 
         files = NamedFiles(target, constants.values())
 
-    def walk(paths: Paths) -> Reach:
-        reach = Reach(paths, arrays, in_processes=in_processes)
+    def walk(paths: Paths, is_set_by_script: Callable[[Place], bool]) -> Reach:
+        reach = Reach(paths, arrays, in_processes=in_processes, is_set_by_script=is_set_by_script)
         if files is not None:
             reach.parts |= command_parts(target, reach.digests) | files.parts(reach.digests)
         elif trainable is not None:
@@ -133,13 +137,16 @@ def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: 
 
     # A path that is written out stays when the project moves. One that is computed moves along.
     home = _home(target)
-    reach = walk(paths := Paths(home, is_relative=False))
-    moved = walk(Paths(home, is_relative=True)).parts if paths.were_found else {}
+    reach = walk(paths := Paths(home, is_relative=False), lambda _: False)
+    writes = ScriptWrites(reach.target, reach.functions, reach.read)
+    if any(map(writes.may_have_set, reach.read)):
+        reach = walk(paths, writes.may_have_set)
+    moved = walk(Paths(home, is_relative=True), writes.may_have_set).parts if paths.were_found else {}
     parts = {
         name: _OR.join(dict.fromkeys([digest, moved.get(name, digest)]))
         for name, digest in reach.parts.items()
     }
-    return Fingerprint(parts, reach.remade, reach.files, files.paths if files else {})
+    return Fingerprint(parts, reach.remade, reach.files, files.paths if files else {}, reach.read, writes)
 
 
 def _home(target: Any) -> str:

@@ -31,6 +31,8 @@ from tune.space.values import native
 from tune.spec.fingerprint.source import is_own
 from tune.spec.fingerprint.syntax import digest_of
 
+MISSING: Any = type("Missing", (), {})()
+
 _SCALARS = frozenset({type(None), bool, float, complex, range, types.EllipsisType})
 _MANY = 200
 _DEEPEST = 100
@@ -207,6 +209,23 @@ class Digests:
         if id(value) not in self._arrays:
             self._arrays[id(value)] = value, digest(value)
         return self._arrays[id(value)][1]
+
+
+def step_into(value: Any, step: str | tuple[Any]) -> Any:
+    """An attribute or an item, or else `MISSING`. Runs none of the user's code."""
+    if not isinstance(step, str):
+        return dict.get(value, step[0], MISSING) if issubclass(type(value), dict) else MISSING
+    if isinstance(value, types.ModuleType) and not is_own(value.__name__):
+        return MISSING
+    if issubclass(type(value), type):
+        inner = vars(value).get(step, MISSING) if is_own(value.__module__) else MISSING
+        return MISSING if hasattr(type(inner), "__get__") else inner
+    if any(hasattr(type(vars(base).get(step)), "__get__") for base in type(value).__mro__):
+        return MISSING
+    try:
+        return object.__getattribute__(value, "__dict__").get(step, MISSING)
+    except AttributeError:
+        return MISSING
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
