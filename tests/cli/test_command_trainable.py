@@ -299,6 +299,11 @@ def test_a_program_that_never_ends_is_not_waited_for(monkeypatch):
     assert curve(analysis) == [2, 2]
 
 
+def test_several_labels_are_refused_before_a_short_budget_is_spent():
+    write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; sleep 600")
+    assert "'val loss'" in run("sh two.sh 1", time_budget_s=4, num_samples=1).trials[0].error
+
+
 def test_a_line_about_the_best_so_far_is_no_step():
     write(
         "fit.sh",

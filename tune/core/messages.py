@@ -23,6 +23,8 @@ class Task(msgspec.Struct, frozen=True):
     """Steps trained up to the checkpoint."""
     is_watched: bool = True
     """Whether anything may end the trial before its own end."""
+    time_limit_s: float | None = None
+    """The shorter of the run's time budget and a trial's time limit."""
 
 
 class Began(msgspec.Struct, frozen=True):

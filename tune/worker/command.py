@@ -172,6 +172,7 @@ class Command:
                 self.patterns,
                 Notes(staging),
                 is_watched=not session or session.task.is_watched,
+                time_limit_s=session.task.time_limit_s if session else None,
             )
             follower = _Follower(
                 self.__name__, finder, SavedFolders(built_in["checkpoint_dir"], cwd), restore

@@ -99,11 +99,14 @@ class ResultFinder:
         notes: Notes | None = None,
         *,
         is_watched: bool = True,
+        time_limit_s: float | None = None,
     ) -> None:
         """`is_watched` says that something may stop the program, which then may never end by itself."""
         self._metrics = [_Metric(metric) for metric in metrics if metric != RETURNED_NUMBER]
         self._reader = LineReader([metric.name for metric in self._metrics], patterns)
         self._patterns, self._notes, self._is_watched = patterns, notes or Notes(None), is_watched
+        # What is still held when the time is up is lost, and so is the error that it would have given.
+        self._longest_wait = min(LONG_PATIENCE_S, (time_limit_s or math.inf) / 2)
         self._held: deque[Line] = deque()
         self._has_checkpoints = False
         self._other_names: dict[str, None] = {}
@@ -180,14 +183,14 @@ class ResultFinder:
         # Once a label has come again, the program has been through its loop without the bare name.
         again = [label for label, count in metric.counts.items() if count > 1]
         waited = time.monotonic() - metric.first_seen
-        if not again or waited < PATIENCE_S:
+        if not again or waited < min(PATIENCE_S, self._longest_wait):
             return False
         # With several labels, all that an early decision could give is the error.
         if len(metric.counts) == 1:
             is_likely = metric.has_had_epoch or not _SELDOM_THE_RESULT.search(again[0])
             if self._has_checkpoints or (self._is_watched and is_likely):
                 return True
-        if self._is_watched and waited >= LONG_PATIENCE_S:
+        if self._is_watched and waited >= self._longest_wait:
             return True
         if not metric.is_wait_told:
             metric.is_wait_told = True
