@@ -156,7 +156,7 @@ def test_modules_are_not_imported_again_when_nothing_is_set(run_script, write, t
     module = """
         import numpy, types
         N, UNREAD, OPTIONS, REGISTRY, _LOADED = 1, 1, {"lr": 1}, {}, None
-        X, CFG = numpy.arange(3), types.SimpleNamespace(lr=1)
+        X, CFG = numpy.random.default_rng(0).permutation(3), types.SimpleNamespace(lr=1)
         def register(kind):
             REGISTRY[kind.__name__] = kind
             return kind
@@ -170,6 +170,8 @@ def test_modules_are_not_imported_again_when_nothing_is_set(run_script, write, t
             if _LOADED is None:
                 _LOADED = 1
             return _LOADED
+        if __name__ == "__main__":
+            X = numpy.random.rand(3)
         def train(config):
             CFG.lr = 2
             return N + X[0] + OPTIONS["lr"] + load() + REGISTRY["Net"]().rate()
@@ -296,13 +298,25 @@ def test_a_value_that_was_set_counts_in_a_resume(run_script, write):
         assert f"the variable {name} has changed" in output
 
 
-def test_a_requeued_job_goes_on_with_what_its_script_had_set(run_script, write, tmp_path):
-    write(lib="SPLIT = None")
+def test_a_requeued_job_goes_on_with_what_was_set_or_drawn(run_script, write, tmp_path):
+    write(
+        lib="SPLIT = None",
+        data="""
+            import numpy, random
+            def split():
+                return numpy.random.default_rng().permutation(1000)[:5]
+            HELD_OUT, ROWS = split(), list(range(20))
+            random.shuffle(ROWS)
+            RNG, NAME = numpy.random.default_rng(), str(random.random())
+        """,
+        labels="from data import HELD_OUT\nY = HELD_OUT * 2",
+    )
     source = """
-        import os, random, signal, lib, tune
+        import os, random, signal, data, labels, lib, tune
         lib.SPLIT = random.random()
         def train(config):
-            return {"loss": 1, "seen": lib.SPLIT}
+            assert list(labels.Y) == list(data.HELD_OUT * 2)
+            return {"loss": 1, "seen": [[lib.SPLIT, data.ROWS, labels.Y.tolist()], data.RNG.random(), data.NAME]}
         def die(trial_id, result):
             if trial_id == os.environ.get("DIE_AT"):
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -311,7 +325,27 @@ def test_a_requeued_job_goes_on_with_what_its_script_had_set(run_script, write, 
     run_script(source, environment={"DIE_AT": "trial_00001"}, code=-signal.SIGKILL)
     assert "continues on its stored data" in run_script(source)
     first, second = seen(tmp_path)
-    assert first == second is not None
+    assert first[0] == second[0] and None not in first[0]
+    assert first[1] != second[1] and first[2] != second[2]
+
+
+@pytest.mark.parametrize("seed", ["", "numpy.random.seed(0)"])
+def test_a_draw_is_never_sent_in_part(run_script, write, seed):
+    write(
+        data=f"""
+            import ctypes, numpy
+            class Matrix:
+                def __init__(self, rows):
+                    self.handle = ctypes.c_void_p(id(rows))
+            {seed}
+            Y = numpy.random.rand(3)
+            X = Matrix(Y)
+            def train(config):
+                return Y[0] + bool(X)
+        """
+    )
+    output = run_script("import data, tune\ntune.run(data.train)", code=0 if seed else 1)
+    assert ("data.X cannot be pickled" in output and "Give the draw a seed" in output) == (not seed)
 
 
 @pytest.mark.parametrize("how", ["notebook", "prompt"])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|(?<=c_void_p\()\d+")
 _LONGEST_LABEL = 120
 _DEEPEST_FINGERPRINT = 12
 

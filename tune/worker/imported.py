@@ -18,8 +18,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
-from tune.core.policy import without_secrets
 from tune.worker.import_graph import import_statements
 from tune.worker.libraries import Place, is_installed, namespace_of, own_modules, value_at
 from tune.worker.reimport import CONTENTS, OBJECT, SCALARS, Part, as_imported, digests_of, parts_of
@@ -41,6 +41,7 @@ class Evidence(Protocol):
 
     def may_have_set(self, place: Place) -> bool: ...
     def may_have_rebound(self, place: Place) -> bool: ...
+    def is_drawn(self, place: Place) -> bool: ...
     def is_settled(self, place: Place) -> bool: ...
     def made_with(self, name: str) -> set[str]: ...
 
@@ -121,6 +122,7 @@ class ImportedObjects:
                 named.pop(place, None)
             if place in written or place in named:
                 self.changes[place] = change
+        self._check_drawn({place: value for place, value in written.items() if evidence.is_drawn(place)})
         self._drop_unsendable()
         self._named = set(named)
 
@@ -156,6 +158,18 @@ class ImportedObjects:
             self._replacements[id(value)] = copy.copy(value) if unread else value
             _change(self._replacements[id(value)], {}, unread)
         return self._replacements[id(value)]
+
+    def _check_drawn(self, drawn: Mapping[Place, Any]) -> None:
+        """With the script's labels and features of its own draw, a trial would learn nothing."""
+        differing = [place for place in drawn if any(self.changes[place])]
+        for place, value in drawn.items() if differing else ():
+            pieces = (each for each in parts_of(value).values() if not _is_of_one_process(each))
+            if failure := next(filter(None, map(self._failure, pieces)), None):
+                raise ConfigError(
+                    f"{'.'.join(differing[0])} comes out differently each time that its module is imported, "
+                    "so trials' scores would not compare. They cannot all get one draw, since "
+                    f"{'.'.join(place)} cannot be pickled: {failure}. Give the draw a seed."
+                )
 
     def _drop_unsendable(self) -> None:
         """Locks, pools, loggers and what trials make for themselves stay as their modules make them."""

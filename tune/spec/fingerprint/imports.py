@@ -36,7 +36,7 @@ class _Module:
         self.effects: list[ast.stmt] = []
         """What importing it does, besides binding names."""
         for statement in self.statements:
-            if not _is_main_guard(statement) or name == "__main__":
+            if not is_main_guard(statement) or name == "__main__":
                 self._sort(statement)
 
     def _sort(self, statement: ast.stmt) -> None:
@@ -71,7 +71,8 @@ class _Module:
         return {**found, f"file {self.shown}": digest_of(rest, origins)}
 
 
-def _is_main_guard(statement: ast.stmt) -> bool:
+def is_main_guard(statement: ast.stmt) -> bool:
+    """Whether an import skips it."""
     match statement:
         case ast.If(
             test=ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), orelse=[]

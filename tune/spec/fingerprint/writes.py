@@ -1,4 +1,4 @@
-"""Tells from the source which variables of the user's modules the script may have set.
+"""Tells from the source which variables of the user's modules the script may have set, or chance has made.
 
 It errs towards yes, which only costs a second import: `worker/imported.py` finds what really differs.
 """
@@ -13,11 +13,12 @@ import sys
 import traceback
 import types
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
+from tune.spec.fingerprint.imports import is_main_guard
 from tune.spec.fingerprint.source import Source, body_of, cells, is_own, source_at
 from tune.spec.fingerprint.syntax import DEFINITIONS, Access, Uses, steps_of, uses_in
 from tune.spec.fingerprint.values import MISSING, step_into
@@ -43,6 +44,19 @@ _ONLY_LOOK = frozenset(
         "min",
         "max",
     }
+)
+_GENERATORS = ("default_rng", "RandomState", "Random")
+_DRAWS = re.compile(
+    r"rand(n|int|perm)?|shuffle|sample|(train_test|random)_split|make_(classification|regression)"
+)
+_CALLED_UNNAMED = (
+    "__init__",
+    "__post_init__",
+    "__init_subclass__",
+    "__call__",
+    "__enter__",
+    "__setattr__",
+    "__setitem__",
 )
 _BY_TEXT = frozenset({"globals", "exec", "modules"})
 
@@ -80,15 +94,15 @@ class _Run:
         """The attributes, of anything, that it sets or changes in place."""
         self.rebound: set[str] = set()
         """The attributes and globals that it assigns to."""
-        self.sets_by_text = False
+        self.sets_by_text = self.draws = False
         self._in_trials, self._trainable = in_trials, trainable
         self._seen: set[int] = set()
         self._pending: list[tuple[types.CodeType, dict[str, Any]]] = []
-        self._named: set[object] = set()
+        self._named = set(_CALLED_UNNAMED)
         self._methods: defaultdict[str, list[Any]] = defaultdict(list)
         """Those of the classes that it has met. They run only if something names them."""
 
-    def take(self, uses: Uses, namespace: dict[str, Any]) -> _Run:
+    def take(self, uses: Uses, namespace: dict[str, Any]) -> None:
         """Adds some code, which has these globals."""
         self._take(uses, namespace)
         while self._pending:
@@ -99,17 +113,35 @@ class _Run:
                 self._take(body_of(code, is_imported_anew=False).uses, namespace)
             elif node not in self._in_trials or not _fills_cache(code, node):
                 self._take(self._uses(*ast.iter_child_nodes(node)), namespace)
-        return self
 
     def take_source(self, tree: ast.AST, namespace: dict[str, Any]) -> None:
         """Adds a script, or one of its functions."""
         self.take(self._uses(tree), namespace)
 
-    def _uses(self, *trees: ast.AST) -> Uses:
-        if self._trainable is None:  # On import, a length or a text may be kept.
-            return uses_in(*trees)
-        shown = {each for tree in trees for node in ast.walk(tree) for each in _shown_by(node)}
-        return uses_in(*trees, without={*self._in_trials, *shown})
+    def take_import(self, tree: ast.AST, namespace: dict[str, Any]) -> Uses:
+        """Adds a module or one of its statements, less the bodies of its functions."""
+        pending, bodies = [tree], set()
+        while pending:
+            if isinstance(scope := pending.pop(), ast.FunctionDef | ast.AsyncFunctionDef):
+                bodies.update(scope.body)
+            else:
+                pending += (each for each in ast.iter_child_nodes(scope) if not isinstance(each, ast.expr))
+        uses = self._uses(tree, without=bodies)
+        if isinstance(tree, ast.ImportFrom):
+            uses.read.update({each.name: {()} for each in uses.imports})
+        is_decorated = getattr(tree, "decorator_list", None)
+        # A statement that only names a function does not run it.
+        (self.take if uses.called or is_decorated or isinstance(tree, ast.Module) else self._take)(
+            uses, namespace
+        )
+        return uses
+
+    def _uses(self, *trees: ast.AST, without: Collection[ast.AST] = ()) -> Uses:
+        nodes = [node for tree in trees for node in _walk(tree, without)]
+        self.draws |= any(map(_draws, nodes))
+        # On import, a length or a text may be kept.
+        shown = [each for node in nodes for each in _shown_by(node)] if self._trainable is not None else []
+        return uses_in(*trees, without={*self._in_trials, *shown, *without})
 
     def _take(self, uses: Uses, namespace: dict[str, Any]) -> None:
         self.rebound |= _rebound_globals(uses)
@@ -143,7 +175,7 @@ class _Run:
                 if access and name != "self" and isinstance(access[-1], str):
                     self.rebound.add(access[-1])
         self._named |= uses.called | _attributes(uses.read)
-        while due := [name for name in self._methods if name in self._named or name.startswith("__")]:
+        while due := [name for name in self._methods if name in self._named]:
             for method in self._methods.pop(due[0]):
                 self._enter(method)
 
@@ -171,6 +203,26 @@ class _Run:
         for each in held:
             self._handle(each)
             self._enter(each)
+
+
+def _walk(tree: ast.AST, without: Collection[ast.AST]) -> Iterator[ast.AST]:
+    pending = [tree]
+    while pending:
+        if (node := pending.pop()) not in without:
+            yield node
+            pending += ast.iter_child_nodes(node)
+
+
+def _draws(node: ast.AST) -> bool:
+    """Whether this is a call that gives something else each time, as far as names tell."""
+    if not isinstance(node, ast.Call):
+        return False
+    base, steps = steps_of(node.func)
+    *owners, name = getattr(base, "id", ""), *map(str, steps)
+    given = {each.arg for each in node.keywords if getattr(each.value, "value", True) is not None}
+    if given & {"random_state", "seed", "generator"} or name == "seed":
+        return False
+    return not node.args if name in _GENERATORS else "random" in owners or bool(_DRAWS.fullmatch(name))
 
 
 def _shown_by(node: ast.AST) -> list[ast.expr]:
@@ -220,17 +272,6 @@ def _attributes(accesses: Mapping[str, set[Access]]) -> set[str]:
     return {each[-1] for some in accesses.values() for each in some if each and isinstance(each[-1], str)}
 
 
-def _on_import(tree: ast.AST) -> Uses:
-    """What a module or one of its statements does, less the bodies of its functions."""
-    pending, bodies = [tree], set()
-    while pending:
-        if isinstance(scope := pending.pop(), ast.FunctionDef | ast.AsyncFunctionDef):
-            bodies.update(scope.body)
-        else:
-            pending += (each for each in ast.iter_child_nodes(scope) if not isinstance(each, ast.expr))
-    return uses_in(tree, without=bodies)
-
-
 def _source_of(module: str) -> Source | None:
     return source_at(source_file(module) or "")
 
@@ -256,7 +297,19 @@ class ScriptWrites:
 
     def may_have_set(self, place: Place) -> bool:
         """Whether the variable, or what it holds, may be other than an import leaves it."""
-        return (self._is_written(place) or place in self._derived) and not _is_as_written(place)
+        is_suspect = self._is_written(place) or place in self._derived or self.is_drawn(place)
+        return is_suspect and not _is_as_written(place)
+
+    def is_drawn(self, place: Place) -> bool:
+        """Whether it is data that its module may make by chance, such as an unseeded split.
+
+        A generator and a random name are not: each trial wants its own.
+        """
+        if place not in self._drawn:
+            return False
+        value = value_at(place, None)
+        is_generator = type(value).__name__ in ("Generator", *_GENERATORS)
+        return not is_generator and not issubclass(type(value), (str, PurePath, *_CODE))
 
     def may_have_rebound(self, place: Place) -> bool:
         """Whether it may hold another object altogether."""
@@ -309,30 +362,53 @@ class ScriptWrites:
                 run.take(uses, namespace)
         for module in _able_to_reach(self._modules):
             if module not in self._imported and (source := _source_of(module)):
-                run.take(_on_import(source.tree), namespace_of(module))
+                run.take_import(source.tree, namespace_of(module))
         return run
 
     @functools.cached_property
     def _derived(self) -> set[Place]:
         """What modules have computed, as they were imported, from something that may have been set."""
-        found: set[Place] = set()
-        modules = [module for module in own_modules() if module in self._imported]
 
         def is_set(place: Place) -> bool:
-            return place in found or (self._is_written(place) and not _is_as_written(place))
+            return self._is_written(place) and not _is_as_written(place)
 
-        if not any(is_set((each, name)) for each in modules for name in namespace_of(each) if name[0] != "_"):
-            return found
-        for module in modules:
+        places = ((module, name) for module in self._imported for name in list(namespace_of(module)))
+        if not any(is_set(place) for place in places if not place[1].startswith("__")):
+            return set()
+        return self._made_by(lambda run: any(map(is_set, run.read)))
+
+    @functools.cached_property
+    def _drawn(self) -> set[Place]:
+        texts = (contents_of(source_file(module) or "") or b"" for module in self._imported)
+        if not any(re.search(rb"rand|shuffle|sample|_split|make_|default_rng", text) for text in texts):
+            return set()
+        return self._made_by(lambda run: run.draws)
+
+    def _made_by(self, is_origin: Callable[[_Run], bool]) -> set[Place]:
+        """The variables that such statements make on import, and all that are made from those."""
+        found: set[Place] = set()
+        for run, made in self._statements:
+            if is_origin(run) or not found.isdisjoint(run.read):
+                found |= made
+        return found
+
+    @functools.cached_property
+    def _statements(self) -> list[tuple[_Run, set[Place]]]:
+        """Those that a trial's imports run, in their order, each with the variables that it makes."""
+        found = []
+        for module in filter(self._imported.__contains__, own_modules()):
             for statement in source.tree.body if (source := _source_of(module)) else ():
-                uses = _on_import(statement)
+                if is_main_guard(statement):
+                    continue
+                uses = (run := _Run()).take_import(statement, namespace_of(module))
                 names = uses.written | {each.name for each in uses.imports}
-                uses.read.update({each.name: {()} for each in uses.imports if each.access})
                 if isinstance(statement, DEFINITIONS):
                     methods = {getattr(each, "name", "") for each in statement.body}
                     names = {statement.name, *(f"{statement.name}.{each}" for each in names | methods)}
-                if any(map(is_set, _Run().take(uses, namespace_of(module)).read)):
-                    found.update((module, name) for name in names)
+                made = {(module, name) for name in names | run.rebound}
+                if isinstance(statement, ast.Expr):  # Such as `shuffle(ROWS)`.
+                    made |= {place for place in run.read if id(value_at(place, None)) in run.handled}
+                found.append((run, made))
         return found
 
 
