@@ -3,6 +3,7 @@
 import collections
 import json
 import linecache
+import re
 import runpy
 import shutil
 import sys
@@ -136,7 +137,7 @@ SCRIPT = case(
         "Trains."
         from lazy.losses import penalty
         import lazy.extras
-        LOG.debug("%s", (HERE, FILES, LOCK, RNG, ENV, API_KEY, os.environ, gauss, random, np.random.rand))
+        LOG.debug("%s", [HERE, FILES, LOCK, RNG, ENV, API_KEY, os.environ, gauss, random, np.random.rand])
         used = [args.epochs, SETTINGS["depth"], SETTINGS.get("width"), WORDS, Kind.SMALL, Sizes(), Model.made()]
         used += [decorated(1), cached(), LOSSES, third, shift, average, settings.EPOCHS, more.rate, data]
         used += [helpers.score(1), penalty(), lazy.extras.bonus()]
@@ -336,6 +337,221 @@ def test_every_form_of_trainable_is_seen_through(project, files):
     )
     with pytest.raises(tune.TuneError, match="has changed"):
         project(edited(files, "77", "78"))
+
+
+ARGS = "import argparse\nargs = argparse.Namespace(shift=77, spare=55, n=1)\n"
+HANDED_ON = """
+    class Base:
+        def __init__(self, settings):
+            self.settings = settings
+    class Net(Base):
+        def __init__(self, size, options):
+            super().__init__(options)
+        def score(self):
+            given = self.settings
+            return getattr(given, "shift") + getattr(given, "absent", 0)
+    def train(config):
+        print(args)
+        return {"loss": Net(3, options=args).score()}
+    """
+SEARCH = """
+    class Parent:
+        floor = 1
+        def offset(self):
+            return self.shift + self.floor
+    class Search(Parent):
+        def __init__(self):
+            self.shift, self.samples = 77, 55
+            self.space = {"x": tune.uniform(0, 55)}
+        @property
+        def scale(self):
+            return super().offset()
+        def train(self, config):
+            return {"loss": self.scale}
+        __call__ = train
+    search = Search()
+    """
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        (
+            case(ARGS + "def f(a):\n    return a.shift\ndef train(c):\n    return {'loss': f(args)}"),
+            "args.shift",
+        ),
+        (case(ARGS + textwrap.dedent(HANDED_ON)), "args.shift"),
+        (
+            case(
+                ARGS + "def train(c, args):\n    from m import f\n    return {'loss': f(1, args)}",
+                "tune.with_parameters(train, args=args)",
+                m="def f(x, a):\n    return f(0, a) if x else a.shift",
+            ),
+            "parameter args.shift",
+        ),
+        (
+            case(
+                "class T(tune.Trainable):\n    def setup(self, c, s):\n        self.s = s\n"
+                "    def step(self):\n        return {'loss': self.s['a'], 'done': True}",
+                "tune.with_parameters(T, s={'a': 77, 'b': 55})",
+            ),
+            "parameter s['a']",
+        ),
+        (case(SEARCH, "search.train", "search.space"), "self.shift"),
+        (case(SEARCH, "search", "search.space"), "self.shift"),
+        (case(SEARCH, "lambda c: search.train(c)", "search.space"), "search.shift"),
+    ],
+)
+def test_only_what_is_read_of_a_record_counts_wherever_it_is_handed(project, files, named):
+    project(files)
+    project(edited(files, "55", "56"))
+    with pytest.raises(tune.TuneError, match=re.escape(f"{named} has changed")):
+        project(edited(files, "77", "78"))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "sum(vars(args).values())",
+        "len(copy.copy(args).__dict__)",
+        "[args][0].shift",
+        "getattr(args, 'sh' + 'ift')",
+        "Kept(args).__dict__['a'].shift",
+        "unpack(args)",
+        "print(shown(args)) or 1",
+    ],
+)
+def test_a_record_that_goes_out_of_sight_counts_whole_but_for_the_searchs_options(project, use):
+    helpers = "import copy\nclass Kept:\n    def __init__(self, a):\n        self.a = a\n"
+    helpers += "def unpack(*all):\n    return all[0].shift\ndef shown(a):\n    return a.shift\n"
+    files = case(ARGS + helpers + f"def train(c):\n    return {{'loss': {use}}}")
+    files = edited(files, "num_samples=1", "num_samples=args.n")
+    project(files)
+    assert len(project(edited(files, "n=1", "n=2")).trials) == 2
+    with pytest.raises(tune.TuneError, match=r"the variable args\.shift has changed"):
+        project(edited(files, "77", "78"))
+
+
+def test_an_option_that_is_copied_into_the_config_counts_only_if_trials_ask_for_it(project, tmp_path):
+    files = case(ARGS + "def train(c):\n    return {'loss': c['shift']}", config="vars(args)")
+    files = edited(files, "num_samples=1", "num_samples=args.n")
+    project(files)
+    assert len(project(edited(files, "n=1", "n=2")).trials) == 2
+    project(files := edited(files, "c['shift']", "c['n']"), tmp_path / "other")
+    with pytest.raises(tune.TuneError, match="the constant n has changed"):
+        project(edited(files, "n=1", "n=2"), tmp_path / "other")
+
+
+def test_what_belongs_to_one_start_of_the_script_is_no_change(run_script, tmp_path):
+    source = """
+        import os, pathlib, tempfile, time, tune
+        T0, PID, TMP = time.time(), os.getpid(), pathlib.Path(tempfile.mkdtemp(dir="."))
+        COLUMNS = list(set("abcdefgh") - {"h"})
+        def train(config, names):
+            print(f"started by {PID}")
+            (TMP / "model").write_text(config["out"])
+            return {"loss": len(COLUMNS + names), "elapsed": time.time() - T0}
+        def main():
+            names = [name for name in {"i", "j", "k", "l", "m"}]
+            with tempfile.TemporaryDirectory(dir=".") as folder:
+                trainable = tune.with_parameters(train, names=names)
+                tune.run(trainable, config={"out": folder + "/a"}, name="exp", resume=True, executor="inline")
+        main()
+        """
+    for seed in "12":
+        run_script(source, environment={"PYTHONHASHSEED": seed})
+    before, after = fingerprints(tune.ExperimentAnalysis(tmp_path / "tune_results/exp"))
+    assert before == after
+    assert "the variable COLUMNS has changed" in run_script(source.replace('{"h"}', '{"g"}'), code=1)
+
+
+def test_a_generator_counts_by_how_it_is_seeded(project):
+    files = case(
+        "import numpy\nSEED = 77\nrng = numpy.random.default_rng(SEED + 55)\ntrain = lambda c: rng.random()"
+    )
+    files = edited(files, "rng.random()", "{'loss': rng.random()}")
+    project(files)
+    project(files)
+    for old, named in [("55", "the definition of rng"), ("77", "the variable SEED")]:
+        with pytest.raises(tune.TuneError, match=named):
+            project(edited(files, old, "1"))
+
+
+RUNS = "import subprocess, sys\ndef train(c):\n    return {'loss': int(subprocess.check_output(%s))}"
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        (
+            case(
+                "def train(c):\n    import sys\n    sys.path.insert(0, 'src')\n    import m\n    return {'loss': m.A}",
+                src__m="A = 77",
+            ),
+            "the file m.py has",
+        ),
+        (
+            case(
+                "from first import train",
+                first="import os, sys\nLIB = os.path.join(os.path.dirname(__file__), 'lib')\ndef train(c):\n"
+                "    sys.path.append(LIB)\n    from m import g\n    return {'loss': g()}",
+                lib__m="def g():\n    return 77",
+            ),
+            "the function g in m.py has",
+        ),
+        (
+            case(RUNS % "[sys.executable, '-B', 'm.py']", m="from n import A\nprint(A)", n="A = 77"),
+            "the file m.py, which the trainable runs, has",
+        ),
+        (
+            case(RUNS % "[sys.executable, '-B', '-m', 'm']", m="print(77)"),
+            "the file m.py, which the trainable runs",
+        ),
+        (
+            case("train = lambda c: {'loss': len(c['path'])}", config="{'path': 'd.csv'}") | {"d.csv": "77"},
+            "the file d.csv, which the config holds or uses, has",
+        ),
+    ],
+)
+def test_the_files_that_a_function_leads_to_count(project, files, named):
+    project(files)
+    project(files)
+    with pytest.raises(tune.TuneError, match=named):
+        project(edited(files, "77", "78"))
+
+
+def test_files_that_a_function_or_its_script_writes_do_not_count(project):
+    main = """
+        import os, subprocess, sys
+        def train(config):
+            for name in (config["out"], "made.py"):
+                with open(name, "w") as file:
+                    file.write(f"x = {config['x']}")
+            return {"loss": subprocess.call([sys.executable, "made.py"])}
+        with open("log.txt", "ab") as file:
+            file.write(os.urandom(8))
+        """
+    files = case(main, config="{'x': tune.uniform(0, 1), 'out': 'out.txt', 'log': 'log.txt'}")
+    for count in (1, 2, 3):
+        assert len(project(edited(files, "num_samples=1", f"num_samples={count}")).trials) == count
+
+
+def test_the_arguments_count_if_the_trainable_parses_them(run_script):
+    source = """
+        import argparse, tune
+        def parse():
+            parser = argparse.ArgumentParser()
+            for flag in "--data", "--samples", "--on-change":
+                parser.add_argument(flag, type=int if "s" in flag else str, default=1 if "s" in flag else None)
+            return parser.parse_args()
+        def train(config):
+            return len(parse().data)
+        args = parse()
+        tune.run(train, num_samples=args.samples, resume=True, on_change=args.on_change, executor="inline")
+        """
+    run_script(source, "--data", "toy")
+    run_script(source, "--samples", "2", "--data", "toy", "--on-change", "refuse")
+    assert "the script's command line" in run_script(source, "--data", "full", code=1)
 
 
 def test_ranges_on_the_line_of_a_lambda_do_not_count(project):

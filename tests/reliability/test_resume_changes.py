@@ -197,7 +197,7 @@ def test_a_requeued_job_goes_on_with_its_stored_data_however_often(run_script, t
 
     output = run_script(REQUEUED, environment={"DIE_AT": "trial_00002", "SIGNAL": "15"}, code=143)
     assert "continues on its stored data and constants" in output and "the constant log/stamp" in output
-    run_script(REQUEUED.replace("resume=True)", 'resume=True, on_change="new")  # Again.'))
+    run_script(REQUEUED.replace("resume=True)", "resume=True, max_failures=1)  # Again."))
 
     analysis = tune.ExperimentAnalysis(tmp_path / "tune_results/train")
     first, *others = (trial.last_result["seen"] for trial in analysis.trials)
@@ -235,6 +235,50 @@ def cli(tmp_path, monkeypatch):
 def cut_short(path):
     journal = path / "journal.jsonl"
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))
+
+
+def test_the_notice_of_stored_data_gives_a_way_to_start_on_new_data(run_script, tmp_path):
+    source = """
+        import os, tune
+        config = {"data": os.environ["DATA"]}
+        tune.run(lambda c: 1, config=config, name="exp", resume=True, on_change=os.environ.get("ON"), executor="inline")
+        """
+    run_script(source, environment={"DATA": "a"})
+    cut_short(tmp_path / "tune_results/exp")
+    assert 'run it with on_change="new"' in run_script(source, environment={"DATA": "b"})
+    cut_short(tmp_path / "tune_results/exp")
+    assert "the new experiment 'exp_2'" in run_script(source, environment={"DATA": "b", "ON": "new"})
+    cut_short(tmp_path / "tune_results/exp_2")  # A job that always passes the option is only requeued.
+    assert "under another name" in run_script(source, environment={"DATA": "c", "ON": "new"})
+    assert sorted(os.listdir(tmp_path / "tune_results")) == ["exp", "exp_2"]
+
+
+def test_an_interrupted_run_keeps_the_order_of_a_list_from_a_set(run_script, tmp_path):
+    source = """
+        import tune
+        COLUMNS = list(set("abcdefgh"))
+        def train(config):
+            return {"columns": "".join(COLUMNS)}
+        tune.run(train, name="exp", num_samples=1, resume=True)
+        """
+    run_script(source, environment={"PYTHONHASHSEED": "1"})
+    cut_short(tmp_path / "tune_results/exp")
+    run_script(source.replace("samples=1", "samples=2"), environment={"PYTHONHASHSEED": "2"})
+    first, second = tune.ExperimentAnalysis(tmp_path / "tune_results/exp").trials
+    assert first.last_result["columns"] == second.last_result["columns"]
+
+
+def test_a_requeued_job_reads_the_file_that_its_stored_constant_names(run_script, tmp_path):
+    source = """
+        import os, time, tune
+        os.mkdir(folder := f"run_{time.time_ns()}")
+        with open(path := os.path.abspath(folder + "/split.bin"), "wb") as file:
+            file.write(os.urandom(8))
+        tune.run(lambda c: len(c["split"]), config={"split": path}, name="exp", resume=True, executor="inline")
+        """
+    run_script(source)
+    cut_short(tmp_path / "tune_results/exp")
+    assert "continues on its stored data" in run_script(source)
 
 
 FILE = """
@@ -319,6 +363,70 @@ def test_a_python_program_counts_with_its_modules_and_variables(resume, tmp_path
     replace_in(tmp_path / "parts.py", "return 1", "return 0")
     with pytest.raises(tune.TuneError, match=r"the function score in parts\.py has changed"):
         resume(program())
+
+
+MAKEFILE = """SCRIPT = sub/t.sh
+OTHER = exp.yaml
+search:
+\ttune run $(OTHER)
+train: data
+\t@sh $(SCRIPT) > log.txt; cat log.txt
+data:
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "config", "changed"),
+    [
+        ("cat {ds}.csv", {"ds": "toy"}, "toy.csv"),
+        ("cat {data.name}.csv", {"data": {"name": tune.choice(["toy"])}}, "toy.csv"),
+        ("cat {ds}", {"ds": tune.grid_search(["toy.csv"])}, "toy.csv"),
+        ("sh data.sh", {}, "toy.csv"),
+        ("sh cd.sh", {}, "sub/t.sh"),
+        ("sh sub/beside.sh", {}, "sub/t.sh"),
+        ("sh -c 'cd sub && sh t.sh {x}'", {}, "sub/t.sh"),
+        ("make -s train X={x}", {}, "sub/t.sh"),
+    ],
+)
+def test_the_files_that_a_command_leads_to_count(resume, tmp_path, line, config, changed):
+    if not shutil.which(line.split()[0]):
+        pytest.skip("make is not installed")
+    (tmp_path / "sub").mkdir()
+    files = {
+        "toy.csv": "loss=1\n",
+        "sub/t.sh": "echo loss=1\n",
+        "data.sh": "cp toy.csv copy.csv\necho $$ | tee -a copy.csv > log.txt\ncat toy.csv\n",
+        "cd.sh": "cd sub\nsh t.sh\n",
+        "sub/beside.sh": 'sh "$(dirname "$0")/t.sh"\n',
+        "Makefile": MAKEFILE,
+        "exp.yaml": "num_samples: 1",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    program = tune.command(line, cwd=tmp_path)
+    resume(program, config={"x": tune.grid_search([1]), **config})
+    replace_in(tmp_path / "exp.yaml", "1", "2")
+    replace_in(tmp_path / "Makefile", "tune run", "tune run --resume")
+    config = {"x": tune.grid_search([1, 2]), **config}
+    assert len(resume(program, config=config).trials) == 2
+    replace_in(tmp_path / changed, "loss=1", "loss=2")
+    with pytest.raises(tune.TuneError, match=f"the file {changed}.* has changed"):
+        resume(program, config=config)
+
+
+def test_an_output_that_an_option_names_does_not_count_though_it_was_there_before(resume, tmp_path):
+    program = tune.command("sh -c 'echo loss=$$ | tee $0' {model}.txt", cwd=tmp_path)
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text("From an earlier search.")
+    for models in ("ab", "abc", "abc"):
+        assert len(resume(program, config={"model": tune.grid_search([*models])}).trials) == len(models)
+
+
+def test_confirm_names_a_file_that_has_changed_since_the_search(resume, cli, tmp_path):
+    (tmp_path / "score.txt").write_text("loss=1\n")
+    resume(tune.command("cat score.txt", cwd=tmp_path), config={}, executor="local")
+    (tmp_path / "score.txt").write_text("loss=2\n")
+    assert "now:\n  the file score.txt" in cli("confirm", "exp", "--top", "1", "--repeats", "2")
 
 
 def test_a_file_that_is_edited_in_mid_run_is_not_taken_for_an_output(resume, tmp_path):

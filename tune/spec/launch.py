@@ -25,10 +25,11 @@ from tune.runner.plan import Plan
 from tune.runner.recovery import replay
 from tune.runner.runner import TrialRunner
 from tune.spec.bundle import bundle, checked_trainable, stored_libraries
+from tune.spec.fingerprint.outputs import OutputWatch
 from tune.spec.fingerprint.taking import source_digest, take
 from tune.spec.options import parse_options
 from tune.spec.planning import make_plan
-from tune.spec.resuming import Change, Earlier, forget_fingerprint, listed, write_fingerprint
+from tune.spec.resuming import WANTS_NEW, Change, Earlier, forget_fingerprint, listed, write_fingerprint
 from tune.spec.stored import environment, pack_options, write_options
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write, keep_private
 from tune.storage.folder import ExperimentFolder, create_folder, plain_folder_name
@@ -83,6 +84,7 @@ class Launch:
         else:
             today = take(self._trainable, config, in_processes=in_processes)
             source = source_digest(today.files, described)
+            source = source and source + WANTS_NEW * (options["on_change"] == "new")
         stored = earlier.stored_for(today, config, source, in_processes=in_processes) if earlier else None
         packed = packed_with_stored = None
         if in_processes and not only_confirm:  # Now, before planning gives the scheduler its state.
@@ -96,11 +98,18 @@ class Launch:
                 kept = [change.text for change in changes if options["on_change"] == "keep"]
             else:
                 earlier, stored, plan = None, None, self._planned(None, config)
+        elif earlier and (edited := today.named_files.keys() & earlier.changed_parts(today, config)):
+            files = listed([f"the {name}" for name in sorted(edited)])
+            self._printer.notify(
+                f"These have changed since the search, and fresh runs read them as they are now:\n{files}"
+            )
         if earlier and stored:
-            self._printer.notify(stored.notice)
+            is_given = str(earlier.last and earlier.last.source_digest).endswith(WANTS_NEW)
+            way = "under another name" if is_given else f"with {on_change_hint.format('new')}"
+            self._printer.notify(f"{stored.notice}\nTo start anew on today's data instead, run it {way}.")
             today, is_stored = replace(today, parts=earlier.fingerprint), stored.needs_bundle
         self._packed_options = packed_with_stored if stored else packed
-        self._earlier, self._named_files = earlier, today.named_files
+        self._earlier, self._today = earlier, today
         is_sent = in_processes and not is_stored
         self._bundle = bundle(self._trainable, plan.context.space, today) if is_sent else None
         parts = today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts
@@ -253,10 +262,8 @@ class Launch:
             if executor.has_files
             else []
         )
-        if self._named_files:
-            from tune.spec.fingerprint.commands import OutputWatch
-
-            views.append(OutputWatch(reader.folder, self._named_files))
+        if self._today.named_files:
+            views.append(OutputWatch(reader.folder, self._today.named_files, self._today.files_of_options))
         if options["callbacks"]:
             views.append(Callbacks(options["callbacks"], reader.state, options["stop"], notify))
         if options["verbose"]:

@@ -20,7 +20,8 @@ from tune.runner.growth import shown
 from tune.space.tree import as_domain, children, path_name, rebuilt
 from tune.space.values import Opaque
 from tune.spec.command_checks import is_command
-from tune.spec.fingerprint.reach import FOR_THE_CONFIG
+from tune.spec.fingerprint.incidental import ORDER
+from tune.spec.fingerprint.outputs import known_outputs
 from tune.spec.fingerprint.taking import Fingerprint, places_in, take, versions_of
 from tune.storage.codec import stored_alike
 from tune.storage.files import write_privately
@@ -30,6 +31,9 @@ from tune.storage.reader import JournalReader, runs_of
 from tune.worker.context import read_context
 from tune.worker.libraries import source_file
 from tune.worker.wrappers import Wrapped, name_of
+
+WANTS_NEW = "+new"
+"""Ends the source's digest under `on_change="new"`, so that to add the option is no mere restart."""
 
 _FINGERPRINT_FILE = "fingerprint.json"
 _CONSTANT = "constant "
@@ -102,12 +106,8 @@ class Earlier:
         self.runs = runs_of(folder)
         self.last = next((run for run in reversed(self.runs) if not run.only_confirms), None)
         self.fingerprint = self.last.fingerprint if self.last else {}
-        self.outputs: set[str] = set()
+        self.outputs = known_outputs(folder)
         self._lacks_stored_data = False
-        if any(name.startswith("command's") for name in self.fingerprint):
-            from tune.spec.fingerprint.commands import known_outputs
-
-            self.outputs = known_outputs(folder)
 
     @functools.cached_property
     def _history(self) -> _History:
@@ -145,16 +145,23 @@ class Earlier:
         today = take(trainable if is_command(trainable.target) else None, config, in_processes=True)
         # Of a command's files, only its code is stored. The others are read where they are.
         kept = read_context(self.folder.bundle).sources.files if today.named_files else {}
-        read = {name for name, path in today.named_files.items() if path not in kept}
+        read = {
+            name
+            for name, path in today.named_files.items()
+            if path not in kept and (name in stored or is_command(trainable.target))
+        }
         old, new = _constants_in(self.last.space if self.last else {}), _constants_in(config)
         parts = {
             name: each for name, each in stored.items() if not name.startswith(_CONSTANT) and name not in read
         }
         parts |= {name: today.parts[name] for name in read & today.parts.keys()}
         for name, value in new.items():
-            is_same = name in stored and name in old and stored_alike(old[name], value)
-            parts[name] = stored[name] if is_same else today.parts[name]
-        return Fingerprint(parts, named_files=today.named_files)
+            if name not in old or not stored_alike(old[name], value):
+                parts[name] = today.parts[name]
+            elif name in stored:
+                parts[name] = stored[name]
+        files = {name: path for name, path in today.named_files.items() if name in read}
+        return Fingerprint(parts, named_files=files, files_of_options=today.files_of_options)
 
     def changed_parts(self, today: Fingerprint, space: Mapping[str, Any]) -> list[str]:
         """A constant that has become a range, or the other way round, is an edit to ranges."""
@@ -176,7 +183,9 @@ class Earlier:
         self, today: Fingerprint, config: dict[str, Any], source: str | None, *, in_processes: bool
     ) -> Stored | None:
         """None unless this is an interrupted run, started again, whose data or constants came out anew."""
-        if source is None or self.last is None or self.last.source_digest != source:
+        if source is None or self.last is None:
+            return None
+        if self.last.source_digest not in (source, source + WANTS_NEW):
             return None
         if not (changed := self.changed_parts(today, config)):
             return None
@@ -184,6 +193,11 @@ class Earlier:
             (source_file(module), name) for module, name in read_context(self.folder.bundle).set_by_script
         }
         today = replace(today, remade={part: each for part, each in today.remade.items() if each not in sent})
+        if today.named_files.keys() & changed and any(name.startswith(_CONSTANT) for name in changed):
+            # Trials will read the files that the stored constants name.
+            same = take(None, self._history.space, in_processes=in_processes)
+            unchanged = same.parts.keys() - same.changes_since(self.fingerprint, ())
+            changed = [name for name in changed if name not in unchanged & today.named_files.keys()]
         if not all(map(today.is_stored, changed)):
             return None
         if not self._history.was_interrupted or not self.has_results:
@@ -195,9 +209,13 @@ class Earlier:
             and _stored_fingerprint(self.folder) == self.fingerprint
             and not today.has_moved_since(self.fingerprint)
         ):
-            self._lacks_stored_data = True
+            self._lacks_stored_data = changed != [ORDER]
             return None
         old = _constants_in(self._history.space)
+        if ORDER in changed:
+            constants |= {
+                name for name in old.keys() & today.parts.keys() if type(old[name]) in (list, tuple)
+            }
         if not constants <= old.keys() & today.parts.keys() or any(_is_lost(old[name]) for name in constants):
             return None
         notice = (
@@ -212,7 +230,7 @@ class Earlier:
         """What makes today's scores mean something else than the stored ones."""
         if self.last is None:
             return []
-        changed = self.changed_parts(today, space)
+        changed = [name for name in self.changed_parts(today, space) if name != ORDER]
         old, new = _constants_in(self.last.space), _constants_in(space)
         both = self.fingerprint.keys() & today.parts.keys()
         # An edit to a function brings in and drops what it uses, and those need no mention.
@@ -230,7 +248,7 @@ class Earlier:
                 elif changed == [name]:
                     found.append(Change(f"the trainable {after} has changed"))
             elif name in both:
-                title = name.replace(FOR_THE_CONFIG, f"{FOR_THE_CONFIG},")
+                title = name + "," * (", which " in name)
                 found.append(
                     Change(f"the {title} has changed", _words(self.fingerprint, today, name, trainable))
                 )

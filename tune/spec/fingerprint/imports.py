@@ -16,6 +16,7 @@ from tune.spec.fingerprint.syntax import (
     Uses,
     digest_of,
     digest_of_syntax,
+    texts_in,
     uses_in,
 )
 from tune.worker.import_graph import locate
@@ -24,8 +25,8 @@ from tune.worker.import_graph import locate
 class _Module:
     """One file, and those of its top-level statements that have been reached."""
 
-    def __init__(self, name: str, package: str, shown: str, source: Source) -> None:
-        self.name, self.package, self.shown, self.source = name, package, shown, source
+    def __init__(self, name: str, package: str, shown: str, source: Source, file: str) -> None:
+        self.name, self.package, self.shown, self.source, self.file = name, package, shown, source, file
         self.statements = [each for each in source.tree.body if each not in source.search]
         self.reached: set[ast.stmt] = set()
         self.asked: set[Access] = set()
@@ -89,16 +90,47 @@ class Imports:
 
     def __init__(self, folders: Sequence[str] = ()) -> None:
         self._folders = folders
+        self._added: list[str] = []
+        """The folders that the code puts on `sys.path`."""
         self._modules: dict[str, _Module | None] = {}
         self._places: dict[str, tuple[str | None, Sequence[str]]] = {}
         self._pending: list[tuple[_Module, Access]] = []
 
-    def follow(self, uses: Uses, package: str) -> None:
-        """Takes in what the import statements in some code lead to."""
+    def follow(self, uses: Uses, package: str, file: str) -> None:
+        """Takes in what the import statements in some code of this file lead to."""
+        for added in uses.import_folders:
+            self._add_folder(added, file)
         for each in uses.imports:
             self._import(each, package, uses.accesses(each.name))
         for name in uses.imported_by_name:
             self.named(name)
+
+    def _add_folder(self, added: ast.expr, file: str) -> None:
+        """The code is not run, so its words are tried from the working folder, the file's, and above."""
+        source = source_at(file)
+        made = [
+            each for name in uses_in(added).read for each in (source.assigned.get(name, ()) if source else ())
+        ]
+        words = [
+            text.lstrip("/") if made else text
+            for each in (*made[:1], added)
+            if each
+            for text in texts_in(each)
+        ]
+        here = os.path.dirname(os.path.abspath(file))
+        starts = (os.getcwd(), here, os.path.dirname(here))
+        paths = (os.path.normpath(os.path.join(start, *words)) for start in starts)
+        if new := [path for path in paths if os.path.isdir(path) and path not in self._added]:
+            self._added += new
+            self._places = {name: place for name, place in self._places.items() if any(place)}
+            self._modules = {name: module for name, module in self._modules.items() if module}
+
+    def reached(self) -> dict[ast.AST, Source]:
+        """The top-level statements that have been reached."""
+        modules = filter(None, self._modules.values())
+        return {
+            each: module.source for module in modules for each in module.statements if each in module.reached
+        }
 
     def named(self, reference: str) -> None:
         """Takes in what text such as `models.Net` names, if that is the user's."""
@@ -109,7 +141,9 @@ class Imports:
     def run(self, script: str, shown: str, package: str = "") -> bool:
         """Takes in all of a program's file. False if it is not Python."""
         if (source := source_at(script)) is not None:
-            self._pending.append((self._start(shown, _Module("__main__", package, shown, source)), ()))
+            self._pending.append(
+                (self._start(shown, _Module("__main__", package, shown, source, script)), ())
+            )
         return source is not None
 
     def run_module(self, name: str) -> None:
@@ -171,7 +205,7 @@ class Imports:
         if statement not in module.reached:
             module.reached.add(statement)
             uses = module.uses[statement]
-            self.follow(uses, module.package)
+            self.follow(uses, module.package, module.file)
             self._pending += ((module, (name, *access)) for name in uses.read for access in uses.read[name])
 
     def _load(self, name: str) -> _Module | None:
@@ -181,7 +215,7 @@ class Imports:
             if (file := self._find(name)) and (source := source_at(file)):
                 is_package = os.path.basename(file) == "__init__.py"
                 shown = name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
-                self._start(name, _Module(name, name if is_package else parent, shown, source))
+                self._start(name, _Module(name, name if is_package else parent, shown, source, file))
         return self._modules.get(name)
 
     def _start(self, key: str, module: _Module) -> _Module:
@@ -202,6 +236,6 @@ class Imports:
             if parent := name.rpartition(".")[0]:
                 self._places[name] = locate(name, self._place(parent)[1])
             else:
-                beside = locate(name, self._folders)
-                self._places[name] = beside if any(beside) else locate(name, None)
+                tried = (locate(name, each) for each in (self._folders, None, self._added))
+                self._places[name] = next(filter(any, tried), (None, ()))
         return self._places[name]

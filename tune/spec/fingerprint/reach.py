@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import re
 import sys
 import types
@@ -12,15 +13,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tune.spec.fingerprint.flow import Flow
 from tune.spec.fingerprint.imports import Imports
-from tune.spec.fingerprint.source import Body, body_of, empty_start, is_own, source_at
-from tune.spec.fingerprint.syntax import Access, digest_of, digest_of_syntax
-from tune.spec.fingerprint.values import MISSING, Digests, Paths, is_credential, step_into
+from tune.spec.fingerprint.source import Body, Source, body_of, empty_start, is_own, source_at
+from tune.spec.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, digest_of_syntax, uses_in
+from tune.spec.fingerprint.values import (
+    MISSING,
+    Digests,
+    Paths,
+    inherited,
+    is_cached,
+    is_credential,
+    is_generator,
+    is_record,
+    step_into,
+)
 from tune.spec.fingerprint.writes import place_in, places_on
 from tune.worker.libraries import Place, namespace_of, source_file, value_at
-
-FOR_THE_CONFIG = ", which the config holds or uses"
-"""Ends the names of the parts that come and go with the options of a choice."""
 
 _MADE_BY_PYTHON = re.compile(r"__\w+__|_[a-z]\w*[a-z]_|_abc_\w+|default_resource_request")
 _NAMES_BY_TEXT = ("globals", "eval")
@@ -37,8 +46,16 @@ class Reach:
         *,
         in_processes: bool,
         is_set_by_script: Callable[[Place], bool],
+        flow: Flow | None,
     ) -> None:
-        """`in_processes` says that trials import the user's modules for themselves."""
+        """`in_processes` says that trials import the user's modules for themselves.
+
+        Without a `flow`, a value that is handed on is taken whole, which finds all code that may run.
+        """
+        self._flow = flow
+        self._options = flow.options if flow else set()
+        self.syntax: dict[ast.AST, Source] = {}
+        """The functions and the top-level statements that were reached."""
         self.parts: dict[str, str] = {}
         self.remade: dict[str, tuple[str, str]] = {}
         """The file and the name of each variable that a trial gets by importing, by its part."""
@@ -48,7 +65,7 @@ class Reach:
         self.functions: dict[types.CodeType, str] = {}
         """Each one's module."""
         self.target: Any = None
-        self.digests = Digests(self._code, paths, arrays)
+        self.digests = Digests(self._code, paths, arrays, flow.incidental.unordered if flow else ())
         self._is_set_by_script = is_set_by_script
         self._in_processes = in_processes
         self._suffix = ""
@@ -71,20 +88,38 @@ class Reach:
             else:
                 break
         self._direct = self.target = target
+        owner, name = (target.__self__, target.__name__) if inspect.ismethod(target) else (target, "__call__")
+        methods = inherited(owner, name) if self._flow else []
+        if len(methods) == 1 and _is_own_function(method := methods[0]) and method.__code__.co_argcount:
+            self._direct = target = method
         self.add("trainable", self.digests.of(target))
-        is_plain = isinstance(target, types.FunctionType) and is_own(target.__globals__.get("__name__"))
-        uses = self._body(target).uses if is_plain else None
+        if target is not self.target:
+            self._argument("variable", target, target.__code__.co_varnames[0], owner)
+        taker = inspect.getattr_static(target, "setup", None) if isinstance(target, type) else target
         for name, value in sorted(parameters.items()):
-            accesses = uses.accesses(name) if uses and name in target.__code__.co_varnames else []
-            for shown, part in self._narrowed(name, value, accesses):
-                self._value(f"parameter {shown}", part)
+            self._argument("parameter", taker, name, value)
         self._finish()
+
+    def _argument(self, kind: str, function: Any, name: str, value: Any) -> None:
+        while _is_own_function(function) and name not in function.__code__.co_varnames:
+            function = vars(function).get("__wrapped__")
+        accesses = self._accesses(self._body(function), name, value) if _is_own_function(function) else None
+        for shown, part in self._narrowed(name, value, accesses or [()] * (kind == "parameter")):
+            self._value(f"{kind} {shown}", part)
+
+    def _accesses(self, body: Body, name: str, value: Any) -> list[Access]:
+        if self._flow and body.place and name in body.uses.read:
+            return self._flow.accesses(body, name, value)
+        return body.uses.accesses(name)
 
     def config(self, constants: Mapping[str, Any], options: list[Any]) -> None:
         """The options are no parts themselves, but the code in them is."""
         self._suffix, self._imports = FOR_THE_CONFIG, Imports()
         for name, value in sorted(constants.items()):
-            self.parts[f"constant {name}"] = digest_of(is_credential(name, value) or self.digests.of(value))
+            if name.rpartition("/")[2] not in self._options:  # As in `config={**vars(args)}`.
+                self.parts[f"constant {name}"] = digest_of(
+                    is_credential(name, value) or self.digests.of(value)
+                )
         for value in options:
             if type(value).__module__ != "numpy":
                 self.digests.of(value)
@@ -111,6 +146,7 @@ class Reach:
                 break
         for name, digest in self._imports.parts().items():
             self.add(name, digest)
+        self.syntax |= self._imports.reached()
 
     def _imported_later(self, module: str, access: Access) -> None:
         """A module that a function imports counts by its source, but for what the script has set on it."""
@@ -137,7 +173,17 @@ class Reach:
         for access in accesses:
             for place, rest in places_on(value, access):
                 self._note(place, rest)
-        return _narrowed(name, value, accesses, written)
+        for shown, part in _narrowed(name, value, accesses, written):
+            is_namespace = type(part).__module__ in ("argparse", "types")
+            if is_record(part) and (is_namespace or hasattr(type(part), "__dataclass_fields__")):
+                yield shown, type(part)
+                for key, each in sorted(vars(part).items()):
+                    if key not in self._options and not is_cached(type(part), key, each):
+                        yield f"{shown}.{key}", each
+            elif type(part) is dict and any(key in part for key in self._options):
+                yield shown, {key: each for key, each in part.items() if key not in self._options}
+            else:
+                yield shown, part
 
     def _value(self, name: str, value: Any) -> str:
         is_lambda = isinstance(value, types.FunctionType) and value.__name__ == "<lambda>"
@@ -184,7 +230,8 @@ class Reach:
         name = self._named("function", code.co_qualname, namespace.get("__name__"))
         self.files.add(code.co_filename)
         self.functions[code] = namespace.get("__name__", "")
-        self._imports.follow(body.uses, namespace.get("__package__") or "")
+        self.syntax.update([body.place] if body.place else [])
+        self._imports.follow(body.uses, namespace.get("__package__") or "", code.co_filename)
         self._import_prefixes |= body.uses.imported_by_name
         self._written |= {
             (id(namespace), each) for each in body.uses.written & {*body.globals, *code.co_freevars}
@@ -192,13 +239,14 @@ class Reach:
         self._written_attributes |= body.uses.written_attributes
         for each in body.globals:
             if each in namespace:
-                self._global(namespace, each, body.uses.accesses(each), code.co_filename)
+                self._global(namespace, each, self._accesses(body, each, namespace[each]), code.co_filename)
             elif each in _NAMES_BY_TEXT and self._is_imported_anew(namespace):
                 self._members(namespace)
         captured: list[tuple[str, Any]] = []
         for each, value in {**_closure(function), **_defaults(function)}.items():
             start = (id(namespace), each) in self._written and empty_start(each, code.co_filename)
-            captured += [(each, start)] if start else self._narrowed(each, value, body.uses.accesses(each))
+            accesses = self._accesses(body, each, value) if each in body.uses.read else [()]
+            captured += [(each, start)] if start else self._narrowed(each, value, accesses)
         if code.co_name != "<lambda>" or is_direct:
             self.add(name, body.digest)
         if not is_direct:
@@ -232,21 +280,24 @@ class Reach:
             return
         if name.startswith("__") and name not in ("__file__", "__version__"):
             return
-        [(shown, part)] = self._narrowed(name, value, [access], self._written_attributes)
         is_code = isinstance(value, type | types.FunctionType | types.ModuleType)
-        unreadable = self.digests.unreadable
-        if is_remade := self._is_imported_anew(namespace) and not is_code:
+        unreadable, source = self.digests.unreadable, None if is_code else source_at(file)
+        is_remade = self._is_imported_anew(namespace) and not is_code
+        for shown, part in self._narrowed(name, value, [access], self._written_attributes):
             # A notebook still has the old value of a module that was edited, but trials get the new one.
-            for literal in source.literal(name) if (source := source_at(file)) else ():
-                [(_, written)] = _narrowed(name, literal, [access])
-                part = part if self.digests.of(written) == self.digests.of(part) else (part, written)
-        taken = self._value(self._named("variable", shown, module), name if name == "__file__" else part)
-        if self.digests.unreadable > unreadable and not is_code and (source := source_at(file)):
+            for literal in source.literal(name) if is_remade and source else ():
+                for _, written in self._narrowed(name, literal, [access]):
+                    part = part if self.digests.of(written) == self.digests.of(part) else (part, written)
+            taken = self._value(self._named("variable", shown, module), name if name == "__file__" else part)
+            if is_remade:
+                self.remade[taken] = file, name
+        if source and (self.digests.unreadable > unreadable or is_generator(value)):
             # What it holds is unknown, so how it is made stands in for that.
-            made = digest_of_syntax(list(filter(None, source.assigned.get(name, ()))))
-            self.add(self._named("definition of", name, module), made)
-        if is_remade:
-            self.remade[taken] = file, name
+            made = source.made_at_the_top(name)
+            self.add(self._named("definition of", name, module), digest_of_syntax(made))
+            seeding = uses_in(*made) if is_generator(value) else Uses()
+            for each in sorted(seeding.read.keys() & namespace.keys()):
+                self._global(namespace, each, seeding.accesses(each), file)
 
     def _module(self, module: types.ModuleType) -> str:
         name = str(module.__name__)
@@ -287,8 +338,8 @@ class Reach:
         outline = [kind.__bases__, sorted(members), [(name, made) for name, _, made in defaults]]
         members |= {name: default for name, default, _ in defaults if name not in members}
         self.add(self._named("class", kind.__qualname__, kind.__module__), self.digests.of(outline))
-        for name, value in sorted(members.items()):
-            self._variables.append(functools.partial(self._attribute, kind, name, value))
+        for name in sorted(members.keys() - self._options):
+            self._variables.append(functools.partial(self._attribute, kind, name, members[name]))
         return kind.__name__
 
     def _attribute(self, kind: type, name: str, value: Any) -> None:
@@ -299,6 +350,10 @@ class Reach:
         start = name in self._written_attributes and not is_set and empty_start(name, file)
         part = self._named("variable", f"{kind.__qualname__}.{name}", kind.__module__)
         self._value(part, start or value)
+
+
+def _is_own_function(value: Any) -> bool:
+    return isinstance(value, types.FunctionType) and is_own(value.__globals__.get("__name__"))
 
 
 def _is_member(name: str, value: Any) -> bool:
@@ -348,14 +403,23 @@ def _narrowed(
 ) -> Iterator[tuple[str, Any]]:
     """Only what is read of a value: `args.epochs` must not bring in `args.num_samples`."""
     found: dict[str, Any] = {}
-    for access in accesses or [()]:
+    for access in accesses:
         shown, part = name, value
         for step in access:
             if isinstance(part, type) and step in (written or ()):
                 break
-            if (inner := step_into(part, step)) is MISSING and not isinstance(part, dict):
-                break
-            if inner is MISSING and isinstance(step, str):
+            inner = step_into(part, step)
+            if isinstance(step, str) and is_record(part):
+                if inner is MISSING and (members := inherited(part, step)):
+                    is_opaque = any(
+                        not _is_own_function(each) and hasattr(each, "__get__") for each in members
+                    )
+                    if is_opaque or step in (written or ()):
+                        break
+                    inner = members[0] if len(members) == 1 else members
+                elif is_cached(type(part), step, inner):
+                    inner = None
+            elif inner is MISSING and (isinstance(step, str) or not isinstance(part, dict)):
                 break
             shown, part = shown + (f".{step}" if isinstance(step, str) else f"[{step[0]!r}]"), inner
         found[shown] = part

@@ -121,6 +121,11 @@ class Source:
                 found[name].append(None)
         return found
 
+    def made_at_the_top(self, name: str) -> list[ast.expr]:
+        """What a global is set to. Functions' variables of that name count only if no statement sets it."""
+        found = [values[name] for each in _statements_of(self.tree) if name in (values := _assigned_by(each))]
+        return found or list(filter(None, self.assigned.get(name, ())))
+
     def literal(self, name: str) -> tuple[Any, ...]:
         """The value that the name is set to, if that is written out and the only one. Otherwise empty."""
         values = self.assigned.get(name, [])
@@ -142,6 +147,8 @@ def _statements_of(scope: ast.AST) -> Iterator[ast.AST]:
 def _assigned_by(statement: ast.AST) -> dict[str, ast.expr]:
     match statement:
         case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+            return {name: value}
+        case ast.withitem(value, ast.Name(name)):
             return {name: value}
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             pairs = zip(targets, values, strict=True)
@@ -210,6 +217,8 @@ class Body:
     globals: list[str]
     """The names that it looks up in its module."""
     starts_search: bool = False
+    place: tuple[ast.AST, Source] | None = None
+    """Its syntax, and the file or cell of that."""
 
 
 def body_of(code: CodeType, *, is_imported_anew: bool) -> Body:
@@ -224,15 +233,15 @@ def body_of(code: CodeType, *, is_imported_anew: bool) -> Body:
             return _from_bytecode(code)
         written = candidates[0]
     node = source.function_at(written) if source else None
-    return _from_bytecode(code) if node is None else _from_syntax(node, written)
+    return _from_syntax(node, source, written) if node and source else _from_bytecode(code)
 
 
 @functools.lru_cache(maxsize=4096)
-def _from_syntax(node: _Function, code: CodeType) -> Body:
+def _from_syntax(node: _Function, source: Source, code: CodeType) -> Body:
     body: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else [*node.body]
     # What its decorators made of it is in memory, and is followed there.
     digest = digest_of_syntax(node, getattr(node, "decorator_list", ()))
-    return Body(digest, uses_in(*body), _globals_in(code), bool(launches_in(node)))
+    return Body(digest, uses_in(*body), _globals_in(code), bool(launches_in(node)), (node, source))
 
 
 def _from_bytecode(code: CodeType) -> Body:

@@ -14,6 +14,9 @@ from tune.space.constructors import CONSTRUCTORS
 Access = tuple[str | tuple[Any], ...]
 """The steps taken from a name: `.epochs` is `"epochs"`, and `["epochs"]` is `("epochs",)`."""
 
+FOR_THE_CONFIG = ", which the config holds or uses"
+"""Ends the names of the parts that come and go with the options of a choice."""
+
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 _WITHOUT_EFFECT = frozenset({"annotation", "returns", "type_comment", "type_ignores", "kind", "ctx"})
@@ -93,12 +96,21 @@ class Uses:
     imports: list[Import] = field(default_factory=list)
     imported_by_name: set[str] = field(default_factory=set)
     """What `import_module` is given, up to any part that is computed."""
+    import_folders: list[ast.expr] = field(default_factory=list)
+    """What is added to `sys.path`."""
+    reads_arguments: bool = False
+    """Whether it parses the script's command line."""
 
     def accesses(self, name: str) -> list[Access]:
-        """Without those that go on from another."""
-        found = self.read.get(name, set())
-        shortest = (each for each in found if not any(each[:end] in found for end in range(len(each))))
-        return sorted(shortest, key=repr)
+        """What is read of the name."""
+        return shortest(self.read.get(name, set()))
+
+
+def shortest(found: set[Access]) -> list[Access]:
+    """Without those that go on from another."""
+    return sorted(
+        (each for each in found if not any(each[:end] in found for end in range(len(each)))), key=repr
+    )
 
 
 def uses_in(*trees: ast.AST, without: Container[ast.AST] = ()) -> Uses:
@@ -118,7 +130,7 @@ def uses_in(*trees: ast.AST, without: Container[ast.AST] = ()) -> Uses:
             (uses.read if is_read else uses.stored)[base.id].add(access)
         else:
             if isinstance(node, ast.Call):
-                uses.called.add(_callee(node))
+                _note_call(node, uses)
             if isinstance(node, ast.AugAssign) and isinstance(root := steps_of(node.target)[0], ast.Name):
                 uses.read[root.id].add(steps_of(node.target)[1])
             if isinstance(node, ast.Call) and (looked_up := _looked_up(node)):
@@ -156,12 +168,30 @@ def _looked_up(call: ast.Call) -> tuple[str, Access] | None:
     return None
 
 
-def _callee(call: ast.Call) -> str:
+def _note_call(call: ast.Call, uses: Uses) -> None:
+    uses.called.add(callee(call))
+    uses.reads_arguments |= callee(call) in ("parse_args", "parse_known_args") and not (
+        call.args or call.keywords
+    )
+    match call:
+        case ast.Call(ast.Attribute(ast.Attribute(ast.Name("sys"), "path"), "insert" | "append"), [*_, last]):
+            uses.import_folders.append(last)
+
+
+def texts_in(tree: ast.AST) -> list[str]:
+    """Its strings, in their order."""
+    if isinstance(tree, ast.Constant):
+        return [tree.value] if isinstance(tree.value, str) else []
+    return [text for child in ast.iter_child_nodes(tree) if not _is_idle(child) for text in texts_in(child)]
+
+
+def callee(call: ast.Call) -> str:
+    """The last name before its brackets."""
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
 def _imported_by(call: ast.Call) -> str | None:
-    if _callee(call) not in ("import_module", "__import__"):
+    if callee(call) not in ("import_module", "__import__"):
         return None
     match call.args:
         case [ast.Constant(str(text)) | ast.JoinedStr([ast.Constant(str(text)), *_]), *_]:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tune.space.domains import Choice
 from tune.space.tree import Path, as_domain, children, holds_domain, path_name
 from tune.spec.command_checks import is_command
-from tune.spec.fingerprint.reach import FOR_THE_CONFIG, Reach
+from tune.spec.fingerprint.commands import command_parts, words_of
+from tune.spec.fingerprint.files import NamedFiles
+from tune.spec.fingerprint.flow import Flow
+from tune.spec.fingerprint.incidental import ORDER, Incidental
+from tune.spec.fingerprint.reach import Reach
 from tune.spec.fingerprint.source import cells, is_own, source_at
-from tune.spec.fingerprint.syntax import Access, digest_of, uses_in
+from tune.spec.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in, uses_in
 from tune.spec.fingerprint.values import Paths
 from tune.spec.fingerprint.writes import ScriptWrites
 from tune.worker.libraries import Place, is_installed_path, source_file
@@ -26,6 +31,7 @@ _OR = "|"
 """Between the digest with paths as they are and the one with paths from the project's folder."""
 
 _FLAGS_OF_A_RESUME = re.compile(r"\0--(resume(=[^\0]*)?|on[-_]change[=\0][^\0]*)(?=\0|$)")
+_STARTERS = frozenset({"subprocess", "Popen", "check_call", "check_output", "system", "popen", "run_path"})
 _CHANCE = re.compile(
     r"'(time(_ns)?|strftime|(utc)?now|today|getpid|mkdtemp|shuffle|sample)'|uuid|rand|rng|_split"
 )
@@ -41,7 +47,9 @@ class Fingerprint:
     files: Collection[str] = ()
     """Those that hold the code that was reached."""
     named_files: dict[str, str] = field(default_factory=dict)
-    """Where a command's files are or would be, by their parts."""
+    """Where the files that are named are or would be, by their parts."""
+    files_of_options: Collection[str] = ()
+    """The parts among those that only some trials use."""
     read: Mapping[Place, set[Access]] = field(default_factory=dict)
     """The variables of the user's modules that trials read, with what they read of each."""
     writes: ScriptWrites = field(default_factory=lambda: ScriptWrites(None, {}, ()))
@@ -65,7 +73,7 @@ class Fingerprint:
             name: old[name] for name in self.parts.keys() & old.keys() if _alike(old[name], self.parts[name])
         }
         parts = {name: digest for name, digest in self.parts.items() if name not in outputs}
-        return parts | kept | {name: old[name] for name in outputs if name in old}
+        return parts | kept | {name: old[name] for name in (*outputs, ORDER) if name in old}
 
     def is_stored(self, name: str) -> bool:
         """Whether a trial gets this part from the experiment's folder, or else makes it by chance anyway."""
@@ -118,35 +126,87 @@ def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: 
     target = trainable and trainable.target
     places = {path_name(path): value for path, value in places_in(dict(config))}
     constants = {name: value for name, value in places.items() if as_domain(value) is None}
-    options = [each for name in places.keys() - constants.keys() for each in _options_in(places[name])]
+    values = {name: [value] if name in constants else [*_options_in(value)] for name, value in places.items()}
+    options = [each for name in places.keys() - constants.keys() for each in values[name]]
     arrays: dict[int, tuple[Any, str]] = {}
-    files = None
-    if is_command(target):
-        from tune.spec.fingerprint.commands import NamedFiles, command_parts
+    home = _home(target)
 
-        files = NamedFiles(target, constants.values())
-
-    def walk(paths: Paths, is_set_by_script: Callable[[Place], bool]) -> Reach:
-        reach = Reach(paths, arrays, in_processes=in_processes, is_set_by_script=is_set_by_script)
-        if files is not None:
-            reach.parts |= command_parts(target, reach.digests) | files.parts(reach.digests)
-        elif trainable is not None:
+    def walk(paths: Paths, is_set_by_script: Callable[[Place], bool], flow: Flow | None) -> Reach:
+        reach = Reach(paths, arrays, in_processes=in_processes, is_set_by_script=is_set_by_script, flow=flow)
+        if trainable is not None and not is_command(target):
             reach.trainable(target, trainable.parameters)
         reach.config(constants, options)
         return reach
 
+    # The first walk finds the code that may run, which tells the later ones what is read.
+    whole = walk(Paths(home, {}, is_relative=False), lambda _: False, None)
+    writes = ScriptWrites(whole.target, whole.functions, whole.read)
+    if any(map(writes.may_have_set, whole.read)):
+        whole = walk(Paths(home, {}, is_relative=False), writes.may_have_set, None)
+    flow = Flow(whole.syntax, Incidental(whole.functions.values()))
+    if target is None or is_command(target):
+        flow.options.clear()
+    uses = {node: uses_in(node) for node in whole.syntax}
+    files = _named_files(target, values, flow, uses)
+    arguments = _arguments(flow.incidental.options, uses.values())
+
+    def parts_of(reach: Reach) -> dict[str, str]:
+        found = command_parts(target, reach.digests) if is_command(target) else {}
+        if arguments is not None:
+            found["script's command line, which the trainable reads"] = "".join(
+                words_of(arguments, reach.digests)
+            )
+        if reach.digests.orders:
+            found[ORDER] = digest_of(sorted(reach.digests.orders))
+        return found | files.parts(reach.digests) | reach.parts
+
     # A path that is written out stays when the project moves. One that is computed moves along.
-    home = _home(target)
-    reach = walk(paths := Paths(home, is_relative=False), lambda _: False)
-    writes = ScriptWrites(reach.target, reach.functions, reach.read)
-    if any(map(writes.may_have_set, reach.read)):
-        reach = walk(paths, writes.may_have_set)
-    moved = walk(Paths(home, is_relative=True), writes.may_have_set).parts if paths.were_found else {}
+    temporary = flow.incidental.temporary
+    first = parts_of(
+        reach := walk(paths := Paths(home, temporary, is_relative=False), writes.may_have_set, flow)
+    )
+    moved = first
+    if paths.were_found:
+        moved = parts_of(walk(Paths(home, temporary, is_relative=True), writes.may_have_set, flow))
     parts = {
-        name: _OR.join(dict.fromkeys([digest, moved.get(name, digest)]))
-        for name, digest in reach.parts.items()
+        name: _OR.join(dict.fromkeys([digest, moved.get(name, digest)])) for name, digest in first.items()
     }
-    return Fingerprint(parts, reach.remade, reach.files, files.paths if files else {}, reach.read, writes)
+    return Fingerprint(parts, reach.remade, whole.files, files.paths, files.of_options, whole.read, writes)
+
+
+def _named_files(
+    target: Any, values: Mapping[str, list[Any]], flow: Flow, uses: Mapping[ast.AST, Uses]
+) -> NamedFiles:
+    if is_command(target):
+        files = NamedFiles(target.cwd, target.env)
+        files.add_command(target)
+        files.add_config(values, target.words)
+        return files
+    files = NamedFiles(os.getcwd(), {})
+    for node, used in uses.items():
+        if _STARTERS & {used_import.module for used_import in used.imports}.union(used.read, used.called):
+            files.add_started(texts_in(node), _home(target))
+    # A name that the trainable never asks for is the script's, such as where it saves its results.
+    asked = (name for name in values if target is None or name.rpartition("/")[2] in flow.mentioned)
+    files.add_config({name: values[name] for name in asked}, ())
+    return files
+
+
+def _arguments(options: Collection[str], uses: Iterable[Uses]) -> list[str] | None:
+    """The script's arguments but those that set options, if trials read them."""
+    is_read = any(
+        each.reads_arguments or any(access[:1] == ("argv",) for access in each.read.get("sys", ()))
+        for each in uses
+    )
+    if not is_read or not _own_file("__main__"):
+        return None
+    kept, is_option = [], False
+    for word in _FLAGS_OF_A_RESUME.sub("", "\0".join(["", *sys.argv[1:]])).split("\0")[1:]:
+        is_value = is_option and not word.startswith("-")
+        is_option = word.startswith("-") and word.lstrip("-").partition("=")[0].replace("-", "_") in options
+        kept += [] if is_option or is_value else [word]
+        is_option &= "=" not in word
+    return kept
 
 
 def _home(target: Any) -> str:

@@ -15,7 +15,7 @@ import re
 import sys
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -78,8 +78,10 @@ def sampled_digest(size: int, read: Callable[[int, int], bytes | memoryview]) ->
 class Paths:
     """Writes the paths in a text from a folder of the project's, or else leaves them as they are."""
 
-    def __init__(self, folder: str, *, is_relative: bool) -> None:
+    def __init__(self, folder: str, temporary: Mapping[str, str], *, is_relative: bool) -> None:
+        """`temporary` has what stands for each path that is new at every start."""
         self.were_found, self._is_relative = False, is_relative
+        self._temporary = sorted(temporary.items(), reverse=True)
         self._heights: dict[str, int] = {}
         self._tops: set[str] = set()
         for start in (folder, os.path.realpath(folder)):
@@ -90,10 +92,12 @@ class Paths:
 
     def may_be_in(self, packed: bytes) -> bool:
         """A quick test for much text."""
-        return any(os.fsencode(top) in packed for top in self._tops)
+        return any(os.fsencode(top) in packed for top in (*self._tops, *dict(self._temporary)))
 
     def written(self, text: str) -> str:
         """The text to digest."""
+        for path, stand_in in self._temporary:
+            text = text.replace(path, stand_in)
         if not any(map(text.__contains__, self._tops)):
             return text
         self.were_found = True
@@ -107,9 +111,16 @@ class Digests:
     """Goes through data. Functions, classes and modules are left to `of_code`."""
 
     def __init__(
-        self, of_code: Callable[[Any], str], paths: Paths, arrays: dict[int, tuple[Any, str]]
+        self,
+        of_code: Callable[[Any], str],
+        paths: Paths,
+        arrays: dict[int, tuple[Any, str]],
+        unordered: Collection[int],
     ) -> None:
-        """`arrays` remembers the costly digests, which do not depend on `paths`."""
+        """`arrays` remembers costly digests that do not depend on `paths`. `unordered` has lists' ids."""
+        self._unordered = unordered
+        self.orders: list[str] = []
+        """A digest of the order of each of those that was met."""
         self._of_code, self._paths, self._arrays = of_code, paths, arrays
         self._known: dict[int, tuple[Any, str]] = {}
         self._depth = 0
@@ -165,6 +176,9 @@ class Digests:
         return self._all(*saved)
 
     def _container(self, value: Any) -> Any:
+        if id(value) in self._unordered:
+            self.orders.append(digest_of(digests := self._all(*value)))
+            return sorted(digests)
         items = without_inherited(value) if type(value) is dict else value
         if len(items) >= _MANY:
             with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError):
@@ -181,18 +195,28 @@ class Digests:
 
     def _many(self, items: Any) -> Any:
         """Quickly, by way of a format that has no classes. Those of the first item stand for the rest."""
+        original, is_plain = items, True
+        first = self.of(items[0] if type(items) in (list, tuple) else None)
+        if id(original) in self._arrays:
+            return first, self._arrays[id(original)][1]
 
         def plain(item: Any) -> Any:
-            return self.of(item) if (number := native(item)) is item else number
+            nonlocal is_plain
+            if (number := native(item)) is not item:
+                return number
+            is_plain = False
+            return self.of(item)
 
         if isinstance(items, dict) and set(map(type, items)) <= {int, tuple}:
             items = sorted(items.items())
         packed = msgspec.msgpack.encode(items, order="deterministic", enc_hook=plain)
         if self._paths.may_be_in(packed):
             text = msgspec.json.encode(items, order="deterministic", enc_hook=plain).decode()
-            packed = self._paths.written(text).encode()
-        first = items[0] if type(items) in (list, tuple) else None
-        return self.of(first), hashlib.sha256(packed).hexdigest()
+            packed, is_plain = self._paths.written(text).encode(), False
+        digest = hashlib.sha256(packed).hexdigest()
+        if is_plain:
+            self._arrays[id(original)] = original, digest
+        return first, digest
 
     def _array(self, value: Any) -> Any:
         if _is_a(value, "torch", "Tensor"):
@@ -226,6 +250,35 @@ def step_into(value: Any, step: str | tuple[Any]) -> Any:
         return object.__getattribute__(value, "__dict__").get(step, MISSING)
     except AttributeError:
         return MISSING
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is a set of attributes that only the user's code gives a meaning."""
+    kind = type(value)
+    if kind is types.SimpleNamespace or _is_a(value, "argparse", "Namespace"):
+        return True
+    bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+    special = {"__getattr__", "__getattribute__", "__slots__"}
+    return bool(bases) and all(is_own(base.__module__) and special.isdisjoint(vars(base)) for base in bases)
+
+
+def inherited(value: Any, step: str | tuple[Any]) -> list[Any]:
+    """What a record's classes have under this name. A property is given as its function."""
+    classes = type(value).__mro__ if isinstance(step, str) and is_record(value) else ()
+    members = (vars(base)[step] for base in classes if step in vars(base))
+    return [
+        each.fget
+        if type(each) is property
+        else each.func
+        if type(each) is functools.cached_property
+        else each
+        for each in members
+    ]
+
+
+def is_generator(value: Any) -> bool:
+    """Whether it draws random numbers. Its state is no data, since trials and the script advance it."""
+    return issubclass(type(value), random.Random) or str(type(value).__module__).startswith("numpy.random")
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
@@ -304,7 +357,7 @@ def _saved_of(value: Any) -> list[Any]:
         parts[2] = {
             name: each
             for name, each in parts[2].items()
-            if not _is_cached(kind, name, each) and not (type(each) is int and each in addresses)
+            if not is_cached(kind, name, each) and not (type(each) is int and each in addresses)
         } or None
     if isinstance(value, set | frozenset):
         parts[1] = set(value)
@@ -313,7 +366,8 @@ def _saved_of(value: Any) -> list[Any]:
     return [kind, *parts]
 
 
-def _is_cached(kind: type, name: object, value: object) -> bool:
+def is_cached(kind: type, name: object, value: object) -> bool:
+    """Whether this attribute of an instance only holds what has been computed."""
     if not isinstance(name, str):
         return False
     if any(isinstance(vars(base).get(name), functools.cached_property) for base in kind.__mro__):
