@@ -375,6 +375,7 @@ data:
 """
 
 
+@pytest.mark.filterwarnings("ignore:The command is not given x")
 @pytest.mark.parametrize(
     ("line", "config", "changed"),
     [

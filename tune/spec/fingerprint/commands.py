@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tune.core.credentials import is_credential
 from tune.spec.fingerprint.syntax import digest_of
-from tune.spec.fingerprint.values import Digests, is_credential, without_inherited
+from tune.spec.fingerprint.values import Digests, without_inherited
 
 LINE = "command's line"
 

@@ -99,9 +99,8 @@ class NamedFiles:
         self._add_programs(words, folders)
         for word, folder in itertools.product(dict.fromkeys(words), folders):
             # A slash may be all that is left of `$HERE/`.
-            for each in dict.fromkeys([word, word.lstrip("/")]):
-                if re.search(r"\w\.[^\W\d]\w*$", each) or os.path.isfile(os.path.join(folder, each)):
-                    self._add(each, folder)
+            for each in () if word.startswith("-") else (word, word.lstrip("/")):
+                self._add(each, folder)
 
     def _add_programs(self, words: Sequence[str], folders: Sequence[str]) -> None:
         for index, word in enumerate(words):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune.spec.fingerprint.source import Source, cells, is_own, source_at
-from tune.spec.fingerprint.syntax import callee, digest_of_syntax, launches_in
+from tune.spec.fingerprint.syntax import callee, digest_of_syntax
 from tune.worker.libraries import namespace_of
 
 ORDER = "order of the lists that are made from sets"
@@ -58,7 +58,7 @@ class Incidental:
             if source is not None:
                 self._look_at(source, namespace)
         for source in {source for source, _ in places if source}:
-            for node in (node for call in launches_in(source.tree) for node in ast.walk(call)):
+            for node in (node for call in source.launches for node in ast.walk(call)):
                 match node:
                     case ast.keyword(
                         option, ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name)))

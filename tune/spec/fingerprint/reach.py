@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tune.core.credentials import is_credential
 from tune.spec.fingerprint.flow import Flow
 from tune.spec.fingerprint.imports import Imports
 from tune.spec.fingerprint.source import Body, Source, body_of, empty_start, is_own, source_at
@@ -23,7 +24,6 @@ from tune.spec.fingerprint.values import (
     Paths,
     inherited,
     is_cached,
-    is_credential,
     is_generator,
     is_record,
     step_into,
@@ -245,7 +245,7 @@ class Reach:
         captured: list[tuple[str, Any]] = []
         for each, value in {**_closure(function), **_defaults(function)}.items():
             start = (id(namespace), each) in self._written and empty_start(each, code.co_filename)
-            accesses = self._accesses(body, each, value) if each in body.uses.read else [()]
+            accesses: list[Access] = self._accesses(body, each, value) if each in body.uses.read else [()]
             captured += [(each, start)] if start else self._narrowed(each, value, accesses)
         if code.co_name != "<lambda>" or is_direct:
             self.add(name, body.digest)

@@ -55,11 +55,15 @@ class Source:
         return describing_the_search(self.tree)
 
     @functools.cached_property
+    def launches(self) -> list[ast.Call]:
+        """The calls that start a search."""
+        return launches_in(self.tree)
+
+    @functools.cached_property
     def digest(self) -> str:
         """Of all that it says, but the options of `tune.run`."""
-        calls = launches_in(self.tree)
         given = (None, "trainable", "config", "param_space")
-        options = {keyword for call in calls for keyword in call.keywords if keyword.arg not in given}
+        options = {keyword for call in self.launches for keyword in call.keywords if keyword.arg not in given}
         return digest_of_syntax(self.tree, options)
 
     @functools.cached_property

@@ -22,6 +22,7 @@ from typing import Any
 
 import msgspec
 
+from tune.core.credentials import is_credential
 from tune.core.policy import Policy
 from tune.core.stopper import Stopper
 from tune.executors.base import Executor
@@ -44,15 +45,6 @@ _NO_DATA_IN = re.compile(
     r"_?(logging|loguru|structlog|rich|tqdm|wandb|mlflow|tensorboardX|torch\.utils\.tensorboard"
     r"|thread|threading|queue|concurrent|multiprocessing|weakref|weakrefset|numpy\.random|tune\.analysis)(\.|$)"
 )
-_CREDENTIAL = re.compile(
-    r"(?i)passw(or)?d|secret|credential|(api|access|private)_?key"
-    r"|(^|auth|api|access|hf|hub|session|slack)_?token\W*$"
-)
-
-
-def is_credential(name: object, value: object) -> bool:
-    """A key that is replaced changes no score, and a weak one could be guessed from its digest."""
-    return isinstance(value, str) and isinstance(name, str) and _CREDENTIAL.search(name) is not None
 
 
 def without_inherited(values: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -264,8 +256,9 @@ def is_record(value: Any) -> bool:
 
 def inherited(value: Any, step: str | tuple[Any]) -> list[Any]:
     """What a record's classes have under this name. A property is given as its function."""
-    classes = type(value).__mro__ if isinstance(step, str) and is_record(value) else ()
-    members = (vars(base)[step] for base in classes if step in vars(base))
+    if not isinstance(step, str) or not is_record(value):
+        return []
+    members = (vars(base)[step] for base in type(value).__mro__ if step in vars(base))
     return [
         each.fget
         if type(each) is property
