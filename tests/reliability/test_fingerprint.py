@@ -323,6 +323,17 @@ def test_what_trials_cache_or_count_is_no_change(run_here):
         case("def train(config):\n    import m\n    return {'loss': m.A}", m="from n import *", n="A = 77"),
         case("class T(tune.Trainable):\n    def step(self):\n        return {'loss': 77, 'done': True}", "T"),
         case("class T:\n    def __call__(self, c):\n        return {'loss': self.a}\nt = T()\nt.a = 77", "t"),
+        case(
+            "class A:\n    def f(s, c):\n        return {'loss': s.a}\n"
+            "class B(A):\n    def f(s, c):\n        return super().f(c)\nb = B()\nb.a = 77",
+            "b.f",
+        ),
+        case("exec('class T:\\n def f(s, c):\\n  return {\"loss\": s.a}')\nt = T()\nt.a = 77", "t.f"),
+        case(
+            "import random\nclass T:\n    def __init__(s):\n        s.r = random.Random(77)\n"
+            "    def f(s, c):\n        return {'loss': s.r.random()}",
+            "T().f",
+        ),
         case("import functools\ndef f(c, a):\n    return {'loss': a}", "functools.partial(f, a=77)"),
         case("def make(a):\n    def f(c):\n        return {'loss': a}\n    return f", "make(77)"),
         case("G = (n for n in [77])\ndef train(config):\n    return {'loss': next(G)}"),

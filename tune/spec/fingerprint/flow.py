@@ -119,6 +119,8 @@ class Flow:
         if body.place is None:
             return None
         scope = self._scope(*body.place)
+        if name in scope.positional:
+            return scope.local(name)
         return [(scope, each) for each in scope.names.get(name, ())]
 
     def _selves(self, value: Any, step: str | tuple[Any]) -> Iterator[list[_Use] | None]:

@@ -90,7 +90,8 @@ class Reach:
         self._direct = self.target = target
         owner, name = (target.__self__, target.__name__) if inspect.ismethod(target) else (target, "__call__")
         methods = inherited(owner, name) if self._flow else []
-        if len(methods) == 1 and _is_own_function(method := methods[0]) and method.__code__.co_argcount:
+        method: Any = getattr(target, "__func__", methods[0]) if methods else None
+        if _is_own_function(method) and method in methods and method.__code__.co_argcount:
             self._direct = target = method
         self.add("trainable", self.digests.of(target))
         if target is not self.target:
@@ -103,9 +104,19 @@ class Reach:
     def _argument(self, kind: str, function: Any, name: str, value: Any) -> None:
         while _is_own_function(function) and name not in function.__code__.co_varnames:
             function = vars(function).get("__wrapped__")
-        accesses = self._accesses(self._body(function), name, value) if _is_own_function(function) else None
+        body = self._body(function) if _is_own_function(function) else None
+        accesses: list[Access] = self._flow.accesses(body, name, value) if self._flow and body else [()]
+        # What is given with `with_parameters` counts even if nothing seems to read it.
         for shown, part in self._narrowed(name, value, accesses or [()] * (kind == "parameter")):
-            self._value(f"{kind} {shown}", part)
+            self._part_of(value, f"{kind} {shown}", part)
+
+    def _part_of(self, owner: Any, name: str, part: Any) -> str:
+        """If the part cannot be looked into, the code that makes it stands in for it."""
+        unreadable = self.digests.unreadable
+        taken = self._value(name, part)
+        if is_record(owner) and (self.digests.unreadable > unreadable or is_generator(part)):
+            self.digests.of(type(owner))
+        return taken
 
     def _accesses(self, body: Body, name: str, value: Any) -> list[Access]:
         if self._flow and body.place and name in body.uses.read:
@@ -288,7 +299,9 @@ class Reach:
             for literal in source.literal(name) if is_remade and source else ():
                 for _, written in self._narrowed(name, literal, [access]):
                     part = part if self.digests.of(written) == self.digests.of(part) else (part, written)
-            taken = self._value(self._named("variable", shown, module), name if name == "__file__" else part)
+            taken = self._part_of(
+                value, self._named("variable", shown, module), name if name == "__file__" else part
+            )
             if is_remade:
                 self.remade[taken] = file, name
         if source and (self.digests.unreadable > unreadable or is_generator(value)):
