@@ -24,7 +24,7 @@ _LEAST_VALUES = 3
 _MOST_CONFIGS, _MOST_CATEGORIES = 500, 20
 
 
-def edge_notes(state: ExperimentState, best: Trial) -> list[str]:
+def edge_notes(state: ExperimentState, best: Trial, board: Leaderboard | None = None) -> list[str]:
     """A sentence for each such parameter, with the wider range to try. Only finished trials are evidence."""
     run = state.run
     if run is None or run.mutated or len(state.objectives) != 1:
@@ -41,7 +41,7 @@ def edge_notes(state: ExperimentState, best: Trial) -> list[str]:
     ]
     if not advice:
         return []
-    finished = [each for each in Leaderboard.of(state).leaders() if each.is_final]
+    finished = [each for each in (board or Leaderboard.of(state)).leaders() if each.is_final]
     finished = finished[:: len(finished) // _MOST_CONFIGS + 1]
     scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
     notes = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from tune.analysis.best import best_scored_checkpoint, why_gone
 from tune.core.curves import Curves, exact_step
 from tune.core.ranking import Objective
@@ -100,9 +98,8 @@ def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:
     """The configs that have a better mean than the winner, from fewer seeds."""
     objective, winner = board.objective, leaders[0]
     remarks: list[str] = []
-    for entry in sorted(leaders, key=lambda each: each.loss if each.scored < winner.scored else math.inf):
-        if entry.scored >= winner.scored or entry.loss >= winner.loss or len(remarks) == _MOST_NAMED:
-            break
+    lost = [each for each in leaders if each.scored < winner.scored and each.loss < winner.loss]
+    for entry in sorted(lost, key=lambda each: each.loss)[:_MOST_NAMED]:
         replicates = board.replicates_of(entry.trials[0].config_id)
         failed = [short(trial.name) for trial in replicates if trial.status is Status.ERROR]
         why = f"{', '.join(failed)} failed" if failed else "its others diverged or did not finish"

@@ -124,7 +124,7 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
         step, path = point.metrics[ITERATION], point.under(state.path).path
         of_step = "" if step == result[ITERATION] else f" (of step {step})"
         lines.append(why_gone(state, point) or f"Checkpoint{of_step}: {path}")
-    return [*lines, *remarks_on(state, board, trial), *edge_notes(state, trial)]
+    return [*lines, *remarks_on(state, board, trial), *edge_notes(state, trial, board)]
 
 
 def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:

@@ -180,12 +180,13 @@ class ExperimentState:
             case ev.TrialEnded() if trial.earlier is not None:
                 return self._end_again(_with_new_status(trial, event), trial.earlier)
             case ev.TrialReopened():
-                stands = trial.stop_reason in FULLY_TRAINED | CUT_SHORT and self._has_score(trial)
+                stands = trial.stop_reason in FULLY_TRAINED | CUT_SHORT and self.has_score(trial)
                 earlier = trial.earlier or (trial if stands else None)
                 trial = replace(trial, earlier=earlier, has_fallen_back=False)
         return _with_new_status(trial, event)
 
-    def _has_score(self, trial: Trial) -> bool:
+    def has_score(self, trial: Trial) -> bool:
+        """Whether its last score is finite. Always so in a run without a metric."""
         return all(objective.loss(trial.progress.scored) < math.inf for objective in self.objectives[:1])
 
     def _rewind(self, trial: Trial, kept: int) -> Trial:
@@ -200,7 +201,7 @@ class ExperimentState:
     def _end_again(self, trial: Trial, earlier: Trial) -> Trial:
         if trial.stop_reason in CUT_SHORT:
             return trial
-        if not earlier.is_trained_in_full or (trial.is_trained_in_full and self._has_score(trial)):
+        if not earlier.is_trained_in_full or (trial.is_trained_in_full and self.has_score(trial)):
             return replace(trial, earlier=None)
         if trial.progress.iteration > earlier.progress.iteration:
             return trial

@@ -41,8 +41,9 @@ class LiveTable:
         )
         for title in header:
             table.add_column(Text(title), no_wrap=True)
+        best = overview.best
         for trial, row in zip(trials, rows, strict=True):
-            style = "bold green" if trial == overview.best else _STYLES.get(trial.status, "")
+            style = "bold green" if trial == best else _STYLES.get(trial.status, "")
             table.add_row(*map(Text, row), style=style)
         footer = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=1, completed=overview.share_done(now) or 0, width=min(24, width // 5))

@@ -91,9 +91,7 @@ class Attempts:
             checkpoint_metrics=trial.saved.own_metrics() if trial.saved else {},
             iteration=trial.progress.iteration,
             is_watched=self._plan.may_end_trials,
-            time_limit_s=min(
-                filter(None, (self._plan.time_budget_s, self._plan.trial_timeout_s)), default=None
-            ),
+            time_limit_s=self._plan.time_limit_s,
         )
         self._plan.executor.start(task)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tune.core.policy import RunContext
@@ -62,9 +63,13 @@ class Plan:
     searches: bool = True
     """False to leave the search as it stands, and only confirm."""
 
-    @property
+    @cached_property
+    def time_limit_s(self) -> float | None:
+        """The shorter of the budget and a trial's timeout, if there is either."""
+        return min(filter(None, (self.time_budget_s, self.trial_timeout_s)), default=None)
+
+    @cached_property
     def may_end_trials(self) -> bool:
         """Whether a scheduler, a limit or a budget can end a trial before its own end."""
         decides = type(self.scheduler).decide is not TrialScheduler.decide
-        limits = (self.context.limits, self.time_budget_s, self.trial_timeout_s)
-        return decides or any(limits) or self.stopper is not None
+        return decides or bool(self.context.limits or self.time_limit_s) or self.stopper is not None

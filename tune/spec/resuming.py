@@ -6,7 +6,6 @@ import contextlib
 import difflib
 import functools
 import json
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +13,7 @@ from typing import Any
 
 from tune.core import events as ev
 from tune.core.errors import ConfigError
-from tune.core.ranking import Objective
-from tune.core.trial import FULLY_TRAINED, StopReason, Trial
+from tune.core.trial import FULLY_TRAINED, StopReason
 from tune.runner.growth import shown
 from tune.space.tree import as_domain, children, path_name, rebuilt
 from tune.space.values import Opaque
@@ -123,9 +121,10 @@ class Earlier:
                 history.has_finished_score |= has_early_score and event.reason in _PLANNED_ENDS
             elif isinstance(event, ev.Reported):
                 history.has_results = True
-            elif isinstance(event, ev.TrialEnded) and trial and _has_score(trial, reader.state.objectives):
-                history.has_finished_score |= event.reason in FULLY_TRAINED
-                has_early_score |= event.reason in _PLANNED_EARLY_ENDS
+            elif isinstance(event, ev.TrialEnded) and trial and trial.progress.scored:
+                is_scored = reader.state.has_score(trial)
+                history.has_finished_score |= is_scored and event.reason in FULLY_TRAINED
+                has_early_score |= is_scored and event.reason in _PLANNED_EARLY_ENDS
         return history
 
     @property
@@ -274,11 +273,6 @@ class Earlier:
                 "and not if that data holds paths from before a move."
             )
         return ConfigError("\n".join(lines))
-
-
-def _has_score(trial: Trial, objectives: Sequence[Objective]) -> bool:
-    scores = [objective.value(trial.progress.scored) for objective in objectives[:1]]
-    return bool(trial.progress.scored) and all(each is not None and math.isfinite(each) for each in scores)
 
 
 def listed(changes: Sequence[object]) -> str:
