@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from tune.core.trial import Status, StopReason, Trial
     from tune.integration.rllib import register_env
     from tune.loggers.callbacks import Callback
-    from tune.loggers.overview import ProgressReporter
     from tune.spec.named import register_trainable
+    from tune.views.overview import ProgressReporter
     from tune.worker.command import command
     from tune.worker.session import get_checkpoint, get_context, report
     from tune.worker.trainable import Trainable
@@ -100,7 +100,7 @@ _HOMES = {
     "tune.core.stopper": ("Stopper",),
     "tune.core.trial": ("Status", "StopReason", "Trial"),
     "tune.loggers.callbacks": ("Callback",),
-    "tune.loggers.overview": ("ProgressReporter",),
+    "tune.views.overview": ("ProgressReporter",),
     "tune.spec.named": ("register_trainable",),
     "tune.worker.command": ("command",),
     "tune.worker.session": ("get_checkpoint", "get_context", "report"),

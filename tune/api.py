@@ -13,9 +13,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.core.errors import ConfigError
 from tune.core.trial import Trial
-from tune.runner.interrupts import Interrupts
+from tune.driver.interrupts import Interrupts
+from tune.driver.launch import Launch
 from tune.spec.command_checks import check_command
-from tune.spec.launch import Launch
 from tune.spec.options import OPTIONS, Options
 from tune.worker.restarts import begin_search
 
@@ -82,8 +82,8 @@ def run_experiments(
             its own copy of a scheduler, searcher or stopper.
     """
     from tune.compat.runtime import with_default_executor
-    from tune.spec.experiment_file import read_dict, read_file
-    from tune.spec.together import prepare
+    from tune.driver.together import prepare
+    from tune.specfile.experiments import read_dict, read_file
 
     if isinstance(experiments, str | os.PathLike):
         reading = read_file(os.fspath(experiments))

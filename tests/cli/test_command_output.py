@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tune.core.errors import FatalTrialError
-from tune.worker import command_results
-from tune.worker.command_output import compiled
-from tune.worker.command_results import CommandError, Notes, ResultFinder
+from tune.worker.program import results as command_results
+from tune.worker.program.output import compiled
+from tune.worker.program.results import CommandError, Notes, ResultFinder
 
 MINUS, TIMES = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}"
 PAGE = (ROOT / "docs/commands.md").read_text()

@@ -13,7 +13,7 @@ import pytest
 from cli_helpers import ROOT, cli, cli_json, mistakes, process, running, steps, write
 
 import tune
-from tune.worker.command_line import filled, split
+from tune.worker.program.line import filled, split
 
 COUNT = """
     step=0
@@ -280,8 +280,8 @@ def test_a_misspelt_metric_ends_the_run_after_three_trials(capsys):
 
 
 def test_with_nothing_to_stop_it_a_program_is_read_to_its_bare_name(monkeypatch):
-    monkeypatch.setattr("tune.worker.command_results.PATIENCE_S", 0)
-    monkeypatch.setattr("tune.worker.command_results.LONG_PATIENCE_S", 0)
+    monkeypatch.setattr("tune.worker.program.results.PATIENCE_S", 0)
+    monkeypatch.setattr("tune.worker.program.results.LONG_PATIENCE_S", 0)
     write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; echo loss: 1")
     assert curve(run("sh two.sh 1")) == [1]
     write("fit.sh", "echo train loss: 3; echo train loss: 2; echo loss: 1")
@@ -290,8 +290,8 @@ def test_with_nothing_to_stop_it_a_program_is_read_to_its_bare_name(monkeypatch)
 
 
 def test_a_program_that_never_ends_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr("tune.worker.command_results.PATIENCE_S", 0.1)
-    monkeypatch.setattr("tune.worker.command_results.LONG_PATIENCE_S", 0.2)
+    monkeypatch.setattr("tune.worker.program.results.PATIENCE_S", 0.1)
+    monkeypatch.setattr("tune.worker.program.results.LONG_PATIENCE_S", 0.2)
     write("two.sh", f"{THREE_LOSSES}; {THREE_LOSSES}; sleep 600")
     assert "'val loss'" in run("sh two.sh 1", stop={"training_iteration": 9}).trials[0].error
     write("one.sh", "echo val loss: 2; [ $1 = 2 ] || echo val loss: 1; sleep 600")
@@ -380,7 +380,7 @@ LOAD = '[ -z "$TUNE_RESTORE_DIR" ] || epoch=$(cat "$TUNE_RESTORE_DIR/epoch")'
 @pytest.fixture(params=["access times", "no access times"])
 def file_system(request, monkeypatch):
     if request.param == "no access times":
-        monkeypatch.setattr("tune.worker.command_checkpoints.RestoreFolder.was_used", lambda _: False)
+        monkeypatch.setattr("tune.worker.program.checkpoints.RestoreFolder.was_used", lambda _: False)
     else:
         os.symlink(".", "link")
         os.utime("link", (0, 0), follow_symlinks=False)

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 import tune
 from tune.space.constructors import CONSTRUCTORS
-from tune.spec.experiment_file import read_file
-from tune.spec.expression import Expression
 from tune.spec.options import OPTIONS, parse_options
+from tune.specfile.experiments import read_file
+from tune.specfile.expression import Expression
 
 CLEAN = """\
 study:

@@ -9,7 +9,7 @@ from cli_helpers import cli, cli_json, dry_run, process, write
 
 import tune
 from tune.core.errors import ConfigError
-from tune.worker.command_line import filled, split
+from tune.worker.program.line import filled, split
 
 FILE = """
     command: [sh, -c, 'echo loss=$1', sh, '{x}']

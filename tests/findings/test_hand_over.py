@@ -12,8 +12,8 @@ from findings_helpers import ASHA, lucky_second, run, simulate, three
 
 import tune
 from tune.cli import findings
-from tune.runner.interrupts import Interrupts
-from tune.spec.launch import Launch
+from tune.driver.interrupts import Interrupts
+from tune.driver.launch import Launch
 from tune.storage.folder import existing_folder
 from tune.testing import SimulatedExecutor, SimulatedTrainable, check_invariants
 

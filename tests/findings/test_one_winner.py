@@ -15,18 +15,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tune
-from tune.analysis.leaders import best_first
 from tune.analysis.summary import closing_summary
 from tune.cli.main import commands
 from tune.core import events as ev
 from tune.core.finalists import unconfirmed_leaders
 from tune.core.ranking import Objective
 from tune.core.standings import Leaderboard
-from tune.loggers.overview import Overview
 from tune.storage.folder import create_folder
 from tune.storage.journal import Journal
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader
+from tune.views.leaders import best_first
+from tune.views.overview import Overview
 
 
 def cli(*words):

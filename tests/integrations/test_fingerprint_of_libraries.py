@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import tune
-from tune.spec.fingerprint.taking import take
+from tune.fingerprint.taking import take
 
 torch = pytest.importorskip("torch")
 

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tune
+from tune.fingerprint.taking import take
 from tune.space.values import fingerprint
-from tune.spec.fingerprint.taking import take
 from tune.worker.wrappers import wrapped
 
 RUN = """

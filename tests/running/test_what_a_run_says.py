@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import tune
 from tune.analysis.summary import failure_summary, failures_by_cause
-from tune.loggers.errors import error_headline, error_kind
+from tune.views.errors import error_headline, error_kind
 
 GOAL = {"metric": "loss", "mode": "min", "executor": "inline", "raise_on_failed_trial": False}
 SPACE = {"config": {"x": tune.uniform(0, 1)}}

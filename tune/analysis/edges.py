@@ -10,9 +10,9 @@ from typing import Any, TypeGuard
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.text import short
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Parameter, Point, Space
+from tune.views.text import short
 
 _EDGE = 0.1
 """The share of a range that counts as its edge."""

@@ -154,8 +154,8 @@ class ExperimentAnalysis:
 
         It warns when the shares cannot be trusted. `attrs` has `trials`, `held_out_r2` and `reliable`.
         """
-        from tune.analysis.history import History
         from tune.analysis.importance import importance_of, ranked_configs
+        from tune.views.history import History
 
         objective = self._objective(metric, mode)
         configs = ranked_configs(self._state, objective, History(self._reader, [objective]))
@@ -215,7 +215,7 @@ class ExperimentAnalysis:
         `attrs["last_step"]` is where training ended.
         """
         from tune.analysis.frames import schedule_frame
-        from tune.analysis.history import schedule_of
+        from tune.views.history import schedule_of
 
         chosen, why_none = self._best() if trial is None else (self._trial(trial), "")
         if chosen is None:

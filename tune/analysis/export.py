@@ -11,15 +11,15 @@ from typing import Any
 
 from tune.analysis.best import nearest_checkpoint, why_gone
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.analysis.history import events_so_far, schedule_of
 from tune.analysis.verdict_text import cautions, in_words
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
 from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
-from tune.loggers.text import json_ready
 from tune.space.values import Opaque, flatten
+from tune.views.history import events_so_far, schedule_of
+from tune.views.text import json_ready
 
 
 def export_best(analysis: ExperimentAnalysis, out: str | os.PathLike[str]) -> str:

@@ -12,15 +12,15 @@ import numpy as np
 
 from tune.analysis.axes import Array, Axis, axes_of
 from tune.analysis.best import no_number_for
-from tune.analysis.history import Curve, History
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.core.standings import by_config
 from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Status, Trial
-from tune.loggers.text import counted
 from tune.models.sensitivity import Input, sensitivity
 from tune.models.threads import one_blas_thread
+from tune.views.history import Curve, History
+from tune.views.text import counted
 
 if TYPE_CHECKING:
     import pandas

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from tune.loggers.text import printable
+from tune.views.text import printable
 
 
 class Markup(str):

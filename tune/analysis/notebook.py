@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tune.analysis.leaders import best_first, trial_table
 from tune.analysis.markup import table, tag
 from tune.analysis.verdict_text import cautions, in_words
-from tune.loggers.text import counted, short
+from tune.views.leaders import best_first, trial_table
+from tune.views.text import counted, short
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis

@@ -9,7 +9,7 @@ from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard, Standing, is_shorter
 from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Status, StopReason, Trial
-from tune.loggers.text import counted, short
+from tune.views.text import counted, short
 
 _MOST_NAMED = 3
 

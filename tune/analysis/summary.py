@@ -15,10 +15,10 @@ from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, STOPPED_EARLY, Status, Trial
-from tune.loggers.errors import error_headline, error_kind
-from tune.loggers.overview import status_word
-from tune.loggers.text import counted, duration, pairs, printable, short, users_frames
 from tune.space.values import flatten
+from tune.views.errors import error_headline, error_kind
+from tune.views.overview import status_word
+from tune.views.text import counted, duration, pairs, printable, short, users_frames
 
 _WHY_IT_ENDED = {
     "finished": "Finished",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tune.analysis.verdict import Finalist, Verdict
-from tune.loggers.text import counted, short
+from tune.views.text import counted, short
 
 
 def headline(verdict: Verdict) -> str:

@@ -16,11 +16,11 @@ from tune.cli.listing import latest_values, state_of
 from tune.cli.output import json_option, say
 from tune.core.errors import ConfigError
 from tune.core.events import Reported
-from tune.loggers.text import json_ready, spreadsheet_cell
 from tune.space.values import flatten
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
+from tune.views.text import json_ready, spreadsheet_cell
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml", ".html", ".pkl")
 

@@ -22,8 +22,8 @@ from tune.cli.ranking import (
 )
 from tune.core.errors import ConfigError, TuneError
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
-from tune.loggers.text import pairs
 from tune.space.values import flatten, label
+from tune.views.text import pairs
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
@@ -96,9 +96,9 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
 
 
 def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> ExperimentAnalysis:
-    from tune.runner.interrupts import Interrupts
-    from tune.spec.launch import Launch
-    from tune.spec.stored import load_stored
+    from tune.driver.interrupts import Interrupts
+    from tune.driver.launch import Launch
+    from tune.shipping.stored import load_stored
     from tune.storage.folder import existing_folder
 
     folder = existing_folder(directory)

@@ -13,10 +13,10 @@ from tune.core.errors import ConfigError, did_you_mean
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.core.state import ExperimentState
 from tune.core.trial import Role, Status, StopReason, Trial
-from tune.loggers.overview import status_word
 from tune.space.tree import domains_in, path_name
 from tune.space.values import flatten, label
-from tune.spec.yaml_text import unquoted_value
+from tune.specfile.yaml_text import unquoted_value
+from tune.views.overview import status_word
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,

@@ -13,11 +13,11 @@ import click
 from tune.cli.lookup import trial_in
 from tune.cli.output import complain, json_option, print_json
 from tune.core.errors import ConfigError
-from tune.loggers.text import printable
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
-from tune.worker.command_output import as_displayed
+from tune.views.text import printable
+from tune.worker.program.output import as_displayed
 
 _USUAL_FILES = ("output.log", "stdout", "stderr")
 _FOLLOW_S = 0.25

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from tune.loggers.text import json_ready, printable
+from tune.views.text import json_ready, printable
 
 FAILED = 1
 MISTAKE = 2

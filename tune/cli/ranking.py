@@ -11,7 +11,7 @@ import click
 
 from tune.cli.output import complain
 from tune.core.errors import ConfigError, TuneError
-from tune.loggers.text import counted, short
+from tune.views.text import counted, short
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis

@@ -20,10 +20,10 @@ from tune.core.result import ITERATION, Result
 from tune.core.state import ExperimentState
 from tune.core.stopper import reaches
 from tune.core.trial import Progress, Status, Trial
-from tune.loggers.text import pairs
+from tune.driver.planning import scheduler_for
+from tune.shipping.stored import StoredRun
 from tune.spec.options import parse_option
-from tune.spec.planning import scheduler_for
-from tune.spec.stored import StoredRun
+from tune.views.text import pairs
 from tune.worker.attempt import AttemptRunner
 from tune.worker.command import CommandError
 from tune.worker.session import Session, Surroundings

@@ -10,13 +10,13 @@ import click
 
 from tune.cli.output import FAILED, MISTAKE, complain, json_option, output_to_stderr, print_json, say
 from tune.core.errors import ConfigError, TuneError
-from tune.loggers.text import counted, pairs, short
+from tune.views.text import counted, pairs, short
 
 if TYPE_CHECKING:
-    from tune.spec.experiment_file import Reading
-    from tune.spec.file_options import Described
-    from tune.spec.preview import Preview
-    from tune.spec.together import Outcome
+    from tune.driver.preview import Preview
+    from tune.driver.together import Outcome
+    from tune.specfile.experiments import Reading
+    from tune.specfile.options import Described
 
 _CONFIGS_IN_JSON, _CONFIGS_IN_TEXT = 100, 10
 
@@ -52,9 +52,9 @@ def run(
 ) -> None:
     """Run the experiments in a YAML or JSON file."""
     from tune.api import _launch
-    from tune.spec.experiment_file import read_file
-    from tune.spec.overrides import parse_override
-    from tune.spec.together import prepare
+    from tune.driver.together import prepare
+    from tune.specfile.experiments import read_file
+    from tune.specfile.overrides import parse_override
 
     flags = {"executor": executor, "scheduler": scheduler, "on_change": on_change}
     overrides = [
@@ -108,7 +108,7 @@ def _summary(name: str, outcome: Outcome) -> dict[str, Any]:
 
 
 def _dry_run(reading: Reading, as_json: bool) -> None:
-    from tune.spec.preview import preview
+    from tune.driver.preview import preview
 
     previews = []
     for experiment in reading.experiments:
@@ -155,6 +155,6 @@ def _described(experiment: Described, seen: Preview) -> str:
 @click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 def schema() -> None:
     """Print the JSON Schema of experiment files, for editors."""
-    from tune.spec.schema import file_schema
+    from tune.specfile.schema import file_schema
 
     print_json(file_schema())

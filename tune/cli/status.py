@@ -23,11 +23,11 @@ from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
 from tune.core.trial import Status, Trial
 from tune.loggers.console import aligned
-from tune.loggers.text import counted, pairs, short
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
+from tune.views.text import counted, pairs, short
 
 _WATCH_S = 1.0
 _CELL_WIDTH = 24

@@ -11,11 +11,11 @@ import click
 from tune.cli.lookup import trial_in
 from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import TuneError
-from tune.loggers.text import counted
 from tune.storage.files import cannot_write
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
+from tune.views.text import counted
 
 _POLL_S = 0.1
 _PATIENCE_S = 60

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.compat.result_keys import DEFAULT_RESULTS_DIR, TIMESTAMP
-from tune.spec.launch import default_name
+from tune.driver.launch import default_name
 from tune.spec.options import parse_option
 from tune.storage.reader import newest_run
 from tune.worker.trainable import Trainable, overrides

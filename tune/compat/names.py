@@ -77,7 +77,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     **{f"tune.logger.{name}": _LOGGERS for name in ("csv", "json", "logger", "tensorboardx")},
     "tune.median_stopping_rule": ("tune.schedulers:MedianStoppingRule",),
     "tune.pbt": ("tune.schedulers:PopulationBasedTraining",),
-    "tune.progress_reporter": (_REPORTERS, "tune.loggers.overview:ProgressReporter"),
+    "tune.progress_reporter": (_REPORTERS, "tune.views.overview:ProgressReporter"),
     "tune.registry": ("tune.spec.named:register_trainable", "tune.integration.rllib:register_env"),
     "tune.resources": (_RESOURCES,),
     "tune.result": (*_KEYS, _TRAINING_RESULT),

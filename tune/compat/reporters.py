@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.compat.notices import drop_arguments, warn_once
-from tune.loggers.overview import Columns, ProgressReporter
+from tune.views.overview import Columns, ProgressReporter
 
 __all__ = ["CLIReporter", "JupyterNotebookReporter"]
 

@@ -15,8 +15,8 @@ from tune.compat.notices import refuse_filesystem
 from tune.compat.results import ResultGrid
 from tune.compat.translate import IS_NEW_TUNER
 from tune.core.errors import ConfigError, TuneError
-from tune.runner.interrupts import Interrupts
-from tune.spec.stored import load_stored
+from tune.driver.interrupts import Interrupts
+from tune.shipping.stored import load_stored
 from tune.storage.folder import ExperimentFolder, existing_folder
 from tune.storage.reader import first_run
 from tune.worker.wrappers import wrapped

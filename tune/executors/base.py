@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from tune.core.messages import Message, Reply, Task
 from tune.worker.wrappers import Wrapped
 
-Handler = Callable[[str, int, Message], Reply]
-"""Takes a trial's id, its attempt and a message; returns the reply, which only `Report` and `Saved` need."""
+Handler = Callable[[str, int, Message], Reply | None]
+"""Takes a trial's id, its attempt and a message. Returns the reply, which only `Report` and `Saved` need.
+
+An executor that `is_concurrent` may get None for those two: the reply then comes later, through `reply`.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,9 @@ class Executor(ABC):
     sends_trainable = True
     """Whether trials run elsewhere, from the pickled bundle, and so can be ended from outside."""
 
+    is_concurrent = False
+    """Whether trials go on while the driver works. Its slow work then goes to side threads."""
+
     shares_terminal = False
     """Whether trials read and write the terminal, so that no live table may be drawn on it."""
 
@@ -87,6 +93,10 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None:
         """Ends every process that was started, without further messages."""
+
+    def reply(self, trial_id: str, reply: Reply) -> None:
+        """Sends a reply that the handler put off. By then the attempt may be dead."""
+        raise NotImplementedError(f"{type(self).__name__} is concurrent, so it needs a reply method.")
 
     def expect(self, resources: Mapping[str, float], count: int) -> None:  # noqa: B027
         """Called before a `poll` when up to `count` more such trials would start if there were room."""

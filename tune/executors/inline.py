@@ -99,6 +99,7 @@ class InlineExecutor(Executor):
             # The runner's failure must not pass through the trial, which would be blamed or might catch it.
             self._runner_error = error
             return Reply(stop=True)
+        assert reply is not None
         self._is_in_trial = True
         return Reply(stop=True, save=reply.save) if self._is_killed else reply
 

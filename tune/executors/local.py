@@ -33,6 +33,8 @@ class LocalExecutor(Executor):
         grace_s: How long a stopped trial may take to unwind before it is killed.
     """
 
+    is_concurrent = True
+
     def __init__(
         self,
         cpus: float | None = None,
@@ -97,7 +99,7 @@ class LocalExecutor(Executor):
     def poll(self, timeout: float, handle: Handler) -> None:
         assert self._processes is not None
 
-        def release_and_handle(trial_id: str, attempt: int, message: Message) -> Reply:
+        def release_and_handle(trial_id: str, attempt: int, message: Message) -> Reply | None:
             if isinstance(message, Exited):
                 self._pool.release(self._allocations.pop(trial_id))
             return handle(trial_id, attempt, message)
@@ -112,6 +114,10 @@ class LocalExecutor(Executor):
         if self._pool.devices and len(self._pool.listeners) > 1:
             self._processes.retire_idle()  # Nothing took them, and another experiment may need their GPUs.
         self._processes.poll(timeout, release_and_handle)
+
+    def reply(self, trial_id: str, reply: Reply) -> None:
+        assert self._processes is not None
+        self._processes.reply(trial_id, reply)
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
         assert self._processes is not None

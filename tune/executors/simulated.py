@@ -141,7 +141,7 @@ class SimulatedExecutor(Executor):
         if isinstance(message, Exited):
             self._pool.release(self._attempts.pop(task.trial_id).allocation)
         reply = handle(task.trial_id, task.attempt, message)
-        if not isinstance(message, Exited) and ticket == attempt.ticket:
+        if reply is not None and not isinstance(message, Exited) and ticket == attempt.ticket:
             self._send(attempt, *attempt.script.send(reply))
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:

@@ -14,9 +14,9 @@ from tune.core import events as ev
 from tune.core.state import ExperimentState
 from tune.core.trial import CUT_SHORT, STOPPED_EARLY, Status, Trial
 from tune.core.view import View
-from tune.loggers.errors import error_kind
-from tune.loggers.overview import Overview, ProgressReporter, status_word
-from tune.loggers.text import counted, pairs, printable, short, users_frames
+from tune.views.errors import error_kind
+from tune.views.overview import Overview, ProgressReporter, status_word
+from tune.views.text import counted, pairs, printable, short, users_frames
 
 if TYPE_CHECKING:
     from tune.loggers.table import LiveTable

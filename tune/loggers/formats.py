@@ -13,8 +13,8 @@ import msgspec
 from tune.core import events as ev
 from tune.core.trial import Trial
 from tune.loggers.parameters import Parameters
-from tune.loggers.text import json_ready, spreadsheet_cell
 from tune.space.values import flatten
+from tune.views.text import json_ready, spreadsheet_cell
 
 _LONGEST_REPEATED = 10_000
 _NUMBERS = frozenset({bool, int, float})

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tune.core import events as ev
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
 from tune.core.view import View
-from tune.loggers.text import counted
+from tune.views.text import counted
 
 OWN_RUN_FILE = "mlflow_own_run"
 """The note of a run that the trial started by itself."""

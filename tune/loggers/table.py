@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.core.trial import Status
-from tune.loggers.overview import Overview
+from tune.views.overview import Overview
 
 _STYLES = {Status.RUNNING: "cyan", Status.PAUSED: "yellow", Status.ERROR: "red", Status.PENDING: "dim"}
 _LINES_AROUND_THE_ROWS = 9

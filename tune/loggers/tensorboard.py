@@ -17,8 +17,8 @@ from tune.core import events as ev
 from tune.core.trial import Status, Trial
 from tune.loggers.formats import TrialWriter
 from tune.loggers.parameters import Parameters
-from tune.loggers.text import printable
 from tune.space.values import flatten, label, native
+from tune.views.text import printable
 
 _FILE_PREFIX, _FILE_SUFFIX = "events.out.tfevents.", ".tune"
 _NOT_CURVES = ("done", "training_iteration", "timestamp", "pid")

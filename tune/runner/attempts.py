@@ -93,7 +93,7 @@ class Attempts:
             is_watched=self._plan.may_end_trials,
             time_limit_s=self._plan.time_limit_s,
         )
-        self._plan.executor.start(task)
+        self._ledger.executor.start(task)
 
     def _may_continue(self, trial: Trial) -> bool:
         """A fresh run that is continued on other code would be like no other."""
@@ -234,4 +234,4 @@ class Attempts:
 
     def _kill(self, trial_id: str, grace: float) -> None:
         self.running[trial_id].deadline = math.inf
-        self._plan.executor.kill(trial_id, grace)
+        self._ledger.executor.kill(trial_id, grace)

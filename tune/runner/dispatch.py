@@ -68,9 +68,9 @@ class Dispatcher:
         allowed = (self._plan.max_concurrent or _UNBOUNDED) - running
         if allowed <= 0:
             return False
-        if self._plan.executor.has_room(needs):
+        if self._ledger.executor.has_room(needs):
             return True
-        self._plan.executor.expect(needs, min(self._trials_waiting(), allowed))
+        self._ledger.executor.expect(needs, min(self._trials_waiting(), allowed))
         return False
 
     def _trials_waiting(self) -> int:
@@ -91,7 +91,7 @@ class Dispatcher:
     def _start(self, trial: Trial) -> None:
         try:
             if callable(self._plan.resources):
-                self._plan.executor.capacity(self._needs(trial))
+                self._ledger.executor.capacity(self._needs(trial))
             self._updates.check_loaded(trial)
         except ConfigError as error:
             self._endings.fail(trial, str(error))

@@ -8,6 +8,7 @@ from tune.core import events as ev
 from tune.core.retention import replaced_checkpoints
 from tune.core.trial import CUT_SHORT, StopReason, Trial
 from tune.core.view import View
+from tune.executors.base import Executor
 from tune.runner.plan import Plan
 from tune.runner.suggestions import Suggestions
 from tune.storage.checkpoints import CheckpointFiles, NoCheckpointFiles
@@ -41,11 +42,18 @@ class Audience:
 
 class Ledger:
     def __init__(
-        self, plan: Plan, reader: JournalReader, journal: Journal, audience: Audience, views: Sequence[View]
+        self,
+        plan: Plan,
+        executor: Executor,
+        reader: JournalReader,
+        journal: Journal,
+        audience: Audience,
+        views: Sequence[View],
     ) -> None:
         self.plan, self.state, self.folder = plan, reader.state, reader.folder
-        self.now, self.notify = plan.executor.now, plan.context.notify
-        self.files = (CheckpointFiles if plan.executor.has_files else NoCheckpointFiles)(reader.folder)
+        self.executor = executor
+        self.now, self.notify = executor.now, plan.context.notify
+        self.files = (CheckpointFiles if executor.has_files else NoCheckpointFiles)(reader.folder)
         self._journal, self._audience, self._views = journal, audience, views
         self._doomed: list[tuple[str, str]] = []
         """Deleted checkpoints whose files a view still needs, each with its trial's id."""
@@ -106,7 +114,7 @@ class Ledger:
     def delete_checkpoints(self, trial: Trial, paths: Sequence[str]) -> None:
         for path in paths:
             self.record(ev.CheckpointDeleted(self.now(), trial.trial_id, path))
-        if paths and self.plan.executor.has_files:
+        if paths and self.executor.has_files:
             self._journal.sync()  # Or a power cut could leave a journal that needs what is gone.
         self._doomed += [(trial.trial_id, path) for path in paths]
         self._delete_doomed()

@@ -13,7 +13,6 @@ from tune.core.scheduler import TrialScheduler
 from tune.core.searcher import SearchAlgorithm
 from tune.core.stopper import Stopper
 from tune.core.trial import Trial
-from tune.executors.base import Executor
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class Plan:
     scheduler: TrialScheduler
     searcher: SearchAlgorithm
     """Both have been set up with `context`."""
-    executor: Executor
     settings: dict[str, Any]
     """For the journal, and for telling what a resume has changed."""
     environment: dict[str, str] = field(default_factory=dict)

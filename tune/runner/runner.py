@@ -6,19 +6,19 @@ import math
 import os
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from tune.core import events as ev
 from tune.core.messages import Message, Reply
 from tune.core.trial import Status, StopReason
 from tune.core.view import View
-from tune.executors.base import Job
+from tune.executors.base import Executor, Job
 from tune.runner.attempts import Attempts
 from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
 from tune.runner.dispatch import Dispatcher, Step
 from tune.runner.endings import Endings
 from tune.runner.growth import asks_for_other_trials
-from tune.runner.interrupts import Interrupts
 from tune.runner.ledger import Audience, Ledger
 from tune.runner.plan import Plan
 from tune.runner.recovery import Past, recover
@@ -37,19 +37,20 @@ class TrialRunner:
     def __init__(
         self,
         plan: Plan,
+        executor: Executor,
         reader: JournalReader,
         journal: Journal,
         audience: Audience,
         past: Past,
         views: Sequence[View],
-        interrupts: Interrupts,
+        interrupts: Any,
     ) -> None:
-        self._plan, self._state, self._executor = plan, reader.state, plan.executor
+        self._plan, self._state, self._executor = plan, reader.state, executor
         self._audience, self._past, self._interrupts = audience, past, interrupts
         plan.searcher.caught_up()
-        if plan.searcher.slow and plan.executor.sends_trainable:
-            audience.suggestions = ThreadedSuggestions(plan.searcher, plan.executor.wake)
-        self._ledger = Ledger(plan, reader, journal, audience, views)
+        if plan.searcher.slow and executor.sends_trainable:
+            audience.suggestions = ThreadedSuggestions(plan.searcher, executor.wake)
+        self._ledger = Ledger(plan, executor, reader, journal, audience, views)
         self._pending: deque[str] = deque()
         """The trials that wait to start, in order."""
         referee = Referee(plan)

@@ -1,3 +1,3 @@
-"""The table of options, and experiment files. Internal."""
+"""What a user may say about an experiment, checked and typed."""
 
 __all__: list[str] = []

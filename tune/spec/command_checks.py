@@ -26,7 +26,7 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
     if not is_command(target):
         return
-    from tune.worker.command_line import BUILT_IN, check_placeholders, placeholders
+    from tune.worker.program.line import BUILT_IN, check_placeholders, placeholders
 
     space = options.get("config") or {}
     if not isinstance(space, Mapping):

@@ -20,7 +20,6 @@ from tune.core.trial import Trial
 from tune.executors._registry import EXECUTORS
 from tune.executors.base import Executor
 from tune.loggers.callbacks import Callback
-from tune.loggers.overview import ProgressReporter
 from tune.loggers.trial_files import FORMATS
 from tune.runner.plan import Confirmation
 from tune.schedulers._registry import SCHEDULERS
@@ -43,6 +42,7 @@ from tune.spec.kinds import (
 from tune.spec.named import named_schema, plug_in, refuse_unknown
 from tune.spec.older_names import refuse_upload
 from tune.storage.folder import plain_folder_name
+from tune.views.overview import ProgressReporter
 from tune.worker.wrappers import Resources
 
 

@@ -18,14 +18,14 @@ from typing import Any
 from tune.core.checkpoint import Checkpoint
 from tune.core.credentials import may_be_credential, passwords_in
 from tune.core.errors import ConfigError, did_you_mean
-from tune.worker.command_booleans import boolean_spellings
-from tune.worker.command_checkpoints import RestoreFolder, SavedFolders
-from tune.worker.command_line import as_json, filled, placeholders, split
-from tune.worker.command_numbers import whole_number
-from tune.worker.command_output import CHECKPOINT_KEY, as_displayed, compiled
-from tune.worker.command_process import Program
-from tune.worker.command_results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
 from tune.worker.exits import describe_exit
+from tune.worker.program.booleans import boolean_spellings
+from tune.worker.program.checkpoints import RestoreFolder, SavedFolders
+from tune.worker.program.line import as_json, filled, placeholders, split
+from tune.worker.program.numbers import whole_number
+from tune.worker.program.output import CHECKPOINT_KEY, as_displayed, compiled
+from tune.worker.program.process import Program
+from tune.worker.program.results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
 from tune.worker.session import current_session, get_checkpoint, get_context, report
 from tune.worker.snapshot import as_at_start
 

@@ -37,7 +37,7 @@ _OF_ONE_PROCESS = re.compile(
 
 
 class Evidence(Protocol):
-    """What the source tells. `spec/fingerprint/writes.py` has the meanings."""
+    """What the source tells. `fingerprint/writes.py` has the meanings."""
 
     def may_have_set(self, place: Place) -> bool: ...
     def may_have_rebound(self, place: Place) -> bool: ...

@@ -6,16 +6,16 @@ import json
 import math
 from typing import Any
 
-from tune.analysis.leaders import trial_table
 from tune.analysis.markup import Markup, table, tag
 from tune.analysis.report.plots import Panel, thinned
 from tune.analysis.summary import failures_by_cause
 from tune.core.events import RunStarted
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.errors import error_headline
-from tune.loggers.text import counted, pairs, short, users_frames
 from tune.space.values import flatten, native
+from tune.views.errors import error_headline
+from tune.views.leaders import trial_table
+from tune.views.text import counted, pairs, short, users_frames
 
 _MOST_CAUSES, _MOST_NAMED, _LONGEST_ERROR = 20, 8, 4000
 _MOST_PARAMETERS, _MOST_METRICS, _MOST_SETTINGS = 40, 10, 100

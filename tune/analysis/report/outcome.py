@@ -6,7 +6,6 @@ import itertools
 from typing import Any
 
 from tune.analysis.edges import edge_notes
-from tune.analysis.leaders import searched_values
 from tune.analysis.markup import Markup, table, tag
 from tune.analysis.report import plots
 from tune.analysis.report.plots import Panel, about, dots, lines, score, text
@@ -18,7 +17,8 @@ from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.text import counted, short
+from tune.views.leaders import searched_values
+from tune.views.text import counted, short
 
 _MOST_PARAMETERS, _MOST_OF_FRONT, _MOST_PAIRS, _MOST_DOTS = 30, 12, 6, 2000
 

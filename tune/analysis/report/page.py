@@ -8,18 +8,18 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from tune.analysis.best import no_number_for
-from tune.analysis.history import History, schedule_of
 from tune.analysis.importance import importance_of, ranked_configs
-from tune.analysis.leaders import best_first
 from tune.analysis.markup import Markup, tag
 from tune.analysis.report import listings, outcome, parameters, plots, population, progress
 from tune.analysis.report.plots import Panel
 from tune.core.errors import ConfigError, TuneError
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
-from tune.loggers.text import counted, duration, short
 from tune.storage.files import write_atomically
 from tune.storage.lock import live_driver
+from tune.views.history import History, schedule_of
+from tune.views.leaders import best_first
+from tune.views.text import counted, duration, short
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis

@@ -13,7 +13,7 @@ from tune.analysis.report import plots
 from tune.analysis.report.plots import Panel, Trace, about, dots, lines, score, text
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
-from tune.loggers.text import counted, short
+from tune.views.text import counted, short
 
 _MOST_BARS, _MOST_EFFECTS, _MOST_AXES = 20, 12, 10
 _MOST_DOTS, _MOST_LINES, _MOST_TICKS = 500, 200, 12

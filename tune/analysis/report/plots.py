@@ -13,7 +13,7 @@ import numpy as np
 from tune.analysis.markup import Markup
 from tune.core.ranking import Objective
 from tune.core.trial import FULLY_TRAINED, Status, Trial
-from tune.loggers.text import short
+from tune.views.text import short
 
 Trace = dict[str, Any]
 _Item = TypeVar("_Item")

@@ -7,7 +7,6 @@ import itertools
 from collections import defaultdict
 
 from tune.analysis.edges import are_numbers
-from tune.analysis.history import History
 from tune.analysis.report import plots
 from tune.analysis.report.plots import Panel, dots, lines, text
 from tune.core.lineage import Schedule
@@ -15,7 +14,8 @@ from tune.core.ranking import Objective
 from tune.core.result import lookup
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.text import counted, short
+from tune.views.history import History
+from tune.views.text import counted, short
 
 _Node = tuple[str, int]
 """A trial's id, and a place in its curve."""

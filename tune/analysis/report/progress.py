@@ -6,14 +6,14 @@ import heapq
 import math
 from collections import defaultdict
 
-from tune.analysis.history import Curve, History, Stint
 from tune.analysis.report import plots
 from tune.analysis.report.plots import COLOURS, Panel, about, by_fate, dots, lines, score, text
 from tune.core.ranking import Objective
 from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.loggers.text import counted, duration, short
+from tune.views.history import Curve, History, Stint
+from tune.views.text import counted, duration, short
 
 _MOST_DOTS, _MOST_CURVES, _MOST_STEPS, _MOST_STINTS = 2000, 300, 80, 20_000
 

@@ -133,7 +133,7 @@ class Fleet:
         if isinstance(message, Exited):
             del self._busy[task.trial_id]
             self._employ(slot)
-        return self._handle(task.trial_id, task.attempt, message)
+        return self._handle(task.trial_id, task.attempt, message) or Reply()
 
     def _take_loss(self, slot: Slot, error: RayError) -> None:
         where = f"the node {slot.node.host_name} ({slot.node.node_id[:8]})" if slot.node else "a node"

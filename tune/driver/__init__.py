@@ -1,0 +1,1 @@
+"""Checks a run, and drives the TrialRunner with a clock, a journal and an executor."""

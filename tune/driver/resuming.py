@@ -1,0 +1,337 @@
+"""Decides whether a run may go on with an earlier experiment, and on which data."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tune.core import events as ev
+from tune.core.errors import ConfigError
+from tune.core.trial import FULLY_TRAINED, StopReason
+from tune.fingerprint.incidental import ORDER
+from tune.fingerprint.outputs import known_outputs
+from tune.fingerprint.taking import Fingerprint, places_in, take, versions_of
+from tune.runner.growth import shown
+from tune.space.tree import as_domain, children, path_name, rebuilt
+from tune.space.values import Opaque
+from tune.spec.command_checks import is_command
+from tune.storage.codec import stored_alike
+from tune.storage.files import write_privately
+from tune.storage.folder import ExperimentFolder
+from tune.storage.objects import ObjectStore
+from tune.storage.reader import JournalReader, runs_of
+from tune.worker.context import read_context
+from tune.worker.libraries import source_file
+from tune.worker.wrappers import Wrapped, name_of
+
+WANTS_NEW = "+new"
+"""Ends the source's digest under `on_change="new"`, so that to add the option is no mere restart."""
+
+_FINGERPRINT_FILE = "fingerprint.json"
+_CONSTANT = "constant "
+_PLANNED_ENDS = ("finished", "time_budget", "stop_all")
+_PLANNED_EARLY_ENDS = (
+    StopReason.SCHEDULER,
+    StopReason.NOT_PROMOTED,
+    StopReason.TIME_BUDGET,
+    StopReason.STOP_ALL,
+)
+_MOST_LISTED = 8
+
+
+def write_fingerprint(folder: ExperimentFolder, parts: Mapping[str, str]) -> None:
+    """Says which trainable the folder holds. The journal cannot: a run need not store its own."""
+    path = os.path.join(folder.bundle, _FINGERPRINT_FILE)
+    write_privately(path, json.dumps(parts).encode(), staging=folder.staging)
+
+
+def forget_fingerprint(folder: ExperimentFolder) -> None:
+    """Call this before the stored trainable is replaced."""
+    folder.check_claim()
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(os.path.join(folder.bundle, _FINGERPRINT_FILE))
+
+
+def _stored_fingerprint(folder: ExperimentFolder) -> dict[str, str]:
+    try:
+        with open(os.path.join(folder.bundle, _FINGERPRINT_FILE), "rb") as file:
+            return dict(json.load(file))
+    except (OSError, ValueError):
+        return {}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference. The journal gets `text` only, since `detail` may show a secret."""
+
+    text: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return self.text + self.detail
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What an interrupted run goes on with."""
+
+    config: dict[str, Any]
+    needs_bundle: bool
+    """Whether trials need the stored trainable and data, and not only the stored constants."""
+    notice: str
+
+
+@dataclass
+class _History:
+    has_results: bool = False
+    has_finished_score: bool = False
+    was_interrupted: bool = False
+    space: Any = None
+    """The latest search's, with its objects loaded."""
+
+
+class Earlier:
+    """An experiment that a run would resume. It is only read."""
+
+    def __init__(self, folder: ExperimentFolder) -> None:
+        self.folder = folder
+        self.runs = runs_of(folder)
+        self.last = next((run for run in reversed(self.runs) if not run.only_confirms), None)
+        self.fingerprint = self.last.fingerprint if self.last else {}
+        self.outputs = known_outputs(folder)
+        self._lacks_stored_data = False
+
+    @functools.cached_property
+    def _history(self) -> _History:
+        """This reads the whole journal, so it is for when something has changed."""
+        history, is_search, has_early_score = _History(), False, False
+        reader = JournalReader(self.folder, ObjectStore(self.folder.objects).load)
+        for event, trial in reader.read():
+            if isinstance(event, ev.RunStarted) and (is_search := not event.only_confirms):
+                history.was_interrupted, history.space = True, event.space
+            elif isinstance(event, ev.RunEnded) and is_search:
+                history.was_interrupted = event.reason in ("interrupted", "user")
+                # Under a time budget no trial may ever be trained in full, and the run has an answer.
+                history.has_finished_score |= has_early_score and event.reason in _PLANNED_ENDS
+            elif isinstance(event, ev.Reported):
+                history.has_results = True
+            elif isinstance(event, ev.TrialEnded) and trial and trial.progress.scored:
+                is_scored = reader.state.has_score(trial)
+                history.has_finished_score |= is_scored and event.reason in FULLY_TRAINED
+                has_early_score |= is_scored and event.reason in _PLANNED_EARLY_ENDS
+        return history
+
+    @property
+    def has_finished_score(self) -> bool:
+        """Until a trial has one, nothing could be compared wrongly, and any edit resumes."""
+        return self._history.has_finished_score
+
+    @property
+    def has_results(self) -> bool:
+        """Whether any trial has reported."""
+        return self._history.has_results
+
+    def of_stored_trainable(self, trainable: Wrapped, config: Mapping[str, Any]) -> Fingerprint:
+        """The fingerprint of the trainable in the folder, when it is run with this config."""
+        if not (stored := _stored_fingerprint(self.folder)):
+            return Fingerprint({})
+        today = take(trainable if is_command(trainable.target) else None, config, in_processes=True)
+        # Of a command's files, only its code is stored. The others are read where they are.
+        kept = read_context(self.folder.bundle).sources.files if today.named_files else {}
+        read = {
+            name
+            for name, path in today.named_files.items()
+            if path not in kept and (name in stored or is_command(trainable.target))
+        }
+        old, new = _constants_in(self.last.space if self.last else {}), _constants_in(config)
+        parts = {
+            name: each for name, each in stored.items() if not name.startswith(_CONSTANT) and name not in read
+        }
+        parts |= {name: today.parts[name] for name in read & today.parts.keys()}
+        for name, value in new.items():
+            if name not in old or not stored_alike(old[name], value):
+                parts[name] = today.parts[name]
+            elif name in stored:
+                parts[name] = stored[name]
+        files = {name: path for name, path in today.named_files.items() if name in read}
+        return Fingerprint(parts, named_files=files, files_of_options=today.files_of_options)
+
+    def changed_parts(self, today: Fingerprint, space: Mapping[str, Any]) -> list[str]:
+        """A constant that has become a range, or the other way round, is an edit to ranges."""
+        if self.last is None or not self.fingerprint or not today.parts:
+            return []
+        changed = today.changes_since(self.fingerprint, self.outputs)
+        both = self.fingerprint.keys() & today.parts.keys()
+        moved = [
+            name.removeprefix(_CONSTANT)
+            for name in changed
+            if name.startswith(_CONSTANT) and name not in both
+        ]
+        ranges = [*_ranges_in(self.last.space), *_ranges_in(space)]
+        ranges += [path for path in moved if _overlaps(path, ranges)]  # For the other items of such a list.
+        ranged = [path for path in moved if _overlaps(path, ranges)]
+        return [name for name in changed if name not in {_CONSTANT + path for path in ranged}]
+
+    def stored_for(
+        self, today: Fingerprint, config: dict[str, Any], source: str | None, *, in_processes: bool
+    ) -> Stored | None:
+        """None unless this is an interrupted run, started again, whose data or constants came out anew."""
+        if source is None or self.last is None:
+            return None
+        if self.last.source_digest not in (source, source + WANTS_NEW):
+            return None
+        if not (changed := self.changed_parts(today, config)):
+            return None
+        sent = {
+            (source_file(module), name) for module, name in read_context(self.folder.bundle).set_by_script
+        }
+        today = replace(today, remade={part: each for part, each in today.remade.items() if each not in sent})
+        if today.named_files.keys() & changed and any(name.startswith(_CONSTANT) for name in changed):
+            # Trials will read the files that the stored constants name.
+            same = take(None, self._history.space, in_processes=in_processes)
+            unchanged = same.parts.keys() - same.changes_since(self.fingerprint, ())
+            changed = [name for name in changed if name not in unchanged & today.named_files.keys()]
+        if not all(map(today.is_stored, changed)):
+            return None
+        if not self._history.was_interrupted or not self.has_results:
+            return None
+        constants = {name for name in changed if name.startswith(_CONSTANT)}
+        needs_bundle = bool(set(changed) - constants - today.remade.keys())
+        if needs_bundle and not (
+            in_processes
+            and _stored_fingerprint(self.folder) == self.fingerprint
+            and not today.has_moved_since(self.fingerprint)
+        ):
+            self._lacks_stored_data = changed != [ORDER]
+            return None
+        old = _constants_in(self._history.space)
+        if ORDER in changed:
+            constants |= {
+                name for name in old.keys() & today.parts.keys() if type(old[name]) in (list, tuple)
+            }
+        if not constants <= old.keys() & today.parts.keys() or any(_is_lost(old[name]) for name in constants):
+            return None
+        notice = (
+            "The last run was interrupted, and its source and arguments are unchanged, so it continues on "
+            "its stored data and constants. These came out differently this time:\n"
+        ) + listed(
+            [f"the {name}" + ", which each trial makes anew" * (name in today.remade) for name in changed]
+        )
+        return Stored(_with_constants(config, {name: old[name] for name in constants}), needs_bundle, notice)
+
+    def changes(self, today: Fingerprint, trainable: Wrapped, space: Mapping[str, Any]) -> list[Change]:
+        """What makes today's scores mean something else than the stored ones."""
+        if self.last is None:
+            return []
+        changed = [name for name in self.changed_parts(today, space) if name != ORDER]
+        old, new = _constants_in(self.last.space), _constants_in(space)
+        both = self.fingerprint.keys() & today.parts.keys()
+        # An edit to a function brings in and drops what it uses, and those need no mention.
+        is_edited = any(name in both and not name.startswith(_CONSTANT) for name in changed)
+        found = []
+        for name in changed:
+            if name.startswith(_CONSTANT):
+                before, after = (shown(each[name]) if name in each else shown() for each in (old, new))
+                values = f" from {before} to {after}" if before != after else ""
+                found.append(Change(f"the {name} has changed{values}"))
+            elif name == "trainable":
+                before, after = str(self.last.settings.get("trainable")), name_of(trainable)
+                if before != after:
+                    found.append(Change(f"the trainable was {before}, and is now {after}"))
+                elif changed == [name]:
+                    found.append(Change(f"the trainable {after} has changed"))
+            elif name in both:
+                title = name + "," * (", which " in name)
+                found.append(
+                    Change(f"the {title} has changed", _words(self.fingerprint, today, name, trainable))
+                )
+            elif not is_edited or name.startswith(("parameter ", "command's ")):
+                found.append(Change(f"the {name} {'is new' if name in today.parts else 'is gone'}"))
+        if changed and not found:
+            found.append(Change(f"the trainable {name_of(trainable)} has changed"))
+        return found + _lack_of_overlap(self.last.space, space)
+
+    def refusal(self, changes: Sequence[Change], impossible: Sequence[str], hint: str) -> ConfigError:
+        """`hint` spells the option `on_change`, with `{}` for its value."""
+        keep = f"If the scores so far still compare with new ones, run again with {hint.format('keep')}."
+        fixed = "The trials so far were run and judged by those settings, so put them back to go on."
+        lines = [
+            f"Cannot resume {self.folder.path}, because its scores came from something else:",
+            listed([*impossible, *changes]),
+            fixed if impossible else keep,
+            f"For a new experiment beside the old one, run again with {hint.format('new')}.",
+        ]
+        if self._lacks_stored_data:
+            lines.append(
+                "An interrupted run goes on with its stored data, but not on the inline executor, "
+                "and not if that data holds paths from before a move."
+            )
+        return ConfigError("\n".join(lines))
+
+
+def listed(changes: Sequence[object]) -> str:
+    """One change a line, indented."""
+    more = len(changes) - _MOST_LISTED
+    return "\n".join(f"  {each}" for each in [*changes[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)])
+
+
+def _words(old: Mapping[str, str], today: Fingerprint, name: str, trainable: Wrapped) -> str:
+    """Which words of a command's line differ. Only today's are known."""
+    if name != "command's line":
+        return ""
+    versions = (versions_of(each[name]) for each in (old, today.parts))
+    before, after = ([version.split() for version in each] for each in versions)
+    matchers = [difflib.SequenceMatcher(None, before[index], after[index], False) for index in (0, -1)]
+    words, said = trainable.target.words, []
+    for kind, _, _, start, end in max(matchers, key=difflib.SequenceMatcher.ratio).get_opcodes():
+        if kind == "delete":
+            said.append(f"lacks what came after {words[start - 1]!r}" if start else "lacks its first word")
+        elif kind != "equal":
+            said.append(f"now has {' '.join(words[start:end])!r}")
+    return f": it {', and '.join(said)}"
+
+
+def _constants_in(space: Mapping[str, Any]) -> dict[str, Any]:
+    places = places_in(dict(space))
+    return {_CONSTANT + path_name(path): value for path, value in places if as_domain(value) is None}
+
+
+def _ranges_in(space: Mapping[str, Any]) -> list[str]:
+    return [path_name(path) for path, value in places_in(dict(space)) if as_domain(value) is not None]
+
+
+def _overlaps(path: str, others: Sequence[str]) -> bool:
+    return any(f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/") for other in others)
+
+
+def _lack_of_overlap(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
+    before, after = _ranges_in(old), _ranges_in(new)
+    old_paths, new_paths = ([path_name(path) for path, _ in places_in(dict(each))] for each in (old, new))
+    is_shared = any(_overlaps(path, new_paths) for path in before) or any(
+        _overlaps(path, old_paths) for path in after
+    )
+    if is_shared or not before or not after:
+        return []
+    return [Change(f"the space shares no parameter with the old: {_some(before)} then, {_some(after)} now")]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+
+
+def _is_lost(value: Any) -> bool:
+    return isinstance(value, Opaque) or any(_is_lost(child) for _, child in children(value))
+
+
+def _with_constants(tree: Any, constants: Mapping[str, Any], path: tuple[Any, ...] = ()) -> Any:
+    if path and (name := _CONSTANT + path_name(path)) in constants:
+        return constants[name]
+    if path and not any(name.startswith(f"{_CONSTANT}{path_name(path)}/") for name in constants):
+        return tree
+    return rebuilt(tree, [_with_constants(child, constants, (*path, key)) for key, child in children(tree)])

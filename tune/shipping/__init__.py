@@ -1,0 +1,1 @@
+"""Carries the trainable and the user's code to wherever trials run."""

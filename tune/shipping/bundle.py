@@ -1,0 +1,219 @@
+"""Checks a trainable and packs it for other processes."""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import inspect
+import os
+import re
+import sys
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+
+from tune.core.errors import ConfigError
+from tune.fingerprint.taking import Fingerprint
+from tune.space.domains import Choice
+from tune.space.space import Space
+from tune.space.tree import as_domain, children
+from tune.spec.named import looked_up
+from tune.storage.files import write_privately
+from tune.worker import log_setup
+from tune.worker.context import CONTEXT_FILE, ScriptContext, read_context
+from tune.worker.imported import ImportedObjects
+from tune.worker.libraries import classify, source_file
+from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
+from tune.worker.sources import named_paths, needed
+from tune.worker.trainable import Trainable, overrides
+from tune.worker.wrappers import Wrapped, name_of, wrapped
+
+_DEEPEST_BLAME = 8
+_DOTTED_NAME = re.compile(r"[^\W\d]\w*([.:]\w+)+")
+
+
+def checked_trainable(given: Any) -> Wrapped:
+    trainable = looked_up(wrapped(given))
+    target, name = trainable.target, name_of(trainable)
+    if isinstance(target, functools.partial) and isinstance(target.func, type) and not target.args:
+        trainable = replace(
+            trainable, target=target.func, parameters={**target.keywords, **trainable.parameters}
+        )
+        target = trainable.target
+    if isinstance(target, type):
+        if not issubclass(target, Trainable) or not overrides(target, "step"):
+            raise ConfigError(f"The class {name} must inherit from tune.Trainable and define step().")
+        if overrides(target, "save_checkpoint") != overrides(target, "load_checkpoint"):
+            raise ConfigError(f"{name} must define both save_checkpoint and load_checkpoint, or neither.")
+        if not overrides(target, "__init__"):
+            _check_call(functools.partial(target.setup, None), f"{name}.setup", trainable.parameters)  # type: ignore[arg-type]
+    else:
+        _check_call(target, name, trainable.parameters)
+    return trainable
+
+
+def _check_call(function: Any, name: str, parameters: dict[str, Any]) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind({}, **parameters)
+    except TypeError as error:
+        call = ", ".join(["config", *(f"{key}=..." for key in parameters)])
+        raise ConfigError(
+            f"A trial calls {name}({call}), which fails: {error}. "
+            "It takes the config first; pass anything else with tune.with_parameters."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    files: dict[str, Parcel]
+    context: ScriptContext
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.context.libraries
+
+    def write(self, folder: str, staging: str | None = None) -> None:
+        """Stores it for the owner alone, by way of the driver's staging folder."""
+        for name, parcel in self.files.items():
+            write_privately(os.path.join(folder, name), *parcel.chunks(), staging=staging)
+        write_privately(os.path.join(folder, CONTEXT_FILE), self.context.pickled(), staging=staging)
+
+
+def stored_libraries(folder: str) -> tuple[str, ...]:
+    """The installed modules that the bundle in this folder uses."""
+    return read_context(folder).libraries
+
+
+def bundle(trainable: Wrapped, space: Space, reached: Fingerprint) -> Bundle:
+    """Raises ConfigError, naming the variable at fault, if something cannot be sent."""
+    imported = ImportedObjects(reached.writes)
+    parcels = [
+        _packed_trainable(trainable, imported, reached),
+        _packed(trainable.parameters, "with_parameters"),
+        _packed(values := _values_in(space.tree), "config"),
+    ]
+    libraries, own = classify(module for parcel in parcels for module in parcel.modules)
+    # A module that was loaded from a file off the path cannot be imported by a worker, so it is sent whole.
+    registered = cloudpickle.list_registry_pickle_by_value()
+    if unreachable := [name for name in own if name not in registered and not _is_importable(name)]:
+        for name in unreachable:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+        return bundle(trainable, space, reached)
+    codes = [code for parcel in parcels for code in parcel.codes]
+    sources = needed([*own, *_dotted_names(values)], codes, named_paths(trainable.target))
+    context = ScriptContext(sources, tuple(libraries), log_setup.capture(), tuple(imported.changes))
+    return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context)
+
+
+def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, reached: Fingerprint) -> Parcel:
+    parcel = _packed(trainable.target, name_of(trainable), imported.find)
+    importable = set(filter(_is_importable, {module for module, _ in reached.read}))
+    read = {place: accesses for place, accesses in reached.read.items() if place[0] in importable}
+    imported.compare(parcel, read)
+    if not imported.found and not imported.changes:
+        return parcel
+    return _packed(trainable.target, name_of(trainable), imported.stand_in, imported.with_changes)
+
+
+def _dotted_names(values: Any) -> Iterator[str]:
+    """Text such as `models.Net`, from which a library may import one of the user's modules."""
+    if isinstance(values, dict | list):
+        for _, value in children(values):
+            yield from _dotted_names(value)
+    elif isinstance(values, str) and (found := _DOTTED_NAME.fullmatch(values)):
+        yield found[0].partition(":")[0]
+
+
+def _values_in(tree: Any) -> Any:
+    """What trials may be sent of a space: constants and options, but no functions that compute values."""
+    if (domain := as_domain(tree)) is not None:
+        listed = isinstance(domain, Choice) and not isinstance(domain.categories, range)
+        return [_values_in(option) for option in domain.args[0]] if listed else None
+    return (
+        {key: _values_in(item) for key, item in children(tree)} if type(tree) in (dict, list, tuple) else tree
+    )
+
+
+def _is_importable(name: str) -> bool:
+    top = name.partition(".")[0]
+    finders: list[Any] = [
+        importlib.machinery.PathFinder,
+        *(finder for finder in sys.meta_path if "editable" in repr(finder).lower()),
+    ]
+    specs = (finder.find_spec(top, None) for finder in finders)
+    return any(spec is not None and _same_file(spec.origin, source_file(top)) for spec in specs)
+
+
+def _same_file(first: str | None, second: str | None) -> bool:
+    return first == second or (
+        first is not None and second is not None and os.path.realpath(first) == os.path.realpath(second)
+    )
+
+
+def _packed(
+    value: Any, name: str, stand_in: StandIn | None = None, wrap: Callable[[Any], Any] | None = None
+) -> Parcel:
+    try:
+        return pack(wrap(value) if wrap else value, share_memory=True, stand_in=stand_in)
+    except Exception as error:
+        trail, culprit = _blame(value, [name], set(), stand_in)
+        raise ConfigError(
+            f"Cannot send {' -> '.join(trail)} (a {type(culprit).__name__}) to a trial's process: {error}. "
+            'Create it inside the trainable instead, or run with executor="inline".'
+        ) from None
+
+
+def _blame(value: Any, trail: list[str], seen: set[int], stand_in: StandIn | None) -> tuple[list[str], Any]:
+    """The way to the innermost part of `value` that cannot be pickled."""
+    seen.add(id(value))
+    for name, part in _parts(value) if len(trail) < _DEEPEST_BLAME else ():
+        if id(part) in seen:
+            continue
+        is_variable = isinstance(value, types.FunctionType)
+        sent = stand_in(value, name.split("'")[1], part) if stand_in and is_variable else part
+        try:
+            pack(sent, share_memory=True, stand_in=stand_in)
+        except Exception:
+            return _blame(part, [*trail, name], seen, stand_in)
+    return trail, value
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, types.FunctionType):
+        used = _names_used(value.__code__)
+        yield from (
+            (f"global variable {name!r}", part) for name, part in value.__globals__.items() if name in used
+        )
+        yield from (
+            (f"variable {name!r}", part) for name, part in inspect.getclosurevars(value).nonlocals.items()
+        )
+        parameters = inspect.signature(value, follow_wrapped=False).parameters
+        yield from ((f"default of {name!r}", parameter.default) for name, parameter in parameters.items())
+    elif isinstance(value, functools.partial):
+        yield name_of(value), value.func
+        yield from (
+            (f"argument {key!r}", part) for key, part in (*enumerate(value.args), *value.keywords.items())
+        )
+    elif isinstance(value, types.MethodType):
+        yield "self", value.__self__
+    elif isinstance(value, dict | list | tuple):
+        yield from ((repr(key), part) for key, part in children(value))
+    else:
+        attributes = getattr(value, "__dict__", {})
+        yield from (
+            (f"attribute {name!r}", part)
+            for name, part in attributes.items()
+            if name not in ("__dict__", "__weakref__", "_abc_impl")
+        )
+
+
+def _names_used(code: types.CodeType) -> set[str]:
+    inner = (_names_used(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)

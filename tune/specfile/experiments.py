@@ -1,0 +1,137 @@
+"""Finds the experiments in a file or a dict, and lists all of their mistakes at once."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.errors import ConfigError
+from tune.specfile.nodes import Mistakes, Node, Source, node_of
+from tune.specfile.older_files import in_todays_names, without_idle_options
+from tune.specfile.options import ALL_KEYS, TRAINABLE_KEYS, Described, read_experiment
+from tune.specfile.overrides import Override, overridden
+from tune.specfile.yaml_nodes import IndentedWithTabsError, documents_in
+from tune.specfile.yaml_text import read_text
+
+HIDDEN_KEY = r"^(\.|_|x-|\$schema$)"
+_TAB_INDENT = re.compile(r"^ *\t[ \t]*(?=[^\s#])", re.MULTILINE)
+_EXAMPLE = "a mapping of options, such as `run: train.py:train`"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The experiments without mistakes of their own, and the mistakes of the rest."""
+
+    experiments: list[Described]
+    mistakes: Mistakes
+
+
+def read_file(
+    path: str,
+    overrides: Sequence[Override] = (),
+    *,
+    imports: bool = True,
+    notify: Callable[[str], None] = warnings.warn,
+) -> Reading:
+    """Without `imports`, none of the user's code is loaded."""
+    if path.endswith((".py", ".sh", ".ipynb")):
+        raise ConfigError(
+            f"{path}: This is a program, not an experiment file. Write a YAML file that names it, "
+            "with `run: train.py:train` or `command: python train.py {args}`."
+        )
+    source = Source(path, os.path.dirname(os.path.abspath(path)), has_lines=True)
+    default_name = os.path.splitext(os.path.basename(path))[0].lstrip(".")
+
+    def read(text: str) -> Reading:
+        mistakes = Mistakes()
+        documents = documents_in(text, source, mistakes)
+        found = [each for document in documents for each in _experiments_in(document, default_name, mistakes)]
+        if not found and not mistakes:
+            mistakes.add(Node(None, source, 1), f"This file has no experiment. One is {_EXAMPLE}.")
+        return _read_all(found, overrides, mistakes, imports, notify)
+
+    text = read_text(path)
+    try:
+        return read(text)
+    except IndentedWithTabsError:
+        pass
+    # The other mistakes are those of the tab width at which the file makes most sense.
+    widened = (re.sub(r"(?m)^[ \t]+", lambda found: found[0].expandtabs(width), text) for width in (2, 4, 8))  # noqa: B023
+    mistakes = min((read(each).mistakes for each in widened), key=_confusion)
+    for number, line in enumerate(text.split("\n"), start=1):
+        if _TAB_INDENT.match(line):
+            mistakes.add(Node(None, source, number), "This line is indented with a tab. YAML needs spaces.")
+    return Reading([], mistakes)
+
+
+def _confusion(mistakes: Mistakes) -> tuple[bool, int]:
+    return any("not valid YAML" in message for _, message in mistakes.found), len(mistakes)
+
+
+def read_dict(experiments: Mapping[str, Any], default_name: str = "experiment") -> Reading:
+    mistakes = Mistakes()
+    document = node_of(dict(experiments), Source("run_experiments", os.getcwd(), is_python=True))
+    return _read_all(_experiments_in(document, default_name, mistakes), (), mistakes, True, warnings.warn)
+
+
+def _names_trainable(node: Node) -> bool:
+    return node.is_mapping and any(key in node.value for key in (*TRAINABLE_KEYS, "alg"))
+
+
+def _experiments_in(document: Node, default_name: str, mistakes: Mistakes) -> list[tuple[str, Node]]:
+    if not document.is_mapping:
+        mistakes.add(document, f"An experiment file holds {_EXAMPLE}, or several under their names.")
+        return []
+    # What is only there to be referred to is neither an option nor an experiment.
+    entries = {
+        key: node
+        for key, node in document.value.items()
+        if not re.match(HIDDEN_KEY, str(key))
+        and (key in ALL_KEYS or not node.is_anchored or _names_trainable(node))
+    }
+    is_option = [
+        key in ALL_KEYS and (key == "config" or not _names_trainable(node)) for key, node in entries.items()
+    ]
+    has_named = any(key != "config" and _names_trainable(node) for key, node in entries.items())
+    has_values = any(node.value is not None and not node.has_children for node in entries.values())
+    if not has_named and (any(is_option) or has_values):
+        return [(default_name, document.holding(entries))]
+    found = []
+    for (key, node), is_misplaced in zip(entries.items(), is_option, strict=True):
+        if is_misplaced:
+            mistakes.add(node, f"{key} is an option, and stands beside the experiments. Indent it under one.")
+        elif node.is_mapping:
+            found.append((str(key), node))
+        else:
+            mistakes.add(node, f"The experiment {key!r} must be {_EXAMPLE}, indented under its name.")
+    return found
+
+
+def _read_all(
+    found: list[tuple[str, Node]],
+    overrides: Sequence[Override],
+    mistakes: Mistakes,
+    imports: bool,
+    notify: Callable[[str], None],
+) -> Reading:
+    sound, names = [], [name for name, _ in found]
+    seen: dict[tuple[Any, str], Node] = {}
+    for name, node in found:
+        before = len(mistakes)
+        given = in_todays_names(node.value, mistakes)
+        for override in overrides:
+            if path := override.path_in(name, names, ALL_KEYS):
+                with mistakes.at(override.node):
+                    given = overridden(given, path, override.node, notify)
+        given = without_idle_options(given, mistakes, notify)
+        experiment = read_experiment(node.holding(given), name, mistakes, imports=imports)
+        first = seen.setdefault((str(experiment.options.get("storage_path")), str(experiment.name)), node)
+        if first is not node:
+            mistakes.add(node, f"The name {experiment.name!r} is taken at {first.place}. Give each its own.")
+        if len(mistakes) == before:
+            sound.append(experiment)
+    return Reading(sound, mistakes)

@@ -1,0 +1,278 @@
+"""Reads one experiment's options from nodes."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.errors import ConfigError, TuneError, near_miss_hint
+from tune.core.resources import parse_resources
+from tune.space.domains import SpaceError
+from tune.spec.command_checks import check_command
+from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
+from tune.spec.misplaced import where_it_goes
+from tune.spec.named import refuse_unknown
+from tune.spec.older_names import RESOURCES_WITHOUT_EFFECT, total_resources
+from tune.spec.options import OPTIONS, parse_option
+from tune.specfile import references
+from tune.specfile.expression import Expression
+from tune.specfile.nodes import Mistakes, Node
+from tune.specfile.objects import build, read_object, read_stop
+from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
+from tune.specfile.values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
+from tune.views.overview import ProgressReporter
+from tune.worker.command import command
+
+TRAINABLE_KEYS = ("run", "command")
+KEYS = (*TRAINABLE_KEYS, *OPTIONS)
+ALL_KEYS = (*KEYS, *RENAMED, *MOVED_TO_CONFIG, "checkpoint_config")
+
+_TEXTS = {"anyOf": [TEXT.schema, {"type": "array", "items": TEXT.schema}]}
+COMMAND_SCHEMA: dict[str, Any] = {
+    "line": _TEXTS,
+    "regex": _TEXTS,
+    "cwd": TEXT.schema,
+    "env": {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}},
+}
+
+
+_SEEN_BY_EXPRESSIONS = ("num_samples", "seed", "stop", "resources_per_trial", "metric", "mode")
+_PLUG_INS = ("scheduler", "search_alg", "executor")
+_IN_A_FILE = {
+    r"executor=LocalExecutor\((\w+)=(.*?)\)": r"`executor: {type: local, \1: \2}`",
+    r"""\b(mode|executor)=['"](\w+)['"]""": r"`\1: \2`",
+    r"Pass stop=\{'(\w+)': (\d+)\}": r"Add `stop: {\1: \2}`",
+    r"metric= and mode=": "a metric and a mode",
+    r"Pass them to tune\.run\(\)": "Add them to the experiment",
+    r"Pass the function itself, write module:function, or call .*": "Write file.py:name or module:name.",
+}
+
+
+@dataclass(frozen=True)
+class Described:
+    """An experiment as `tune.run` would be given it."""
+
+    name: str
+    trainable: Any
+    options: dict[str, Any]
+    node: Node
+    places: Mapping[str, Node]
+    """Where its options and searched parameters stand, by name."""
+
+    def blame(self, message: str) -> Node:
+        """The place of the first option or parameter that a message names."""
+        classes = {type(value).__name__: name for name, value in self.options.items() if name in _PLUG_INS}
+        meanings = {**classes, "calls": "run", "class": "run", "send": "run", "higher": "metric"}
+        for word in re.findall(r"[\w/]+", message):
+            word = meanings.get(word, word)
+            if word in self.places and (word in KEYS or repr(word) in message):
+                return self.places[word]
+        return self.node
+
+    @contextmanager
+    def checked(self, mistakes: Mistakes) -> Iterator[None]:
+        """Notes a refusal that was worded for `tune.run`, at its place and in a file's spelling."""
+        try:
+            yield
+        except (TuneError, SpaceError) as error:
+            message = str(error)
+            for pattern, replacement in () if self.node.source.is_python else _IN_A_FILE.items():
+                message = re.sub(pattern, replacement, message)
+            mistakes.add(self.blame(str(error)), message)
+
+
+def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool) -> Described:
+    """`node` is a mapping, with today's names."""
+    given: dict[Any, Node] = {
+        key: child for key, child in node.value.items() if child.value is not None or key not in KEYS
+    }
+    reader = ValueReader(mistakes, imports)
+    reader.settings.update(
+        {key: child.plain() for key, child in given.items() if key in _SEEN_BY_EXPRESSIONS}
+    )
+    options: dict[str, Any] = {}
+    for key in sorted(given, key=lambda key: key != "config"):  # Expressions elsewhere read the config.
+        with mistakes.at(child := given[key]):
+            if key in OPTIONS:
+                options[key] = _option(reader, key, child)
+            elif key not in TRAINABLE_KEYS:
+                options[key] = _unknown(key, given, reader.config)
+    reader.check_expressions()
+    reader.warn_of_lookalikes()
+    if "name" not in given:
+        with mistakes.at(node):
+            options["name"] = parse_option("name", name)
+    trainable = _trainable(reader, node, given)
+    with mistakes.at(given.get("command", node)):
+        check_command(trainable, options, on_this_machine=False)
+    return Described(options.get("name", name), trainable, options, node, reader.places | given)
+
+
+def _unknown(key: Any, given: Mapping[Any, Node], config: Mapping[str, Any]) -> Any:
+    node = given[key]
+    if node.source.is_python:
+        return node.plain()  # `tune.run` knows more of Ray Tune's keywords, and refuses the rest.
+    plug_ins = {name: given[name].plain() for name in _PLUG_INS if name in given}
+    hint = where_it_goes(key, plug_ins, in_a_file=True) or near_miss_hint(key, ALL_KEYS)
+    if key in config and not node.source.has_lines:
+        hint = f" Did you mean 'config.{key}'?"
+    elif not hint or domain_key(node):
+        hint = " A parameter belongs under config. `tune schema` lists the options."
+    raise ConfigError(f"There is no option {key!r}.{hint}")
+
+
+def _option(reader: ValueReader, name: str, node: Node) -> Any:
+    kind: Kind = OPTIONS[name].metadata["kind"]
+    if name in _READERS:
+        value = _READERS[name](reader, node)
+    elif kind.registry is not None:
+        value = read_object(reader, node, name, kind.registry)
+    elif kind is FUNCTION:
+        value = reader.load(node)
+    else:
+        value = reader.typed(node, kind.schema or {})
+    if kind is PATH and isinstance(value, str) and value and "://" not in value:
+        value = references.path_from(node.source.folder, value)
+    if not node.source.is_python and not isinstance(value, NotLoaded):
+        parse_option(name, value)
+    return value
+
+
+def _config(reader: ValueReader, node: Node) -> Any:
+    if not node.is_mapping:
+        if node.source.is_python:
+            return node.plain()
+        raise ConfigError("config must be a mapping of parameters, such as `lr: {loguniform: [1e-4, 1e-1]}`.")
+    if (key := domain_key(node)) and node.value[key].is_list:
+        raise ConfigError(f"{key} needs a parameter's name above it, as in `lr: {{{key}: [...]}}`.")
+    reader.config = reader.parameters(node)
+    return reader.config
+
+
+@dataclass(frozen=True)
+class _ComputedResources:
+    amounts: dict[str, Any]
+
+    def __call__(self, config: dict[str, Any]) -> dict[str, Any]:
+        return total_resources(
+            {
+                name: each.given(config) if isinstance(each, Expression) else each
+                for name, each in self.amounts.items()
+            }
+        )
+
+
+def _resources(reader: ValueReader, node: Node) -> Any:
+    if references.is_reference(node.value):
+        return reader.load(node)
+    if not node.is_mapping:
+        return node.plain()
+    amounts: dict[str, Any] = {}
+    for name, child in node.value.items():
+        with reader.mistakes.at(child):
+            key = domain_key(child)
+            if name in RESOURCES_WITHOUT_EFFECT:
+                warnings.warn(f"{child.place}: The resource {name} has no effect in tune.", stacklevel=1)
+            elif key in COMPUTED and reader.varies(expression := reader.expression(child.value[key])):
+                amounts[name] = expression
+            elif child.is_mapping and key is None:
+                amounts[name] = {each: as_number(amount) for each, amount in reader.fixed(child).items()}
+            elif child.value is not None:
+                parse_resources({"any": 1, name: (amount := as_number(reader.fixed(child)))})
+                amounts[name] = amount
+    is_computed = any(isinstance(amount, Expression) for amount in amounts.values())
+    return _ComputedResources(amounts) if is_computed else total_resources(amounts)
+
+
+def _callbacks(reader: ValueReader, node: Node) -> Any:
+    callbacks = []
+    for child in node.value if node.is_list else [node]:
+        with reader.mistakes.at(child):
+            if (
+                not child.is_mapping
+                and not child.source.is_python
+                and not references.is_reference(child.value)
+            ):
+                reader.load(child)
+            callbacks.append(read_object(reader, child, "callback", {}))
+    return [each for each in callbacks if each is not None and not isinstance(each, NotLoaded)]
+
+
+def _progress_reporter(reader: ValueReader, node: Node) -> Any:
+    if node.is_mapping and "type" not in node.value:
+        return build(reader, node, ProgressReporter, node.value)
+    return read_object(reader, node, "progress_reporter", {})
+
+
+_READERS: dict[str, Callable[[ValueReader, Node], Any]] = {
+    "config": _config,
+    "stop": read_stop,
+    "resources_per_trial": _resources,
+    "callbacks": _callbacks,
+    "progress_reporter": _progress_reporter,
+}
+
+
+def _trainable(reader: ValueReader, node: Node, given: Mapping[Any, Node]) -> Any:
+    if "run" in given and "command" in given:
+        reader.mistakes.add(given["command"], "Give run or command, not both.")
+    elif "run" in given:
+        with reader.mistakes.at(given["run"]):
+            return _run(reader, given["run"])
+    elif "command" in given:
+        with reader.mistakes.at(given["command"]):
+            return _command(reader, given["command"])
+    elif not any(near_miss_hint(key, TRAINABLE_KEYS) for key in given if key not in KEYS):
+        reader.mistakes.add(
+            node, "Say what to tune, with `run: train.py:train` or `command: python train.py {args}`."
+        )
+    return None
+
+
+def _run(reader: ValueReader, node: Node) -> Any:
+    if references.is_reference(node.value):
+        return reader.load(node)
+    value = reader.fixed(node)
+    if node.source.is_python:
+        return value
+    if not isinstance(value, str) or re.search(r"\.py\b|\.sh\b|:", value):
+        raise ConfigError(
+            f"run names a function or a class, as in train.py:train, not {value!r}. "
+            "To run a whole script, write `command: python train.py {args}`."
+        )
+    return value
+
+
+def _command(reader: ValueReader, node: Node) -> Any:
+    given: dict[Any, Node] = node.value if node.is_mapping else {"line": node}
+    before, arguments = len(reader.mistakes), {}
+    for key, child in given.items():
+        with reader.mistakes.at(child):
+            refuse_unknown([key], COMMAND_SCHEMA, "command")
+            arguments[key] = child.rebuilt(_word) if child.has_children else _word(child)
+            if key == "env" and child.is_mapping and (nested := _nested_keys(arguments[key])):
+                raise ConfigError(
+                    f"{nested[0]} in env must be one value. To search it, put it under config, "
+                    f"and begin the line with `env {nested[0]}={{{nested[0]}}}`."
+                )
+    if len(reader.mistakes) > before:
+        return None
+    if "line" not in arguments:
+        raise ConfigError("command needs its line, as in `line: python train.py {args}`.")
+    arguments["cwd"] = references.path_from(node.source.folder, str(arguments.get("cwd") or "."))
+    return command(**arguments)
+
+
+def _nested_keys(values: Mapping[Any, Any]) -> list[Any]:
+    return [key for key, value in values.items() if isinstance(value, dict | list)]
+
+
+def _word(node: Node) -> Any:
+    """As it was typed. In a list, YAML takes an unquoted `{lr}` for a mapping."""
+    if node.is_mapping and len(node.value) == 1 and next(iter(node.value.values())).value is None:
+        return f"{{{next(iter(node.value))}}}"
+    return node.plain() if node.spelling is None else node.spelling

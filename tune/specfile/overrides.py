@@ -1,0 +1,88 @@
+"""`--set key=value`: changes to a file's experiments from the command line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from tune.core.errors import ConfigError, near_miss_hint
+from tune.specfile.nodes import Mistakes, Node, Source
+from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
+from tune.specfile.values import domain_key
+from tune.specfile.yaml_nodes import IndentedWithTabsError, documents_in
+from tune.specfile.yaml_text import unquoted_value
+
+_NAMED_BY_TYPE = ("scheduler", "search_alg", "executor")
+
+
+@dataclass(frozen=True)
+class Override:
+    key: str
+    """With dots, and perhaps an experiment's name first."""
+    node: Node
+
+    def path_in(self, name: str, names: Collection[str], options: Collection[str]) -> list[str]:
+        """The keys within the experiment called `name`; none if this is for another one."""
+        key = self.key
+        owners = [each for each in names if key.startswith(f"{each}.") and each not in options]
+        if owners:
+            if max(owners, key=len) != name:
+                return []
+            key = key[len(name) + 1 :]
+        first, *rest = key.split(".")
+        return ["config", first, *rest] if first in MOVED_TO_CONFIG else [RENAMED.get(first, first), *rest]
+
+
+def parse_override(assignment: str, shown: str | None = None) -> Override:
+    source = Source(shown or f"--set {assignment}", os.getcwd())
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals or not all(key.split(".")):
+        raise ConfigError(f"{source.name}: Write key=value, such as num_samples=10 or config.lr=0.01.")
+    if not text.startswith(("[", "{", '"', "'", "!")):  # So that `#` and `: ` stay in the text.
+        return Override(key, Node(unquoted_value(text), source, spelling=text))
+    mistakes = Mistakes()
+    try:
+        documents = documents_in(text, source, mistakes)
+    except IndentedWithTabsError:
+        raise ConfigError(f"{source.name}: Use spaces, not tabs.") from None
+    mistakes.raise_if_any()
+    return Override(key, documents[0] if documents else Node(None, source))
+
+
+def overridden(
+    given: dict[Any, Node], path: list[str], value: Node, notify: Callable[[str], None]
+) -> dict[Any, Node]:
+    """Nodes may be shared through aliases, so those on the path are copied."""
+    option, *below = path
+    old = given.get(option, value.holding(None))
+    if option in _NAMED_BY_TYPE:
+        if below and isinstance(old.value, str):
+            old = old.holding({"type": old})
+        if not below and old.is_mapping and "type" in old.value and old.value["type"].value == value.value:
+            return given  # Naming the same one keeps its arguments.
+    if option == "config" and below and old.is_mapping and not {below[0], ".".join(below)} & set(old.value):
+        hint = near_miss_hint(below[0], old.value)
+        notify(f"{value.place} adds a parameter that the file does not have.{hint}")
+    others = {key: node for key, node in given.items() if {key, option} != {"run", "command"}}
+    return {**others, option: _with(old, below, value)}
+
+
+def _with(node: Node, path: list[str], value: Node) -> Node:
+    if not path:
+        return value
+    key, *rest = path
+    if node.is_list:
+        if not key.isdecimal() or int(key) >= len(node.value):
+            raise ConfigError(f"This is a list of {len(node.value)}, counted from 0, so it has no {key!r}.")
+        items = list(node.value)
+        items[int(key)] = _with(items[int(key)], rest, value)
+        return node.holding(items)
+    if (not node.is_mapping and node.value is not None) or domain_key(node) not in (None, key):
+        raise ConfigError(f"There is no mapping to hold {key!r}. Set the whole value instead.")
+    entries = dict(node.value or {})
+    if (dotted := ".".join(path)) in entries:
+        key, rest = dotted, []
+    entries[key] = _with(entries.get(key, value.holding(None)), rest, value)
+    return node.holding(entries)

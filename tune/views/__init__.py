@@ -1,0 +1,1 @@
+"""The read model: what everything that shows an experiment knows of it."""

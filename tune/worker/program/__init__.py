@@ -1,0 +1,1 @@
+"""Runs a program as a trial, and reads its output."""
