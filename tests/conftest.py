@@ -15,6 +15,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def require():
+    """Skips a test that needs what this machine lacks. `.ci/run` provides it all, so there the test fails."""
+
+    def require(is_there, what):
+        if not is_there:
+            give_up = pytest.fail if os.environ.get("TUNE_TESTS_MUST_RUN") else pytest.skip
+            give_up(f"This test needs {what}.")
+
+    return require
+
+
 @pytest.fixture
 def run_here(tmp_path):
     """`tune.run`, quiet, with its results in `tmp_path / "exp"`."""

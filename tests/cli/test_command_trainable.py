@@ -378,14 +378,13 @@ LOAD = '[ -z "$TUNE_RESTORE_DIR" ] || epoch=$(cat "$TUNE_RESTORE_DIR/epoch")'
 
 
 @pytest.fixture(params=["access times", "no access times"])
-def file_system(request, monkeypatch):
+def file_system(request, monkeypatch, require):
     if request.param == "no access times":
         monkeypatch.setattr("tune.worker.program.checkpoints.RestoreFolder.was_used", lambda _: False)
     else:
         os.symlink(".", "link")
         os.utime("link", (0, 0), follow_symlinks=False)
-        if not (os.stat("link") and os.lstat("link").st_atime):
-            pytest.skip("This file system keeps no access times.")
+        require(os.stat("link") and os.lstat("link").st_atime, "a file system that keeps access times")
     return request.param
 
 

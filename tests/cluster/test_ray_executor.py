@@ -35,9 +35,8 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def hidden(cluster):
-    if cluster.private is None:
-        pytest.skip("Hiding a folder from the nodes needs mount namespaces, which this machine refuses.")
+def hidden(cluster, require):
+    require(cluster.private is not None, "mount namespaces, to hide a folder from the nodes")
     return Path(tempfile.mkdtemp(dir=cluster.private))
 
 

@@ -34,11 +34,10 @@ for searcher in ("gp", "tpe", BayesOptSearch(), HyperOptSearch(), NevergradSearc
 """
 
 
-@pytest.mark.skipif(
-    sys.version_info >= (3, 12), reason="the oldest versions have no wheels for newer Pythons"
-)
 @pytest.mark.timeout(900)
-def test_the_lower_bounds_work(tmp_path, examples):
+def test_the_lower_bounds_work(tmp_path, examples, require):
+    require(sys.version_info < (3, 12), "Python 3.11, as the oldest versions have no wheels for newer ones")
+
     def call(*command):
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr

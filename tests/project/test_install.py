@@ -22,13 +22,13 @@ def from_a_wheel(folder):
 
 
 def from_git(folder):
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_the_demo_works_outside_the_checkout(tmp_path, source):
+def test_the_demo_works_outside_the_checkout(tmp_path, source, require):
+    if source is from_git:
+        require(shutil.which("git") and (ROOT / ".git").exists(), "git and a git checkout")
     site = tmp_path / "site-packages"
     call(
         sys.executable,

@@ -242,10 +242,10 @@ def test_a_driver_whose_folder_was_deleted_leaves_the_next_one_alone(folder, tmp
         assert os.path.isdir(second.folder.staging) and os.path.isdir(folder.stop_requests)
 
 
-def test_a_driver_in_another_container_is_refused_and_lapses(folder, tmp_path, run_script):
+def test_a_driver_in_another_container_is_refused_and_lapses(folder, tmp_path, run_script, require):
     container = ["unshare", "--map-root-user", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"]
-    if not shutil.which("unshare") or subprocess.run([*container, "true"], capture_output=True).returncode:
-        pytest.skip("needs namespaces")
+    require(shutil.which("unshare"), "unshare")
+    require(subprocess.run([*container, "true"], capture_output=True).returncode == 0, "process namespaces")
     # It keeps this host's name, but its process id means nothing here.
     command = [*container, sys.executable, "-c", ON_A_HOST + HOLDS, "here", "fails", str(NEVER)]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as first:

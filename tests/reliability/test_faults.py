@@ -1,6 +1,7 @@
 import ctypes
 import os
 import pathlib
+import shutil
 import signal
 import subprocess
 import sys
@@ -291,10 +292,11 @@ FILLS_THE_DISK = """
 
 
 @pytest.mark.parametrize("checkpoint_size", [0, 150_000])
-def test_a_full_disk_gives_one_clear_error_and_the_run_resumes(tmp_path, checkpoint_size):
+def test_a_full_disk_gives_one_clear_error_and_the_run_resumes(tmp_path, checkpoint_size, require):
     private_mounts = ["unshare", "--mount", "--map-root-user"]
-    if subprocess.run([*private_mounts, "true"], capture_output=True).returncode:
-        pytest.skip("needs a mount namespace, for a small disk of its own")
+    require(shutil.which("unshare"), "unshare")
+    attempt = subprocess.run([*private_mounts, "true"], capture_output=True)
+    require(attempt.returncode == 0, "a mount namespace, for a small disk of its own")
     script = "if True:" + FILLS_THE_DISK
     done = subprocess.run(
         [*private_mounts, sys.executable, "-c", script, str(checkpoint_size)],

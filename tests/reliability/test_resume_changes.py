@@ -389,9 +389,9 @@ data:
         ("make -s train X={x}", {}, "sub/t.sh"),
     ],
 )
-def test_the_files_that_a_command_leads_to_count(resume, tmp_path, line, config, changed):
-    if not shutil.which(line.split()[0]):
-        pytest.skip("make is not installed")
+def test_the_files_that_a_command_leads_to_count(resume, tmp_path, line, config, changed, require):
+    program = line.split()[0]
+    require(shutil.which(program), program)
     (tmp_path / "sub").mkdir()
     files = {
         "toy.csv": "loss=1\n",

@@ -220,7 +220,7 @@ def test_the_journal_holds_no_absolute_path(experiment, tmp_path):
     assert str(tmp_path) not in (tmp_path / "exp/journal.jsonl").read_text()
 
 
-def test_the_bytes_written_for_a_trial_do_not_grow_with_the_experiment(run_here):
+def test_the_bytes_written_for_a_trial_do_not_grow_with_the_experiment(run_here, require):
     written = []
 
     class Meter(tune.Callback):
@@ -231,7 +231,6 @@ def test_the_bytes_written_for_a_trial_do_not_grow_with_the_experiment(run_here)
                 counters = dict(line.split(": ") for line in file)
             written.append(int(counters["wchar"]) + int(counters["rchar"]))
 
-    if not os.path.exists("/proc/thread-self/io"):
-        pytest.skip("needs the kernel's I/O counters")
+    require(os.path.exists("/proc/thread-self/io"), "the kernel's I/O counters")
     run_here(lambda config: {"loss": 1}, num_samples=600, executor="inline", callbacks=[Meter()])
     assert written[-1] - written[-101] < 1.1 * (written[150] - written[50])
