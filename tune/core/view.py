@@ -1,26 +1,5 @@
-"""What the runner tells loggers, callbacks and the terminal."""
+"""The former name of `Logger`, until its users have moved."""
 
-from __future__ import annotations
+from tune.core.logger import Logger
 
-from tune.core.events import Event
-from tune.core.trial import Trial
-
-
-class View:
-    """Follows a run and has no say in it. A view's fault never ends a run."""
-
-    def observe(self, event: Event, trial: Trial | None) -> None:
-        """Called with each of this run's events once it is in the journal, `RunStarted` first."""
-
-    def tick(self, now: float) -> None:
-        """Called a few times a second."""
-
-    def needs(self, checkpoint: str) -> bool:
-        """Whether it has yet to read a checkpoint, whose files then outlast the record of its deletion."""
-        return False
-
-    def close(self) -> None:
-        """Called last, however the run ends."""
-
-    def abandon(self) -> None:
-        """Called instead of `close` if the run has lost its claim on the folder. It writes nothing."""
+View = Logger

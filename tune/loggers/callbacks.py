@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
+from tune.core.logger import Logger
 from tune.core.result import Result
 from tune.core.state import ExperimentState
 from tune.core.trial import Status, Trial
-from tune.core.view import View
 
 _HOOK_PREFIXES = ("on_trial_", "on_experiment_")
 
@@ -194,7 +194,7 @@ class _Listener:
                 self._notify(f"{self._name}.{call.method} failed. The run goes on.\n{text}")
 
 
-class Callbacks(View):
+class Callbacks(Logger):
     def __init__(
         self, callbacks: Sequence[Callback], state: ExperimentState, stop: Any, notify: Callable[[str], None]
     ) -> None:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tune.core import events as ev
+from tune.core.logger import Logger
 from tune.core.state import ExperimentState
 from tune.core.trial import CUT_SHORT, STOPPED_EARLY, Status, Trial
-from tune.core.view import View
 from tune.views.errors import error_kind
 from tune.views.overview import Overview, ProgressReporter, status_word
 from tune.views.text import counted, pairs, printable, short, users_frames
@@ -54,7 +54,7 @@ class Printer:
                 print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-class Progress(View):
+class Progress(Logger):
     """For a run that is not silent: its opening lines, its errors, and how far it has come."""
 
     def __init__(

@@ -12,8 +12,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tune.core import events as ev
+from tune.core.logger import Logger
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
-from tune.core.view import View
 from tune.views.text import counted
 
 OWN_RUN_FILE = "mlflow_own_run"
@@ -146,7 +146,7 @@ class Outbox:
                     self._refused.discard(trial_id)
 
 
-class OwnRunStatuses(View):
+class OwnRunStatuses(Logger):
     """Corrects the status of runs that trials started. A trial cannot know that it crashed or timed out."""
 
     def __init__(self, notify: Callable[[str], None]) -> None:

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any
 
 from tune.core import events as ev
+from tune.core.logger import Logger
 from tune.core.trial import Trial
-from tune.core.view import View
 from tune.loggers.formats import CsvWriter, JsonWriter, TrialWriter
 from tune.loggers.parameters import Parameters
 from tune.storage.files import FULL_DISK_ERRORS
@@ -32,7 +32,7 @@ def _writer_type(name: str) -> type[TrialWriter]:
     return {"json": JsonWriter, "csv": CsvWriter}[name]
 
 
-class TrialFiles(View):
+class TrialFiles(Logger):
     """Files are appended to once a second, and written anew from the journal when a trial goes back."""
 
     def __init__(self, reader: JournalReader, formats: Sequence[str], notify: Callable[[str], None]) -> None:
