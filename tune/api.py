@@ -42,7 +42,7 @@ def _takes_arguments_of(
     return decorate
 
 
-def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
+def checked_launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
     from tune.compat.translate import translated
 
     begin_search(trainable, options.get("config"))
@@ -51,10 +51,13 @@ def _launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> Launch:
     return Launch(trainable, options, **how)
 
 
+_launch = checked_launch
+
+
 @_takes_arguments_of(Options)
 def run(trainable: Any = None, **options: Any) -> ExperimentAnalysis:
     """Tunes a function, a `Trainable` subclass, a registered name or a `tune.command`."""
-    launch = _launch(trainable, options)
+    launch = checked_launch(trainable, options)
     interrupts = Interrupts()
     with interrupts.caught():
         return launch.run(interrupts)
@@ -103,7 +106,9 @@ def run_experiments(
                 other.options.get(name) is each.options[name] for other in merged[:number]
             ):
                 each.options[name] = copy.deepcopy(each.options[name])
-    outcomes = prepare(replace(reading, experiments=merged), _launch, "run it again with resume=True").run()
+    outcomes = prepare(
+        replace(reading, experiments=merged), checked_launch, "run it again with resume=True"
+    ).run()
     trials = []
     for outcome in outcomes:
         if isinstance(outcome, Exception):

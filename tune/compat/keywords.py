@@ -120,3 +120,8 @@ def _sampling_from_bare_functions(value: Any) -> Any:
     if type(value) in (dict, OrderedDict):
         return type(value)((key, _sampling_from_bare_functions(item)) for key, item in value.items())
     return value
+
+
+def make_policy(initialise: Any, *arguments: Any, **keywords: Any) -> None:
+    """Calls the constructor of a scheduler or searcher with today's keywords."""
+    initialise(*arguments, **keywords)

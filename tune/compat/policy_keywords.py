@@ -55,7 +55,9 @@ def with_todays_objective(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _taking_old_keywords(initialise: Callable[..., None]) -> Callable[..., None]:
-    code = initialise.__code__
+    import inspect
+
+    code = inspect.unwrap(initialise).__code__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
     @functools.wraps(initialise)

@@ -11,19 +11,27 @@ from typing import Any
 from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
 from tune.core.events import Event
+from tune.core.older import also_takes
 from tune.core.ranking import Constraint, Objective, parse_mode
 from tune.core.trial import Trial
 from tune.space.space import Space
 from tune.space.values import native
 
-History = Iterable[tuple[Event, Trial | None]]
+EventStream = Iterable[tuple[Event, Trial | None]]
 """Events in order, each with its trial as it was just afterwards."""
+History = EventStream
 
 PerObjective = str | Sequence[str]
 """A metric or a mode, or one for each of several objectives."""
 
+takes_older_keywords = also_takes(
+    *("reward_attr", "policy_file", "use_early_stopped_trials", "convert_to_python", "verbose"),
+    through="keywords:make_policy",
+)
+"""For the constructors of the built-in schedulers and searchers."""
 
-def _no_histories(path: str) -> History:
+
+def _cannot_load_events(path: str) -> EventStream:
     raise ConfigError(f"Cannot read the experiment at {path!r} outside a run.")
 
 
@@ -44,7 +52,7 @@ class RunContext:
     """The key on which the scheduler has its rungs, if it has any."""
     notify: Callable[[str], None] = warnings.warn
     """Tells the user something, once. It may be called from any thread."""
-    load_history: Callable[[str], History] = _no_histories
+    load_history: Callable[[str], EventStream] = _cannot_load_events
     """The events of another experiment, by its folder."""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -181,3 +182,14 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def __repr__(self) -> str:
         return f"Trial({self.trial_id}, {self.status})"
+
+
+class ByTrial(dict[str, Any]):
+    """A value for each trial, by its id. Its folder finds it too, as in older versions of Ray Tune."""
+
+    def __init__(self, trials: Sequence[Trial], value_of: Callable[[Trial], Any]) -> None:
+        super().__init__({trial.trial_id: value_of(trial) for trial in trials})
+        self._ids = {trial.path: trial.trial_id for trial in trials}
+
+    def __missing__(self, folder: str) -> Any:
+        return self[self._ids[folder]]
