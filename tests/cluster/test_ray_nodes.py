@@ -9,7 +9,9 @@ from ray_tools import OnResult, connected_cluster, events_of, live_actors, run, 
 
 import tune
 from tune.core import events as ev
+from tune.executors import RayExecutor
 from tune.schedulers import ASHAScheduler, PopulationBasedTraining
+from tune.testing.executors import ExecutorContract
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -136,3 +138,23 @@ def test_a_trial_that_keeps_losing_its_node_fails_and_late_results_are_not_taken
     assert trial.status == "ERROR" and "4 times, so it may be the cause" in trial.error
     sources = [(event.attempt, event.metrics["node"]) for event in events_of(analysis, ev.Reported)]
     assert [attempt for (attempt, _), _ in itertools.groupby(sources)] == [1, 2, 3, 4]
+
+
+def test_a_node_can_be_lost_while_a_reply_is_put_off(cluster, tmp_path):
+    nodes = [cluster.add_node(num_cpus=1, resources={"spare": 1})]
+
+    class OnTheSpareNode(ExecutorContract):
+        def make_executor(self):
+            return RayExecutor()
+
+        def _run(self, *arguments, **options):
+            return super()._run(*arguments, **options, resources_per_trial={"spare": 1})
+
+    def replace_node(*_):
+        cluster.kill_node(nodes[0])
+        nodes.append(cluster.add_node(num_cpus=1, resources={"spare": 1}))
+
+    try:
+        assert OnTheSpareNode()._end_before_the_reply(tmp_path, replace_node).lost_node
+    finally:
+        cluster.kill_node(nodes[-1])

@@ -95,7 +95,11 @@ class Executor(ABC):
         """Ends every process that was started, without further messages."""
 
     def reply(self, trial_id: str, reply: Reply) -> None:
-        """Sends a reply that the handler put off. By then the attempt may be dead."""
+        """Sends a reply that the handler put off.
+
+        An attempt that dies or is killed meanwhile gives its `Exited` without waiting for this. The reply is
+        then dropped, so it must not be kept until the trial's next attempt has reported.
+        """
         raise NotImplementedError(f"{type(self).__name__} is concurrent, so it needs a reply method.")
 
     def expect(self, resources: Mapping[str, float], count: int) -> None:  # noqa: B027

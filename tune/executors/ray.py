@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tune.core.errors import ConfigError
-from tune.core.messages import Task
+from tune.core.messages import Reply, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class RayExecutor(Executor):
         wait_for_nodes_s: How long to wait for a node to join when none could hold a trial.
         grace_s: How long a stopped trial may take to unwind before it is killed.
     """
+
+    is_concurrent = True
 
     def __init__(
         self, address: str | None = None, wait_for_nodes_s: float = 600.0, grace_s: float = 10.0
@@ -84,6 +86,9 @@ class RayExecutor(Executor):
 
     def poll(self, timeout: float, handle: Handler) -> None:
         self._open_fleet.poll(timeout, handle)
+
+    def reply(self, trial_id: str, reply: Reply) -> None:
+        self._open_fleet.reply(trial_id, reply)
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
         self._open_fleet.kill(trial_id, grace)

@@ -42,6 +42,7 @@ class _Worker:
     outcome: Exited | None = None
     """How its attempt ended, if that is known before the process has gone."""
     kill_at: float = math.inf
+    is_reply_due: bool = False
     is_listening: bool = True
     is_signalled: bool = False
 
@@ -137,12 +138,14 @@ class WorkerProcesses:
                 self._finish(worker, message, handle)
             elif worker.task is not None:
                 trial_id = worker.task.trial_id
+                worker.is_reply_due = True
                 if (reply := handle(trial_id, worker.task.attempt, message)) is not None:
                     self.reply(trial_id, reply)
 
     def reply(self, trial_id: str, reply: Reply) -> None:
-        if (worker := self._by_trial.get(trial_id)) is None:
+        if (worker := self._by_trial.get(trial_id)) is None or not worker.is_reply_due:
             return
+        worker.is_reply_due = False
         with suppress(ConnectionError):
             worker.channel.send(reply)
         if reply.stop and not reply.save:
@@ -151,6 +154,7 @@ class WorkerProcesses:
 
     def _finish(self, worker: _Worker, finished: Finished, handle: _Listener) -> None:
         worker.outcome = finished.outcome
+        worker.is_reply_due = False
         if finished.stays and not worker.is_signalled:
             self._doomed.discard(worker)
             worker.kill_at = math.inf

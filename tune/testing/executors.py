@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 import os
+import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 
 import tune
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.core import events as ev
+from tune.core.messages import Exited, Reply, Report, Task
 from tune.core.trial import Status, StopReason
 from tune.executors.base import Executor
 from tune.schedulers import HyperBandScheduler, PopulationBasedTraining
@@ -40,10 +44,9 @@ class ExecutorContract:
         return analysis
 
     def _need_processes(self) -> None:
-        if not self.make_executor().sends_trainable:
-            import pytest
-
-            pytest.skip("This executor runs trials in the caller's process.")
+        _skip_unless(
+            self.make_executor().sends_trainable, "This executor runs trials in the caller's process."
+        )
 
     def test_configs_and_data_arrive_and_results_come_back_in_order(self, tmp_path: Path) -> None:
         def train(config: dict[str, Any], data: list[int]) -> dict[str, Any]:
@@ -190,7 +193,6 @@ class ExecutorContract:
         self._need_processes()
 
         def train(config: dict[str, Any]) -> None:
-            import signal
             import subprocess
 
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -214,6 +216,64 @@ class ExecutorContract:
         while any(map(_is_running, trial.last_result["processes"])):
             assert time.monotonic() < deadline, "The trial's processes outlived it."
             time.sleep(0.05)
+
+    def test_a_reply_that_is_put_off_reaches_its_trial(self, tmp_path: Path) -> None:
+        def stop(executor: Executor, trial_id: str, process: int) -> None:
+            executor.reply(trial_id, Reply(stop=True))
+
+        assert self._end_before_the_reply(tmp_path, stop) == Exited()
+
+    def test_a_trial_can_be_killed_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        self._end_before_the_reply(tmp_path, lambda executor, trial_id, _: executor.kill(trial_id))
+
+    def test_a_trial_can_be_asked_to_unwind_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        grace = 2 * _PATIENCE_S
+        self._end_before_the_reply(tmp_path, lambda executor, trial_id, _: executor.kill(trial_id, grace))
+
+    def test_a_trial_can_die_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        exited = self._end_before_the_reply(tmp_path, lambda _, __, process: os.kill(process, signal.SIGKILL))
+        assert "SIGKILL" in str(exited.error)
+
+    def _end_before_the_reply(self, folder: Path, end: Callable[[Executor, str, int], object]) -> Exited:
+        """Puts a reply off and calls `end`. The attempt must exit, and its late reply spare the next one."""
+        executor = self.make_executor()
+        _skip_unless(executor.is_concurrent, "This executor needs each reply at once.")
+        start = executor.start
+        heard: list[Any] = []
+
+        def train(config: dict[str, Any]) -> None:
+            for step in range(3):
+                tune.report(step=step, process=os.getpid())
+
+        def listen(seconds: float, until: type) -> None:
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline and not (heard and isinstance(heard[-1], until)):
+                executor.poll(0.1, lambda _, __, message: heard.append(message))
+
+        def start_twice(task: Task) -> None:
+            start(task)
+            listen(_PATIENCE_S, until=Report)
+            listen(0.5, until=Exited)
+            end(executor, task.trial_id, heard[-1].metrics["process"])
+            listen(_PATIENCE_S, until=Exited)
+            assert isinstance(heard[-1], Exited), "The attempt never exited."
+            executor.reply(task.trial_id, Reply())
+            start(task)
+            executor.reply(task.trial_id, Reply(stop=True))
+
+        with mock.patch.object(executor, "start", start_twice):
+            analysis = self._run(train, folder, executor=executor)
+        assert sum(isinstance(message, Report) for message in heard) == 1
+        assert _reported(analysis, analysis.trials[0].trial_id, "step") == [0, 1, 2]
+        exited: Exited = heard[-1]
+        return exited
+
+
+def _skip_unless(condition: bool, reason: str) -> None:
+    if not condition:
+        import pytest
+
+        pytest.skip(reason)
 
 
 def _reported(analysis: ExperimentAnalysis, trial_id: str, key: str) -> list[Any]:

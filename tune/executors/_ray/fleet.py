@@ -23,6 +23,7 @@ from tune.worker.shipping import pack
 
 _KEEP_UNUSED_S = 10.0
 _BALANCE_EVERY_S = 0.05
+_LONGEST_POLL_S = 0.5
 _BUSY_NOTICE_AFTER_S = 30.0
 _LEAST_SPARE_REQUESTS = 8
 _MOST_FAILED_STARTS = 10
@@ -101,13 +102,19 @@ class Fleet:
                 queue.remove(waiting)
                 self._end_unstarted(waiting.task, Exited())
 
+    def reply(self, trial_id: str, reply: Reply) -> None:
+        if trial_id in self._busy:
+            self._busy[trial_id].reply(reply)
+
     def poll(self, timeout: float, handle: Handler) -> None:
         self._handle = handle
         if (now := time.monotonic()) >= self._next_balance:
             self._next_balance = now + _BALANCE_EVERY_S
             self._balance(now)
+            for slot in self._busy.values():
+                slot.check_on_attempt(now)
         self._expected.clear()
-        for callback in self.mailbox.collect(timeout):
+        for callback in self.mailbox.collect(min(timeout, _LONGEST_POLL_S)):
             callback()
 
     def _end_unstarted(self, task: Task, outcome: Exited) -> None:
@@ -129,11 +136,11 @@ class Fleet:
         self._failed_starts = 0
         self._employ(slot)
 
-    def _take_message(self, slot: Slot, task: Task, message: Message) -> Reply:
+    def _take_message(self, slot: Slot, task: Task, message: Message) -> Reply | None:
         if isinstance(message, Exited):
             del self._busy[task.trial_id]
             self._employ(slot)
-        return self._handle(task.trial_id, task.attempt, message) or Reply()
+        return self._handle(task.trial_id, task.attempt, message)
 
     def _take_loss(self, slot: Slot, error: RayError) -> None:
         where = f"the node {slot.node.host_name} ({slot.node.node_id[:8]})" if slot.node else "a node"

@@ -43,10 +43,10 @@ class Greeting(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """What has happened since the last one. Only the last message can need a reply."""
+    """What has happened since the last one."""
 
     messages: list[Message]
-    checkpoint: Cargo | None
+    checkpoints: list[Cargo]
     changes: Changes | None
     output: dict[str, bytes]
 
@@ -59,9 +59,8 @@ class Host:
 
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
-        self._messages: list[Message] = []
         self._leftovers: list[str] = []
-        self._is_open = self._is_reply_due = False
+        self._is_open = False
 
     def greet(self) -> Greeting:
         self._node_id = ray.get_runtime_context().get_node_id()
@@ -122,7 +121,6 @@ class Host:
 
     def begin(self, order: bytes) -> bytes:
         task, packed_config, attempt_folder, cargoes = pickle.loads(order)
-        self._clear_leftovers()
         for cargo in cargoes:
             files.write(*cargo)
         self._attempt_folder = attempt_folder
@@ -131,14 +129,20 @@ class Host:
         self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
         self._trial_id = task.trial_id
         self._processes.start(task, packed_config, self._environment)
-        return self._deliver()
+        return self.wait()
 
-    def advance(self, stop: bool = False, save: bool = False) -> bytes:
-        """Passes on the reply, if one is due, and waits for what comes next."""
-        if self._is_reply_due:
-            self._processes.reply(self._trial_id, Reply(stop, save))
-        self._clear_leftovers()
-        return self._deliver()
+    def reply(self, stop: bool = False, save: bool = False) -> bytes:
+        """Passes the reply on, and waits for what comes next."""
+        self._processes.reply(self._trial_id, Reply(stop, save))
+        return self.wait()
+
+    def wait(self) -> bytes:
+        """The next `Delivery`, pickled. It comes within a second, with or without messages."""
+        return self._deliver(self._next_sync)
+
+    def look(self) -> bytes:
+        """As `wait`, but at once, so that a reply which is still to come is not held up."""
+        return self._deliver(time.monotonic())
 
     def kill(self, trial_id: str, grace: float) -> None:
         self._processes.kill(trial_id, grace)
@@ -153,48 +157,40 @@ class Host:
         while self._leftovers:
             files.remove(self._leftovers.pop())
 
-    def _deliver(self) -> bytes:
-        messages = [] if self._outcome else self._await_messages()
-        last = messages[-1] if messages else None
-        if isinstance(last, Exited):
+    def _deliver(self, deadline: float) -> bytes:
+        self._clear_leftovers()
+        messages = [] if self._outcome else self._await_messages(deadline)
+        if messages and isinstance(last := messages[-1], Exited):
             self._outcome = _for_the_driver(last, self._code)
             messages.pop()
-        self._is_reply_due = isinstance(last, Report | Saved)
-        checkpoint = None
-        if isinstance(last, Report | Saved) and last.staged:
-            checkpoint = files.cargo(last.staged, files.whole(last.staged))
-            self._leftovers.append(last.staged)
+        staged = [each.staged for each in messages if isinstance(each, Report | Saved) and each.staged]
+        checkpoints = [files.cargo(folder, files.whole(folder)) for folder in staged]
+        self._leftovers += staged
         now, output, changes = time.monotonic(), {}, None
-        if checkpoint or self._outcome or now >= self._next_sync:
+        if checkpoints or self._outcome or now >= self._next_sync:
             output = self._folder.new_output()
             self._next_sync = now + _SYNC_EVERY_S * (not self._folder.has_more_output)
         if self._outcome and not self._folder.has_more_output:
             messages.append(self._outcome)
             changes = self._folder.changes(is_final=True)
             self._leftovers.append(self._attempt_folder)
-        elif checkpoint or now >= self._next_scan:
+        elif checkpoints or now >= self._next_scan:
             changes = self._folder.changes(is_final=False)
             self._next_scan = now + max(_SYNC_EVERY_S, 20 * (time.monotonic() - now))
-        return pickle.dumps(Delivery(messages, checkpoint, changes, output), protocol=5)
+        return pickle.dumps(Delivery(messages, checkpoints, changes, output), protocol=5)
 
-    def _await_messages(self) -> list[Message]:
+    def _await_messages(self, deadline: float) -> list[Message]:
         """`Began` lingers a moment, which saves a short trial a call."""
-        messages, deadline = self._messages, self._next_sync
+        messages: list[Message] = []
         while not messages or isinstance(messages[-1], Began):
             if messages:
                 deadline = min(deadline, time.monotonic() + _BEGAN_WAITS_S)
-            self._processes.poll(max(0.0, deadline - time.monotonic()), self._keep)
+            self._processes.poll(
+                max(0.0, deadline - time.monotonic()), lambda *heard: messages.append(heard[2])
+            )
             if time.monotonic() >= deadline:
                 break
-        # The runner sees an attempt's end only after it has dealt with the last report.
-        count = next(
-            (place for place, each in enumerate(messages, 1) if not isinstance(each, Began)), len(messages)
-        )
-        self._messages = messages[count:]
-        return messages[:count]
-
-    def _keep(self, trial_id: str, attempt: int, message: Message) -> None:
-        self._messages.append(message)
+        return messages
 
 
 def _for_the_driver(outcome: Exited, code_root: str) -> Exited:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 import pickle
 import time
@@ -28,6 +29,8 @@ from tune.executors._ray.transfer import Abandoned, Installer, Line
 from tune.executors.base import Job
 from tune.executors.local import setup_for
 
+_LOOK_EVERY_S = 0.2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -39,7 +42,7 @@ class Run:
     mailbox: Mailbox
     installer: Installer
     on_ready: Callable[[Slot], None]
-    on_message: Callable[[Slot, Task, Message], Reply]
+    on_message: Callable[[Slot, Task, Message], Reply | None]
     on_broken: Callable[[Slot, RayError], None]
 
 
@@ -52,6 +55,11 @@ class Slot:
         self._line = Line(self._actor)
         self._folder_names = itertools.count()
         self._is_sending = self._is_released = False
+        self._is_reply_due = False
+        self._next_call: Callable[[], Any] | None = None
+        """The call with a reply that is yet to be sent."""
+        self._quiet_since = math.inf
+        """When the attempt began to wait for a reply, with no call or transfer under way."""
         self.node: Greeting | None = None
         self.task: Task | None = None
         self.is_ready = False
@@ -108,7 +116,7 @@ class Slot:
         def begin(cargoes: list[Cargo] | None) -> None:
             self._is_sending = False
             if cargoes is None or self._line.is_cut:
-                self._pass_on([Exited()], None)
+                self._pass_on([Exited()], {})
             else:
                 order = pickle.dumps((there, packed_config, folder, cargoes), protocol=5)
                 self._after(self._actor.begin.remote(order).future(), self._receive)
@@ -142,18 +150,18 @@ class Slot:
         trial_dir = self.task.trial_dir
         self._run.job.check_claim()
         trial_folder.append_output(delivery.output, trial_dir)
-        cargoes = (delivery.checkpoint, delivery.changes and delivery.changes.written)
+        cargoes = (*delivery.checkpoints, delivery.changes and delivery.changes.written)
         pass_on = functools.partial(self._pass_on, delivery.messages)
         if any(cargo and cargo.data is None for cargo in cargoes):
             self._in_background(lambda: self._fetch_files(delivery, trial_dir), pass_on)
         else:
             pass_on(self._fetch_files(delivery, trial_dir))
 
-    def _fetch_files(self, delivery: Delivery, trial_dir: str) -> str | None:
-        """Returns the checkpoint's folder."""
-        staged = None
-        if delivery.checkpoint:
-            self._line.fetch(delivery.checkpoint, staged := self._new_staging_folder())
+    def _fetch_files(self, delivery: Delivery, trial_dir: str) -> dict[str, str]:
+        """Returns each checkpoint's folder here, by its folder on the node."""
+        staged = {checkpoint.folder: self._new_staging_folder() for checkpoint in delivery.checkpoints}
+        for checkpoint in delivery.checkpoints:
+            self._line.fetch(checkpoint, staged[checkpoint.folder])
         if delivery.changes:
             self._line.fetch(
                 delivery.changes.written, received := self._new_staging_folder(), may_change=True
@@ -165,23 +173,46 @@ class Slot:
     def _new_staging_folder(self) -> str:
         return os.path.join(self._run.job.staging, os.urandom(8).hex())
 
-    def _pass_on(self, messages: list[Message], staged: str | None) -> None:
+    def _pass_on(self, messages: list[Message], staged: dict[str, str]) -> None:
         task = self.task
         assert task is not None
-        answer: tuple[bool, ...] = ()
         for message in messages:
             if isinstance(message, Report | Saved):
-                reply = self._run.on_message(
-                    self, task, replace(message, staged=staged) if staged else message
-                )
-                # The usual reply goes without saying: arguments make a Ray call half as dear again.
-                answer = (reply.stop, reply.save) if reply.stop or reply.save else ()
-            else:
-                if isinstance(message, Exited):
-                    self.task = None
+                self._is_reply_due = True
+                message = replace(message, staged=staged[message.staged]) if message.staged else message
+            elif isinstance(message, Exited):
+                self.task = None
+                self._next_call = None
+                self._is_reply_due = False
                 self._run.on_message(self, task, message)
-        if not messages or not isinstance(messages[-1], Exited):
-            self._after(self._actor.advance.remote(*answer).future(), self._receive)
+                return
+            if (reply := self._run.on_message(self, task, message)) is not None:
+                self.reply(reply)
+        if self._is_reply_due:
+            self._quiet_since = time.monotonic()
+        else:
+            self._call(self._next_call or self._actor.wait.remote)
+
+    def _call(self, method: Callable[[], Any]) -> None:
+        self._next_call = None
+        self._quiet_since = math.inf
+        self._after(method().future(), self._receive)
+
+    def reply(self, reply: Reply) -> None:
+        """Sends it now, or after the call that is under way. One that nothing waits for is dropped."""
+        if not self._is_reply_due:
+            return
+        self._is_reply_due = False
+        # The usual reply goes without saying: arguments make a Ray call half as dear again.
+        arguments = (reply.stop, reply.save) if reply.stop or reply.save else ()
+        self._next_call = functools.partial(self._actor.reply.remote, *arguments)
+        if self._quiet_since < math.inf:
+            self._call(self._next_call)
+
+    def check_on_attempt(self, now: float) -> None:
+        """While a reply is put off, only a call can tell that the attempt or its node has died."""
+        if now - self._quiet_since > _LOOK_EVERY_S:
+            self._call(self._actor.look.remote)
 
     def kill(self, grace: float) -> None:
         if self._is_sending:
