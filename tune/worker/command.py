@@ -24,7 +24,7 @@ from tune.worker.program.checkpoints import RestoreFolder, SavedFolders
 from tune.worker.program.line import as_json, filled, placeholders, split
 from tune.worker.program.numbers import whole_number
 from tune.worker.program.output import CHECKPOINT_KEY, as_displayed, compiled
-from tune.worker.program.process import Program
+from tune.worker.program.process import ProgramProcess
 from tune.worker.program.results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
 from tune.worker.session import current_session, get_checkpoint, get_context, report
 from tune.worker.snapshot import as_at_start
@@ -54,7 +54,7 @@ def command(
     regex: str | Sequence[str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
-) -> Command:
+) -> Program:
     """A trainable that runs a program, and reads results from what it prints.
 
     Args:
@@ -71,7 +71,7 @@ def command(
     if not isinstance(env, Mapping | None) or any(not name or "=" in str(name) for name in env or ()):
         raise ConfigError("The command's env must map names of variables to values, like {'LC_ALL': 'C'}.")
     patterns: Any = regex if isinstance(regex, list | tuple) else [] if regex is None else [regex]
-    return Command(
+    return Program(
         split(line),
         tuple(map(compiled, patterns)),
         os.path.abspath(os.path.expanduser(cwd or ".")),
@@ -80,7 +80,7 @@ def command(
 
 
 @dataclass(frozen=True)
-class Command:
+class Program:
     """What `command` returns."""
 
     words: tuple[str, ...]
@@ -122,7 +122,7 @@ class Command:
         named = (os.path.normpath(os.path.join(self.cwd, _split_option(word)[1])) for word in self.words)
         return [self.cwd, *(path for path in named if _is_own_file(path))]
 
-    def _relocated(self, move: Callable[[str], str]) -> Command:
+    def _relocated(self, move: Callable[[str], str]) -> Program:
         words = (
             option + (move(value) if os.path.isabs(value) and _is_own_file(value) else value)
             for option, value in map(_split_option, self.words)
@@ -187,7 +187,7 @@ class Command:
         metrics = session.surroundings.metrics if session else ()
         secrets = _secrets(environment, needed=[*metrics, cwd, environment["TUNE_CHECKPOINT_DIR"]])
         try:
-            program = Program(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
+            program = ProgramProcess(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
         except (OSError, ValueError) as error:
             raise CommandError(f"{words[0]} could not be started: {error}") from None
         try:
@@ -209,6 +209,9 @@ class Command:
             "seed": str(context.seed),
             "checkpoint_dir": checkpoint_dir,
         }
+
+
+Command = Program  # Until its users have moved.
 
 
 def _secrets(environment: Mapping[str, str], needed: Sequence[str]) -> set[str]:
@@ -247,7 +250,7 @@ class _Follower:
         self._name, self._finder, self._saved, self._restore = name, finder, saved, restore
         self._last_lines: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
 
-    def follow(self, program: Program) -> None:
+    def follow(self, program: ProgramProcess) -> None:
         steps = self._steps(program)
         first, is_ignored = list(islice(steps, 1)), False
         if first and self._restore and self._restore.is_ignored(first[0].result):
@@ -258,7 +261,7 @@ class _Follower:
             self._report(step, is_ignored)
         self._check_ending(program.exit_code(), has_reported=bool(first))
 
-    def _steps(self, program: Program) -> Iterator[Step]:
+    def _steps(self, program: ProgramProcess) -> Iterator[Step]:
         for line in program.lines():
             if text := as_displayed(line):
                 self._last_lines.append(text[:LONGEST_SHOWN])

@@ -64,7 +64,7 @@ def _terminal() -> tuple[int, int]:
     return ours, theirs
 
 
-class Program:
+class ProgramProcess:
     """It stays in the trial's process group, so it ends with the trial however that ends."""
 
     def __init__(
