@@ -5,12 +5,15 @@ import re
 import shutil
 import sys
 
+import jinja2
 import pytest
 from click.testing import CliRunner
 from findings_browser import chromium
 from findings_helpers import ASHA, lucky_second, noise, run, simulate, three
 
 import tune
+from tune.analysis.rendering import render
+from tune.analysis.report import panels
 from tune.analysis.report.listings import trials_panel
 from tune.cli import findings
 
@@ -22,9 +25,8 @@ IMAGE = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver on PATH")
+def browser(tmp_path_factory, require):
+    require(shutil.which("chromium") and shutil.which("chromedriver"), "chromium and chromedriver on PATH")
     with chromium(tmp_path_factory.mktemp("profile")) as opened:
         yield opened
 
@@ -240,8 +242,34 @@ def test_ten_thousand_trials_stay_under_15_mb(tmp_path):
 def test_a_table_that_would_not_fit_keeps_its_first_rows(tmp_path):
     state = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, three())._state
     panel = trials_panel(state, state.trials, room=80)
-    assert [row[0] for row in data_in("".join(panel.body), "trial")["rows"]] == ["trial_00000", "trial_00001"]
+    alone = render(panel.template, panel=panel)
+    assert [row[0] for row in data_in(alone, "trial")["rows"]] == ["trial_00000", "trial_00001"]
     assert "the first 2 of 3" in panel.caption
+
+
+TEXT = TRAP + "\x1b\udcff{{ 7 * 7 }}"
+
+
+@pytest.mark.parametrize(
+    "panel",
+    [
+        panels.Panel(TEXT, TEXT, cautions=[TEXT]),
+        panels.WinnerPanel("", "", config=panels.ShownConfig(TEXT, [(TEXT, TEXT)], 3)),
+        panels.FrontPanel("", "", titles=[TEXT], rows=[[TEXT]]),
+        panels.FailuresPanel("", "", causes=[panels.Cause(2, *[TEXT] * 5)]),
+        panels.SettingsPanel("", "", groups={TEXT: [(TEXT, TEXT)]}),
+    ],
+    ids=lambda panel: type(panel).__name__,
+)
+def test_a_panel_renders_by_itself_and_escapes_all_that_it_is_given(panel):
+    html = render(panel.template, panel=panel)
+    escaped = "&lt;/script&gt;&lt;b&gt;x&lt;/b&gt;&amp;lt;\\x1b\\udcff{{ 7 * 7 }}"
+    assert html.count(escaped) == repr(panel).count(repr(TEXT))
+
+
+def test_a_template_that_lacks_a_value_fails():
+    with pytest.raises(jinja2.UndefinedError, match="tally"):
+        render("notebook.html", name="study")
 
 
 def test_the_command_writes_where_it_is_told_and_never_unpickles(tmp_path, monkeypatch):

@@ -6,11 +6,10 @@ import sys
 import textwrap
 
 import pytest
+import torch
 
 import tune
 from tune.fingerprint.taking import take
-
-torch = pytest.importorskip("torch")
 
 
 def digest(data):
@@ -40,7 +39,6 @@ def test_torch_data_is_known_by_its_contents(make):
 
 
 def test_a_notebook_resumes_after_its_cells_run_again_and_after_a_restart(tmp_path):
-    pytest.importorskip("IPython")
     source = """
         import sys
         from IPython.core.interactiveshell import InteractiveShell

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tune.analysis.markup import table, tag
+from tune.analysis.rendering import render
 from tune.analysis.verdict_text import cautions, in_words
 from tune.views.leaders import best_first, trial_table
 from tune.views.text import counted, short
@@ -13,11 +13,14 @@ from tune.views.text import counted, short
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
 
-_ROWS, _PARAMETERS = 5, 10
+_ROWS = 5
+_PARAMETERS = 10
 
 
 def short_table(analysis: ExperimentAnalysis) -> str:
-    state, verdict = analysis._state, analysis._verdict
+    """HTML with the verdict, if there is one, and the best few trials."""
+    state = analysis._state
+    verdict = analysis._verdict
     best = analysis._best().trial if len(state.objectives) == 1 and analysis.default_mode else None
     trials = best_first(state, best)[:_ROWS]
     titles, rows = trial_table(
@@ -25,11 +28,11 @@ def short_table(analysis: ExperimentAnalysis) -> str:
     )
     which = "best" if state.objectives else "first"
     shown = f", the {which} {len(trials)} shown." if len(trials) < len(state.trials) else "."
-    words = [] if verdict is None else [f"Verdict: {in_words(verdict)}", *cautions(verdict)]
-    return tag(
-        "div",
-        tag("p", tag("b", os.path.basename(state.path)), f": {counted(len(state.trials), 'trial')}{shown}"),
-        *(tag("p", sentence) for sentence in words),
-        table(titles, (["" if value is None else short(value) for value in row] for row in rows)),
-        kind="tex2jax_ignore mathjax_ignore",  # Or dollar signs in names would start formulas.
+    return render(
+        "notebook.html",
+        name=os.path.basename(state.path),
+        tally=counted(len(state.trials), "trial") + shown,
+        verdict=[] if verdict is None else [f"Verdict: {in_words(verdict)}", *cautions(verdict)],
+        titles=titles,
+        rows=[["" if value is None else short(value) for value in row] for row in rows],
     )

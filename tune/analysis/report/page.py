@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections import Counter
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tune.analysis.best import no_number_for
 from tune.analysis.importance import importance_of, ranked_configs
-from tune.analysis.markup import Markup, tag
-from tune.analysis.report import listings, outcome, parameters, plots, population, progress
-from tune.analysis.report.plots import Panel
+from tune.analysis.rendering import json_size, render
+from tune.analysis.report import answer, listings, parameters, plots, population, progress
+from tune.analysis.report.panels import Header, Panel, WinnerPanel
 from tune.core.errors import ConfigError, TuneError
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
@@ -19,7 +19,7 @@ from tune.storage.files import write_atomically
 from tune.storage.lock import live_driver
 from tune.views.history import History, schedule_of
 from tune.views.leaders import best_first
-from tune.views.text import counted, duration, short
+from tune.views.text import duration, short
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
@@ -28,15 +28,10 @@ _MOST_OBJECTIVES = 3
 _DATA_BYTES = 14_500_000
 """For the library, the plots and the table, which leaves room for the words in 15 MB."""
 _ENDINGS = {"finished": "Finished", "time_budget": "Out of time", "interrupted": "Interrupted"}
-# The page may fetch nothing, whatever ends up in it.
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data: blob:; '
-    'script-src \'unsafe-inline\'; style-src \'unsafe-inline\'"><link rel="icon" href="data:,">'
-)
 
 
 def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | None) -> str:
+    """Writes the page to this file or into this folder, and returns its path."""
     library = _plotly()
     target = os.path.abspath(os.path.expanduser(analysis.experiment_path if path is None else path))
     if os.path.isdir(target):
@@ -56,7 +51,8 @@ def write_report(analysis: ExperimentAnalysis, path: str | os.PathLike[str] | No
 
 def _ranked_as_asked(analysis: ExperimentAnalysis) -> ExperimentAnalysis:
     """Refuses a misspelt metric, which would replace a good report with an empty one."""
-    view, metric = analysis._by_default_metric(), analysis.default_metric
+    view = analysis._by_default_metric()
+    metric = analysis.default_metric
     own = [objective.metric for objective in analysis._state.objectives]
     if metric and metric not in own and not any(trial.progress.scored for trial in view.trials):
         raise ConfigError(no_number_for(metric, view.trials))
@@ -78,44 +74,30 @@ def _page(analysis: ExperimentAnalysis, library: str) -> str:
     if state.run is None:
         raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
     history = History(analysis._reader, state.objectives)
-    first, *panels = _panels(analysis, history, _DATA_BYTES - len(library))
-    figures: list[dict[str, Any]] = []
-    name, files = os.path.basename(state.path), resources.files(__package__)
-    main = tag(
-        "main",
-        tag("header", tag("h1", name), _facts(analysis, history)),
-        _section(first, figures, "outcome"),
-        *(_section(panel, figures, "wide" if panel.is_wide else "half") for panel in panels),
-        tag("noscript", "The plots and the table of trials need JavaScript."),
+    panels = _panels(analysis, history, _DATA_BYTES - len(library))
+    files = resources.files(__package__)
+    return render(
+        "report.html",
+        header=_header(analysis, history),
+        panels=panels,
+        figures=[figure for panel in panels for figure in panel.figures],
+        style=(files / "page.css").read_text("utf-8"),
+        scripts=[library, (files / "page.js").read_text("utf-8")],
     )
-    head = tag(
-        "head", _HEAD, tag("title", name), tag("style", Markup((files / "page.css").read_text("utf-8")))
-    )
-    body = tag(
-        "body",
-        main,
-        tag("script", Markup(listings.as_script_data(figures)), type="application/json", id="figure-data"),
-        tag("script", Markup(library)),
-        tag("script", Markup((files / "page.js").read_text("utf-8"))),
-    )
-    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _facts(analysis: ExperimentAnalysis, history: History) -> Markup:
+def _header(analysis: ExperimentAnalysis, history: History) -> Header:
     state = analysis._state
     if state.ended is not None:
         status = f"{_ENDINGS.get(state.ended.reason, 'Stopped')} after"
     else:
         status = "Running for" if live_driver(analysis._reader.folder) else "Interrupted after"
     fates = Counter(map(plots.fate, state.trials))
-    return tag(
-        "p",
-        tag("span", f"{status} {duration(history.seconds)}"),
-        tag("span", counted(len(state.trials), "trial")),
-        *(
-            tag("span", tag("i", style=f"background:{plots.COLOURS[name]}"), f"{count:,} {name}")
-            for name, count in fates.most_common()
-        ),
+    return Header(
+        name=os.path.basename(state.path),
+        status=f"{status} {duration(history.seconds)}",
+        trials=len(state.trials),
+        fates=[(f"{count:,} {name}", plots.COLOURS[name]) for name, count in fates.most_common()],
     )
 
 
@@ -125,14 +107,14 @@ def _panels(analysis: ExperimentAnalysis, history: History, room: int) -> list[P
     no_metric = "The run has no metric and mode, so its trials are not ranked."
     best, why_none = analysis._best() if len(state.objectives) == 1 else (None, no_metric)
     ranked = best_first(state, best)
-    panels: list[Panel | None] = [_outcome(analysis, best, why_none)]
+    panels: list[Panel | None] = [_answer(analysis, best, why_none)]
     for objective in state.objectives[:_MOST_OBJECTIVES]:
         if any(curve.values for curve in history.curves[objective.metric].values()):
             panels.append(progress.best_over_time(state, history, objective))
             panels.append(progress.learning_curves(ranked, history, objective, best))
             panels += _parameters(analysis, history, objective, best)
     panels.append(progress.timeline(state, history))
-    room -= sum(len(listings.as_script_data(panel.figures)) for panel in panels if panel is not None)
+    room -= sum(json_size(panel.figures) for panel in panels if panel is not None)
     panels += [
         listings.failures_panel(state.trials),
         listings.trials_panel(state, ranked, room),
@@ -141,21 +123,22 @@ def _panels(analysis: ExperimentAnalysis, history: History, room: int) -> list[P
     return [panel for panel in panels if panel is not None]
 
 
-def _outcome(analysis: ExperimentAnalysis, best: Trial | None, why_none: str) -> Panel:
+def _answer(analysis: ExperimentAnalysis, best: Trial | None, why_none: str) -> Panel:
     state = analysis._state
     if len(state.objectives) > 1:
-        return outcome.front_panel(state)
+        return answer.front_panel(state)
     if analysis._verdict is not None:
-        return outcome.verdict_panel(state, analysis._verdict, best)
+        return answer.verdict_panel(state, analysis._verdict, best)
     if best is not None:
-        return outcome.best_panel(state, state.objectives[0], best)
-    return Panel("No best trial" + " yet" * (state.ended is None), why_none)
+        return answer.best_panel(state, state.objectives[0], best)
+    return WinnerPanel("No best trial" + " yet" * (state.ended is None), why_none)
 
 
 def _parameters(
     analysis: ExperimentAnalysis, history: History, objective: Objective, best: Trial | None
 ) -> list[Panel]:
-    state, panels = analysis._state, []
+    state = analysis._state
+    panels = []
     assert state.run is not None
     is_first = objective == state.objectives[0]
     if history.clones and is_first:
@@ -177,15 +160,3 @@ def _parameters(
     if configs.axes and is_first:
         panels.append(parameters.parallel_panel(configs, order, objective, best))
     return panels
-
-
-def _section(panel: Panel, figures: list[dict[str, Any]], kind: str) -> Markup:
-    """Adds the panel's figures to `figures`, in the order of their places in the page."""
-    figures += panel.figures
-    places = [tag("div", kind="plot", style=f"height:{each['layout']['height']}px") for each in panel.figures]
-    words = [tag("h2", panel.title), tag("p", panel.caption, kind="caption")]
-    drawn = [tag("div", *places, kind="plots")] if places else []
-    cautions = [tag("p", caution, kind="caution") for caution in panel.cautions]
-    if kind == "outcome":
-        return tag("section", tag("div", *words, *panel.body, *cautions), *drawn, kind=kind)
-    return tag("section", *words, *cautions, *drawn, *panel.body, kind=kind)

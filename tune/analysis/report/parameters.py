@@ -10,13 +10,18 @@ import numpy as np
 from tune.analysis.axes import Array, Axis
 from tune.analysis.importance import Importance, RankedConfigs
 from tune.analysis.report import plots
-from tune.analysis.report.plots import Panel, Trace, about, dots, lines, score, text
+from tune.analysis.report.panels import Panel
+from tune.analysis.report.plots import Trace, about, dots, lines, score, text
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
 from tune.views.text import counted, short
 
-_MOST_BARS, _MOST_EFFECTS, _MOST_AXES = 20, 12, 10
-_MOST_DOTS, _MOST_LINES, _MOST_TICKS = 500, 200, 12
+_MOST_BARS = 20
+_MOST_EFFECTS = 12
+_MOST_AXES = 10
+_MOST_DOTS = 500
+_MOST_LINES = 200
+_MOST_TICKS = 12
 _UNUSED = -0.1
 
 
@@ -26,7 +31,8 @@ def by_importance(found: Importance) -> list[int]:
 
 
 def importance_panel(configs: RankedConfigs, found: Importance, suffix: str) -> Panel:
-    panel = Panel(f"What mattered{suffix}", "", cautions=found.notes)
+    """Each parameter's share as a bar. `suffix` names the objective, if there are several."""
+    panel = Panel(f"What mattered{suffix}", "", cautions=found.notes, is_wide=False)
     if not found.effects:
         return panel
     order = by_importance(found)[:_MOST_BARS]
@@ -37,7 +43,7 @@ def importance_panel(configs: RankedConfigs, found: Importance, suffix: str) -> 
         "y": list(range(len(order))),
         "x": plots.numbers(shares),
         "width": 0.6,
-        "marker": {"color": plots.COLOURS[plots.STOPPED] if found.doubts else plots.SHADES[3]},
+        "marker": {"color": plots.GREY if found.doubts else plots.SHADES[3]},
         "error_x": {"array": plots.numbers(highs - shares), "arrayminus": plots.numbers(shares - lows)}
         | {"symmetric": False, "color": plots.INK, "thickness": 1.2, "width": 3},
         "hoverinfo": "text",
@@ -58,6 +64,7 @@ def importance_panel(configs: RankedConfigs, found: Importance, suffix: str) -> 
 def effects_panel(
     configs: RankedConfigs, found: Importance, objective: Objective, best: Trial | None, suffix: str
 ) -> Panel:
+    """A plot of the scores against each parameter, the most important first."""
     scores = np.array([score(trial, objective) for trial in configs.trials], dtype=float)
     is_drawn = np.isfinite(scores)
     # An early score is not comparable with a final one, but their ranks are.
@@ -67,9 +74,11 @@ def effects_panel(
     if shows_scores:
         y = plots.score_axis(objective, scores)
     rows = plots.thinned(np.argsort(configs.merits).tolist(), _MOST_DOTS)
-    order, figures = by_importance(found)[:_MOST_EFFECTS], []
+    order = by_importance(found)[:_MOST_EFFECTS]
+    figures = []
     for number in order:
-        axis, traces = configs.axes[number], []
+        axis = configs.axes[number]
+        traces = []
         if found.effects and not found.doubts:
             grid, curve = found.effects[number]
             if shows_scores:
@@ -81,7 +90,8 @@ def effects_panel(
             colour: [] for colour in (*plots.COLOURS.values(), plots.ORANGE)
         }
         for row in rows:
-            trial, aside = configs.trials[row], spread * (row * 0.618 % 1 - 0.5)
+            trial = configs.trials[row]
+            aside = spread * (row * 0.618 % 1 - 0.5)  # Keeps the dots of one option apart.
             colour = plots.ORANGE if _is_best(trial, best) else plots.COLOURS[plots.fate(trial)]
             groups[colour].append((axis.places[row] + aside, heights[row], about(trial, objective)))
         marks = [
@@ -101,7 +111,7 @@ def effects_panel(
         caption += " In black is the estimate, and its 95% interval, with other parameters drawn at random."
     if len(order) < len(configs.axes):
         caption += f" These are the first {len(order)} of {len(configs.axes)} parameters."
-    return Panel(f"Each parameter's effect{suffix}", caption, figures, is_wide=True)
+    return Panel(f"Each parameter's effect{suffix}", caption, figures)
 
 
 def _is_best(trial: Trial, best: Trial | None) -> bool:
@@ -130,7 +140,8 @@ def parallel_panel(
     rows = [*plots.thinned(worst_first[:-leaders], _MOST_LINES - leaders), *worst_first[-leaders:]]
     traces = []
     for row in rows:
-        trial, merit = configs.trials[row], float(configs.merits[row])
+        trial = configs.trials[row]
+        merit = float(configs.merits[row])
         places = [_UNUSED if math.isnan(axis.places[row]) else axis.places[row] for axis in axes]
         colour = (
             plots.ORANGE
@@ -169,7 +180,7 @@ def parallel_panel(
     caption = (
         f"One line for each config; darker is better. Drag a box over an axis to follow its lines.{drawn}"
     )
-    return Panel("Parallel coordinates", caption, [figure], is_wide=True)
+    return Panel("Parallel coordinates", caption, [figure])
 
 
 def _label(column: int, place: float, label: str) -> dict[str, Any]:

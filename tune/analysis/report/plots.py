@@ -5,12 +5,11 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tune.analysis.markup import Markup
+from tune.analysis.report.panels import Figure
 from tune.core.ranking import Objective
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.views.text import short
@@ -18,33 +17,26 @@ from tune.views.text import short
 Trace = dict[str, Any]
 _Item = TypeVar("_Item")
 
-INK, MUTED, GRID = "#1c2433", "#667085", "#eceff4"
-BLUE, ORANGE = "#2f6bd8", "#e8710a"
-FULL, STOPPED, UNFINISHED, FAILED, FRESH = (
-    "trained in full",
-    "stopped early",
-    "unfinished",
-    "failed",
-    "on fresh seeds",
-)
-COLOURS = {STOPPED: "#a9b2c3", UNFINISHED: "#12a594", FULL: BLUE, FRESH: "#8e5bd4", FAILED: "#d92d3f"}
+INK = "#1c2433"
+MUTED = "#667085"
+GREY = "#a9b2c3"
+_GRID = "#eceff4"
+BLUE = "#2f6bd8"
+ORANGE = "#e8710a"
+FULL = "trained in full"
+STOPPED = "stopped early"
+FAILED = "failed"
+_UNFINISHED = "unfinished"
+_FRESH = "on fresh seeds"
+COLOURS = {STOPPED: GREY, _UNFINISHED: "#12a594", FULL: BLUE, _FRESH: "#8e5bd4", FAILED: "#d92d3f"}
 """In the order of drawing."""
 SHADES = ("#dde3ec", "#c3d0e6", "#9db8e6", "#6494e2", "#2f6bd8", "#173f8f")
 """From worst to best."""
 
 
-@dataclass
-class Panel:
-    title: str
-    caption: str
-    figures: list[dict[str, Any]] = field(default_factory=list)
-    body: list[Markup] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
-    is_wide: bool = False
-
-
-def figure(traces: Iterable[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
-    style = {"gridcolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
+def figure(traces: Iterable[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
+    """The traces on these axes, in the report's style."""
+    style = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
     return {
         "data": list(traces),
         "layout": {
@@ -56,7 +48,7 @@ def figure(traces: Iterable[Trace], x: dict[str, Any], y: dict[str, Any], **layo
                 "color": MUTED,
             },
             "hovermode": "closest",
-            "hoverlabel": {"bgcolor": "white", "bordercolor": GRID, "font": {"color": INK}, "align": "left"},
+            "hoverlabel": {"bgcolor": "white", "bordercolor": _GRID, "font": {"color": INK}, "align": "left"},
             "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}},
             "xaxis": style | x,
             "yaxis": style | y,
@@ -71,10 +63,12 @@ def text(value: Any, width: int = 40) -> str:
 
 
 def titled(title: str, **axis: Any) -> dict[str, Any]:
+    """An axis with this title."""
     return {"title": {"text": text(title, 60), "standoff": 8, "font": {"size": 12}}, **axis}
 
 
 def ticks(labels: dict[float, str]) -> dict[str, Any]:
+    """An axis with these labels, by their positions."""
     return {"tickvals": list(labels), "ticktext": [text(each) for each in labels.values()]}
 
 
@@ -116,14 +110,16 @@ def lines(
 
 
 def fate(trial: Trial) -> str:
+    """How the trial ended, as a key of `COLOURS`."""
     if trial.status is Status.ERROR:
         return FAILED
     if trial.role == "confirmation":
-        return FRESH
-    return FULL if trial.stop_reason in FULLY_TRAINED else STOPPED if trial.is_finished else UNFINISHED
+        return _FRESH
+    return FULL if trial.stop_reason in FULLY_TRAINED else STOPPED if trial.is_finished else _UNFINISHED
 
 
 def by_fate(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """In the order of drawing, without empty groups."""
     groups: dict[str, list[Trial]] = {name: [] for name in COLOURS}
     for trial in trials:
         groups[fate(trial)].append(trial)
@@ -131,11 +127,13 @@ def by_fate(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 
 def score(trial: Trial, objective: Objective) -> float:
+    """NaN if it has none, which leaves a gap in a plot."""
     value = objective.value(trial.progress.scored)
     return math.nan if value is None else value
 
 
 def about(trial: Trial, *objectives: Objective) -> str:
+    """A trial's hover text."""
     scores = (f"{text(objective.metric)}: {text(score(trial, objective))}" for objective in objectives)
     return "<br>".join(
         [f"<b>{text(trial.name)}</b>", *scores, f"{fate(trial)}, step {trial.progress.iteration}"]
@@ -170,7 +168,8 @@ def score_axis(objective: Objective, values: Iterable[float]) -> dict[str, Any]:
         drawn = np.log10(drawn)
     sign = 1 if objective.mode == "min" else -1
     losses = sign * drawn
-    best, usual = losses.min(), np.quantile(losses, 0.85)
+    best = losses.min()
+    usual = np.quantile(losses, 0.85)
     worst = losses[losses <= usual + 4 * (usual - best)].max()
     if best < worst < losses.max():
         margin = 0.06 * (worst - best)

@@ -8,7 +8,8 @@ from collections import defaultdict
 
 from tune.analysis.edges import are_numbers
 from tune.analysis.report import plots
-from tune.analysis.report.plots import Panel, dots, lines, text
+from tune.analysis.report.panels import Panel
+from tune.analysis.report.plots import dots, lines, text
 from tune.core.lineage import Schedule
 from tune.core.ranking import Objective
 from tune.core.result import lookup
@@ -20,10 +21,13 @@ from tune.views.text import counted, short
 _Node = tuple[str, int]
 """A trial's id, and a place in its curve."""
 
-_MOST_LINKS, _MOST_NAMES, _MOST_SCHEDULES = 3000, 24, 12
+_MOST_LINKS = 3000
+_MOST_NAMES = 24
+_MOST_SCHEDULES = 12
 
 
 def family_tree(state: ExperimentState, history: History, objective: Objective, best: Trial | None) -> Panel:
+    """A lane for each trial, with links where it took over another's checkpoint."""
     curves = history.curves[objective.metric]
     donors = _donors(history, objective)
     starts: defaultdict[str, list[int]] = defaultdict(lambda: [0])
@@ -43,7 +47,8 @@ def family_tree(state: ExperimentState, history: History, objective: Objective, 
         for start, end in itertools.pairwise([*starts[trial.trial_id], len(curves[trial.trial_id].steps)])
         if start < end
     ]
-    lives, links = plots.thinned(lives, _MOST_LINKS), plots.thinned(list(donors.items()), _MOST_LINKS)
+    lives = plots.thinned(lives, _MOST_LINKS)
+    links = plots.thinned(list(donors.items()), _MOST_LINKS)
     ancestry: list[_Node] = []
     node = (best.trial_id, len(curves[best.trial_id].steps) - 1) if best else None
     while node is not None and len(ancestry) < _MOST_LINKS:
@@ -51,9 +56,13 @@ def family_tree(state: ExperimentState, history: History, objective: Objective, 
         birth = node[0], own[bisect.bisect_right(own, node[1]) - 1]
         ancestry += [node, birth]
         node = donors.get(birth)
-    grey = plots.COLOURS[plots.STOPPED]
     traces = [
-        lines(([at(donor), at(child)] for child, donor in links), grey, "took over a checkpoint", dash="dot"),
+        lines(
+            ([at(donor), at(child)] for child, donor in links),
+            plots.GREY,
+            "took over a checkpoint",
+            dash="dot",
+        ),
         lines(([at(first), at(last)] for first, last in lives), plots.SHADES[3], "trained", width=3),
         dots([described(last) for _, last in lives], plots.SHADES[3], size=5),
         lines([map(at, ancestry)], plots.ORANGE, "the winner's ancestors", width=3),
@@ -66,13 +75,13 @@ def family_tree(state: ExperimentState, history: History, objective: Objective, 
         "Family tree",
         f"A trial that was behind took over a better checkpoint {counted(len(history.clones), 'time')}.",
         [plots.figure(traces, plots.titled("step"), y, height=height)],
-        is_wide=True,
     )
 
 
 def _donors(history: History, objective: Objective) -> dict[_Node, _Node]:
     """For the first result after each clone, the result whose checkpoint it went on from."""
-    curves, donors = history.curves[objective.metric], {}
+    curves = history.curves[objective.metric]
+    donors = {}
     origins: dict[str, _Node] = {}
     for clone, results in history.clones:
         own = clone.donor_id, bisect.bisect_left(curves[clone.donor_id].indices, clone.donor_results) - 1
@@ -85,8 +94,10 @@ def _donors(history: History, objective: Objective) -> dict[_Node, _Node]:
 
 
 def winners_schedule(schedule: Schedule, names: list[str]) -> Panel:
+    """A plot of each of these parameters against the step."""
     stages = plots.thinned(schedule.stages, _MOST_LINKS)
-    steps, figures = [*(stage.step for stage in stages), schedule.last_step], []
+    steps = [*(stage.step for stage in stages), schedule.last_step]
+    figures = []
     for name in names[:_MOST_SCHEDULES]:
         values = [lookup(stage.config, name) for stage in (*stages, stages[-1])]
         if are_numbers(values):
@@ -94,13 +105,11 @@ def winners_schedule(schedule: Schedule, names: list[str]) -> Panel:
             heights = list(values)
         else:
             labels = list(dict.fromkeys(map(short, values)))
-            y, heights = (
-                plots.ticks(dict(enumerate(labels))),
-                [labels.index(short(value)) for value in values],
-            )
+            y = plots.ticks(dict(enumerate(labels)))
+            heights = [labels.index(short(value)) for value in values]
         points = list(zip(steps, heights, map(text, values), strict=True))
         path = lines([[point[:2] for point in points]], plots.ORANGE, width=2, shape="hv")
         traces = [path, dots(points[:-1], plots.ORANGE, size=5)]
         figures.append(plots.figure(traces, plots.titled("step"), plots.titled(name, **y), height=210))
     caption = "The values that its weights were trained with, followed back through its ancestors."
-    return Panel("The winner's schedule", caption, figures, is_wide=True)
+    return Panel("The winner's schedule", caption, figures)

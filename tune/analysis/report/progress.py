@@ -7,7 +7,8 @@ import math
 from collections import defaultdict
 
 from tune.analysis.report import plots
-from tune.analysis.report.plots import COLOURS, Panel, about, by_fate, dots, lines, score, text
+from tune.analysis.report.panels import Panel
+from tune.analysis.report.plots import COLOURS, about, by_fate, dots, lines, score, text
 from tune.core.ranking import Objective
 from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
@@ -15,7 +16,10 @@ from tune.core.trial import Trial
 from tune.views.history import Curve, History, Stint
 from tune.views.text import counted, duration, short
 
-_MOST_DOTS, _MOST_CURVES, _MOST_STEPS, _MOST_STINTS = 2000, 300, 80, 20_000
+_MOST_DOTS = 2000
+_MOST_CURVES = 300
+_MOST_STEPS = 80
+_MOST_STINTS = 20_000
 
 
 def _clock(seconds: float) -> tuple[float, str]:
@@ -35,8 +39,9 @@ def _scored_at(entry: Standing, history: History) -> float:
 
 
 def best_over_time(state: ExperimentState, history: History, objective: Objective) -> Panel:
+    """Each trial's score when it got it, and a line of the best so far."""
     assert state.run is not None
-    (unit, unit_name), when = _clock(history.seconds), history.scored_at
+    unit, unit_name = _clock(history.seconds)
     trials = [trial for trial in state.trials if trial.role == "search" and trial.progress.scored]
     # Under population based training, trials all end together, and the best improves as they train.
     scores = history.records[objective.metric] if state.run.mutated else []
@@ -46,13 +51,13 @@ def best_over_time(state: ExperimentState, history: History, objective: Objectiv
             if entry.loss < least:
                 least = entry.loss
                 scores.append((_scored_at(entry, history), entry.score(objective)))
-    end = max((when[trial.trial_id] for trial in trials), default=0)
+    end = max((history.scored_at[trial.trial_id] for trial in trials), default=0)
     path = plots.thinned([*scores, *((end, value) for _, value in scores[-1:])], _MOST_DOTS)
     shown = plots.thinned(trials, _MOST_DOTS)
     traces = [
         dots(
             [
-                (when[trial.trial_id] / unit, score(trial, objective), about(trial, objective))
+                (history.scored_at[trial.trial_id] / unit, score(trial, objective), about(trial, objective))
                 for trial in group
             ],
             COLOURS[name],
@@ -70,6 +75,7 @@ def best_over_time(state: ExperimentState, history: History, objective: Objectiv
         f"Best {short(objective.metric)} over time",
         f"Each dot is a trial's last score.{_sampled(len(shown), len(trials))}",
         [plots.figure(traces, plots.titled(unit_name, rangemode="tozero"), y)],
+        is_wide=False,
     )
 
 
@@ -91,7 +97,8 @@ def learning_curves(
     shown = [*trials[:leaders], *plots.thinned(trials[leaders:], _MOST_CURVES - leaders)]
     if all(len(set(curves[trial.trial_id].values)) <= 1 for trial in shown):
         return None
-    paths, traces = {trial: _path(curves[trial.trial_id]) for trial in shown}, []
+    paths = {trial: _path(curves[trial.trial_id]) for trial in shown}
+    traces = []
     groups = by_fate(trial for trial in shown if trial != best)
     for name, group in groups.items():
         ends = [(*paths[trial][-1], about(trial, objective)) for trial in group]
@@ -110,6 +117,7 @@ def learning_curves(
         "Learning curves" if len(history.curves) == 1 else f"Learning curves of {short(objective.metric)}",
         caption + _sampled(len(shown), len(trials)),
         [plots.figure(traces, plots.titled("step"), y)],
+        is_wide=False,
     )
 
 
@@ -123,11 +131,13 @@ def _path(curve: Curve) -> list[tuple[float, float]]:
 
 
 def timeline(state: ExperimentState, history: History) -> Panel | None:
+    """Which trial each worker ran, and when. None if none has started."""
     if not history.stints:
         return None
     unit, unit_name = _clock(history.seconds)
     lanes = _lanes(history.stints)
-    workers, shown = max(lanes), min(len(lanes), _MOST_STINTS)
+    workers = max(lanes)
+    shown = min(len(lanes), _MOST_STINTS)
     height = min(max(90 + 22 * workers, 150), 420)
     groups: defaultdict[str, list[tuple[Stint, int]]] = defaultdict(list)
     for stint, lane in zip(history.stints[:shown], lanes, strict=False):
@@ -166,7 +176,6 @@ def timeline(state: ExperimentState, history: History) -> Panel | None:
         "Workers",
         f"Up to {counted(workers, 'trial')} ran at once. Workers were busy {busy:.0%} of the time.{first}",
         [plots.figure(traces, plots.titled(unit_name), y, height=height, barmode="overlay")],
-        is_wide=True,
     )
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from tune.analysis.edges import edge_notes
-from tune.analysis.markup import Markup, table, tag
 from tune.analysis.report import plots
-from tune.analysis.report.plots import Panel, about, dots, lines, score, text
+from tune.analysis.report.panels import Figure, FrontPanel, ShownConfig, WinnerPanel
+from tune.analysis.report.plots import about, dots, lines, score, text
 from tune.analysis.verdict import Verdict
 from tune.analysis.verdict_text import cautions, explanation, figure, headline
 from tune.core.pareto import pareto_front
@@ -20,19 +19,24 @@ from tune.core.trial import Trial
 from tune.views.leaders import searched_values
 from tune.views.text import counted, short
 
-_MOST_PARAMETERS, _MOST_OF_FRONT, _MOST_PAIRS, _MOST_DOTS = 30, 12, 6, 2000
+_MOST_PARAMETERS = 30
+_MOST_OF_FRONT = 12
+_MOST_PAIRS = 6
+_MOST_DOTS = 2000
 
 
-def verdict_panel(state: ExperimentState, verdict: Verdict, best: Trial | None) -> Panel:
-    panel = Panel(headline(verdict), " ".join(explanation(verdict)), [_finalists(verdict)])
-    panel.cautions = cautions(verdict)
-    if best is not None:
-        panel.body.append(_config(state, best))
-        panel.cautions += edge_notes(state, best)
-    return panel
+def verdict_panel(state: ExperimentState, verdict: Verdict, best: Trial | None) -> WinnerPanel:
+    """The finalists' fresh runs, and the config of whichever trial is best."""
+    return WinnerPanel(
+        headline(verdict),
+        " ".join(explanation(verdict)),
+        [_finalists(verdict)],
+        cautions(verdict) + (edge_notes(state, best) if best else []),
+        config=_config(state, best) if best else None,
+    )
 
 
-def _finalists(verdict: Verdict) -> dict[str, Any]:
+def _finalists(verdict: Verdict) -> Figure:
     rows = list(enumerate(verdict.finalists))
     runs = [
         (value, row, f"a fresh run: {text(value)}") for row, each in rows for value in each.scores.values()
@@ -40,13 +44,7 @@ def _finalists(verdict: Verdict) -> dict[str, Any]:
     searched = [(each.search_score, row, f"in the search: {text(each.search_score)}") for row, each in rows]
     traces = []
     for (row, each), (low, high), is_tied in zip(rows, verdict.intervals, verdict.tied, strict=True):
-        colour = (
-            plots.ORANGE
-            if row == 0 and each.can_win
-            else plots.BLUE
-            if is_tied
-            else plots.COLOURS[plots.STOPPED]
-        )
+        colour = plots.ORANGE if row == 0 and each.can_win else plots.BLUE if is_tied else plots.GREY
         mean, start, end = (figure(value, high - low) for value in (each.mean, low, high))
         name = "mean, with 95% interval" if row == 0 else None
         ends = {"mode": "lines+markers", "marker": {"symbol": "line-ns-open", "size": 9, "color": colour}}
@@ -63,7 +61,8 @@ def _finalists(verdict: Verdict) -> dict[str, Any]:
     )
 
 
-def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Panel:
+def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> WinnerPanel:
+    """The search's best trial, and how far its score can be trusted."""
     assert state.run is not None
     entry, *others = Leaderboard.of(state).leaders()
     basis = f"at step {short(best.progress.scored[ITERATION])}"
@@ -84,50 +83,46 @@ def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Pan
         claim = "is the best trial"
         caption += " Some trials show a better score, but from fewer steps or seeds."
     title = f"{short(best.name)} {'leads so far' if state.ended is None else claim}"
-    return Panel(title, caption, body=[_config(state, best)], cautions=edge_notes(state, best))
+    return WinnerPanel(title, caption, cautions=edge_notes(state, best), config=_config(state, best))
 
 
-def _config(state: ExperimentState, trial: Trial) -> Markup:
-    values = list(searched_values(state, trial).items())
-    items = [
-        tag("div", tag("dt", short(key, 60)), tag("dd", short(value, 80)))
-        for key, value in values[:_MOST_PARAMETERS]
-    ]
-    if len(values) > _MOST_PARAMETERS:
-        items.append(tag("div", tag("dt", f"and {len(values) - _MOST_PARAMETERS} more")))
-    return tag("div", tag("h3", f"Config of {short(trial.name)}"), tag("dl", *items), kind="config")
+def _config(state: ExperimentState, trial: Trial) -> ShownConfig:
+    values = [(short(key, 60), short(value, 80)) for key, value in searched_values(state, trial).items()]
+    return ShownConfig(short(trial.name), values[:_MOST_PARAMETERS], len(values[_MOST_PARAMETERS:]))
 
 
-def front_panel(state: ExperimentState) -> Panel:
+def front_panel(state: ExperimentState) -> FrontPanel:
+    """The Pareto front, with a plot for each pair of objectives."""
     assert state.run is not None
-    objectives, constraints = state.objectives, state.run.constraints
+    objectives = state.objectives
     front = pareto_front(state)
     goals = ", ".join(
         f"{'lower' if each.mode == 'min' else 'higher'} {short(each.metric)}" for each in objectives
     )
-    within = f", within {' and '.join(map(str, constraints))}" if constraints else ""
+    within = f", within {' and '.join(map(str, state.run.constraints))}" if state.run.constraints else ""
     shown = plots.thinned(front, _MOST_OF_FRONT)
-    rows = (
-        [short(row[0].trials[0].name), *map(short, map(Standing.score, row, objectives))] for row in shown
-    )
     pairs = list(itertools.combinations(range(len(objectives)), 2))[:_MOST_PAIRS]
-    return Panel(
+    return FrontPanel(
         f"The Pareto front has {counted(len(front), 'trial')}",
         f"The goals are {goals}{within}. No trial beats these on one without doing worse on another."
         + (f" The table has {len(shown)} of them." if len(shown) < len(front) else ""),
         [_trade_off(state, front, first, second) for first, second in pairs],
-        [table(["trial", *(short(each.metric) for each in objectives)], rows)],
+        titles=["trial", *(short(each.metric) for each in objectives)],
+        rows=[
+            [short(row[0].trials[0].name), *map(short, map(Standing.score, row, objectives))] for row in shown
+        ],
     )
 
 
-def _trade_off(
-    state: ExperimentState, front: list[list[Standing]], first: int, second: int
-) -> dict[str, Any]:
+def _trade_off(state: ExperimentState, front: list[list[Standing]], first: int, second: int) -> Figure:
     assert state.run is not None
-    x, y, constraints = state.objectives[first], state.objectives[second], state.run.constraints
+    x = state.objectives[first]
+    y = state.objectives[second]
     trials = plots.thinned([trial for trial in state.trials if trial.progress.scored], _MOST_DOTS)
     outside = {
-        trial for trial in trials if any(bound.violation(trial.progress.latest) for bound in constraints)
+        trial
+        for trial in trials
+        if any(bound.violation(trial.progress.latest) for bound in state.run.constraints)
     }
 
     def points(group: list[Trial]) -> list[tuple[float, float, str]]:
@@ -137,7 +132,7 @@ def _trade_off(
     traces = [dots(points(group), plots.COLOURS[name], name, opacity=0.6) for name, group in groups.items()]
     if outside:
         broke = points([trial for trial in trials if trial in outside])
-        traces.append(dots(broke, plots.COLOURS[plots.STOPPED], "breaks a constraint", symbol="x-thin-open"))
+        traces.append(dots(broke, plots.GREY, "breaks a constraint", symbol="x-thin-open"))
     best = [
         (row[first].score(x), row[second].score(y), about(row[0].trials[0], *state.objectives))
         for row in plots.thinned(front, _MOST_DOTS)
