@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_type_hints
 
 from tune.core.errors import ConfigError, TuneError
 from tune.core.stopper import Stopper, reaches, tightest
@@ -52,12 +54,13 @@ def build(
         raise ConfigError(f"This is already a {type(factory).__name__}, so it takes no arguments.")
     before, arguments = len(reader.mistakes), {}
     parameters = inspect.signature(factory).parameters
+    types = _parameter_types(factory)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     for name, child in given.items():
         with reader.mistakes.at(child):
             if not takes_any:
                 refuse_unknown([name], parameters, factory.__name__)
-            arguments[name] = _argument(reader, child, parameters.get(name))
+            arguments[name] = _argument(reader, child, name, types.get(name))
     if not is_wanted:
         return NotLoaded(factory.__name__, arguments.get("space"))
     try:
@@ -70,27 +73,37 @@ def build(
     return built if len(reader.mistakes) == before else None
 
 
-def _argument(reader: ValueReader, node: Node, parameter: inspect.Parameter | None) -> Any:
-    """The constructor's annotation, or else its default, says how to read it."""
-    if parameter is None or node.value is None:
+def _parameter_types(factory: Any) -> dict[str, str]:
+    """Each parameter's annotation, or else the type of its default, as text and with aliases spelt out."""
+    types = {
+        name: type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
+        for name, parameter in inspect.signature(factory).parameters.items()
+    }
+    with suppress(NameError, TypeError, AttributeError):  # It names what only type checkers import.
+        types |= get_type_hints(factory.__init__ if inspect.isclass(factory) else factory)
+    return {name: str(each) for name, each in types.items()}
+
+
+def _argument(reader: ValueReader, node: Node, name: str, annotation: str | None) -> Any:
+    """Reads a constructor's argument as its annotation asks."""
+    if annotation is None or node.value is None:
         return reader.fixed(node)
-    has_annotation = parameter.annotation is not parameter.empty
-    wanted = str(parameter.annotation) if has_annotation else type(parameter.default).__name__
-    if parameter.name in _SPACES and node.is_mapping:
+    wanted = set(re.findall(r"\w+", annotation))
+    if name in _SPACES and node.is_mapping:
         return reader.parameters(node)
     if "SearchAlgorithm" in wanted:
         return read_object(reader, node, "search_alg", SEARCHERS)
     if "Callable" in wanted and references.is_reference(node.value):
         return reader.load(node)
     value = reader.fixed(node)
-    if isinstance(value, str) and ("Path" in wanted or "Folder" in wanted):
+    if isinstance(value, str) and "Path" in annotation:
         return references.path_from(node.source.folder, value)
-    if parameter.name == "hyperparam_bounds" or "float]" in wanted:
+    if name == "hyperparam_bounds" or "float]" in annotation:
         return _numbers(value)
     if "str" in wanted:
         return value
     value = as_flag(value) if "bool" in wanted else value
-    value = as_number(value) if "int" in wanted or "float" in wanted else value
+    value = as_number(value) if wanted & {"int", "float"} else value
     is_whole = "int" in wanted and "float" not in wanted and isinstance(value, float) and value.is_integer()
     return int(value) if is_whole else value
 
