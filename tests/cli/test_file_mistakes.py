@@ -18,7 +18,7 @@ def test_all_mistakes_are_listed_with_their_lines():
             scale: {eval: spec.config.dropp * 2}
         two:
           run: x
-        \tsearch_alg: tep
+          search_alg: tep
     """)
     expected = [
         (2, "Did you mean 'lr'?"),
@@ -29,7 +29,6 @@ def test_all_mistakes_are_listed_with_their_lines():
         (11, "drop: uniform(0.9, 0.1) is reversed"),
         (12, "Did you mean 'drop'?"),
         (15, "Did you mean 'tpe'?"),
-        (15, "tab"),
     ]
     for line, (number, words) in zip(found, expected, strict=True):
         assert line.startswith(f"e.yaml:{number}: ") and words in line
@@ -78,6 +77,23 @@ def test_all_mistakes_are_listed_with_their_lines():
         ("run: x\nconfig:\n  a: tune.uniform(0, 1)", 3, "{uniform: [0, 1]}"),
         ("run: x\n---\nrun: y", 3, "taken"),
         (b"run: x\n\x89PNG\0\x81", 2, "not text"),
+        ("run: x".encode("utf-16-be"), 1, "without a byte order mark. Save the file as UTF-8"),
+        ("run: x\n\x1a", 2, "control character '\\x1a'"),
+        ("a:\n  run: x\n\tseed: 1", 3, "indented with a tab"),
+        ("a:\n  seed: [1]\n \trun: x", 3, "indented with a tab"),
+        ("a:\n\xa0\xa0run: x", 2, "no-break space"),
+        ("run: x\nseed:\xa01", 2, "no-break space"),
+        ("run: x\nconfig: {a: {choice: [b,\xa0c]}}", 2, "no-break space"),
+        ("run: x\nconfig:\n  a: 1\xa0# one", 3, "no-break space"),
+        ("run: x\nconfig:\n  a\u200b: 1", 3, "invisible character"),
+        ("run: x\n\ufeffseed: 1", 2, "invisible character"),
+        ("run: x\nseed: {eval: 1\xa0+\xa02}", 2, "U+00A0"),
+        ("run: x\nconfig: {a: \u201cb\u201d}", 2, "curly quotes"),
+        ("run: x\nconfig: {a: \u22120.5}", 2, "in place of a minus"),
+        ("run: x\nconfig: {a: 1e\u20133}", 2, "in place of a minus"),
+        ("run: x\nstorage_path: out\\runs", 2, "Put / between folders"),
+        ("run: &a x\n---\nrun: *a", 3, "in its document"),
+        ("run: x\nconfig: {a: !!int b}", 2, "Remove the tag"),
     ],
 )
 def test_a_mistake_names_its_line_and_fix(text, number, words):
@@ -95,6 +111,7 @@ def aliases(count, form):
     [
         (lambda: "#" * 5_000_001, "5 MB"),
         (lambda: "run: x\nconfig: {a: " + "[" * 63 + "]" * 63 + "}", "64 levels"),
+        (lambda: "[" * 900_000, "64 levels"),
         (lambda: aliases(70, "[?]"), "64 levels"),
         (lambda: aliases(30, "[?, ?, ?]"), "million"),
         (lambda: "run: x\nconfig: {a: [" + "1," * 1_100_000 + "]}", "million"),
@@ -109,3 +126,8 @@ def test_limits(make, words):
 
 def test_sixty_four_levels_are_allowed():
     assert dry_run("run: x\nconfig: {a: " + "[" * 62 + "]" * 62 + "}")[0]["trials"] == 1
+
+
+def test_a_file_is_named_with_its_ending():
+    (line,) = mistakes("run: code/train:train", "--resume")
+    assert line.startswith("e.yaml:1: ") and "Write code/train.py:train." in line

@@ -49,18 +49,16 @@ SAVED_AS = {
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "utf16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "utf16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf16, big end first": f"\ufeff{CLEAN}".encode("utf-16-be"),
+    "utf32": CLEAN.encode("utf-32"),
     "windows-1252": CLEAN.encode("cp1252"),
     "markers": f"%YAML 1.1\n---\n{CLEAN}...\n---\n",
     "fence": f"```yaml\n{CLEAN}```\n",
-    "no-break spaces": CLEAN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
     "harmless tabs": CLEAN.replace("mode: max\n", "mode:\tmax\t# best\n\t\n"),
-    "curled quotes": CLEAN.replace("Zürich", "\u201cZürich\u201d"),
     "json": json.dumps(YAML(typ="safe", pure=True).load(CLEAN), indent="\t"),
     "tight json": json.dumps(YAML(typ="safe", pure=True).load(CLEAN), separators=(",", ":")),
     "json with comments": "// notes\n" + json.dumps(YAML(typ="safe", pure=True).load(CLEAN)) + " // more",
     "whole numbers with a point": CLEAN.replace(": 3", ": 3.0").replace("27,", "27.0, brackets: 1.0,"),
-    "pasted expression": CLEAN.replace(": 3", ": {eval: 1\xa0+\xa02}"),
     "a key repeated with an equal value": CLEAN + "    lr: {loguniform: [0.0001, 1e-1]}\n  mode: 'max'\n",
     "both names of an option, alike": CLEAN + "  repeat: 3\n",
     "Max": CLEAN.replace("mode: max", "mode: Max"),
@@ -79,9 +77,38 @@ SAVED_AS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize("variant", SAVED_AS)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(variant):
     assert meaning(SAVED_AS[variant]) == meaning(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["ÅÄÖåäö", "\u2581the", "→ ≤ ∞", "a\u200bb", "a\xa0b", "10\xa0%", "学习率", "it\u2019s", "1\u20135"],
+)
+def test_utf8_is_never_taken_for_another_encoding(word):
+    for key in ("k", "kk"):  # An even number of bytes could be UTF-16.
+        assert dry_run(f"run: x\nconfig: {{{key}: {word}}} # coding: cp1252")[0]["configs"] == [{key: word}]
+
+
+def test_reading_a_file_as_windows_1252_is_said():
+    write("e.yaml", "run: x\nconfig: {word: точность}".encode("cp1251"))
+    assert cli("run", "e.yaml", "--dry-run").stderr.startswith(
+        "e.yaml:2: This is not UTF-8, so it is read as"
+    )
+
+
+def test_lookalikes_stay_as_they_are_in_quotes_blocks_and_comments():
+    text = "\u201ca\u201d,\xa0\u22121"
+    (found,) = dry_run(f"run: x # {text}\nconfig:\n  a: '{text}'\n  b: |-\n    {text}")
+    assert found["configs"] == [{"a": text, "b": text}]
+
+
+def test_yaml_1_2_holds_where_the_library_departs_from_it():
+    words = ["0b11", "1_", "1__0", "-_", "=", "no", "1:30", "9" * 5000]
+    (found,) = dry_run(f"%YAML 1.1\n---\nrun: x\nconfig: {{all: [.5e3, 010, {', '.join(words)}]}}")
+    assert found["configs"] == [{"all": [500.0, 10, *words]}]
 
 
 def test_scalars_are_those_of_yaml_1_2():
@@ -348,6 +375,7 @@ def test_set_changes_every_experiment_or_one():
         ("--set=seed=x", "--set seed=x: seed must be"),
         ("--set=config.lr.x=1", "whole value"),
         ("--set=config.lr=[1", "not valid YAML"),
+        ("--set=config.lr=\u22121", "in place of a minus"),
         ("--scheduler=ahsa", "--scheduler ahsa: There is no scheduler called 'ahsa'. Did you mean 'asha'?"),
         ("--executor=locl", "Did you mean 'local'?"),
     ],

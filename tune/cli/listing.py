@@ -15,7 +15,6 @@ from tune.core.state import ExperimentState
 from tune.core.trial import Role, Status, StopReason, Trial
 from tune.space.tree import domains_in, path_name
 from tune.space.values import flatten, label
-from tune.specfile.yaml_text import unquoted_value
 from tune.views.overview import status_word
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
@@ -169,6 +168,8 @@ class Listing:
                 f"The filter {text!r} must be a column, one of = != < <= > >=, and a value, such as "
                 "status=running or 'lr<0.01'. Quote it, or the shell takes < and > for itself."
             )
+        from tune.specfile.scalars import unquoted_value  # It loads the YAML library.
+
         key, test, wanted = self.column(found[1]), _TESTS[found[2]], unquoted_value(found[3])
         is_order = test not in (operator.eq, operator.ne)
         if is_order and not _is_number(wanted):

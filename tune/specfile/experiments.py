@@ -14,11 +14,10 @@ from tune.specfile.nodes import Mistakes, Node, Source, node_of
 from tune.specfile.older_files import in_todays_names, without_idle_options
 from tune.specfile.options import ALL_KEYS, TRAINABLE_KEYS, Described, read_experiment
 from tune.specfile.overrides import Override, overridden
-from tune.specfile.yaml_nodes import IndentedWithTabsError, documents_in
+from tune.specfile.yaml_nodes import documents_in
 from tune.specfile.yaml_text import read_text
 
 HIDDEN_KEY = r"^(\.|_|x-|\$schema$)"
-_TAB_INDENT = re.compile(r"^ *\t[ \t]*(?=[^\s#])", re.MULTILINE)
 _EXAMPLE = "a mapping of options, such as `run: train.py:train`"
 
 
@@ -37,7 +36,7 @@ def read_file(
     imports: bool = True,
     notify: Callable[[str], None] = warnings.warn,
 ) -> Reading:
-    """Without `imports`, none of the user's code is loaded."""
+    """The experiments in a YAML or JSON file. Without `imports`, none of the user's code is loaded."""
     if path.endswith((".py", ".sh", ".ipynb")):
         raise ConfigError(
             f"{path}: This is a program, not an experiment file. Write a YAML file that names it, "
@@ -45,34 +44,16 @@ def read_file(
         )
     source = Source(path, os.path.dirname(os.path.abspath(path)), has_lines=True)
     default_name = os.path.splitext(os.path.basename(path))[0].lstrip(".")
-
-    def read(text: str) -> Reading:
-        mistakes = Mistakes()
-        documents = documents_in(text, source, mistakes)
-        found = [each for document in documents for each in _experiments_in(document, default_name, mistakes)]
-        if not found and not mistakes:
-            mistakes.add(Node(None, source, 1), f"This file has no experiment. One is {_EXAMPLE}.")
-        return _read_all(found, overrides, mistakes, imports, notify)
-
-    text = read_text(path)
-    try:
-        return read(text)
-    except IndentedWithTabsError:
-        pass
-    # The other mistakes are those of the tab width at which the file makes most sense.
-    widened = (re.sub(r"(?m)^[ \t]+", lambda found: found[0].expandtabs(width), text) for width in (2, 4, 8))  # noqa: B023
-    mistakes = min((read(each).mistakes for each in widened), key=_confusion)
-    for number, line in enumerate(text.split("\n"), start=1):
-        if _TAB_INDENT.match(line):
-            mistakes.add(Node(None, source, number), "This line is indented with a tab. YAML needs spaces.")
-    return Reading([], mistakes)
-
-
-def _confusion(mistakes: Mistakes) -> tuple[bool, int]:
-    return any("not valid YAML" in message for _, message in mistakes.found), len(mistakes)
+    mistakes = Mistakes()
+    documents = documents_in(read_text(path, notify), source, mistakes)
+    found = [each for document in documents for each in _experiments_in(document, default_name, mistakes)]
+    if not found and not mistakes:
+        mistakes.add(Node(None, source, 1), f"This file has no experiment. One is {_EXAMPLE}.")
+    return _read_all(found, overrides, mistakes, imports, notify)
 
 
 def read_dict(experiments: Mapping[str, Any], default_name: str = "experiment") -> Reading:
+    """The experiments in a dict of a file's form, whose values may also be Python objects."""
     mistakes = Mistakes()
     document = node_of(dict(experiments), Source("run_experiments", os.getcwd(), is_python=True))
     return _read_all(_experiments_in(document, default_name, mistakes), (), mistakes, True, warnings.warn)
@@ -118,7 +99,8 @@ def _read_all(
     imports: bool,
     notify: Callable[[str], None],
 ) -> Reading:
-    sound, names = [], [name for name, _ in found]
+    sound = []
+    names = [name for name, _ in found]
     seen: dict[tuple[Any, str], Node] = {}
     for name, node in found:
         before = len(mistakes)

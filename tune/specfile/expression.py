@@ -128,6 +128,7 @@ class Expression:
         return self.given(spec.config)
 
     def given(self, config: Mapping[str, Any]) -> Any:
+        """Its value for a config."""
         return _Interpreter({**self.settings, "config": config}).value(_parsed(self.text))
 
 
@@ -138,7 +139,7 @@ def _parsed(text: str) -> ast.expr:
             f"An expression has at most {_LONGEST_TEXT} characters. Use sample_from: file.py:name."
         )
     try:
-        tree = ast.parse("(" + text.replace("\xa0", " ").strip() + "\n)", mode="eval").body
+        tree = ast.parse(f"({text.strip()}\n)", mode="eval").body
         _check(tree)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ConfigError(f"{text!r} is not an expression ({getattr(error, 'msg', 'too deep')}).") from None
@@ -230,11 +231,11 @@ class _Interpreter:
             case ast.Name():
                 return self._spec
             case ast.Attribute():
-                return _entry(self.value(node.value), node.attr, ast.unparse(node.value))
+                return _entry(self.value(node.value), node.attr, node.value)
             case ast.Subscript():
-                holder, key = self.value(node.value), self.value(node.slice)
-                is_keyed = isinstance(holder, Mapping)
-                return _entry(holder, key, ast.unparse(node.value)) if is_keyed else holder[key]
+                holder = self.value(node.value)
+                key = self.value(node.slice)
+                return _entry(holder, key, node.value) if isinstance(holder, Mapping) else holder[key]
             case ast.Slice():
                 return slice(*map(self.value, (node.lower, node.upper, node.step)))
             case ast.List() | ast.Tuple():
@@ -284,10 +285,10 @@ def _is_range(node: ast.expr) -> TypeGuard[ast.Call]:
     return isinstance(node, ast.Call) and _dotted(node.func) == "range"
 
 
-def _entry(holder: Any, key: Any, name: str) -> Any:
+def _entry(holder: Any, key: Any, written: ast.expr) -> Any:
     """A dot only ever looks up a key, so no object's attributes can be reached."""
     if not isinstance(holder, Mapping):
-        raise ConfigError(f"{name} is a single value, so it has no {key!r}.")
+        raise ConfigError(f"{ast.unparse(written)} is a single value, so it has no {key!r}.")
     if key not in list(holder):
-        raise ConfigError(f"{name} has no {key!r}.{did_you_mean(key, holder)}")
+        raise ConfigError(f"{ast.unparse(written)} has no {key!r}.{did_you_mean(key, holder)}")
     return holder[key]

@@ -27,6 +27,8 @@ class Source:
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """A value, with the place where it was written and how it was spelt."""
+
     value: Any
     """A dict or a list of nodes, or anything else."""
     source: Source
@@ -41,14 +43,17 @@ class Node:
 
     @property
     def is_mapping(self) -> bool:
+        """Whether `value` is a dict of nodes."""
         return self.has_children and isinstance(self.value, dict)
 
     @property
     def is_list(self) -> bool:
+        """Whether `value` is a list of nodes."""
         return self.has_children and isinstance(self.value, list)
 
     @property
     def place(self) -> str:
+        """What a message about it begins with, such as `bowl.yaml:7`."""
         return f"{self.source.name}:{self.line}" if self.source.has_lines else self.source.name
 
     def holding(self, value: Any) -> Node:
@@ -64,21 +69,19 @@ class Node:
         return self.value
 
     def plain(self) -> Any:
+        """Its value, with no nodes left in it."""
         return self.rebuilt(Node.plain)
 
     def equals(self, other: Node) -> bool:
         """Whether both mean the same, however they are spelt. `1`, `1.0` and `true` differ."""
-        mine, theirs = self.value, other.value
-        if (type(mine), self.is_tuple, self.is_literal) != (type(theirs), other.is_tuple, other.is_literal):
-            return False
-        if self.is_mapping:
-            return mine.keys() == theirs.keys() and all(mine[key].equals(theirs[key]) for key in mine)
-        if self.is_list:
-            return len(mine) == len(theirs) and all(map(Node.equals, mine, theirs))
-        return bool(mine == theirs or (mine != mine and theirs != theirs))
+        return self._meaning() == other._meaning()
+
+    def _meaning(self) -> tuple[Any, bool]:
+        return self.rebuilt(Node._meaning) if self.has_children else repr(self.value), self.is_literal
 
 
 def node_of(value: Any, source: Source, depth: int = 0) -> Node:
+    """Nodes for a Python value. Only plain dicts, lists and tuples are taken apart."""
     if type(value) not in (dict, list, tuple):
         return Node(value, source)
     if depth > DEEPEST:
@@ -101,6 +104,7 @@ class Mistakes:
         return len(self.found)
 
     def add(self, node: Node, message: str) -> None:
+        """Notes a mistake at a node's place."""
         if len(message) > _LONGEST_MESSAGE:  # It quotes a huge value.
             message = f"{message[: _LONGEST_MESSAGE // 2]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
         self.found.append((node.line, f"{node.place}: {message}"))
@@ -114,6 +118,7 @@ class Mistakes:
             self.add(node, f"{prefix}{error}")
 
     def raise_if_any(self) -> None:
+        """Raises one ConfigError that lists them all, by line."""
         if self.found:
             in_order = sorted(self.found, key=lambda mistake: mistake[0])
             raise ConfigError("\n".join(dict.fromkeys(message for _, message in in_order))) from None

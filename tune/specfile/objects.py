@@ -17,7 +17,9 @@ from tune.spec.named import construct, load_reference, reference_for, refuse_unk
 from tune.spec.options import STOPPERS, parse_option
 from tune.specfile import references
 from tune.specfile.nodes import Node
-from tune.specfile.values import NotLoaded, ValueReader, as_flag, as_number
+from tune.specfile.scalars import as_flag, as_number
+from tune.specfile.values import NotLoaded, ValueReader
+from tune.stopper import CombinedStopper, FunctionStopper
 
 _SPACES = ("hyperparam_mutations", "space")
 _ADAPTERS = ("bayesopt", "hyperopt", "nevergrad", "optuna", "skopt")
@@ -35,10 +37,8 @@ def read_object(reader: ValueReader, node: Node, option: str, registry: Mapping[
         raise ConfigError(f"{option} needs a type, with its arguments beside it: {{type: {example}, ...}}.")
     named = given.pop("type")
     with reader.mistakes.at(named):
-        if references.is_reference(named.value):
-            factory, reference = reader.load(named), named.value
-        else:
-            factory = load_reference(reference := reference_for(option, str(named.plain()), registry))
+        reference = reference_for(option, str(named.plain()), registry)
+        factory = reader.load(named) if references.is_reference(named.value) else load_reference(reference)
         if isinstance(factory, NotLoaded) or (not given and not isinstance(factory, type)):
             return factory
         return build(
@@ -50,9 +50,11 @@ def read_object(reader: ValueReader, node: Node, option: str, registry: Mapping[
 def build(
     reader: ValueReader, node: Node, factory: Any, given: Mapping[Any, Node], *, is_wanted: bool = True
 ) -> Any:
+    """Calls `factory` with those arguments. None after a mistake, and `NotLoaded` unless it is wanted."""
     if not callable(factory):
         raise ConfigError(f"This is already a {type(factory).__name__}, so it takes no arguments.")
-    before, arguments = len(reader.mistakes), {}
+    before = len(reader.mistakes)
+    arguments = {}
     parameters = inspect.signature(factory).parameters
     types = _parameter_types(factory)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -131,6 +133,7 @@ class _Limits(Stopper):
 
 
 def read_stop(reader: ValueReader, node: Node) -> Any:
+    """The option `stop`: a mapping of limits, a stopper, a function, or a list of those."""
     if node.is_list:
         return _combined(reader, node)
     if not node.is_mapping or ("type" in node.value and isinstance(node.value["type"].value, str)):
@@ -145,8 +148,6 @@ def read_stop(reader: ValueReader, node: Node) -> Any:
 
 
 def _combined(reader: ValueReader, node: Node) -> Any:
-    from tune.stopper import CombinedStopper, FunctionStopper
-
     parts: list[Any] = []
     for child in node.value:
         with reader.mistakes.at(child):
@@ -154,12 +155,7 @@ def _combined(reader: ValueReader, node: Node) -> Any:
             parts.append(part if isinstance(part, NotLoaded) else parse_option("stop", part))
     if all(isinstance(part, dict) for part in parts):
         return tightest(*parts)
-    stoppers = (
-        _Limits(part)
-        if isinstance(part, dict)
-        else part
-        if isinstance(part, Stopper)
-        else FunctionStopper(part)
-        for part in parts
+    stoppers = (_Limits(part) if isinstance(part, dict) else part for part in parts)
+    return CombinedStopper(
+        *(each if isinstance(each, Stopper) else FunctionStopper(each) for each in stoppers)
     )
-    return CombinedStopper(*stoppers)

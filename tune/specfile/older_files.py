@@ -23,7 +23,7 @@ _ORDER = "checkpoint_score_order"
 def without_idle_options(
     given: dict[Any, Node], mistakes: Mistakes, notify: Callable[[str], None]
 ) -> dict[Any, Node]:
-    """Those from Python are left for `tune.run` to warn of."""
+    """Drops the older options that do nothing, with a notice. Those from Python are left to `tune.run`."""
     older = (*OPTIONS_WITHOUT_EFFECT, "upload_dir")
     idle = {key: node for key, node in given.items() if key in older and not node.source.is_python}
     for key, node in idle.items():
@@ -36,6 +36,7 @@ def without_idle_options(
 
 
 def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Node]:
+    """An experiment's options with older keys renamed, and RLlib's moved under `config`."""
     entries = [(RENAMED.get(key, key), key, node) for key, node in given.items()]
     if (nested := given.get("checkpoint_config")) is not None and nested.is_mapping:
         entries = [entry for entry in entries if entry[2] is not nested] + _checkpoints(nested, mistakes)
@@ -44,10 +45,9 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
     for name, key, node in entries:
         if name in today and not node.equals(today[name]):
             mistakes.add(node, f"{key} and {written[name]} are two names of one option. Keep {name}.")
-        today[name], written[name] = node, key
-    for name in MOVED_TO_CONFIG:
-        if name not in today:
-            continue
+        today[name] = node
+        written[name] = key
+    for name in [name for name in MOVED_TO_CONFIG if name in today]:
         node = today[name]
         config = today.get("config", node.holding(None))
         if not config.is_mapping and config.value is not None and node.source.is_python:
@@ -62,7 +62,8 @@ def in_todays_names(given: dict[Any, Node], mistakes: Mistakes) -> dict[Any, Nod
 
 def _checkpoints(nested: Node, mistakes: Mistakes) -> list[tuple[Any, Any, Node]]:
     given = dict(nested.value)
-    order, attribute = given.pop(_ORDER, None), given.get("checkpoint_score_attribute")
+    order = given.pop(_ORDER, None)
+    attribute = given.get("checkpoint_score_attribute")
     if order is not None and str(order.value).lower() not in ("min", "max"):
         mistakes.add(order, f"{_ORDER} must be 'min' or 'max', not {order.plain()!r}.")
     elif order is not None and attribute is not None and attribute.value is not None:

@@ -23,7 +23,8 @@ from tune.specfile.expression import Expression
 from tune.specfile.nodes import Mistakes, Node
 from tune.specfile.objects import build, read_object, read_stop
 from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
-from tune.specfile.values import COMPUTED, NotLoaded, ValueReader, as_number, domain_key
+from tune.specfile.scalars import as_number
+from tune.specfile.values import COMPUTED, NotLoaded, ValueReader, domain_key
 from tune.views.overview import ProgressReporter
 from tune.worker.command import command
 
@@ -86,14 +87,12 @@ class Described:
 
 
 def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool) -> Described:
-    """`node` is a mapping, with today's names."""
+    """Reads a mapping of options, in today's names. An option with a mistake is left out."""
     given: dict[Any, Node] = {
         key: child for key, child in node.value.items() if child.value is not None or key not in KEYS
     }
-    reader = ValueReader(mistakes, imports)
-    reader.settings.update(
-        {key: child.plain() for key, child in given.items() if key in _SEEN_BY_EXPRESSIONS}
-    )
+    settings = {key: child.plain() for key, child in given.items() if key in _SEEN_BY_EXPRESSIONS}
+    reader = ValueReader(mistakes, imports, settings)
     options: dict[str, Any] = {}
     for key in sorted(given, key=lambda key: key != "config"):  # Expressions elsewhere read the config.
         with mistakes.at(child := given[key]):
@@ -192,12 +191,8 @@ def _callbacks(reader: ValueReader, node: Node) -> Any:
     callbacks = []
     for child in node.value if node.is_list else [node]:
         with reader.mistakes.at(child):
-            if (
-                not child.is_mapping
-                and not child.source.is_python
-                and not references.is_reference(child.value)
-            ):
-                reader.load(child)
+            if not (child.is_mapping or child.source.is_python or references.is_reference(child.value)):
+                reader.load(child)  # It refuses this, and says how code is named.
             callbacks.append(read_object(reader, child, "callback", {}))
     return [each for each in callbacks if each is not None and not isinstance(each, NotLoaded)]
 
@@ -249,26 +244,24 @@ def _run(reader: ValueReader, node: Node) -> Any:
 
 def _command(reader: ValueReader, node: Node) -> Any:
     given: dict[Any, Node] = node.value if node.is_mapping else {"line": node}
-    before, arguments = len(reader.mistakes), {}
+    before = len(reader.mistakes)
+    arguments = {}
     for key, child in given.items():
         with reader.mistakes.at(child):
             refuse_unknown([key], COMMAND_SCHEMA, "command")
             arguments[key] = child.rebuilt(_word) if child.has_children else _word(child)
-            if key == "env" and child.is_mapping and (nested := _nested_keys(arguments[key])):
-                raise ConfigError(
-                    f"{nested[0]} in env must be one value. To search it, put it under config, "
-                    f"and begin the line with `env {nested[0]}={{{nested[0]}}}`."
-                )
+            for name, value in arguments[key].items() if key == "env" and child.is_mapping else ():
+                if isinstance(value, dict | list):
+                    raise ConfigError(
+                        f"{name} in env must be one value. To search it, put it under config, "
+                        f"and begin the line with `env {name}={{{name}}}`."
+                    )
     if len(reader.mistakes) > before:
         return None
     if "line" not in arguments:
         raise ConfigError("command needs its line, as in `line: python train.py {args}`.")
     arguments["cwd"] = references.path_from(node.source.folder, str(arguments.get("cwd") or "."))
     return command(**arguments)
-
-
-def _nested_keys(values: Mapping[Any, Any]) -> list[Any]:
-    return [key for key, value in values.items() if isinstance(value, dict | list)]
 
 
 def _word(node: Node) -> Any:

@@ -10,15 +10,17 @@ from typing import Any
 from tune.core.errors import ConfigError, near_miss_hint
 from tune.specfile.nodes import Mistakes, Node, Source
 from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
+from tune.specfile.scalars import refuse_lookalikes, unquoted_value
 from tune.specfile.values import domain_key
-from tune.specfile.yaml_nodes import IndentedWithTabsError, documents_in
-from tune.specfile.yaml_text import unquoted_value
+from tune.specfile.yaml_nodes import documents_in
 
 _NAMED_BY_TYPE = ("scheduler", "search_alg", "executor")
 
 
 @dataclass(frozen=True)
 class Override:
+    """One value from the command line, to put in place of the file's."""
+
     key: str
     """With dots, and perhaps an experiment's name first."""
     node: Node
@@ -36,19 +38,20 @@ class Override:
 
 
 def parse_override(assignment: str, shown: str | None = None) -> Override:
+    """Reads `key=value`. `shown` is the flag as it was typed, if that was not `--set`."""
     source = Source(shown or f"--set {assignment}", os.getcwd())
     key, equals, text = (part.strip() for part in assignment.partition("="))
     if not equals or not all(key.split(".")):
         raise ConfigError(f"{source.name}: Write key=value, such as num_samples=10 or config.lr=0.01.")
-    if not text.startswith(("[", "{", '"', "'", "!")):  # So that `#` and `: ` stay in the text.
-        return Override(key, Node(unquoted_value(text), source, spelling=text))
     mistakes = Mistakes()
-    try:
-        documents = documents_in(text, source, mistakes)
-    except IndentedWithTabsError:
-        raise ConfigError(f"{source.name}: Use spaces, not tabs.") from None
+    node = Node(unquoted_value(text), source, spelling=text)
+    if text.startswith(("[", "{", '"', "'", "!")):  # Other text is no YAML, so `#` and `: ` stay in it.
+        node = next(iter(documents_in(text, source, mistakes)), Node(None, source))
+    else:
+        with mistakes.at(node):
+            refuse_lookalikes(text)
     mistakes.raise_if_any()
-    return Override(key, documents[0] if documents else Node(None, source))
+    return Override(key, node)
 
 
 def overridden(
@@ -72,7 +75,8 @@ def overridden(
 def _with(node: Node, path: list[str], value: Node) -> Node:
     if not path:
         return value
-    key, *rest = path
+    is_one_key = node.is_mapping and ".".join(path) in node.value  # A name may have dots of its own.
+    key, *rest = [".".join(path)] if is_one_key else path
     if node.is_list:
         if not key.isdecimal() or int(key) >= len(node.value):
             raise ConfigError(f"This is a list of {len(node.value)}, counted from 0, so it has no {key!r}.")
@@ -82,7 +86,5 @@ def _with(node: Node, path: list[str], value: Node) -> Node:
     if (not node.is_mapping and node.value is not None) or domain_key(node) not in (None, key):
         raise ConfigError(f"There is no mapping to hold {key!r}. Set the whole value instead.")
     entries = dict(node.value or {})
-    if (dotted := ".".join(path)) in entries:
-        key, rest = dotted, []
     entries[key] = _with(entries.get(key, value.holding(None)), rest, value)
     return node.holding(entries)

@@ -23,21 +23,26 @@ _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w./\\-]*):([^\W\d][\w.]*)")
 
 
 def is_reference(text: object) -> bool:
+    """Whether it has the form `file.py:name` or `module:name`."""
     return isinstance(text, str) and _REFERENCE.fullmatch(text) is not None
 
 
 def path_from(folder: str, path: str) -> str:
-    """A path from a file that may have been written on Windows."""
-    joined = os.path.join(folder, os.path.expanduser(path))
-    return os.path.normpath(joined if os.path.exists(joined) else joined.replace("\\", "/"))
+    """A path that was written in a file in `folder`."""
+    joined = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+    if "\\" in path and not os.path.exists(joined):
+        raise ConfigError(f"The path {path} has a backslash, as on Windows. Put / between folders.")
+    return joined
 
 
 def load(reference: str, folder: str) -> Any:
     """Files and modules are looked for in `folder` first."""
     where, _, attribute = reference.rpartition(":")
     with _importing(where):
-        if where.endswith(".py") or re.search(r"[/\\]", where):
-            module = _import_file(path_from(folder, where if where.endswith(".py") else f"{where}.py"))
+        if where.endswith(".py"):
+            module = _import_file(path_from(folder, where))
+        elif re.search(r"[/\\]", where):
+            raise ConfigError(f"{where} is neither a file nor a module. Write {where}.py:{attribute}.")
         elif os.path.isfile(beside := os.path.join(folder, f"{where}.py")):
             module = _import_file(beside)
         else:

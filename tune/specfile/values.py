@@ -17,7 +17,7 @@ from tune.spec.named import refuse_unknown
 from tune.specfile import references
 from tune.specfile.expression import Expression
 from tune.specfile.nodes import Mistakes, Node
-from tune.specfile.yaml_text import number_in
+from tune.specfile.scalars import as_flag, as_number
 
 COMPUTED = ("eval", "sample_from")
 LISTED = ("choice", "grid_search")
@@ -32,10 +32,6 @@ _OTHER_TUNERS_KEYS = (
     {"choices"},
     {"_value"},
 )
-_FLAGS = {
-    **dict.fromkeys(("true", "yes", "on", "y"), True),
-    **dict.fromkeys(("false", "no", "off", "n"), False),
-}
 
 
 @dataclass(frozen=True)
@@ -62,15 +58,6 @@ def domain_key(node: Node) -> str | None:
     return key if (key in CONSTRUCTORS or key == "eval") and not is_setting else None
 
 
-def as_number(value: Any) -> Any:
-    """A number for a quoted one; anything else as it is, for the check that follows."""
-    return number if isinstance(value, str) and (number := number_in(value)) is not None else value
-
-
-def as_flag(value: Any) -> Any:
-    return _FLAGS.get(value.strip().lower(), value) if isinstance(value, str) else value
-
-
 @dataclass
 class ValueReader:
     """Serves one experiment. After a mistake it goes on, with None for the value."""
@@ -88,6 +75,7 @@ class ValueReader:
     _expressions: list[tuple[Node, Expression]] = field(default_factory=list)
 
     def load(self, node: Node) -> Any:
+        """The object that a node names, or `NotLoaded` in a dry run."""
         if node.source.is_python and not isinstance(node.value, str):
             return node.plain()
         if not references.is_reference(node.value):
@@ -110,14 +98,17 @@ class ValueReader:
         return {key: self.space(child, f"{prefix}{key}") for key, child in node.value.items()}
 
     def space(self, node: Node, name: str) -> Any:
+        """The part of a search space under `name`: a domain, a constant, or a tree of those."""
         if node.is_literal or not (node.has_children or isinstance(node.value, str)):
             return node.plain()
         with self.mistakes.at(node, f"{name}: "):
             if (key := domain_key(node)) is not None:
                 self.places.setdefault(name, node)
                 return self._domain(key, node.value[key], name)
-            _refuse_near_miss(node)
+            if node.spelling and (call := _PYTHON_CALL.fullmatch(node.spelling)):
+                raise ConfigError(f"In a file, this domain is written {{{call[1]}: [{call[2]}]}}.")
             if node.is_mapping:
+                _refuse_near_miss(node)
                 if any(keys <= node.value.keys() for keys in _OTHER_TUNERS_KEYS):
                     self.lookalikes.setdefault(name, node)
                 return self.parameters(node, f"{name}/")
@@ -133,7 +124,8 @@ class ValueReader:
             if not given.is_list and not given.source.is_python:
                 raise ConfigError(f"{key} needs a list of options, as in {{{key}: [a, b]}}.")
             return make(given.rebuilt(lambda option: self.space(option, name)))
-        signature, values = inspect.signature(make), given.rebuilt(lambda item: as_number(item.plain()))
+        signature = inspect.signature(make)
+        values = given.rebuilt(lambda item: as_number(item.plain()))
         if isinstance(values, dict):
             refuse_unknown(values, signature.parameters, key)
         try:
@@ -147,6 +139,7 @@ class ValueReader:
         return make(*bound.args, **bound.kwargs)
 
     def expression(self, node: Node) -> Expression:
+        """The expression in a node. The names that it reads are checked later, by `check_expressions`."""
         if node.has_children or node.value is None:
             raise ConfigError("An expression is text. Put quotes around one that begins with a bracket.")
         expression = Expression(str(node.value), self.settings)
@@ -197,10 +190,8 @@ class ValueReader:
         """Whether it reads a parameter that is searched."""
         try:
             expression.given(_Constants(self.config))
-        except _Searched:
-            return True
-        except Exception:  # Reported by whoever evaluates it next.
-            return False
+        except Exception as error:  # Any other is reported by whoever evaluates it next.
+            return isinstance(error, _Searched)
         return False
 
     def typed(self, node: Node, schema: Mapping[str, Any]) -> Any:
@@ -213,7 +204,8 @@ class ValueReader:
             known = {key: each for form in forms for key, each in form.get("properties", {}).items()}
             other = schema.get("additionalProperties") or {}
             return {key: self.typed(child, known.get(key, other)) for key, child in node.value.items()}
-        value, types = self.fixed(node), _types_in(forms)
+        value = self.fixed(node)
+        types = _types_in(forms)
         if "boolean" in types and isinstance(flag := as_flag(value), bool):
             return flag
         if types & {"integer", "number"}:
@@ -229,7 +221,7 @@ def _types_in(forms: list[Mapping[str, Any]]) -> set[str]:
 
 
 class _Searched(Exception):
-    pass
+    """An expression has read a parameter that differs between trials."""
 
 
 class _Constants(dict[Any, Any]):
@@ -244,12 +236,6 @@ class _Constants(dict[Any, Any]):
 
 def _refuse_near_miss(node: Node) -> None:
     """A misspelt domain would pass for a constant, and every trial would get the same value."""
-    if isinstance(node.value, str) and not node.source.is_python:
-        if call := _PYTHON_CALL.fullmatch(node.value):
-            raise ConfigError(f"In a file, this domain is written {{{call[1]}: [{call[2]}]}}.")
-        return
-    if not node.is_mapping:
-        return
     for key, inner in node.value.items():
         others = set(node.value) - {key}
         if key in CONSTRUCTORS and inner.is_list and others and others <= {"q", "base", "step", "log"}:
@@ -261,10 +247,12 @@ def _refuse_near_miss(node: Node) -> None:
         return
     ((key, inner),) = node.value.items()
     word = re.sub(r"^tune\.|[-_ ]", "", str(key).lower())
-    close = [_SQUEEZED[name] for name in difflib.get_close_matches(word, _SQUEEZED, n=1, cutoff=0.8)]
-    has_arguments = inner.is_list or (inner.is_mapping and bool({"lower", "upper", "sd"} & set(inner.value)))
     if isinstance(inner.value, str) and "spec." in inner.value:
-        close, has_arguments = difflib.get_close_matches(word, COMPUTED, n=1), True
-    if close and has_arguments:
+        close = difflib.get_close_matches(word, COMPUTED, n=1)
+    elif inner.is_list or (inner.is_mapping and {"lower", "upper", "sd"} & set(inner.value)):
+        close = [_SQUEEZED[name] for name in difflib.get_close_matches(word, _SQUEEZED, n=1, cutoff=0.8)]
+    else:
+        return
+    if close:
         escape = "" if node.source.is_python else " For a constant, put !literal before it."
         raise ConfigError(f"There is no domain {key!r}. Did you mean {close[0]!r}?{escape}")
