@@ -23,9 +23,7 @@ def page():
     rows = []
     for name, option in OPTIONS.items():
         default = list(option.default) if isinstance(option.default, tuple) else option.default
-        rows.append(
-            f"| `{name}` | {'' if default is None else f'`{default!r}`'} | {option.metadata['doc']} |\n"
-        )
+        rows.append(f"| `{name}` | {'' if default is None else f'`{default!r}`'} | {option.doc} |\n")
     return OPENING + "".join(rows)
 
 

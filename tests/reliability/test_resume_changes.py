@@ -100,7 +100,7 @@ def test_on_change_without_resume_is_not_ignored(resume, capsys):
 def test_a_space_that_shares_nothing_is_refused(resume, monkeypatch, has_fingerprint):
     with monkeypatch.context() as patch:
         if not has_fingerprint:
-            patch.setattr("tune.driver.launch.take", lambda *_, **__: tune.driver.resuming.Fingerprint({}))
+            patch.setattr("tune.driver.starting.take", lambda *_, **__: tune.driver.resuming.Fingerprint({}))
         resume(config={"C": tune.uniform(0, 1), "epochs": 1})
     with pytest.raises(tune.TuneError, match="shares no parameter with the old: C then, lr now"):
         resume(config={"lr": tune.uniform(0, 1), "epochs": 1})

@@ -48,6 +48,7 @@ class Rate(float):
         (Text, np.str_("Loss"), "Loss"),
         (bool | Literal["errored"], "ERRORED", "errored"),
         (Literal[0, 1, 2], 2.0, 2),
+        (Literal[0, 1, 2], False, 0),
         (dict[Any, Any], MappingProxyType({"a": 1}), {"a": 1}),
     ],
 )

@@ -20,9 +20,9 @@ from tune.core.result import ITERATION, Result
 from tune.core.state import ExperimentState
 from tune.core.stopper import reaches
 from tune.core.trial import Progress, Status, Trial
-from tune.driver.planning import scheduler_for
+from tune.driver.planning import limited_scheduler
 from tune.shipping.stored import StoredRun
-from tune.spec.options import parse_option
+from tune.spec.options import ExperimentSpec
 from tune.views.text import pairs
 from tune.worker.attempt import AttemptRunner
 from tune.worker.command import CommandError
@@ -55,22 +55,27 @@ class _Listener:
     """Prints results, and ends the trial where the run would have."""
 
     def __init__(self, stored: StoredRun, state: ExperimentState, trial: Trial, start: Progress) -> None:
-        self._trial, self._step, self._seconds = trial, start.iteration, start.seconds
-        options = {name: parse_option(name, stored.options.get(name)) for name in ("scheduler", "stop")}
-        self._limits = scheduler_for(options, state.run.settings if state.run else {}).limits()
-        self._stop = options["stop"] or {}
+        self._trial = trial
+        self._step = start.iteration
+        self._seconds = start.seconds
+        spec = ExperimentSpec(scheduler=stored.options.get("scheduler"), stop=stored.options.get("stop"))
+        self._limits = limited_scheduler(spec, state.run).limits()
+        self._stop = spec.stop or {}
 
     def __call__(self, message: Report | Saved) -> Reply:
         assert isinstance(message, Report)
         if message.staged:
             shutil.rmtree(message.staged)
-        self._step, self._seconds = self._step + 1, self._seconds + message.seconds
+        self._step += 1
+        self._seconds += message.seconds
         say(f"step {self._step}: {pairs(message.metrics)}")
-        trial, stop = self._trial, self._stop
+        trial = self._trial
         added = {ITERATION: self._step, "time_total_s": self._seconds, "time_this_iter_s": message.seconds}
         result = Result(added | message.metrics, trial_id=trial.trial_id, config=trial.config)
         was_ended_here = trial.status is Status.TERMINATED and self._step >= trial.progress.iteration
-        meets_stop = reaches(result, stop) if isinstance(stop, dict) else stop(trial.trial_id, result)
+        meets_stop = (
+            self._stop(trial.trial_id, result) if callable(self._stop) else reaches(result, self._stop)
+        )
         return Reply(
             stop=bool(was_ended_here or meets_stop or result.get("done") or reaches(result, self._limits))
         )

@@ -14,11 +14,12 @@ from tune.views.text import counted, pairs, short
 
 if TYPE_CHECKING:
     from tune.driver.preview import Preview
-    from tune.driver.together import Outcome
+    from tune.driver.together import AnalysisOrError
     from tune.specfile.experiments import Reading
     from tune.specfile.options import Described
 
-_CONFIGS_IN_JSON, _CONFIGS_IN_TEXT = 100, 10
+_CONFIGS_IN_JSON = 100
+_CONFIGS_IN_TEXT = 10
 
 
 @click.command()
@@ -51,7 +52,7 @@ def run(
     as_json: bool,
 ) -> None:
     """Run the experiments in a YAML or JSON file."""
-    from tune.api import _launch
+    from tune.api import checked_launch
     from tune.driver.together import prepare
     from tune.specfile.experiments import read_file
     from tune.specfile.overrides import parse_override
@@ -70,32 +71,33 @@ def run(
         reading = read_file(file, overrides, notify=complain)
         for experiment in reading.experiments if resume or on_change else ():
             experiment.options["resume"] = experiment.options.get("resume") or True
-        group = prepare(reading, _launch, "run it again with --resume", on_change_hint="--on-change {}")
-        outcomes = group.run()
+        group = prepare(
+            reading, checked_launch, "run it again with --resume", on_change_hint="--on-change {}"
+        )
+        endings = group.run()
     codes = [
-        _exit_code(name, outcome, len(outcomes) > 1)
-        for name, outcome in zip(group.names, outcomes, strict=True)
+        _exit_code(name, ending, len(endings) > 1) for name, ending in zip(group.names, endings, strict=True)
     ]
     if as_json:
-        print_json(list(map(_summary, group.names, outcomes)))
+        print_json(list(map(_summary, group.names, endings)))
     sys.exit(max(codes))
 
 
-def _exit_code(name: str, outcome: Outcome, is_one_of_several: bool) -> int:
+def _exit_code(name: str, ending: AnalysisOrError, is_one_of_several: bool) -> int:
     from tune.space.domains import SpaceError
     from tune.worker.attempt import describe_error
 
-    if not isinstance(outcome, Exception):
+    if not isinstance(ending, Exception):
         return 0
-    is_explained = isinstance(outcome, TuneError | SpaceError)
-    complain(f"[{name}] " * is_one_of_several + (str(outcome) if is_explained else describe_error(outcome)))
-    return MISTAKE if isinstance(outcome, ConfigError | SpaceError) else FAILED
+    is_explained = isinstance(ending, TuneError | SpaceError)
+    complain(f"[{name}] " * is_one_of_several + (str(ending) if is_explained else describe_error(ending)))
+    return MISTAKE if isinstance(ending, ConfigError | SpaceError) else FAILED
 
 
-def _summary(name: str, outcome: Outcome) -> dict[str, Any]:
+def _summary(name: str, ending: AnalysisOrError) -> dict[str, Any]:
     from tune.cli.ranking import best_record
 
-    analysis = getattr(outcome, "analysis", None) if isinstance(outcome, Exception) else outcome
+    analysis = getattr(ending, "analysis", None) if isinstance(ending, Exception) else ending
     trials = analysis.trials if analysis else []
     best = analysis._best().trial if analysis and analysis.default_metric else None
     return {

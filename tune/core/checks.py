@@ -131,6 +131,8 @@ def _tidied(value: Any, members: set[type]) -> Any:
         return value.lower() if described.LiteralType in members else label(value)
     if described.BoolType in members and isinstance(value, int | float) and value in (0, 1):
         return bool(value)
+    if isinstance(value, bool) and described.LiteralType in members:  # As in verbose=False.
+        return int(value)
     if isinstance(value, float):
         return int(value) if value.is_integer() and described.FloatType not in members else float(value)
     return value

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
+from typing import Annotated
 
+from tune.core.checks import NonNegative, checked, wanted
 from tune.core.errors import ConfigError
-from tune.space.values import native
 
+_Amount = Annotated[NonNegative, wanted("a number, 0 or more")]
 _BUILT_IN = {"cpu": "cpu", "cpus": "cpu", "gpu": "gpu", "gpus": "gpu", "memory": "memory"}
 
 
@@ -21,11 +22,7 @@ def parse_resources(request: object) -> dict[str, float]:
         raise ConfigError(f'custom_resources must be a dict such as {{"licence": 1}}, not {custom!r}.')
     resources: dict[str, float] = {"cpu": 1}
     for name, given in {**amounts, **custom}.items():
-        amount = native(given)
-        if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
-            raise ConfigError(
-                f"The amount of the resource {name!r} must be a number, 0 or more, not {given!r}."
-            )
+        amount = checked(f"The amount of the resource {name!r}", given, _Amount)
         resources[_BUILT_IN.get(str(name).lower(), str(name))] = amount
     gpus = resources.get("gpu", 0)
     if gpus > 1 and gpus != int(gpus):

@@ -1,15 +1,16 @@
-"""Turns checked options into the runner's plan, and refuses those that do not go together."""
+"""Turns a spec into the runner's plan, and refuses options that do not go together."""
 
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.events import RunStarted
-from tune.core.policy import History, Policy, RunContext, listed, settings_of
+from tune.core.policy import Policy, RunContext, listed, settings_of
 from tune.core.ranking import Objective, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.result import RETURNED_NUMBER
@@ -22,12 +23,13 @@ from tune.space.space import Space
 from tune.space.tree import holds_domain
 from tune.space.values import fingerprint, label
 from tune.spec.command_checks import is_command
+from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, is_default_search, num_samples_for
 from tune.spec.space_checks import refuse_foreign_domains, refuse_hidden_domains, unsearched_notice
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 from tune.worker.trainable import overrides
-from tune.worker.wrappers import Wrapped, name_of
+from tune.worker.wrappers import name_of
 
 _PASSED_ON = (
     "time_budget_s",
@@ -52,90 +54,91 @@ _ALSO_JOURNALLED = (
 
 
 def make_plan(
-    trainable: Wrapped,
-    options: Mapping[str, Any],
-    seed: int,
-    notify: Callable[[str], None],
-    past_runs: Sequence[RunStarted] = (),
+    spec: ExperimentSpec, notify: Callable[[str], None], past_runs: Sequence[RunStarted] = ()
 ) -> tuple[Plan, Capacity]:
-    """`past_runs` are those of the experiment that is being resumed, oldest first."""
+    """Sets the spec's scheduler and searcher up. Without a trainable, nothing is asked of the executor.
+
+    Args:
+        past_runs: Those of the experiment that is being resumed, oldest first.
+    """
     past = past_runs[-1] if past_runs else None
-    stop = options["stop"] if isinstance(options["stop"], dict) else {}
-    scheduler = scheduler_for(options, past.settings if past else {})
-    searcher, samples = options["search_alg"], num_samples_for(options, past_runs, notify)
-    is_single_run = options["num_samples"] in (None, 1) and not options["time_budget_s"]
-    options = {**options, "scheduler": scheduler, "num_samples": samples}
-    objectives = _objectives(options)
-    resources = _resources(trainable, options["resources_per_trial"])
-    limit = min(filter(None, (options["max_concurrent_trials"], searcher.max_concurrent)), default=None)
-    capacity = _capacity(options, resources, limit)
+    is_single_run = spec.num_samples in (None, 1) and not spec.time_budget_s
+    spec = spec.changed(
+        scheduler=limited_scheduler(spec, past), num_samples=num_samples_for(spec, past_runs, notify)
+    )
+    searcher = spec.search_alg
+    objectives = _objectives(spec)
+    resources = _resources(spec)
+    limit = min(filter(None, (spec.max_concurrent_trials, searcher.max_concurrent)), default=None)
+    capacity = _capacity(spec, resources, limit)
     context = RunContext(
-        space=Space(options["config"] or {}),
+        space=Space(spec.config),
         objectives=objectives,
-        constraints=tuple(options["constraints"] or ()),
-        seed=seed,
-        num_samples=None if samples == UNTIL_THE_BUDGET_ENDS else samples,
+        constraints=tuple(spec.constraints or ()),
+        seed=spec.seed if spec.seed is not None else past.seed if past else secrets.randbelow(10**6),
+        num_samples=None if spec.num_samples == UNTIL_THE_BUDGET_ENDS else spec.num_samples,
         parallelism=capacity.trials,
-        limits=tightest(scheduler.limits(), _limits_in(options["stop"])),
-        time_attr=getattr(scheduler, "time_attr", None) if hasattr(scheduler, "max_t") else None,
+        limits=tightest(spec.scheduler.limits(), _limits_in(spec.stop)),
+        time_attr=getattr(spec.scheduler, "time_attr", None) if hasattr(spec.scheduler, "max_t") else None,
         notify=notify,
-        load_history=_load_history,
+        load_history=lambda path: JournalReader(existing_folder(path)).read(),
     )
     # Described first, because setting up fills in a metric and a mode.
-    settings = _settings(trainable, options, resources)
+    settings = _settings(spec, resources)
     searcher.setup(context)
     context = replace(context, space=searcher._whole_space(context.space))
-    scheduler.setup(context)
-    _check_combinations(trainable, options, context)
+    spec.scheduler.setup(context)
+    _refuse_conflicts(spec, context)
+    _warn_of_surprises(spec, context)
     if not is_single_run:
-        _say_if_nothing_is_searched(options, context)
-    is_rays = getattr(trainable.target, "_is_launched", False)
-    if not is_rays:
-        _refuse_likely_mistakes(trainable, options, past)
+        _warn_if_nothing_is_searched(spec, context)
+    if "allow_likely_mistakes" not in spec.quirks:
+        _refuse_likely_mistakes(spec, past)
     configs = searcher.planned_trials()
     plan = Plan(
         context=context,
-        scheduler=scheduler,
+        scheduler=spec.scheduler,
         searcher=searcher,
         settings=settings,
-        planned=None if configs is None else configs * options["seeds_per_config"],
+        planned=None if configs is None else configs * spec.seeds_per_config,
         resources=resources,
         max_concurrent=limit,
-        stop=stop,
-        stopper=_stopper(options["stop"], () if is_rays else objectives),
-        retry_errored=options["resume"] == "errored",
-        retention=_retention(options, objectives, notify, is_rays=is_rays),
-        is_command=is_command(trainable.target),
-        can_save=_can_save(trainable),
-        restore=options["restore"],
-        trial_name_creator=options["trial_name_creator"],
-        trial_dirname_creator=options["trial_dirname_creator"],
-        confirmation=options["confirm"],
-        **{name: options[name] for name in _PASSED_ON},
+        stop=spec.stop if isinstance(spec.stop, dict) else {},
+        stopper=_stopper(spec.stop, () if "stopper_ignores_run_mode" in spec.quirks else objectives),
+        retry_errored=spec.resume == "errored",
+        retention=_retention(spec, context),
+        is_command=is_command(_target(spec)),
+        can_save=_can_save(spec),
+        restore=spec.restore,
+        trial_name_creator=spec.trial_name_creator,
+        trial_dirname_creator=spec.trial_dirname_creator,
+        confirmation=spec.confirm,
+        **{name: getattr(spec, name) for name in _PASSED_ON},
     )
     return plan, capacity
 
 
-def scheduler_for(options: Mapping[str, Any], stored: Mapping[str, Any]) -> TrialScheduler:
-    """The scheduler with the limit that is in force. `stored` are the last run's settings."""
-    scheduler: TrialScheduler = options["scheduler"]
-    return scheduler._with_limit(_limits_in(options["stop"]), stored.get("scheduler", {}))
+def limited_scheduler(spec: ExperimentSpec, past: RunStarted | None) -> TrialScheduler:
+    """The scheduler with the limit that is in force: its own, that of `stop`, or the last run's."""
+    return spec.scheduler._with_limit(
+        _limits_in(spec.stop), past.settings.get("scheduler", {}) if past else {}
+    )
+
+
+def _target(spec: ExperimentSpec) -> Any:
+    return spec.trainable and spec.trainable.target
 
 
 def _limits_in(stop: Any) -> Mapping[str, float]:
     return stop._limits() if isinstance(stop, Stopper) else stop if isinstance(stop, dict) else {}
 
 
-def _load_history(path: str) -> History:
-    return JournalReader(existing_folder(path)).read()
-
-
-def _objectives(options: Mapping[str, Any]) -> tuple[Objective, ...]:
+def _objectives(spec: ExperimentSpec) -> tuple[Objective, ...]:
     """From `run`, or else from the searcher or the scheduler."""
-    policies: list[Policy] = [options["search_alg"], options["scheduler"]]
-    metrics = options["metric"] or next((listed(policy.metric) for policy in policies if policy.metric), [])
+    policies: list[Policy] = [spec.search_alg, spec.scheduler]
+    metrics = spec.metric or next((listed(policy.metric) for policy in policies if policy.metric), [])
     agreeing = (policy for policy in policies if listed(policy.metric) in ([], metrics) and policy.mode)
-    modes = options["mode"] or next(([*map(parse_mode, listed(policy.mode))] for policy in agreeing), [])
+    modes = spec.mode or next(([*map(parse_mode, listed(policy.mode))] for policy in agreeing), [])
     metrics = metrics or [RETURNED_NUMBER] * len(modes[:1])
     if metrics and not modes:
         raise ConfigError(
@@ -160,14 +163,13 @@ def _check_mode(policy: Policy, of_run: Mapping[str, str]) -> None:
             )
 
 
-def _resources(
-    trainable: Wrapped, per_trial: Any
-) -> dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]:
-    if trainable.resources is not None and per_trial is not None:
+def _resources(spec: ExperimentSpec) -> dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]:
+    own = spec.trainable and spec.trainable.resources
+    if own is not None and spec.resources_per_trial is not None:
         raise ConfigError(
             "Resources are given twice, by with_resources and by resources_per_trial. Keep one."
         )
-    request = trainable.resources or per_trial or {}
+    request = own or spec.resources_per_trial or {}
     return (lambda config: _needs(request(config))) if callable(request) else _needs(request)
 
 
@@ -175,16 +177,16 @@ def _needs(request: Any) -> dict[str, float]:
     return {name: amount for name, amount in parse_resources(request).items() if amount}
 
 
-def _capacity(options: Mapping[str, Any], resources: Any, limit: int | None) -> Capacity:
-    capacity: Capacity = options["executor"].capacity({"cpu": 1} if callable(resources) else resources)
+def _capacity(spec: ExperimentSpec, resources: Any, limit: int | None) -> Capacity:
+    if spec.trainable is None:
+        return Capacity(limit or 1, "trials run elsewhere")
+    capacity = spec.executor.capacity({"cpu": 1} if callable(resources) else resources)
     if callable(resources):
         capacity = Capacity(capacity.trials, "or so: each config has its own needs")
     if limit is not None and limit < capacity.trials:
-        source = (
-            "max_concurrent_trials" if limit == options["max_concurrent_trials"] else "the searcher's limit"
-        )
+        source = "max_concurrent_trials" if limit == spec.max_concurrent_trials else "the searcher's limit"
         return Capacity(limit, source)
-    if (options["max_concurrent_trials"] or 0) > capacity.trials:
+    if (spec.max_concurrent_trials or 0) > capacity.trials:
         return Capacity(capacity.trials, f"{capacity.reason}; max_concurrent_trials can only lower that")
     return capacity
 
@@ -199,107 +201,100 @@ def _stopper(stop: Any, objectives: tuple[Objective, ...]) -> Stopper | None:
     return stopper
 
 
-def _retention(
-    options: Mapping[str, Any],
-    objectives: tuple[Objective, ...],
-    notify: Callable[[str], None],
-    *,
-    is_rays: bool,
-) -> Retention | None:
-    keep, attribute = options["keep_checkpoints_num"], options["checkpoint_score_attr"]
-    if keep is None:
-        if attribute is not None:
-            notify(
-                "checkpoint_score_attr has no effect without keep_checkpoints_num: all checkpoints are kept."
-            )
+def _retention(spec: ExperimentSpec, context: RunContext) -> Retention | None:
+    attribute = spec.checkpoint_score_attr
+    if spec.keep_checkpoints_num is None:
         return None
     if attribute is None:
-        return Retention(keep)
+        return Retention(spec.keep_checkpoints_num)
     if attribute.startswith(("min-", "max-")):
         score = Objective(attribute[4:], parse_mode(attribute[:3]))
     else:
-        score = next((goal for goal in objectives if goal.metric == attribute), Objective(attribute, "max"))
-    return Retention(keep, score, keeps_last=is_rays or options["checkpoint_at_end"] is True)
+        same = (goal for goal in context.objectives if goal.metric == attribute)
+        score = next(same, Objective(attribute, "max"))
+    keeps_last = "keep_last_checkpoint" in spec.quirks or spec.checkpoint_at_end is True
+    return Retention(spec.keep_checkpoints_num, score, keeps_last=keeps_last)
 
 
-def _can_save(trainable: Wrapped) -> bool:
-    return isinstance(trainable.target, type) and overrides(trainable.target, "save_checkpoint")
+def _can_save(spec: ExperimentSpec) -> bool:
+    return isinstance(_target(spec), type) and overrides(_target(spec), "save_checkpoint")
 
 
-def _check_combinations(trainable: Wrapped, options: Mapping[str, Any], context: RunContext) -> None:
-    executor = options["executor"]
-    if options["trial_timeout_s"] and executor.shares_terminal:
+def _refuse_conflicts(spec: ExperimentSpec, context: RunContext) -> None:
+    if spec.trial_timeout_s and spec.executor.shares_terminal:
         raise ConfigError(
             'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".'
         )
     refuse_hidden_domains(context.space.tree)
-    if options["restore"] and not os.path.isdir(options["restore"]):
-        raise ConfigError(f"restore must be a checkpoint's folder, and {options['restore']} is not a folder.")
-    if options["confirm"] and len(context.objectives) != 1:
+    if spec.restore and not os.path.isdir(spec.restore):
+        raise ConfigError(f"restore must be a checkpoint's folder, and {spec.restore} is not a folder.")
+    if spec.confirm and len(context.objectives) != 1:
         raise ConfigError("confirm ranks configs, so it needs a single metric and mode.")
-    if options["constraints"] and not context.objectives:
+    if spec.constraints and not context.objectives:
         raise ConfigError("constraints decide which trials can be best, so they need a metric and a mode.")
-    if options["scheduler"].mutated_keys() and (options["confirm"] or options["seeds_per_config"] > 1):
+    if spec.scheduler.mutated_keys() and (spec.confirm or spec.seeds_per_config > 1):
         raise ConfigError(
             "confirm and seeds_per_config repeat fixed configs, and "
-            f"{type(options['scheduler']).__name__} changes them. "
+            f"{type(spec.scheduler).__name__} changes them. "
             "To check its winner, use PopulationBasedTrainingReplay."
         )
+
+
+def _warn_of_surprises(spec: ExperimentSpec, context: RunContext) -> None:
     for goal in context.objectives:
         if goal.mode == "min" and (limit := context.limits.get(goal.metric)) is not None:
             context.notify(
                 f"stop ends a trial when {goal.metric!r} is {limit:g} or more. To end it when that is low "
                 f"enough, use a function: stop=lambda trial_id, result: result[{goal.metric!r}] <= {limit:g}."
             )
-    keeps_last = options["keep_checkpoints_num"] and options["checkpoint_score_attr"]
+    keeps_last = spec.keep_checkpoints_num and spec.checkpoint_score_attr
     for name in ("checkpoint_freq",) if keeps_last else ("checkpoint_freq", "checkpoint_at_end"):
-        if options[name] and not _can_save(trainable) and executor.has_files:
+        if getattr(spec, name) and spec.trainable and not _can_save(spec) and spec.executor.has_files:
             instead = (
                 "A command saves to a folder and prints tune_checkpoint=FOLDER."
-                if is_command(trainable.target)
+                if is_command(_target(spec))
                 else "A function saves with tune.report(metrics, checkpoint=...)."
             )
             context.notify(
                 f"{name} has no effect: it is for a Trainable class with save_checkpoint. {instead}"
             )
-    if (
-        context.num_samples is None
-        and not options["time_budget_s"]
-        and not isinstance(options["stop"], Stopper)
-    ):
+    if spec.checkpoint_score_attr and not spec.keep_checkpoints_num:
+        context.notify(
+            "checkpoint_score_attr has no effect without keep_checkpoints_num: all checkpoints are kept."
+        )
+    if context.num_samples is None and not spec.time_budget_s and not isinstance(spec.stop, Stopper):
         context.notify("With num_samples=-1 and no time_budget_s, this run goes on until it is stopped.")
 
 
-def _say_if_nothing_is_searched(options: Mapping[str, Any], context: RunContext) -> None:
-    searcher = options["search_alg"]
+def _warn_if_nothing_is_searched(spec: ExperimentSpec, context: RunContext) -> None:
+    searcher = spec.search_alg
     has_points = getattr(getattr(searcher, "searcher", searcher), "points_to_evaluate", None)
-    varies = has_points or not is_default_search(searcher) or options["scheduler"].mutated_keys()
+    varies = has_points or not is_default_search(searcher) or spec.scheduler.mutated_keys()
     if not varies and (notice := unsearched_notice(context.space.tree)):
         context.notify(notice)
 
 
-def _refuse_likely_mistakes(trainable: Wrapped, options: Mapping[str, Any], past: RunStarted | None) -> None:
+def _refuse_likely_mistakes(spec: ExperimentSpec, past: RunStarted | None) -> None:
     """What an experiment already ran with still resumes."""
     constants = {key for key, value in past.space.items() if not holds_domain(value)} if past else set()
-    refuse_foreign_domains({key: it for key, it in (options["config"] or {}).items() if key not in constants})
-    if isinstance(trainable.target, type) and (past is None or past.settings.get("stop")):
+    refuse_foreign_domains({key: it for key, it in spec.config.items() if key not in constants})
+    if isinstance(_target(spec), type) and (past is None or past.settings.get("stop")):
         from tune.spec.endless import refuse_endless_class
 
-        refuse_endless_class(trainable.target, options)
+        refuse_endless_class(_target(spec), spec)
 
 
-def _settings(trainable: Wrapped, options: Mapping[str, Any], resources: Any) -> dict[str, Any]:
-    confirm = options["confirm"]
+def _settings(spec: ExperimentSpec, resources: Any) -> dict[str, Any]:
     return {
-        **{name: options[name] for name in (*_ALSO_JOURNALLED, *_PASSED_ON)},
-        "trainable": name_of(trainable),
-        "scheduler": options["scheduler"].describe(),
-        "search_alg": options["search_alg"].describe(),
-        "executor": type(options["executor"]).__name__,
+        **{name: getattr(spec, name) for name in (*_ALSO_JOURNALLED, *_PASSED_ON)},
+        "trainable": spec.trainable and name_of(spec.trainable),
+        "scheduler": spec.scheduler.describe(),
+        "search_alg": spec.search_alg.describe(),
+        "executor": spec.trainable and type(spec.executor).__name__,
         "resources_per_trial": "by config" if callable(resources) else resources,
-        "stop": _described(options["stop"]),
-        "constraints": [str(bound) for bound in options["constraints"] or ()],
-        "confirm": confirm and {"top": confirm.top, "repeats": confirm.repeats},
+        "stop": _described(spec.stop),
+        "constraints": [str(bound) for bound in spec.constraints or ()],
+        "confirm": spec.confirm and asdict(spec.confirm),
     }
 
 

@@ -7,28 +7,25 @@ import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from tune.core.policy import RunContext
 from tune.core.searcher import Suggestion
 from tune.driver.planning import make_plan
-from tune.executors.base import Capacity
 from tune.search.basic_variant import BasicVariantGenerator
 from tune.space.space import Space
 from tune.space.tree import domains_in, holds_domain
 from tune.space.values import merged
-from tune.spec.options import parse_options
+from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, num_samples_for
 from tune.spec.space_checks import unsearched_notice
 from tune.specfile.values import NotLoaded
-from tune.worker.wrappers import Wrapped
-
-_ANY_MACHINE = SimpleNamespace(capacity=lambda _: Capacity(1, ""), shares_terminal=False, has_files=False)
 
 
 @dataclass(frozen=True)
 class Preview:
+    """How many trials an experiment would have, and the configs of the first."""
+
     trials: int | None
     """None if only a budget ends it."""
     space: dict[str, Any]
@@ -42,29 +39,29 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     """Refuses options that do not go together, as far as that shows without loading anything."""
     missing = {name for name, value in given.items() if isinstance(value, NotLoaded)}
     left_out = {*missing, "executor", "callbacks", "restore"}
-    options = parse_options({name: value for name, value in given.items() if name not in left_out})
-    seed, repeats = options["seed"] or 0, options["seeds_per_config"]
+    spec = ExperimentSpec.from_options(None, {name: given[name] for name in given if name not in left_out})
+    seed = spec.seed or 0
+    repeats = spec.seeds_per_config
     # Neither a searcher nor a function that is not loaded can be asked whether it has more to try.
-    has_unknowns = "search_alg" in missing or _computes_unseen(options["config"])
-    if options["num_samples"] is None and options["time_budget_s"] and has_unknowns:
-        options["num_samples"] = 1 if options["scheduler"]._needs_all_trials else UNTIL_THE_BUDGET_ENDS
-    options["num_samples"] = num_samples_for(options, (), lambda _: None)
-    samples = None if options["num_samples"] == UNTIL_THE_BUDGET_ENDS else options["num_samples"]
-    searcher = copy.deepcopy(options["search_alg"])
+    has_unknowns = "search_alg" in missing or _computes_unseen(spec.config)
+    if spec.num_samples is None and spec.time_budget_s and has_unknowns:
+        num_samples = 1 if spec.scheduler._needs_all_trials else UNTIL_THE_BUDGET_ENDS
+    else:
+        num_samples = num_samples_for(spec, (), lambda _: None)
+    samples = None if num_samples == UNTIL_THE_BUDGET_ENDS else num_samples
+    searcher = copy.deepcopy(spec.search_alg)
     is_exact = "search_alg" not in missing and isinstance(searcher, BasicVariantGenerator)
     planned = samples and samples * repeats
     # A policy that is not loaded may be the one that names the metric.
-    if options["metric"] or not missing & {"scheduler", "search_alg"}:
-        plan, _ = make_plan(Wrapped(None), {**options, "executor": _ANY_MACHINE}, seed, lambda _: None)
+    if spec.metric or not missing & {"scheduler", "search_alg"}:
+        plan, _ = make_plan(spec.changed(seed=seed, num_samples=num_samples), lambda _: None)
         planned = planned if "search_alg" in missing else plan.planned
-    lister = searcher if is_exact else BasicVariantGenerator()
-    space = merged(
-        options["config"] or {}, _own_ranges(given["search_alg"] if "search_alg" in missing else searcher)
-    )
+    lister = searcher if is_exact and isinstance(searcher, BasicVariantGenerator) else BasicVariantGenerator()
+    space = merged(spec.config, _own_ranges(given["search_alg"] if "search_alg" in missing else searcher))
     lister.setup(RunContext(space=Space(space), seed=seed, num_samples=samples))
     if is_exact:
         planned = (count := lister.planned_trials()) and count * repeats
-        is_repeated = planned != repeats and not missing and not options["scheduler"]._needs_all_trials
+        is_repeated = planned != repeats and not missing and not spec.scheduler._needs_all_trials
         if is_repeated and not lister.points_to_evaluate and (notice := unsearched_notice(space)):
             warnings.warn(notice, stacklevel=1)
     proposals = map(lister.propose, range(most))

@@ -1,4 +1,4 @@
-"""Decides whether a run may go on with an earlier experiment, and on which data."""
+"""Compares a run with the experiment that it would resume."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from tune.runner.growth import shown
 from tune.space.tree import as_domain, children, path_name, rebuilt
 from tune.space.values import Opaque
 from tune.spec.command_checks import is_command
+from tune.spec.options import ExperimentSpec
 from tune.storage.codec import stored_alike
 from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
@@ -78,7 +79,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredData:
     """What an interrupted run goes on with."""
 
     config: dict[str, Any]
@@ -88,9 +89,10 @@ class Stored:
 
 
 @dataclass
-class _History:
+class _Past:
     has_results: bool = False
     has_finished_score: bool = False
+    """Until a trial has one, nothing could be compared wrongly, and any edit resumes."""
     was_interrupted: bool = False
     space: Any = None
     """The latest search's, with its objects loaded."""
@@ -108,53 +110,47 @@ class Earlier:
         self._lacks_stored_data = False
 
     @functools.cached_property
-    def _history(self) -> _History:
-        """This reads the whole journal, so it is for when something has changed."""
-        history, is_search, has_early_score = _History(), False, False
+    def past(self) -> _Past:
+        """How far it got. This reads the whole journal, so it is for when something has changed."""
+        past = _Past()
+        is_search = False
+        has_early_score = False
         reader = JournalReader(self.folder, ObjectStore(self.folder.objects).load)
         for event, trial in reader.read():
             if isinstance(event, ev.RunStarted) and (is_search := not event.only_confirms):
-                history.was_interrupted, history.space = True, event.space
+                past.was_interrupted = True
+                past.space = event.space
             elif isinstance(event, ev.RunEnded) and is_search:
-                history.was_interrupted = event.reason in ("interrupted", "user")
+                past.was_interrupted = event.reason in ("interrupted", "user")
                 # Under a time budget no trial may ever be trained in full, and the run has an answer.
-                history.has_finished_score |= has_early_score and event.reason in _PLANNED_ENDS
+                past.has_finished_score |= has_early_score and event.reason in _PLANNED_ENDS
             elif isinstance(event, ev.Reported):
-                history.has_results = True
+                past.has_results = True
             elif isinstance(event, ev.TrialEnded) and trial and trial.progress.scored:
                 is_scored = reader.state.has_score(trial)
-                history.has_finished_score |= is_scored and event.reason in FULLY_TRAINED
+                past.has_finished_score |= is_scored and event.reason in FULLY_TRAINED
                 has_early_score |= is_scored and event.reason in _PLANNED_EARLY_ENDS
-        return history
+        return past
 
-    @property
-    def has_finished_score(self) -> bool:
-        """Until a trial has one, nothing could be compared wrongly, and any edit resumes."""
-        return self._history.has_finished_score
-
-    @property
-    def has_results(self) -> bool:
-        """Whether any trial has reported."""
-        return self._history.has_results
-
-    def of_stored_trainable(self, trainable: Wrapped, config: Mapping[str, Any]) -> Fingerprint:
-        """The fingerprint of the trainable in the folder, when it is run with this config."""
+    def of_stored_trainable(self, spec: ExperimentSpec) -> Fingerprint:
+        """The fingerprint of the trainable in the folder, when it is run with the spec's config."""
         if not (stored := _stored_fingerprint(self.folder)):
             return Fingerprint({})
-        today = take(trainable if is_command(trainable.target) else None, config, in_processes=True)
+        is_program = is_command(spec.trainable.target)
+        today = take(spec.trainable if is_program else None, spec.config, in_processes=True)
         # Of a command's files, only its code is stored. The others are read where they are.
         kept = read_context(self.folder.bundle).sources.files if today.named_files else {}
         read = {
             name
             for name, path in today.named_files.items()
-            if path not in kept and (name in stored or is_command(trainable.target))
+            if path not in kept and (name in stored or is_program)
         }
-        old, new = _constants_in(self.last.space if self.last else {}), _constants_in(config)
+        old = _constants_in(self.last.space if self.last else {})
         parts = {
             name: each for name, each in stored.items() if not name.startswith(_CONSTANT) and name not in read
         }
         parts |= {name: today.parts[name] for name in read & today.parts.keys()}
-        for name, value in new.items():
+        for name, value in _constants_in(spec.config).items():
             if name not in old or not stored_alike(old[name], value):
                 parts[name] = today.parts[name]
             elif name in stored:
@@ -178,15 +174,11 @@ class Earlier:
         ranged = [path for path in moved if _overlaps(path, ranges)]
         return [name for name in changed if name not in {_CONSTANT + path for path in ranged}]
 
-    def stored_for(
-        self, today: Fingerprint, config: dict[str, Any], source: str | None, *, in_processes: bool
-    ) -> Stored | None:
+    def stored_for(self, spec: ExperimentSpec, today: Fingerprint, source: str | None) -> StoredData | None:
         """None unless this is an interrupted run, started again, whose data or constants came out anew."""
-        if source is None or self.last is None:
+        if source is None or self.last is None or self.last.source_digest not in (source, source + WANTS_NEW):
             return None
-        if self.last.source_digest not in (source, source + WANTS_NEW):
-            return None
-        if not (changed := self.changed_parts(today, config)):
+        if not (changed := self.changed_parts(today, spec.config)):
             return None
         sent = {
             (source_file(module), name) for module, name in read_context(self.folder.bundle).set_by_script
@@ -194,23 +186,23 @@ class Earlier:
         today = replace(today, remade={part: each for part, each in today.remade.items() if each not in sent})
         if today.named_files.keys() & changed and any(name.startswith(_CONSTANT) for name in changed):
             # Trials will read the files that the stored constants name.
-            same = take(None, self._history.space, in_processes=in_processes)
+            same = take(None, self.past.space, in_processes=spec.executor.sends_trainable)
             unchanged = same.parts.keys() - same.changes_since(self.fingerprint, ())
             changed = [name for name in changed if name not in unchanged & today.named_files.keys()]
-        if not all(map(today.is_stored, changed)):
-            return None
-        if not self._history.was_interrupted or not self.has_results:
+        if not all(map(today.is_stored, changed)) or not (
+            self.past.was_interrupted and self.past.has_results
+        ):
             return None
         constants = {name for name in changed if name.startswith(_CONSTANT)}
         needs_bundle = bool(set(changed) - constants - today.remade.keys())
         if needs_bundle and not (
-            in_processes
+            spec.executor.sends_trainable
             and _stored_fingerprint(self.folder) == self.fingerprint
             and not today.has_moved_since(self.fingerprint)
         ):
             self._lacks_stored_data = changed != [ORDER]
             return None
-        old = _constants_in(self._history.space)
+        old = _constants_in(self.past.space)
         if ORDER in changed:
             constants |= {
                 name for name in old.keys() & today.parts.keys() if type(old[name]) in (list, tuple)
@@ -223,14 +215,17 @@ class Earlier:
         ) + listed(
             [f"the {name}" + ", which each trial makes anew" * (name in today.remade) for name in changed]
         )
-        return Stored(_with_constants(config, {name: old[name] for name in constants}), needs_bundle, notice)
+        return StoredData(
+            _with_constants(spec.config, {name: old[name] for name in constants}), needs_bundle, notice
+        )
 
     def changes(self, today: Fingerprint, trainable: Wrapped, space: Mapping[str, Any]) -> list[Change]:
         """What makes today's scores mean something else than the stored ones."""
         if self.last is None:
             return []
         changed = [name for name in self.changed_parts(today, space) if name != ORDER]
-        old, new = _constants_in(self.last.space), _constants_in(space)
+        old = _constants_in(self.last.space)
+        new = _constants_in(space)
         both = self.fingerprint.keys() & today.parts.keys()
         # An edit to a function brings in and drops what it uses, and those need no mention.
         is_edited = any(name in both and not name.startswith(_CONSTANT) for name in changed)
@@ -241,7 +236,8 @@ class Earlier:
                 values = f" from {before} to {after}" if before != after else ""
                 found.append(Change(f"the {name} has changed{values}"))
             elif name == "trainable":
-                before, after = str(self.last.settings.get("trainable")), name_of(trainable)
+                before = str(self.last.settings.get("trainable"))
+                after = name_of(trainable)
                 if before != after:
                     found.append(Change(f"the trainable was {before}, and is now {after}"))
                 elif changed == [name]:
@@ -288,7 +284,8 @@ def _words(old: Mapping[str, str], today: Fingerprint, name: str, trainable: Wra
     versions = (versions_of(each[name]) for each in (old, today.parts))
     before, after = ([version.split() for version in each] for each in versions)
     matchers = [difflib.SequenceMatcher(None, before[index], after[index], False) for index in (0, -1)]
-    words, said = trainable.target.words, []
+    words = trainable.target.words
+    said = []
     for kind, _, _, start, end in max(matchers, key=difflib.SequenceMatcher.ratio).get_opcodes():
         if kind == "delete":
             said.append(f"lacks what came after {words[start - 1]!r}" if start else "lacks its first word")
@@ -311,7 +308,8 @@ def _overlaps(path: str, others: Sequence[str]) -> bool:
 
 
 def _lack_of_overlap(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
-    before, after = _ranges_in(old), _ranges_in(new)
+    before = _ranges_in(old)
+    after = _ranges_in(new)
     old_paths, new_paths = ([path_name(path) for path, _ in places_in(dict(each))] for each in (old, new))
     is_shared = any(_overlaps(path, new_paths) for path in before) or any(
         _overlaps(path, old_paths) for path in after

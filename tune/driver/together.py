@@ -17,7 +17,7 @@ from tune.spec.options import parse_option
 from tune.specfile.experiments import Reading
 from tune.specfile.options import TRAINABLE_KEYS
 
-Outcome = ExperimentAnalysis | Exception
+AnalysisOrError = ExperimentAnalysis | Exception
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,16 @@ class Group:
     launches: list[Launch]
     take_turns: bool
 
-    def run(self) -> list[Outcome]:
+    def run(self) -> list[AnalysisOrError]:
         """One experiment's failure does not end the others."""
         interrupts = Interrupts()
-        outcomes: dict[int, Outcome] = {}
+        endings: dict[int, AnalysisOrError] = {}
 
         def run_one(index: int) -> None:
             try:
-                outcomes[index] = self.launches[index].run(interrupts)
+                endings[index] = self.launches[index].run(interrupts)
             except Exception as error:
-                outcomes[index] = error
+                endings[index] = error
 
         indices = range(len(self.launches))
         with interrupts.caught():
@@ -53,7 +53,7 @@ class Group:
                 for thread in threads:
                     while thread.is_alive():
                         thread.join(0.2)  # A signal that reaches another thread is handled on waking.
-        return [outcomes[index] for index in indices]
+        return [endings[index] for index in indices]
 
 
 def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, **how: Any) -> Group:

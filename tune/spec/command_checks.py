@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.space.tree import domains_in, path_name
+from tune.spec.options import ExperimentSpec
 from tune.worker.wrappers import Wrapped
 
 _BRING_PARAMETERS = (
@@ -18,11 +19,12 @@ _BRING_PARAMETERS = (
 
 
 def is_command(target: object) -> bool:
+    """Whether `tune.command` made it."""
     return type(target).__module__ == "tune.worker.command"  # Loading it would slow every other run's start.
 
 
-def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine: bool = True) -> None:
-    """Other trainables pass."""
+def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine: bool = False) -> None:
+    """Refuses a placeholder that nothing would fill. The options may be unchecked. Other trainables pass."""
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
     if not is_command(target):
         return
@@ -44,18 +46,19 @@ def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine
                 f"The command's env is the same for all trials, so {value} would stay as it is. "
                 f"Begin the line with `env {variable}={value}` instead."
             )
-    if on_this_machine:
-        executor = options.get("executor")
-        if (
-            "ray" not in str(_setting(executor, "type") or executor).lower()
-        ):  # A cluster's nodes have their own.
-            target.check_program()
-        _warn_of_unused(placeholders(target.words), dict(space))
 
 
-def _warn_of_unused(placeholders: Iterable[str], space: dict[str, Any]) -> None:
-    used = [f"{name.replace('.', '/')}/" for name in placeholders]
-    searched = (f"{path_name(path).replace('.', '/')}/" for path, _ in domains_in(space))
+def check_before_running(spec: ExperimentSpec) -> None:
+    """As `check_command`. It also looks for the program, and warns of parameters that it is not given."""
+    if not is_command(command := spec.trainable.target):
+        return
+    from tune.worker.program.line import placeholders
+
+    check_command(command, vars(spec))
+    if getattr(spec.executor, "is_on_this_machine", type(spec.executor).__name__ != "RayExecutor"):
+        command.check_program()
+    used = [f"{name.replace('.', '/')}/" for name in placeholders(command.words)]
+    searched = (f"{path_name(path).replace('.', '/')}/" for path, _ in domains_in(spec.config))
     unused = [
         name[:-1]
         for name in searched

@@ -9,12 +9,10 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from collections.abc import Mapping
 from types import FunctionType
-from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.core.scheduler import TrialScheduler
+from tune.spec.options import ExperimentSpec
 from tune.worker.trainable import overrides
 
 _HOOKS = ("step", "setup", "save_checkpoint")
@@ -22,13 +20,13 @@ _WAYS_OUT = {"exit", "_exit", "quit", "kill", "raise_signal", "report"}
 _NUMBERS = {"float", "int", "abs"}
 
 
-def refuse_endless_class(target: type, options: Mapping[str, Any]) -> None:
-    """The scheduler in `options` must be set up."""
-    scheduler: TrialScheduler = options["scheduler"]
+def refuse_endless_class(target: type, spec: ExperimentSpec) -> None:
+    """Raises ConfigError if neither the class nor the spec ends a trial. The scheduler must be set up."""
+    scheduler = spec.scheduler
     has_end = (
-        options["stop"] not in (None, {})
-        or options["time_budget_s"]
-        or options["trial_timeout_s"]
+        spec.stop not in (None, {})
+        or spec.time_budget_s
+        or spec.trial_timeout_s
         or scheduler.limits()
         or not type(scheduler).__module__.startswith("tune.")  # The user's own may stop every trial.
     )
@@ -51,6 +49,7 @@ class _Steps:
         self._followed: set[FunctionType] = set()
 
     def may_end(self) -> bool:
+        """False only if the source shows that no step ends the trial."""
         methods = [inspect.getattr_static(self._cls, name) for name in _HOOKS if overrides(self._cls, name)]
         if any(not isinstance(method, FunctionType) or self._may_leave(method) for method in methods):
             return True
@@ -134,7 +133,8 @@ def _may_be_done(key: ast.expr, value: ast.expr) -> bool:
 
 def _assigned(name: str, tree: ast.AST) -> list[ast.expr]:
     """The values given to a variable. None of them if it is used in a way that could add `done`."""
-    values, uses = [], 0
+    values = []
+    uses = 0
     for node in ast.walk(tree):
         match node:
             case ast.Name(used) | ast.arg(used) if used == name:

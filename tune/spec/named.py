@@ -16,7 +16,12 @@ _TRAINABLES: dict[str, Any] = {}
 
 
 def register_trainable(name: str, trainable: Any) -> None:
-    """Lets `tune.run` and experiment files refer to a trainable by a name."""
+    """Lets `tune.run` and experiment files refer to a trainable by a name.
+
+    Args:
+        name: What to write in its place, as in `tune.run("mnist")` or `run: mnist`.
+        trainable: A function, a `Trainable` subclass or a `tune.command`.
+    """
     if not isinstance(name, str) or not callable(trainable):
         raise ConfigError("register_trainable takes a name, then a function or a Trainable subclass.")
     _TRAINABLES[name] = trainable
@@ -62,6 +67,7 @@ def load_reference(reference: str, shown: str | None = None) -> Any:
 
 
 def refuse_unknown(given: Iterable[Any], known: Iterable[str], owner: str) -> None:
+    """Raises UnknownOptionError, with the nearest known name, for the first given name that is not known."""
     known = list(known)
     for name in given:
         if name not in known:
@@ -69,6 +75,7 @@ def refuse_unknown(given: Iterable[Any], known: Iterable[str], owner: str) -> No
 
 
 def construct(factory: Any, arguments: Mapping[str, Any]) -> Any:
+    """Calls a class or a function. An unknown or missing argument is a ConfigError."""
     signature = inspect.signature(factory)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
         refuse_unknown(arguments, signature.parameters, factory.__name__)
@@ -81,7 +88,7 @@ def construct(factory: Any, arguments: Mapping[str, Any]) -> Any:
 
 def plug_in(base: type, registry: Mapping[str, str], description: str) -> Kind:
     """An instance, a name, or a dict with the name as `type` and the arguments beside it."""
-    instance = instance_of(base, f"{description}, or the name of one")
+    instance = instance_of(base, f"{description}, or the name of one", {})
 
     def parse(option: str, value: Any) -> Any:
         if not isinstance(value, str | Mapping):
@@ -113,5 +120,6 @@ def _squeezed(name: str) -> str:
 
 
 def named_schema(registry: Mapping[str, str]) -> dict[str, Any]:
+    """The JSON Schema of a name, or of a mapping with the name as `type`."""
     names = {"anyOf": [{"enum": list(registry)}, REFERENCE]} if registry else REFERENCE
     return {"anyOf": [names, {"type": "object", "properties": {"type": names}, "required": ["type"]}]}

@@ -1,17 +1,22 @@
-"""The one table of options. `tune.run`, experiment files, their schema and the reference follow from it."""
+"""The spec: the one table of options. `tune.run`, files, their schema and the manual come from it."""
 
 from __future__ import annotations
 
+import ast
+import copy
 import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
+from msgspec import Meta
+
+from tune.core.checks import Count, Flag, Seconds, Text, Whole, checked, refusal, wanted
 from tune.core.errors import ConfigError, UnknownOptionError, near_miss_hint
-from tune.core.ranking import parse_constraint, parse_mode
+from tune.core.ranking import Constraint, Mode, parse_constraint, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.scheduler import TrialScheduler
 from tune.core.searcher import SearchAlgorithm
@@ -25,54 +30,56 @@ from tune.runner.plan import Confirmation
 from tune.schedulers._registry import SCHEDULERS
 from tune.search._registry import SEARCHERS
 from tune.space.values import native
-from tune.spec.kinds import (
-    FLAG,
-    FUNCTION,
-    PATH,
-    REFERENCE,
-    SECONDS,
-    TEXT,
-    Kind,
-    instance_of,
-    list_of,
-    one_of,
-    refusal,
-    whole,
-)
+from tune.spec.kinds import FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
 from tune.spec.named import named_schema, plug_in, refuse_unknown
 from tune.spec.older_names import refuse_upload
+from tune.spec.trainables import checked_trainable, default_name
 from tune.storage.folder import plain_folder_name
 from tune.views.overview import ProgressReporter
 from tune.worker.wrappers import Resources
 
+STOPPERS = {
+    "maximum_iteration": "tune.stopper:MaximumIterationStopper",
+    "trial_plateau": "tune.stopper:TrialPlateauStopper",
+    "experiment_plateau": "tune.stopper:ExperimentPlateauStopper",
+    "timeout": "tune.stopper:TimeoutStopper",
+}
+QUIRKS = ("allow_likely_mistakes", "stopper_ignores_run_mode", "keep_last_checkpoint")
+"""The departures from tune's rules that a script written for another tuner may need."""
+
+_Given = TypeVar("_Given")
+_Tidy = TypeVar("_Tidy")
+
 
 def _folder_name(name: str, value: Any) -> str:
-    if plain_folder_name(text := TEXT.parse(name, value)) != text:
+    if plain_folder_name(text := checked(name, value, Text)) != text:
         hint = f" Try {plain_folder_name(text) or 'experiment'!r}; folders above it belong in storage_path."
         raise refusal(name, "one short folder name", value, hint)
     return str(text)
 
 
 def _file_name(name: str, value: Any) -> str:
-    if plain_folder_name(text := TEXT.parse(name, value)) != text:
+    if plain_folder_name(text := checked(name, value, Text)) != text:
         raise refusal(name, "the short name of a file in the trial's folder", value)
     return str(text)
 
 
-def _config(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise refusal(name, "a dict, such as {'lr': tune.loguniform(1e-4, 1e-1)}", value)
-    return dict(value)
+def _num_samples(name: str, value: Any) -> Any:
+    if (count := checked(name, value, _SAMPLES_TYPE)) == 0:
+        raise refusal(name, _SAMPLES, value)
+    return count
 
 
 def _stop(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping) and isinstance(value.get("type"), str):
+        return plug_in(Stopper, STOPPERS, "a stopper").parse(name, value)
     if isinstance(value, Mapping):
         for key, limit in value.items():
             if not isinstance(key, str) or not isinstance(native(limit), int | float) or math.isnan(limit):
                 raise refusal(f"{name}'s limit for {key!r}", "a number", limit)
         return {key: native(limit) for key, limit in value.items()}
     if isinstance(value, type) or not callable(value):
-        return instance_of(Stopper, "a dict of limits, a function or a Stopper").parse(name, value)
+        return instance_of(Stopper, "a dict of limits, a function or a Stopper", {}).parse(name, value)
     try:
         inspect.signature(value).bind("trial_id", {})
     except TypeError:
@@ -83,7 +90,7 @@ def _stop(name: str, value: Any) -> Any:
 def _log_to_file(name: str, value: Any) -> bool | tuple[str, str]:
     if isinstance(value, bool):
         return value
-    names = list_of(Kind(_file_name), or_single=True).parse(name, value)
+    names = list_of(Kind(_file_name, {}), or_single=True).parse(name, value)
     if len(names) not in (1, 2):
         raise refusal(name, "True, False, a file's name or two names", value)
     return names[0], names[-1]
@@ -98,13 +105,9 @@ def _confirm(name: str, value: Any) -> Confirmation | None:
     return Confirmation(**{key: _CONFIRM[key].parse(f"{name}'s {key}", each) for key, each in value.items()})
 
 
-STOPPERS = {
-    "maximum_iteration": "tune.stopper:MaximumIterationStopper",
-    "trial_plateau": "tune.stopper:TrialPlateauStopper",
-    "experiment_plateau": "tune.stopper:ExperimentPlateauStopper",
-    "timeout": "tune.stopper:TimeoutStopper",
-}
-_CONFIRM = {"top": whole(1), "repeats": whole(2)}
+_CONFIRM = {"top": of_type(Count), "repeats": of_type(Annotated[int, Meta(ge=2)])}
+_SAMPLES = "a whole number, 1 or more, or -1 to run until a budget ends"
+_SAMPLES_TYPE = Annotated[int, Meta(ge=-1), wanted(_SAMPLES)]
 _NUMBERS = {"type": "object", "additionalProperties": {"type": "number"}}
 _ONE_STOP = {"anyOf": [_NUMBERS, named_schema(STOPPERS)]}
 _MODE = Kind(lambda _, value: parse_mode(value), {"enum": ["min", "max"]})
@@ -115,70 +118,100 @@ _RESOURCES = Kind(
 )
 
 
-def _option(default: Any, kind: Kind, doc: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "doc": doc})
+class Option(Generic[_Given, _Tidy]):
+    """A field of the spec. It takes what a user may write, and holds that checked and tidied."""
+
+    def __init__(self, default: Any, kind: Any, doc: str) -> None:
+        """`kind` is a `Kind`, or a type for `checked`."""
+        self.default = default
+        self.kind: Kind = kind if isinstance(kind, Kind) else of_type(kind)
+        self.doc = doc
+        self.metadata: Any = {"kind": self.kind, "doc": doc}
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, spec: ExperimentSpec | None, owner: type) -> _Tidy:
+        # The dataclass asks without a spec for the default, and None stands for that.
+        tidy: _Tidy = spec and vars(spec)[self.name]  # type: ignore[assignment]
+        return tidy
+
+    def __set__(self, spec: ExperimentSpec, value: _Given | None) -> None:
+        vars(spec)[self.name] = parse_option(self.name, value)
+        if value is not None:
+            spec.given[self.name] = value
 
 
-@dataclass(frozen=True)
-class Options:
-    """What a user may say. None always means the default."""
+_Plain = Option[_Tidy, _Tidy]
 
-    trainable: Any
+
+@dataclass(frozen=True, eq=False)
+class ExperimentSpec:
+    """An experiment's options, checked when it is made. None always means the default.
+
+    Without a trainable it can be planned and written as data, but not run by `tune.run`. Its scheduler,
+    searcher and stopper hold a run's state, so a spec serves one run at a time.
+    """
+
+    trainable: Any = None
+    """Anything that `tune.run` takes. It becomes a `Wrapped`."""
     _: KW_ONLY
-    config: Mapping[str, Any] | None = _option(
+    given: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """The options that were set, as they were written."""
+    config: Option[Mapping[str, Any], dict[str, Any]] = Option(
         None,
-        Kind(_config, {"type": "object"}),
+        Annotated[dict[Any, Any], wanted("a dict, such as {'lr': tune.loguniform(1e-4, 1e-1)}")],
         "The search space: constants and domains, nested as you like.",
     )
-    metric: str | Sequence[str] | None = _option(
+    metric: Option[str | Sequence[str], list[str] | None] = Option(
         None, list_of(TEXT, or_single=True), "The result to optimise, as `a/b` if nested. A list for several."
     )
-    mode: str | Sequence[str] | None = _option(
+    mode: Option[str | Sequence[str], list[Mode] | None] = Option(
         None, list_of(_MODE, or_single=True), "`min` or `max`, for each metric."
     )
-    constraints: Sequence[str] | None = _option(
+    constraints: Option[Sequence[str], list[Constraint] | None] = Option(
         None,
         list_of(_CONSTRAINT, or_single=True),
         "Bounds on results, such as `size <= 1e6`. A trial that breaks one cannot be best.",
     )
-    num_samples: int | None = _option(
+    num_samples: _Plain[int | None] = Option(
         None,
-        whole(1, -1, "to run until a budget ends"),
+        Kind(_num_samples, of_type(_SAMPLES_TYPE).schema),
         "How many configs to try, times the grid. -1 runs until a budget ends. "
         "By default 1, or as many as fit into `time_budget_s` if anything is drawn.",
     )
-    seed: int | None = _option(
-        None, whole(0), "Fixes the configs and each trial's seed. By default a new one, which is printed."
+    seed: _Plain[int | None] = Option(
+        None, Whole, "Fixes the configs and each trial's seed. By default a new one, which is printed."
     )
-    search_alg: SearchAlgorithm | str | Mapping[str, Any] = _option(
+    search_alg: Option[SearchAlgorithm | str | Mapping[str, Any], SearchAlgorithm] = Option(
         "random",
         plug_in(SearchAlgorithm, SEARCHERS, "a searcher"),
         "Chooses the configs. By default, grid and random search.",
     )
-    scheduler: TrialScheduler | str | Mapping[str, Any] = _option(
+    scheduler: Option[TrialScheduler | str | Mapping[str, Any], TrialScheduler] = Option(
         "fifo",
         plug_in(TrialScheduler, SCHEDULERS, "a scheduler"),
         "Stops, pauses or clones trials. By default, each runs to its end.",
     )
-    stop: Mapping[str, float] | Callable[[str, dict[str, Any]], bool] | None = _option(
+    stop: _Plain[Mapping[str, float] | Callable[[str, dict[str, Any]], bool] | None] = Option(
         None,
-        Kind(_stop, {"anyOf": [_ONE_STOP, {"type": "array", "items": _ONE_STOP}]}),
+        Kind(_stop, {"anyOf": [_ONE_STOP, {"type": "array", "items": _ONE_STOP}]}, STOPPERS),
         "Ends a trial: a dict of limits (at `value >= limit`), a function "
         "of `(trial_id, result)`, or a `Stopper`.",
     )
-    time_budget_s: float | timedelta | None = _option(
-        None, SECONDS, "Ends the search after this many seconds."
+    time_budget_s: Option[float | timedelta, float | None] = Option(
+        None, Seconds, "Ends the search after this many seconds."
     )
-    trial_timeout_s: float | timedelta | None = _option(
-        None, SECONDS, "Ends a trial, even a hung one, after this many seconds of running."
+    trial_timeout_s: Option[float | timedelta, float | None] = Option(
+        None, Seconds, "Ends a trial, even a hung one, after this many seconds of running."
     )
-    confirm: bool | Mapping[str, int] | None = _option(
+    confirm: Option[bool | Mapping[str, int], Confirmation | None] = Option(
         None,
         Kind(
             _confirm,
             {
                 "anyOf": [
-                    FLAG.schema,
+                    {"type": "boolean"},
                     {
                         "type": "object",
                         "properties": {key: kind.schema for key, kind in _CONFIRM.items()},
@@ -189,107 +222,159 @@ class Options:
         ),
         "After the search, trains the `top` (3) configs again on `repeats` (5) fresh seeds, for a verdict.",
     )
-    seeds_per_config: int = _option(
-        1, whole(1), "Trains every config on this many seeds, and judges it by their mean."
+    seeds_per_config: _Plain[int] = Option(
+        1, Count, "Trains every config on this many seeds, and judges it by their mean."
     )
-    executor: Executor | str | Mapping[str, Any] = _option(
+    executor: Option[Executor | str | Mapping[str, Any], Executor] = Option(
         "local", plug_in(Executor, EXECUTORS, "an executor"), "Where trials run."
     )
-    resources_per_trial: Resources | None = _option(
+    resources_per_trial: _Plain[Resources | None] = Option(
         None,
         _RESOURCES,
         "`cpu` (1), `gpu`, `memory` and custom resources, fractions too; or a function of the config.",
     )
-    max_concurrent_trials: int | None = _option(
-        None, whole(0), "The most trials at once. It only ever lowers the number; 0 is no limit."
+    max_concurrent_trials: _Plain[int | None] = Option(
+        None, Whole, "The most trials at once. It only ever lowers the number; 0 is no limit."
     )
-    reuse_actors: bool = _option(
-        False, FLAG, "Keeps worker processes between trials, with whatever they have cached."
+    reuse_actors: _Plain[bool] = Option(
+        False, Flag, "Keeps worker processes between trials, with whatever they have cached."
     )
-    name: str | None = _option(
+    name: _Plain[str] = Option(
         None, Kind(_folder_name, TEXT.schema), "The experiment's folder. By default, the trainable's name."
     )
-    storage_path: str | os.PathLike[str] = _option("tune_results", PATH, "The folder that holds experiments.")
-    resume: bool | str = _option(
+    storage_path: Option[str | os.PathLike[str], str] = Option(
+        "tune_results", PATH, "The folder that holds experiments."
+    )
+    resume: _Plain[bool | str] = Option(
         False,
-        one_of(True, False, "errored"),
+        bool | Literal["errored"],
         "Continues the newest run of this name, if any. `errored` also retries its failed trials.",
     )
-    on_change: str = _option(
+    on_change: _Plain[str] = Option(
         "refuse",
-        one_of("refuse", "keep", "new"),
+        Literal["refuse", "keep", "new"],
         "What a resume does when the code, data or constants have changed: `refuse`; "
         "`keep` the scores so far, which still compare; or start a `new` experiment beside the old one.",
     )
-    max_failures: int = _option(
+    max_failures: _Plain[int] = Option(
         0,
-        whole(0, -1, "for no limit"),
+        Annotated[int, Meta(ge=-1), wanted("a whole number, 0 or more, or -1 for no limit")],
         "How often to retry a failed trial from its last checkpoint. -1 is for ever.",
     )
-    fail_fast: bool = _option(False, FLAG, "Ends the run when a trial fails for good.")
-    raise_on_failed_trial: bool = _option(True, FLAG, "Raises `TuneError` at the end if a trial failed.")
-    checkpoint_freq: int = _option(0, whole(0), "Saves a class trainable every so many steps.")
-    checkpoint_at_end: bool | None = _option(
+    fail_fast: _Plain[bool] = Option(False, Flag, "Ends the run when a trial fails for good.")
+    raise_on_failed_trial: _Plain[bool] = Option(
+        True, Flag, "Raises `TuneError` at the end if a trial failed."
+    )
+    checkpoint_freq: _Plain[int] = Option(0, Whole, "Saves a class trainable every so many steps.")
+    checkpoint_at_end: _Plain[bool | None] = Option(
         None,
-        FLAG,
+        Flag,
         "Saves a class trainable when it ends, and keeps every trial's last checkpoint whatever its score. "
         "By default, a class is saved if it was trained in full.",
     )
-    keep_checkpoints_num: int | None = _option(
+    keep_checkpoints_num: _Plain[int | None] = Option(
         None,
-        whole(1),
+        Count,
         "How many checkpoints each trial keeps: its best and its latest ones. By default, all.",
     )
-    checkpoint_score_attr: str | None = _option(
+    checkpoint_score_attr: _Plain[str | None] = Option(
         None,
         TEXT,
         "Keeps the best by this result instead: "
         "the highest, or the lowest for `min-name` or a metric that is minimised.",
     )
-    restore: str | os.PathLike[str] | None = _option(
+    restore: Option[str | os.PathLike[str], str | None] = Option(
         None, PATH, "A checkpoint that every new trial starts from."
     )
-    loggers: Sequence[str] = _option(
-        FORMATS, list_of(one_of(*FORMATS)), "The files in each trial's folder. `[]` writes the journal only."
+    loggers: _Plain[Sequence[str]] = Option(
+        FORMATS,
+        list_of(of_type(Literal[*FORMATS])),
+        "The files in each trial's folder. `[]` writes the journal only.",
     )
-    log_to_file: bool | str | Sequence[str] | None = _option(
+    log_to_file: Option[bool | str | Sequence[str], bool | tuple[str, str] | None] = Option(
         None,
         Kind(_log_to_file, {"type": ["boolean", "string", "array"]}),
         "Where a trial's output goes: by default `output.log`; `True` for `stdout` and `stderr`; "
         "one or two names; `False` for the terminal.",
     )
-    callbacks: Sequence[Callback] = _option(
+    callbacks: _Plain[Sequence[Callback]] = Option(
         (),
         list_of(instance_of(Callback, "a list of tune.Callback", named_schema({}))),
         "Objects that hear of results and endings.",
     )
-    verbose: int = _option(
+    verbose: _Plain[int] = Option(
         1,
-        one_of(0, 1, 2, 3),
+        Literal[0, 1, 2, 3],
         "0 prints only warnings; 1 progress; 2 also each trial's end; 3 also each result.",
     )
-    progress_reporter: ProgressReporter | None = _option(
+    progress_reporter: _Plain[ProgressReporter | None] = Option(
         None,
         instance_of(ProgressReporter, "a tune.ProgressReporter", {"anyOf": [{"type": "object"}, REFERENCE]}),
         "Chooses the table's columns and pace.",
     )
-    chdir_to_trial_dir: bool = _option(
-        False, FLAG, "Runs each trial in its own folder, not in the launch directory."
+    chdir_to_trial_dir: _Plain[bool] = Option(
+        False, Flag, "Runs each trial in its own folder, not in the launch directory."
     )
-    trial_name_creator: Callable[[Trial], str] | None = _option(
+    trial_name_creator: _Plain[Callable[[Trial], str] | None] = Option(
         None, FUNCTION, "Gives a trial's name in the table."
     )
-    trial_dirname_creator: Callable[[Trial], str] | None = _option(
+    trial_dirname_creator: _Plain[Callable[[Trial], str] | None] = Option(
         None, FUNCTION, "Gives the name of a trial's folder."
     )
+    quirks: _Plain[Sequence[str]] = Option((), list_of(of_type(Literal[*QUIRKS])), "")
+    """Set by `tune.compat` for a launched script. Having no description, it is listed nowhere."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            trainable=None if self.trainable is None else checked_trainable(self.trainable),
+            name=self.name or default_name(self.trainable),
+            config=self.config or {},
+        )
+
+    @classmethod
+    def from_options(cls, trainable: Any, options: Mapping[str, Any]) -> Self:
+        """As the constructor, but it says where a keyword belongs that is no option."""
+        refuse_upload(options.get("upload_dir"))
+        for name in options:
+            if name not in _FIELDS and name != "upload_dir":
+                raise UnknownOptionError(f"tune.run has no option {name!r}.{_hint_for(name, options)}")
+        return cls(trainable, **{name: options.get(name) for name in _FIELDS})
+
+    def changed(self, **options: Any) -> Self:
+        """A copy with these options, which alone are checked. It shares the other objects."""
+        spec = copy.copy(self)
+        vars(spec)["given"] = dict(self.given)
+        for name, value in options.items():
+            _FIELDS[name].__set__(spec, value)
+        return spec
 
 
-OPTIONS = {each.name: each for each in fields(Options) if each.metadata}
+_FIELDS = {name: each for name, each in vars(ExperimentSpec).items() if isinstance(each, Option)}
+OPTIONS = {name: option for name, option in _FIELDS.items() if option.doc}
+Options = ExperimentSpec
 
 
 def parse_option(name: str, value: Any) -> Any:
-    value = OPTIONS[name].default if value is None else value
-    return None if value is None else OPTIONS[name].metadata["kind"].parse(name, value)
+    """One option's value as a spec would hold it."""
+    value = _FIELDS[name].default if value is None else value
+    return None if value is None else _FIELDS[name].kind.parse(name, value)
+
+
+def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option, checked and tidied."""
+    return vars(ExperimentSpec.from_options(None, given))
+
+
+def run_signature() -> inspect.Signature:
+    """`tune.run`'s parameters for `help`, each with its default and the types that it takes."""
+    parameters = [inspect.Parameter("trainable", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="Any")]
+    for name, option in OPTIONS.items():
+        declared: Any = ast.parse(ExperimentSpec.__annotations__[name], mode="eval").body
+        taken = ast.unparse(getattr(declared.slice, "elts", [declared.slice])[0])
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=taken)
+        )
+    return inspect.Signature(parameters)
 
 
 def _hint_for(name: str, given: Mapping[str, Any]) -> str:
@@ -300,12 +385,3 @@ def _hint_for(name: str, given: Mapping[str, Any]) -> str:
         or near_miss_hint(name, OPTIONS)
         or " A parameter belongs in config. help(tune.run) lists the options."
     )
-
-
-def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option, checked and tidied."""
-    refuse_upload(given.get("upload_dir"))
-    for name in given:
-        if name not in OPTIONS and name != "upload_dir":
-            raise UnknownOptionError(f"tune.run has no option {name!r}.{_hint_for(name, given)}")
-    return {name: parse_option(name, given.get(name)) for name in OPTIONS}

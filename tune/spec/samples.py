@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,18 +16,20 @@ from tune.space.grid import GridPoint, expand
 from tune.space.space import Space
 from tune.space.tree import Path, holds_domain, path_name
 from tune.space.values import fingerprint
+from tune.spec.options import ExperimentSpec
 
 UNTIL_THE_BUDGET_ENDS = -1
-_PROBED_SEEDS, _PROBED_POINTS = 16, 8
+_PROBED_SEEDS = 16
+_PROBED_POINTS = 8
 
 
 def num_samples_for(
-    options: Mapping[str, Any], past_runs: Sequence[RunStarted], notify: Callable[[str], None]
+    spec: ExperimentSpec, past_runs: Sequence[RunStarted], notify: Callable[[str], None]
 ) -> int:
     """One, unless there is a time budget and more time would bring other configs."""
-    if options["num_samples"] is not None:
-        return int(options["num_samples"])
-    if not _has_budget(options) or options["scheduler"]._needs_all_trials:
+    if spec.num_samples is not None:
+        return spec.num_samples
+    if not _has_budget(spec) or spec.scheduler._needs_all_trials:
         return 1
     if past_runs and _had_one_sample_by_choice(past_runs[-1]):
         notify(
@@ -35,8 +37,8 @@ def num_samples_for(
             "To search until the time is up, pass num_samples=-1."
         )
         return 1
-    space = Space(options["config"] or {})
-    if is_default_search(options["search_alg"]) and not _draws(space) and not _computes_anew(space):
+    space = Space(spec.config)
+    if is_default_search(spec.search_alg) and not _draws(space) and not _computes_anew(space):
         return 1
     return UNTIL_THE_BUDGET_ENDS
 
@@ -46,9 +48,8 @@ def is_default_search(searcher: Any) -> bool:
     return isinstance(getattr(searcher, "searcher", searcher), BasicVariantGenerator)
 
 
-def _has_budget(options: Mapping[str, Any]) -> bool:
-    stop = options["stop"]
-    return bool(options["time_budget_s"]) or (isinstance(stop, Stopper) and stop._is_time_budget())
+def _has_budget(spec: ExperimentSpec) -> bool:
+    return bool(spec.time_budget_s) or (isinstance(spec.stop, Stopper) and spec.stop._is_time_budget())
 
 
 def _had_one_sample_by_choice(past: RunStarted) -> bool:

@@ -22,6 +22,7 @@ _BOUNDS = (("min", "max"), ("low", "high"), ("lower", "upper"))
 
 
 def refuse_hidden_domains(tree: Mapping[str, Any]) -> None:
+    """Those among an object's attributes or in a set, where nothing would draw them."""
     if hidden := hidden_domain(tree):
         raise ConfigError(
             f"The domain at {path_name(hidden)!r} lies inside an object, where it would never be drawn. "

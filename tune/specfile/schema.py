@@ -65,7 +65,7 @@ def _options() -> dict[str, Any]:
         },
     }
     for name, option in OPTIONS.items():
-        options[name] = {"description": option.metadata["doc"], **option.metadata["kind"].schema}
+        options[name] = {"description": option.doc, **option.kind.schema}
         if isinstance(option.default, str | int):
             options[name]["default"] = option.default
     options["config"]["additionalProperties"] = _VALUE
@@ -82,6 +82,7 @@ def _options() -> dict[str, Any]:
 
 
 def file_schema() -> dict[str, Any]:
+    """Of a file with one experiment or with several, in draft 7, which editors read."""
     hidden: dict[str, Any] = {"patternProperties": {HIDDEN_KEY: {}}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
