@@ -15,10 +15,10 @@ import numpy as np
 from scipy.stats import rankdata
 
 import tune
-from tune.analysis.verdict import Finalist, Verdict
 from tune.core.ranking import Objective
 from tune.space.space import Space
 from tune.testing import SimulatedExecutor, SimulatedTrainable
+from tune.views.verdict import Finalist, Verdict
 
 NOISES = {
     "normal": lambda draw: draw.gauss(0, 1),

@@ -178,9 +178,9 @@ def advice_rates(runs, options):
         problem, noise = with_known_optima(seed), (0.01, 0.1, 0.3, 0.6)[seed % 4]
         row = {"noise": [], "none": [], "inside": [], "edge": []}
         with simulated(lambda config: 0, problem.space, 1, options, seed) as analysis:
-            row["noise"].append(bool(edge_notes(analysis._state, analysis.best_trial)))
+            row["noise"].append(bool(edge_notes(analysis.view)))
         with simulated(problem.loss, problem.space, noise, options, seed) as analysis:
-            notes = edge_notes(analysis._state, analysis.best_trial)
+            notes = edge_notes(analysis.view)
         for name, truth in problem.truth.items():
             own = [note for note in notes if note.startswith(f"The best {name},")]
             if truth in row:

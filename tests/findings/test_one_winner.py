@@ -25,7 +25,7 @@ from tune.storage.folder import create_folder
 from tune.storage.journal import Journal
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader
-from tune.views.leaders import best_first
+from tune.views.experiment import ExperimentView
 from tune.views.overview import Overview
 
 
@@ -276,7 +276,7 @@ class Author:
         objective = Objective("loss", "min" if self.sign == 1 else "max")
         self.table = None
         self.write(ev.RunStarted, 0, [objective], {}, {"name": "study"}, None, 1, self._mutated)
-        self.table = Overview(self.reader.state, self.reader.state.run, tune.ProgressReporter())
+        self.table = Overview(ExperimentView(self.reader), self.reader.state.run, tune.ProgressReporter())
 
     def write(self, kind, *fields, **more):
         self._time += 1
@@ -331,7 +331,7 @@ def test_all_ways_of_asking_name_the_rightful_winner(told, sign, is_population):
         status = json.loads(cli("status", path, "--json", "--sort", "loss").stdout)
         best, export = cli("best", path, "--json"), cli("export", path, "--best", f"{folder}/out")
         finalists = unconfirmed_leaders(Leaderboard.of(state), 1, [])
-        summary = closing_summary(analysis, has_tensorboard=False)
+        summary = closing_summary(analysis.view, has_tensorboard=False)
         if right is None:
             assert analysis.best_trial is analysis.get_best_checkpoint() is status["best"] is None
             assert (best.exit_code, export.exit_code, finalists, author.table.best_line()) == (1, 1, [], "")
@@ -348,7 +348,7 @@ def test_all_ways_of_asking_name_the_rightful_winner(told, sign, is_population):
             json.loads(best.stdout)["trial_id"],
             exported["trial_id"],
             finalists[0].trial_id,
-            best_first(state, None)[0].trial_id,
+            ExperimentView(author.reader).best_first()[0].trial_id,
             author.table.best_line().split()[3],
             summary.partition("Best trial: ")[2][: len(name)],
         }

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def advice_for(analysis):
-    return edge_notes(analysis._state, analysis.best_trial)
+    return edge_notes(analysis.view)
 
 
 def run_points(folder, train, space, points):
@@ -41,14 +41,14 @@ def run_points(folder, train, space, points):
 )
 def test_a_best_value_at_an_edge_is_flagged_unless_the_edge_is_natural(tmp_path, domain, mode, advice):
     analysis = run(tmp_path, lambda config: config["x"], {"x": domain}, num_samples=30, mode=mode, seed=1)
-    summary = closing_summary(analysis, has_tensorboard=False)
+    summary = closing_summary(analysis.view, has_tensorboard=False)
     assert advice in summary if advice else "edge of" not in summary
 
 
 def test_inner_optima_and_dummies_are_not_flagged(tmp_path):
     config = {name: tune.uniform(2, 3) for name in ["x", *(f"dummy{number}" for number in range(100))]}
     analysis = run(tmp_path, lambda config: abs(config["x"] - 2.5), config, num_samples=30)
-    summary = closing_summary(analysis, has_tensorboard=False)
+    summary = closing_summary(analysis.view, has_tensorboard=False)
     assert "The best x," not in summary and "edge of" not in summary
 
 

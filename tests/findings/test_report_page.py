@@ -240,8 +240,8 @@ def test_ten_thousand_trials_stay_under_15_mb(tmp_path):
 
 
 def test_a_table_that_would_not_fit_keeps_its_first_rows(tmp_path):
-    state = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, three())._state
-    panel = trials_panel(state, state.trials, room=80)
+    view = simulate(tmp_path, lambda *_: {"loss": 1, "done": True}, three()).view
+    panel = trials_panel(view, view.state.trials, room=80)
     alone = render(panel.template, panel=panel)
     assert [row[0] for row in data_in(alone, "trial")["rows"]] == ["trial_00000", "trial_00001"]
     assert "the first 2 of 3" in panel.caption

@@ -122,7 +122,7 @@ def test_the_closing_summary_leaves_the_warning_filters_alone(run_here, monkeypa
     with monkeypatch.context() as patch:
         analysis = run_here(lambda config: {"loss": math.nan}, metric="loss", mode="min", executor="inline")
         patch.setattr(warnings, "catch_warnings", None)
-        assert "No trial has a number for 'loss'." in closing_summary(analysis, has_tensorboard=False)
+        assert "No trial has a number for 'loss'." in closing_summary(analysis.view, has_tensorboard=False)
 
 
 def test_steps_that_are_not_numbers_still_lead_to_the_nearest_checkpoint(run_here):

@@ -7,8 +7,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import tune
-from tune.analysis.summary import failure_summary, failures_by_cause
-from tune.views.errors import error_headline, error_kind
+from tune.analysis.summary import failure_summary
+from tune.views.errors import error_headline, error_kind, failures_by_cause
 
 GOAL = {"metric": "loss", "mode": "min", "executor": "inline", "raise_on_failed_trial": False}
 SPACE = {"config": {"x": tune.uniform(0, 1)}}

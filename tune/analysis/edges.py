@@ -7,11 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
-from tune.core.standings import Leaderboard
-from tune.core.state import ExperimentState
-from tune.core.trial import Trial
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Parameter, Point, Space
+from tune.views.experiment import ExperimentView
 from tune.views.text import short
 
 _EDGE = 0.1
@@ -24,10 +22,10 @@ _LEAST_VALUES = 3
 _MOST_CONFIGS, _MOST_CATEGORIES = 500, 20
 
 
-def edge_notes(state: ExperimentState, best: Trial, board: Leaderboard | None = None) -> list[str]:
+def edge_notes(view: ExperimentView) -> list[str]:
     """A sentence for each such parameter, with the wider range to try. Only finished trials are evidence."""
-    run = state.run
-    if run is None or run.mutated or len(state.objectives) != 1:
+    run = view.state.run
+    if run is None or run.mutated or (best := view.best) is None:
         return []
     space = Space(run.space)
     point = space.encode(best.config)
@@ -41,7 +39,7 @@ def edge_notes(state: ExperimentState, best: Trial, board: Leaderboard | None = 
     ]
     if not advice:
         return []
-    finished = [each for each in (board or Leaderboard.of(state)).leaders() if each.is_final]
+    finished = [each for each in view.board.leaders() if each.is_final]
     finished = finished[:: len(finished) // _MOST_CONFIGS + 1]
     scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
     notes = []

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import sys
+import traceback
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
-from tune.analysis import best
-from tune.analysis.scopes import leaderboard, result_in_scope, scored_in_scope
-from tune.analysis.verdict import Verdict, verdict_of
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.pareto import pareto_front
+from tune.core.older import also_takes, in_compat, local_path
 from tune.core.ranking import Objective, parse_mode
-from tune.core.result import ITERATION, reported_values
-from tune.core.trial import SavedPoint, Trial
+from tune.core.result import reported_values
+from tune.core.trial import ByTrial, Trial
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
+from tune.views import best
+from tune.views.experiment import ExperimentView
+from tune.views.scopes import result_in_scope
 
 if TYPE_CHECKING:
     import pandas
@@ -32,39 +30,46 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class ExperimentAnalysis:
     """An experiment as it stood when this was made, finished or not. Opening one never unpickles anything.
 
-    `default_metric` and `default_mode` replace the experiment's own.
+    Args:
+        experiment_path: The experiment's folder.
+        default_metric: The result to rank trials by, in place of the experiment's own.
+        default_mode: `"min"` or `"max"`, in place of the experiment's own.
+
+    Example:
+        analysis = tune.ExperimentAnalysis("tune_results/study")
+        print(analysis.best_config, analysis.results_df)
     """
 
+    @also_takes(
+        "experiment_checkpoint_path", "experiment_dir", "storage_filesystem", through="keywords:open_analysis"
+    )
     def __init__(
         self,
-        experiment_path: str | os.PathLike[str],
+        experiment_path: str | os.PathLike[str] | ExperimentView,
         default_metric: str | None = None,
         default_mode: str | None = None,
     ) -> None:
-        self._adopt(JournalReader(existing_folder(experiment_path)).read_all(), default_metric, default_mode)
-
-    @classmethod
-    def _from_reader(cls, reader: JournalReader) -> ExperimentAnalysis:
-        """At the end of a run, when the configs still hold the user's own objects."""
-        analysis = cls.__new__(cls)
-        analysis._adopt(reader, None, None)
-        return analysis
-
-    def _adopt(self, reader: JournalReader, metric: str | None, mode: str | None) -> None:
-        self._reader, self._state = reader, reader.state
-        modes = {objective.metric: objective.mode for objective in reader.state.objectives}
-        self.default_metric = next(iter(modes)) if metric is None and len(modes) == 1 else _checked(metric)
+        if isinstance(experiment_path, ExperimentView):  # A run's own, whose configs hold the user's objects.
+            self.view = experiment_path
+            """The read model that answers. It is internal, and may change in any release."""
+        else:
+            self.view = ExperimentView(JournalReader(existing_folder(local_path(experiment_path))).read_all())
+        modes = self._modes
+        is_implied = default_metric is None and len(modes) == 1
+        self.default_metric = next(iter(modes)) if is_implied else _checked(default_metric)
         self.default_mode: str | None = (
-            modes.get(self.default_metric or "") if mode is None else parse_mode(mode)
+            modes.get(self.default_metric or "") if default_mode is None else parse_mode(default_mode)
         )
 
     @property
     def experiment_path(self) -> str:
-        return self._state.path
+        """The experiment's folder."""
+        return self.view.state.path
 
     @property
     def trials(self) -> list[Trial]:
-        return list(self._state.trials)
+        """In the order in which they were created, with the finalists' fresh runs."""
+        return list(self.view.state.trials)
 
     @property
     def best_trial(self) -> Trial | None:
@@ -73,61 +78,65 @@ class ExperimentAnalysis:
 
     @property
     def best_config(self) -> dict[str, Any] | None:
+        """The config of `best_trial`."""
         return self.get_best_config()
 
     @property
     def best_result(self) -> dict[str, Any] | None:
         """The best trial's last result that has the metric."""
-        trial = self.best_trial
-        return None if trial is None else result_in_scope(self._state, trial, self._objective(None, None))
+        trial = self._winner()
+        return None if trial is None else trial.progress.scored
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
-        if (trial := self.best_trial) is None:
-            return None
-        result = result_in_scope(self._state, trial, self._objective(None, None))
-        if (nearest := best.nearest_checkpoint(self._state, trial, result)) is None:
-            _warn(f"The best trial, {trial.trial_id}, saved no checkpoint.")
-            return None
-        if any(nearest.metrics[key] != result[key] for key in (ITERATION, "timestamp")):
-            _warn(
-                f"The best result is from step {result[ITERATION]} of {trial.trial_id}, which has no "
-                f"checkpoint kept. This one is from step {nearest.metrics[ITERATION]}: see its .metrics."
-            )
-        return self._on_disk(nearest)
+        trial = self._winner()
+        return None if trial is None else best.checkpoint_of_best(self.view.state, trial, _warn)
 
+    @also_takes("filter_nan_and_inf", through="keywords:get_best_trial")
     def get_best_trial(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> Trial | None:
-        """`scope` is `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`."""
-        trial, why_none = self._best(metric, mode, scope)
-        if trial is None:
-            _warn(why_none)
-        return trial
+        """The winner by any metric. None, with a warning, if no trial can win.
+
+        Args:
+            metric: By default, `default_metric`.
+            mode: `"min"` or `"max"`. Needed for a metric that is not the experiment's.
+            scope: `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`.
+        """
+        trial = self._winner(metric, mode, scope)
+        return None if trial is None else self.view.state.own_snapshot(trial)
 
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> dict[str, Any] | None:
+        """The config of `get_best_trial`, which takes the same arguments."""
         trial = self.get_best_trial(metric, mode, scope)
         return None if trial is None else trial.config
 
+    @also_takes("return_path", through="keywords:get_best_checkpoint")
     def get_best_checkpoint(
         self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
-        """A trial's kept checkpoint with the best score. By default the trial is the best one."""
+        """A trial's kept checkpoint with the best score, which need not be its last.
+
+        Args:
+            trial: A trial or its id. By default, the best one.
+            metric: By default, `default_metric`.
+            mode: `"min"` or `"max"`. Needed for a metric that is not the experiment's.
+        """
         objective = self._objective(metric, mode)
         chosen = self.get_best_trial(metric, mode) if trial is None else self._trial(trial)
         if chosen is None:
             return None
-        points = best.own_checkpoints(self._state, chosen)
+        points = best.own_checkpoints(self.view.state, chosen)
         if points and all(objective.value(point.metrics) is None for point in points):
             keys = {key for point in points for key in reported_values(point.metrics)} - {objective.metric}
             _warn(
                 f"No checkpoint has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}"
             )
-        point = best.best_scored_checkpoint(self._state, chosen, objective)
-        return None if point is None else self._on_disk(point)
+        point = best.best_scored_checkpoint(self.view.state, chosen, objective)
+        return None if point is None else best.on_disk(self.view.state, point, _warn)
 
     @property
     def verdict(self) -> pandas.DataFrame:
@@ -135,8 +144,8 @@ class ExperimentAnalysis:
         from tune.analysis.frames import verdict_frame
         from tune.analysis.verdict_text import cautions
 
-        if (verdict := self._verdict) is None:
-            if any(trial.role == "confirmation" for trial in self._state.trials):
+        if (verdict := self.view.verdict) is None:
+            if self.view.fresh_runs:
                 raise ConfigError(
                     "There is no verdict yet: each finalist needs two fresh runs. "
                     "Wait for them or, if the run was stopped, finish them with `tune confirm DIR`."
@@ -153,13 +162,16 @@ class ExperimentAnalysis:
         """Each parameter's share in what sets good configs apart, largest first, with a 95% interval.
 
         It warns when the shares cannot be trusted. `attrs` has `trials`, `held_out_r2` and `reliable`.
+
+        Args:
+            metric: By default, `default_metric`.
+            mode: `"min"` or `"max"`. Needed for a metric that is not the experiment's.
         """
         from tune.analysis.importance import importance_of, ranked_configs
-        from tune.views.history import History
 
         objective = self._objective(metric, mode)
-        configs = ranked_configs(self._state, objective, History(self._reader, [objective]))
-        found = importance_of(self._state, objective, configs)
+        view = self.view.ranked_by(objective)
+        found = importance_of(view.state, objective, ranked_configs(view.state, objective, view.timeline))
         for note in found.notes:
             _warn(note)
         return found.frame()
@@ -167,21 +179,27 @@ class ExperimentAnalysis:
     @property
     def pareto_front(self) -> list[Trial]:
         """The trials that meet the constraints and that no other dominates, in order of the first metric."""
-        if (run := self._state.run) is None or len(run.objectives) < 2:
+        if len(self.view.state.objectives) < 2:
             raise ConfigError(
                 "A Pareto front needs several objectives, such as metric=['error', 'size'] with "
                 "mode=['min', 'min']. For a single one, use best_trial."
             )
-        return [row[0].trials[0] for row in pareto_front(self._state)]
+        return [row[0].trials[0] for row in self.view.front]
 
     def report(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Writes one HTML file that works offline, by default `report.html` in the experiment's folder.
+        """Writes one HTML file that works offline, and returns its path.
 
-        Returns its path.
+        Args:
+            path: A file or a folder. By default, `report.html` in the experiment's folder.
         """
         from tune.analysis.report.page import write_report
 
-        return write_report(self, path)
+        view = self._by_default_metric()
+        # A misspelt metric would replace a good report with an empty one.
+        is_other = self.default_metric and self.default_metric not in self._modes
+        if is_other and not any(trial.progress.scored for trial in view.state.trials):
+            raise ConfigError(best.no_number_for(str(self.default_metric), view.state.trials))
+        return write_report(view, path)
 
     @property
     def results_df(self) -> pandas.DataFrame:
@@ -189,14 +207,19 @@ class ExperimentAnalysis:
         return self.dataframe().set_index("trial_id")
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
-        """A row for each trial: its last result or, given a `metric` or `mode`, its best one."""
+        """A row for each trial: its last result or, given either argument, its best one.
+
+        Args:
+            metric: By default, `default_metric`.
+            mode: `"min"` or `"max"`. Needed for a metric that is not the experiment's.
+        """
         from tune.analysis.frames import trials_frame
 
-        trials = self._state.trials
+        trials = self.trials
         if metric is None and mode is None:
             return trials_frame(trials, [{**trial.progress.scored, **trial.last_result} for trial in trials])
         objective = self._objective(metric, mode)
-        results = [result_in_scope(self._state, trial, objective, "all") for trial in trials]
+        results = [result_in_scope(self.view.state, trial, objective, "all") for trial in trials]
         if not any(results):
             _warn(best.no_number_for(objective.metric, trials))
         return trials_frame(trials, results)
@@ -206,24 +229,44 @@ class ExperimentAnalysis:
         """By trial id, a row for each result."""
         from tune.analysis.frames import results_frame
 
-        return {trial.trial_id: results_frame(self._reader.results_of(trial)) for trial in self._state.trials}
+        return ByTrial(self.trials, lambda trial: results_frame(self.view.state.results_of(trial)))
 
     def pbt_schedule(self, trial: Trial | str | None = None) -> pandas.DataFrame:
-        """The configs that led to a trial's last result, oldest first. By default, those of the best trial.
+        """The configs that led to a trial's last result, oldest first.
 
         `config` took over after `step` steps, on a checkpoint of `donor`, which is None in the first row.
         `attrs["last_step"]` is where training ended.
+
+        Args:
+            trial: A trial or its id. By default, the best one.
         """
         from tune.analysis.frames import schedule_frame
-        from tune.views.history import schedule_of
 
-        chosen, why_none = self._best() if trial is None else (self._trial(trial), "")
-        if chosen is None:
-            raise ConfigError(f"{why_none} So there is no winner: name a trial.")
-        return schedule_frame(schedule_of(self._reader, chosen))
+        view = self.view.ranked_by(self._objective(None, None)) if trial is None else self.view
+        if (chosen := view.best if trial is None else self._trial(trial)) is None:
+            raise ConfigError(f"{view.why_no_best} So there is no winner: name a trial.")
+        return schedule_frame(view.schedule(chosen))
+
+    # Ray Tune's names. docs/migrating.md has them.
+    get_best_logdir = in_compat("attributes:get_best_logdir")
+    best_logdir = best_path = property(get_best_logdir)
+    best_dataframe = property(in_compat("attributes:best_dataframe"))
+    best_result_df = property(in_compat("attributes:best_result_df"))
+    results = property(in_compat("attributes:last_results"))
+    get_all_configs = in_compat("attributes:get_all_configs")
+    get_last_checkpoint = in_compat("attributes:get_last_checkpoint")
+    get_trial_checkpoints_paths = in_compat("attributes:get_trial_checkpoints_paths")
+    fetch_trial_dataframes = in_compat("attributes:fetch_trial_dataframes")
+
+    @classmethod
+    def _from_reader(cls, reader: JournalReader) -> ExperimentAnalysis:  # Until the launch has moved.
+        return cls(ExperimentView(reader))
+
+    def _best(self) -> Any:  # Until `tune run` has moved.
+        return type("Best", (), {"trial": self.view.best})
 
     def __repr__(self) -> str:
-        return f"ExperimentAnalysis({self.experiment_path!r}, {len(self._state.trials)} trials)"
+        return f"ExperimentAnalysis({self.experiment_path!r}, {len(self.view.state.trials)} trials)"
 
     def _repr_html_(self) -> str:
         from tune.analysis.notebook import short_table
@@ -231,39 +274,27 @@ class ExperimentAnalysis:
         try:
             return short_table(self._by_default_metric())
         except ConfigError:  # A metric without a mode ranks nothing.
-            return short_table(self)
+            return short_table(self.view)
 
-    @cached_property
-    def _verdict(self) -> Verdict | None:
-        return verdict_of(self._state)
+    @property
+    def _modes(self) -> dict[str, str]:
+        return {objective.metric: objective.mode for objective in self.view.state.objectives}
 
-    def _by_default_metric(self) -> ExperimentAnalysis:
-        """As if the run had had the metric and mode that this was opened with."""
-        run = self._state.run
-        if run is None or (self.default_metric is None and self.default_mode is None):
-            return self
-        if (objectives := [self._objective(None, None)]) == run.objectives:
-            return self
-        view, state = copy.copy(self), copy.copy(self._state)
-        state.run, state.objectives = replace(run, objectives=objectives), objectives
-        state.trials = scored_in_scope(self._state, objectives[0])
-        view._state, view._verdict = state, None  # Its finalists were chosen by another.
-        return view
+    def _by_default_metric(self) -> ExperimentView:
+        has_defaults = self.default_metric is not None or self.default_mode is not None
+        return self.view.ranked_by(self._objective(None, None)) if has_defaults else self.view
 
-    def _best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> best.Best:
-        """Never warns, so that the summary, the report and the export can say it in their own way."""
-        objective = self._objective(metric, mode)
-        if scope == "last" and (winner := self._confirmed_winner(objective)):
-            return best.Best(winner)
-        return best.best_on(leaderboard(self._state, objective, scope), self._state)
-
-    def _confirmed_winner(self, objective: Objective) -> Trial | None:
-        verdict = self._verdict
-        winner = verdict.winner if verdict is not None and verdict.objective == objective else None
-        return None if winner is None else winner.trial
+    def _winner(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> Trial | None:
+        """With the result that it won by as its score."""
+        view = self.view.ranked_by(self._objective(metric, mode), scope)
+        if (trial := view.best) is None:
+            _warn(view.why_no_best)
+        return trial
 
     def _objective(self, metric: str | None, mode: str | None) -> Objective:
-        modes = {objective.metric: objective.mode for objective in self._state.objectives}
+        modes = self._modes
         if (metric := _checked(metric) or self.default_metric) is None:
             if len(modes) > 1:
                 raise ConfigError(
@@ -286,17 +317,14 @@ class ExperimentAnalysis:
         return Objective(metric, parse_mode(mode))
 
     def _trial(self, trial: Trial | str) -> Trial:
+        if isinstance(trial, os.PathLike) or (isinstance(trial, str) and os.sep in trial):
+            trial = in_compat("attributes:trial_named")(self.trials, trial)
+        state = self.view.state
         trial_id = getattr(trial, "trial_id", trial)
-        if not isinstance(trial_id, str) or trial_id not in self._state:
-            known = [each.trial_id for each in self._state.trials[:1000]]
+        if not isinstance(trial_id, str) or trial_id not in state:
+            known = [each.trial_id for each in state.trials[:1000]]
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
-        return self._state.own_snapshot(trial) if isinstance(trial, Trial) else self._state[trial_id]
-
-    def _on_disk(self, point: SavedPoint) -> Checkpoint | None:
-        if gone := best.why_gone(self._state, point):
-            _warn(gone)
-            return None
-        return point.under(self.experiment_path)
+        return state.own_snapshot(trial) if isinstance(trial, Trial) else state[trial_id]
 
 
 def _checked(metric: Any) -> str | None:
@@ -307,7 +335,6 @@ def _checked(metric: Any) -> str | None:
 
 def _warn(message: str) -> None:
     """At the user's own line, however many of our calls lie between."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
     warnings.warn(message, stacklevel=level)

@@ -6,11 +6,9 @@ import json
 import os
 import shutil
 import uuid
-import warnings
+from collections.abc import Callable
 from typing import Any
 
-from tune.analysis.best import nearest_checkpoint, why_gone
-from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.verdict_text import cautions, in_words
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
@@ -18,28 +16,27 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
 from tune.space.values import Opaque, flatten
-from tune.views.history import events_so_far, schedule_of
+from tune.views.best import checkpoint_of_best, nearest_checkpoint, why_gone
+from tune.views.experiment import ExperimentView
 from tune.views.text import json_ready
 
 
-def export_best(analysis: ExperimentAnalysis, out: str | os.PathLike[str]) -> str:
+def hand_over(view: ExperimentView, out: str | os.PathLike[str], warn: Callable[[str], None]) -> str:
     """`out` must be new or empty, and appears whole or not at all. Returns its full path."""
     target = os.path.realpath(os.path.expanduser(out))
     if os.path.exists(target) and (not os.path.isdir(target) or os.listdir(target)):
         raise ConfigError(f"{target} is already in use. Export to a new folder, or an empty one.")
-    trial, why_none = analysis._best()
-    if trial is None:
-        raise TuneError(f"There is no best trial to export. {why_none}")
-    point = nearest_checkpoint(analysis._state, trial, Result(analysis.best_result or {}))
-    if point is not None and (gone := why_gone(analysis._state, point)):
+    if (trial := view.best) is None:
+        raise TuneError(f"There is no best trial to export. {view.why_no_best}")
+    if (point := nearest_checkpoint(view.state, trial)) and (gone := why_gone(view.state, point)):
         raise TuneError(f"Cannot export the best trial, {trial.trial_id}. {gone}")
-    checkpoint = analysis.best_checkpoint
+    checkpoint = checkpoint_of_best(view.state, trial, warn)
     # The files describe the checkpoint's own step, which under PBT may have had another config.
-    result = Result(checkpoint.metrics if checkpoint else analysis.best_result or {})
+    result = Result(checkpoint.metrics if checkpoint else trial.progress.scored)
     config = result.pop("config", trial.config)
     if objects := [key for key, value in flatten(config).items() if isinstance(value, Opaque)]:
-        warnings.warn(f"JSON cannot hold {', '.join(objects)}, so config.json has names only.", stacklevel=2)
-    files = {"config": config, "metrics": result, "provenance": _provenance(analysis, trial, result)}
+        warn(f"JSON cannot hold {', '.join(objects)}, so config.json has names only.")
+    files = {"config": config, "metrics": result, "provenance": _provenance(view, trial, result)}
     try:
         _write(target, files, checkpoint)
     except OSError as error:
@@ -65,39 +62,42 @@ def _write(target: str, files: dict[str, Any], checkpoint: Checkpoint | None) ->
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _provenance(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> dict[str, Any]:
-    run, objective = _run_that_reported(analysis, trial, result), analysis._objective(None, None)
+def _provenance(view: ExperimentView, trial: Trial, result: Result) -> dict[str, Any]:
+    run = _run_that_reported(view, trial, result)
     versions = dict(run.environment)
     about: dict[str, Any] = {
-        "experiment": os.path.basename(analysis.experiment_path),
+        "experiment": view.reader.folder.name,
         "trainable": run.settings.get("trainable"),
         "trial_id": trial.trial_id,
         "step": result[ITERATION],
-        "metric": objective.metric,
-        "mode": objective.mode,
+        "metric": view.board.objective.metric,
+        "mode": view.board.objective.mode,
         "seed": trial.seed,
         "experiment_seed": run.seed,
         "git_commit": versions.pop("git_commit", None),
         "versions": versions,
     }
-    if (verdict := analysis._verdict) is not None and verdict.objective == objective:
+    if (verdict := view.verdict) is not None:
         words = " ".join([in_words(verdict), *cautions(verdict)])
         about["verdict"] = {"summary": words, "finalists": verdict.rows()}
     if run.mutated:
-        stages = schedule_of(analysis._reader, trial).stages
+        stages = view.schedule(trial).stages
         about["schedule"] = [
             {"step": stage.step, "config": stage.config} for stage in stages if stage.step < result[ITERATION]
         ]
     return about
 
 
-def _run_that_reported(analysis: ExperimentAnalysis, trial: Trial, result: Result) -> ev.RunStarted:
+def _run_that_reported(view: ExperimentView, trial: Trial, result: Result) -> ev.RunStarted:
     """A later resume or confirmation may have had other code and libraries."""
-    run, wanted = None, (trial.trial_id, result["timestamp"])
-    for event, _ in events_so_far(analysis._reader):
+    run = None
+    for event, _ in view.events():
         if isinstance(event, ev.RunStarted):
             run = event
-        elif isinstance(event, ev.Reported) and (event.trial_id, event.time) == wanted:
+        elif isinstance(event, ev.Reported) and (event.trial_id, event.time) == (
+            trial.trial_id,
+            result["timestamp"],
+        ):
             break
     assert run is not None
     return run

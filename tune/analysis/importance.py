@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tune.analysis.axes import Array, Axis, axes_of
-from tune.analysis.best import no_number_for
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.core.standings import by_config
@@ -19,8 +18,9 @@ from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.models.sensitivity import Input, sensitivity
 from tune.models.threads import one_blas_thread
-from tune.views.history import Curve, History
+from tune.views.best import no_number_for
 from tune.views.text import counted
+from tune.views.timeline import Curve, Timeline
 
 if TYPE_CHECKING:
     import pandas
@@ -73,8 +73,8 @@ class Importance:
         return frame
 
 
-def ranked_configs(state: ExperimentState, objective: Objective, history: History) -> RankedConfigs:
-    curves = history.curves[objective.metric]
+def ranked_configs(state: ExperimentState, objective: Objective, timeline: Timeline) -> RankedConfigs:
+    curves = timeline.curves[objective.metric]
     scored = [
         trial
         for trial in state.trials

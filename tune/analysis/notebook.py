@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from tune.analysis.rendering import render
 from tune.analysis.verdict_text import cautions, in_words
-from tune.views.leaders import best_first, trial_table
+from tune.views.columns import trial_table
+from tune.views.experiment import ExperimentView
 from tune.views.text import counted, short
-
-if TYPE_CHECKING:
-    from tune.analysis.experiment import ExperimentAnalysis
 
 _ROWS = 5
 _PARAMETERS = 10
 
 
-def short_table(analysis: ExperimentAnalysis) -> str:
+def short_table(view: ExperimentView) -> str:
     """HTML with the verdict, if there is one, and the best few trials."""
-    state = analysis._state
-    verdict = analysis._verdict
-    best = analysis._best().trial if len(state.objectives) == 1 and analysis.default_mode else None
-    trials = best_first(state, best)[:_ROWS]
+    state = view.state
+    verdict = view.verdict
+    trials = view.best_first()[:_ROWS]
     titles, rows = trial_table(
-        state, trials, most_parameters=_PARAMETERS, most_other_metrics=0 if state.objectives else 3
+        view, trials, most_parameters=_PARAMETERS, most_other_metrics=0 if state.objectives else 3
     )
     which = "best" if state.objectives else "first"
     shown = f", the {which} {len(trials)} shown." if len(trials) < len(state.trials) else "."

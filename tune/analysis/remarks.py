@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tune.analysis.best import best_scored_checkpoint, why_gone
 from tune.core.curves import Curves, exact_step
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard, Standing, is_shorter
 from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Status, StopReason, Trial
+from tune.views.best import best_scored_checkpoint, why_gone
 from tune.views.text import counted, short
 
 _MOST_NAMED = 3

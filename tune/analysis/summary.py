@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from typing import Any
 
-from tune.analysis.best import nearest_checkpoint, why_gone
 from tune.analysis.edges import edge_notes
-from tune.analysis.experiment import ExperimentAnalysis
 from tune.analysis.remarks import remarks_on
-from tune.analysis.verdict import Verdict
-from tune.core.pareto import pareto_front
 from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
-from tune.core.trial import FULLY_TRAINED, STOPPED_EARLY, Status, Trial
+from tune.core.trial import FULLY_TRAINED, STOPPED_EARLY, Trial
 from tune.space.values import flatten
-from tune.views.errors import error_headline, error_kind
-from tune.views.overview import status_word
+from tune.views.best import nearest_checkpoint, why_gone
+from tune.views.errors import error_headline, failures_by_cause
+from tune.views.experiment import ExperimentView
+from tune.views.rows import status_word
 from tune.views.text import counted, duration, pairs, printable, short, users_frames
+from tune.views.verdict import Verdict
 
 _WHY_IT_ENDED = {
     "finished": "Finished",
@@ -33,18 +33,19 @@ _MOST_PARAMETERS = 60
 _MOST_OF_FRONT = 10
 
 
-def closing_summary(analysis: ExperimentAnalysis, *, has_tensorboard: bool) -> str:
-    lines = [_tally(analysis)]
-    if analysis._verdict is not None:
-        lines += _verdict(analysis._verdict)
-    lines += _front(analysis._state) if len(analysis._state.objectives) > 1 else _winner(analysis)
-    if has_tensorboard and any(trial.last_result for trial in analysis._state.trials):
-        lines.append(f"Curves: tensorboard --logdir {shlex.quote(analysis.experiment_path)}")
+def closing_summary(view: ExperimentView | Any, *, has_tensorboard: bool) -> str:
+    """How the run ended, and what it found."""
+    view = getattr(view, "view", view)  # Until the launch has moved.
+    lines = [_tally(view.state)]
+    if view.verdict is not None:
+        lines += _verdict(view.verdict)
+    lines += _front(view) if len(view.state.objectives) > 1 else _winner(view)
+    if has_tensorboard and any(trial.last_result for trial in view.state.trials):
+        lines.append(f"Curves: tensorboard --logdir {shlex.quote(view.state.path)}")
     return "\n".join(lines)
 
 
-def _tally(analysis: ExperimentAnalysis) -> str:
-    state = analysis._state
+def _tally(state: ExperimentState) -> str:
     assert state.run is not None and state.ended is not None
     trials = [trial for trial in state.trials if trial.role != "search" or not state.run.only_confirms]
     kinds = Counter(map(_kind_of_ending, trials))
@@ -78,11 +79,9 @@ def _verdict(verdict: Verdict) -> list[str]:
     return [*lines, *cautions(verdict)]
 
 
-def _front(state: ExperimentState) -> list[str]:
-    assert state.run is not None
-    front = pareto_front(state)
-    if not front:
-        within = " within the constraints" if state.run.constraints else ""
+def _front(view: ExperimentView) -> list[str]:
+    if not (front := view.front):
+        within = " within the constraints" if view.state.run and view.state.run.constraints else ""
         return [f"The Pareto front is empty: no trial has a number for every objective{within}."]
     shown = min(len(front), _MOST_OF_FRONT)
     some = f" Here are {shown}, from end to end; pareto_front has all." if shown < len(front) else ""
@@ -91,26 +90,24 @@ def _front(state: ExperimentState) -> list[str]:
         row = front[place * (len(front) - 1) // max(shown - 1, 1)]
         scores = {
             objective.metric: entry.score(objective)
-            for objective, entry in zip(state.objectives, row, strict=True)
+            for objective, entry in zip(view.state.objectives, row, strict=True)
         }
         trial = row[0].trials[0]
         lines.append(f"  {short(trial.name)}: {pairs(scores)} with {short(pairs(trial.config), 120)}")
     return lines
 
 
-def _winner(analysis: ExperimentAnalysis) -> list[str]:
-    state = analysis._state
-    judged = (trial.earlier or trial for trial in state.trials)
-    if analysis.default_metric is None or not any(trial.progress.scored for trial in judged):
+def _winner(view: ExperimentView) -> list[str]:
+    state = view.state
+    if not state.objectives or not any((trial.earlier or trial).progress.scored for trial in state.trials):
         return []
-    trial, why_none = analysis._best()
-    if trial is None:
-        return [why_none]
-    board, result = Leaderboard.of(state), trial.progress.scored
-    score = pairs({analysis.default_metric: result[analysis.default_metric]})
-    when = f"at step {short(result[ITERATION])}{_mean_over_seeds(board, trial)}"
-    lines = [f"Best trial: {short(trial.name)}, with {score} {when}. Its config:"]
+    if (trial := view.best) is None:
+        return [view.why_no_best]
+    result = trial.progress.scored
+    score = pairs({goal.metric: goal.value(result) for goal in state.objectives})
+    when = f"at step {short(result[ITERATION])}{_mean_over_seeds(view.board, trial)}"
     config = list(flatten(trial.config).items())
+    lines = [f"Best trial: {short(trial.name)}, with {score} {when}.{' Its config:' if config else ''}"]
     # Floats in full, so that the config can be copied from here.
     lines += [
         f"  {printable(key)}: {value if type(value) is float else short(value, 100)}"
@@ -118,13 +115,11 @@ def _winner(analysis: ExperimentAnalysis) -> list[str]:
     ]
     if len(config) > _MOST_PARAMETERS:
         lines.append(f"  and {len(config) - _MOST_PARAMETERS} more")
-    if not config:
-        lines[0] = lines[0].removesuffix(" Its config:")
-    if (point := nearest_checkpoint(state, trial, result)) is not None:
-        step, path = point.metrics[ITERATION], point.under(state.path).path
+    if (point := nearest_checkpoint(state, trial)) is not None:
+        step = point.metrics[ITERATION]
         of_step = "" if step == result[ITERATION] else f" (of step {step})"
-        lines.append(why_gone(state, point) or f"Checkpoint{of_step}: {path}")
-    return [*lines, *remarks_on(state, board, trial), *edge_notes(state, trial, board)]
+        lines.append(why_gone(state, point) or f"Checkpoint{of_step}: {point.under(state.path).path}")
+    return [*lines, *remarks_on(state, view.board, trial), *edge_notes(view)]
 
 
 def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:
@@ -133,15 +128,6 @@ def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:
     is_its_own = (winner := board.winner) is not None and trial in winner.trials
     entry = winner if winner and is_its_own else board.standing_of(trial.config_id)
     return f", and a mean of {short(entry.score(board.objective))} on {counted(entry.scored, 'seed')}"
-
-
-def failures_by_cause(trials: list[Trial]) -> list[list[Trial]]:
-    """The failed trials in groups, the largest first."""
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        if trial.status is Status.ERROR:
-            groups.setdefault(error_kind(trial.error or ""), []).append(trial)
-    return sorted(groups.values(), key=len, reverse=True)
 
 
 def failure_summary(trials: list[Trial], *, with_tracebacks: bool) -> str:

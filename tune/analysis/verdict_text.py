@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tune.analysis.verdict import Finalist, Verdict
 from tune.views.text import counted, short
+from tune.views.verdict import Finalist, Verdict
 
 
 def headline(verdict: Verdict) -> str:

@@ -12,14 +12,13 @@ from typing import Any
 import click
 
 from tune.cli.findings import export_best
-from tune.cli.listing import latest_values, state_of
 from tune.cli.output import json_option, say
 from tune.core.errors import ConfigError
 from tune.core.events import Reported
 from tune.space.values import flatten
 from tune.storage.folder import ExperimentFolder
-from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
+from tune.views.experiment import ExperimentView
 from tune.views.text import json_ready, spreadsheet_cell
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml", ".html", ".pkl")
@@ -71,7 +70,7 @@ def export(
     is_json = (
         as_json or file_format == "json" or (not file_format and (output or "").lower().endswith(".json"))
     )
-    records = list(_records(JournalReader(folder).read_all(), every_result))
+    records = list(_records(ExperimentView(JournalReader(folder).read_all()), every_result))
     text = json.dumps(json_ready(records), indent=2) + "\n" if is_json else _as_csv(records)
     data = text.encode(errors="backslashreplace")
     if output in (None, "-"):
@@ -96,17 +95,16 @@ def _write(path: str, data: bytes) -> None:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 
 
-def _records(reader: JournalReader, every_result: bool) -> Iterator[dict[str, Any]]:
-    is_live = live_driver(reader.folder) is not None
-    for trial in reader.state.trials:
-        history = reader.history(trial.trial_id) if every_result else []
-        moments = [then for event, then in history if isinstance(event, Reported)]
-        for then in moments if every_result else [trial]:
-            values = dict(then.last_result) if every_result else latest_values(then)
+def _records(view: ExperimentView, every_result: bool) -> Iterator[dict[str, Any]]:
+    for trial in view.state.trials:
+        about = view.row(trial.trial_id).state_fields()
+        history = view.reader.history(trial.trial_id) if every_result else []
+        results = [then.last_result for event, then in history if isinstance(event, Reported)]
+        for result in results if every_result else [{**trial.progress.scored, **trial.last_result}]:
             yield {
-                **state_of(trial, is_live),
-                "config": then.last_result.get("config", then.config),
-                "metrics": {key: value for key, value in values.items() if key not in ("config", "trial_id")},
+                **about,
+                "config": result.get("config", trial.config),
+                "metrics": {key: value for key, value in result.items() if key not in ("config", "trial_id")},
             }
 
 

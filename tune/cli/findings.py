@@ -11,18 +11,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
-from tune.cli.ranking import (
-    best_record,
-    check_ranking,
-    mean_in_words,
-    metric_option,
-    mode_option,
-    warnings_as_lines,
-    winning_mean,
-)
 from tune.core.errors import ConfigError, TuneError
+from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.space.values import flatten, label
+from tune.storage.folder import existing_folder
+from tune.storage.reader import JournalReader
+from tune.views.best import checkpoint_of_best
+from tune.views.experiment import ExperimentView
 from tune.views.text import pairs
 
 if TYPE_CHECKING:
@@ -30,32 +26,69 @@ if TYPE_CHECKING:
 
 _SHAPE_TRAINING = ("config", "scheduler", "stop", "resources_per_trial", "restore")
 
+_metric_option = click.option(
+    "--metric", metavar="NAME", help="Rank by this result, not by the experiment's."
+)
+_mode_option = click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
+
+
+def _opened(directory: str | os.PathLike[str]) -> ExperimentView:
+    return ExperimentView(JournalReader(existing_folder(directory)).read_all())
+
+
+def _objective(view: ExperimentView, metric: str | None, mode: str | None) -> Objective:
+    """Says what is missing in the command line's own words."""
+    if view.state.run is None:
+        raise TuneError(f"The experiment in {view.state.path} has no trials yet.")
+    modes = {goal.metric: goal.mode for goal in view.state.objectives}
+    if metric is None and len(modes) != 1:
+        several = f"several objectives ({', '.join(modes)})" if modes else "no metric"
+        raise ConfigError(
+            f"This experiment has {several}. Name one with --metric{'' if modes else ' and --mode'}."
+        )
+    metric = next(iter(modes)) if metric is None else metric
+    if mode is None and metric not in modes:
+        raise ConfigError(
+            f"Say whether a lower or a higher {metric!r} is better, with --mode min or --mode max."
+        )
+    return Objective(metric, modes[metric] if mode is None else parse_mode(mode))
+
+
+def best_record(view: ExperimentView) -> dict[str, Any] | None:
+    """What `tune best --json` prints. None if there is no best trial."""
+    if (trial := view.best) is None:
+        return None
+    checkpoint = checkpoint_of_best(view.state, trial, complain) if trial.saved else None
+    return {
+        "trial_id": trial.trial_id,
+        "config": trial.config,
+        "metrics": {key: value for key, value in trial.progress.scored.items() if key != "config"},
+        "checkpoint": checkpoint and checkpoint.path,
+    }
+
 
 @click.command()
 @click.argument("directory", metavar="DIR")
-@metric_option
-@mode_option
+@_metric_option
+@_mode_option
 @json_option
 def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Show the best trial, with its config, metrics and checkpoint."""
-    from tune.analysis.experiment import ExperimentAnalysis
-
-    analysis = ExperimentAnalysis(directory, metric, mode)
-    check_ranking(analysis, metric, mode)
-    trial, why_none = analysis._best()
-    if trial is None:
-        raise TuneError(why_none)
-    record = best_record(analysis, trial)
+    opened = _opened(directory)
+    view = opened.ranked_by(objective := _objective(opened, metric, mode))
+    record = best_record(view)
+    if record is None or (trial := view.best) is None:
+        raise TuneError(view.why_no_best)
     if as_json:
         print_json(record)
         return
     values = reported_values(record["metrics"])
-    if len(values) > 1 and analysis._state.objectives and analysis.default_metric != RETURNED_NUMBER:
+    if len(values) > 1 and opened.state.objectives and objective.metric != RETURNED_NUMBER:
         values.pop(RETURNED_NUMBER, None)  # It is there under the metric's name too.
     lines = [f"{trial.trial_id} at step {record['metrics'].get(ITERATION)}: {pairs(values)}"]
     lines += (f"  {key}: {label(value)}" for key, value in flatten(trial.config).items())
-    if mean := winning_mean(analysis, trial):
-        lines.append(f"Chosen for {mean_in_words(str(analysis.default_metric), mean)}.")
+    if (winner := view.winner) and winner.mean:
+        lines.append(f"Chosen for {winner.score_in_words}.")
     say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or ('gone' if trial.saved else 'none')}"]))
 
 
@@ -78,7 +111,7 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
             redirected.enter_context(output_to_stderr())
             redirected.enter_context(contextlib.redirect_stdout(sys.stderr))
         analysis = _confirmed(directory, asked, verbose=0 if as_json else 1)
-    if (verdict := analysis._verdict) is None:
+    if (verdict := analysis.view.verdict) is None:
         raise TuneError("There is no verdict: too few fresh runs were made.")
     if as_json:
         trial = analysis.best_trial
@@ -99,7 +132,6 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
     from tune.driver.interrupts import Interrupts
     from tune.driver.launch import Launch
     from tune.shipping.stored import load_stored
-    from tune.storage.folder import existing_folder
 
     folder = existing_folder(directory)
     stored = load_stored(folder, as_it_ran=True)
@@ -131,17 +163,17 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 @click.command()
 @click.argument("directory", metavar="DIR")
 @click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: DIR/report.html]")
-@metric_option
-@mode_option
+@_metric_option
+@_mode_option
 @click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
 def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
     from tune.analysis.experiment import ExperimentAnalysis
 
-    analysis = ExperimentAnalysis(directory, metric, mode)
+    view = _opened(directory)
     if metric or mode:
-        check_ranking(analysis, metric, mode)
-    path = analysis.report(output)
+        _objective(view, metric, mode)
+    path = ExperimentAnalysis(view, metric, mode).report(output)
     click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
 
 
@@ -152,10 +184,7 @@ def export_best(
     mode: str | None = None,
 ) -> str:
     """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
-    from tune.analysis import export
-    from tune.analysis.experiment import ExperimentAnalysis
+    from tune.analysis.export import hand_over
 
-    analysis = ExperimentAnalysis(directory, metric, mode)
-    check_ranking(analysis, metric, mode)
-    with warnings_as_lines():
-        return export.export_best(analysis, out)
+    view = _opened(directory)
+    return hand_over(view.ranked_by(_objective(view, metric, mode)), out, complain)

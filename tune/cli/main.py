@@ -80,6 +80,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    """The entry point of `tune` and of `python -m tune`."""
     show = warnings.formatwarning
 
     def plainly(

@@ -20,10 +20,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def say(text: str) -> None:
+    """To standard output, without what would steer a terminal."""
     click.echo(printable(text))
 
 
 def complain(text: str) -> None:
+    """As `say`, to standard error."""
     click.echo(printable(text), err=True)
 
 
@@ -41,4 +43,5 @@ def output_to_stderr() -> Iterator[None]:
 
 
 def print_json(value: Any, indent: int | None = 2) -> None:
+    """Strict JSON: NaN as null, and objects by their names."""
     click.echo(json.dumps(json_ready(value), indent=indent))

@@ -7,100 +7,31 @@ import os
 import shutil
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import click
+import msgspec
 
-from tune.cli.listing import Listing, Row, latest_values, state_of, status_of
+from tune.cli.listing import Listing, value_in
 from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import FAILED, complain, json_option, print_json, say
-from tune.cli.ranking import mean_in_words, winning_mean
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
-from tune.core.trial import Status, Trial
-from tune.loggers.console import aligned
+from tune.core.trial import Status
+from tune.loggers.console import print_table
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
+from tune.views.columns import row_kinds, width_of
+from tune.views.experiment import ExperimentView
+from tune.views.rows import Summary, Winner, encodable
 from tune.views.text import counted, pairs, short
 
 _WATCH_S = 1.0
 _CELL_WIDTH = 24
-_LINES_AROUND_THE_ROWS = 8
-_ENDINGS = {"interrupted": "stopped", "user": "stopped", "fail_fast": "failed"}
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so looking for those only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _refresh(reader: JournalReader) -> bool:
-    """Whether it is running. Asked on both sides of reading, as a run may begin or end meanwhile."""
-    was_live = live_driver(reader.folder) is not None
-    state = reader.read_all().state
-    return was_live or (state.ended is None and live_driver(reader.folder) is not None)
-
-
-def _best(reader: JournalReader) -> dict[str, Any] | None:
-    from tune.analysis.experiment import ExperimentAnalysis
-
-    if len(reader.state.objectives) != 1:
-        return None
-    analysis, (goal,) = ExperimentAnalysis._from_reader(reader), reader.state.objectives
-    if (trial := analysis._best().trial) is None:
-        return None
-    best = {"trial_id": trial.trial_id, "metrics": {goal.metric: goal.value(trial.progress.scored)}}
-    if not trial.is_trained_in_full or reader.state.is_population or reader.state.is_earlier(trial):
-        best["step"] = trial.progress.scored[ITERATION]
-    return best | {"mean": mean} if (mean := winning_mean(analysis, trial)) else best
-
-
-def _best_line(best: dict[str, Any]) -> str:
-    (metric,) = best["metrics"]
-    score = mean_in_words(metric, best["mean"]) if "mean" in best else pairs(best["metrics"])
-    step = f" at step {short(best['step'])}" if "step" in best else ""
-    return f"Best: {best['trial_id']} with {score}{step}."
-
-
-def _best_cell(best: dict[str, Any]) -> str:
-    if "mean" not in best:
-        return pairs(best["metrics"]) + (f" (step {short(best['step'])})" if "step" in best else "")
-    return f"{pairs(dict.fromkeys(best['metrics'], best['mean']['score']))} (mean)"
-
-
-def _overview(reader: JournalReader, is_live: bool) -> dict[str, Any]:
-    state = reader.state
-    counts = Counter(status_of(trial, is_live) for trial in state.trials)
-    ending = "crashed" if state.ended is None else _ENDINGS.get(state.ended.reason, "finished")
-    return {
-        "name": reader.folder.name,
-        "path": reader.folder.path,
-        "state": "running" if is_live else ending,
-        "updated": state.latest_time or None,
-        "planned": state.run and state.run.planned,
-        "counts": {str(status): counts[status] for status in Status},
-        "best": _best(reader),
-    }
-
-
-def _progress(overview: dict[str, Any]) -> str:
-    counts = overview["counts"]
-    finished, created = counts["TERMINATED"] + counts["ERROR"], sum(counts.values())
-    total = created if overview["state"] == "finished" else max(overview["planned"] or 0, created)
-    return f"{finished:,}/{total:,}"
+_LINES_AROUND_THE_ROWS = 7
 
 
 @click.command()
@@ -112,36 +43,60 @@ def ls(storage: str | None, as_json: bool) -> None:
     if storage is not None and not os.path.isdir(path):
         raise ConfigError(f"{path} is not a folder. Name the storage_path that holds the experiments.")
     itself = ExperimentFolder(path)
-    found, is_sound = [], True
     folders = [itself] if os.path.isfile(itself.journal) else experiments_in(path)
     with ThreadPoolExecutor(32) as pool:  # A dead claim from another host takes seconds to tell, once.
         list(pool.map(live_driver, folders))
-    for folder in folders:
-        reader = JournalReader(folder)
-        try:
-            found.append(_overview(reader, _refresh(reader)))
-        except (StorageError, OSError) as error:
-            complain(str(error))
-            found.append(_overview(JournalReader(folder), False) | {"state": "unreadable"})
-            is_sound = False
+    found = [_summary_of(folder) for folder in folders]
+    states = [summary.state for summary in found]
     if as_json:
-        print_json(found)
+        print_json(msgspec.to_builtins(found))
     elif found:
-        say(aligned([["name", "state", "trials", "failed", "best", "updated"], *map(_ls_row, found)]))
+        rows = [["name", "state", "trials", "failed", "best", "updated"], *map(_ls_row, found)]
+        print_table([list(column) for column in zip(*rows, strict=True)], states, say)
     else:
         say(f"There are no experiments in {path}.")
-    sys.exit(0 if is_sound else FAILED)
+    sys.exit(FAILED if "unreadable" in states else 0)
 
 
-def _ls_row(overview: dict[str, Any]) -> list[str]:
+def _summary_of(folder: ExperimentFolder) -> Summary:
+    view = ExperimentView(JournalReader(folder))
+    try:
+        view.refresh()
+        return view.summary()
+    except (StorageError, OSError) as error:
+        complain(str(error))
+        return Summary(
+            encodable(folder.name),
+            encodable(folder.path),
+            "unreadable",
+            None,
+            None,
+            dict.fromkeys(Status, 0),
+            None,
+        )
+
+
+def _ls_row(summary: Summary) -> list[str]:
     return [
-        short(overview["name"], 80),
-        overview["state"],
-        _progress(overview),
-        str(overview["counts"]["ERROR"]),
-        _best_cell(overview["best"]) if overview["best"] else "",
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(overview["updated"])) if overview["updated"] else "",
+        short(summary.name, 80),
+        summary.state,
+        _progress(summary),
+        str(summary.counts[Status.ERROR]),
+        _best_cell(summary.best) if summary.best else "",
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated)) if summary.updated else "",
     ]
+
+
+def _best_cell(best: Winner) -> str:
+    if best.mean is None:
+        return pairs(best.metrics) + ("" if best.step is None else f" (step {short(best.step)})")
+    return f"{pairs(dict.fromkeys(best.metrics, best.mean.score))} (mean)"
+
+
+def _progress(summary: Summary) -> str:
+    created = sum(summary.counts.values())
+    total = created if summary.state == "finished" else max(summary.planned or 0, created)
+    return f"{summary.finished:,}/{total:,}"
 
 
 @click.command()
@@ -172,80 +127,86 @@ def status(
     """Show an experiment's trials. It may still be running."""
     if columns and as_json:
         raise ConfigError("--columns is for the table. With --json, every value is printed.")
-    reader, shown = JournalReader(ExperimentFolder(directory)), None
+    view = ExperimentView(JournalReader(ExperimentFolder(directory)))
+    click.get_current_context().call_on_close(gc.enable)
+    shown = None
     while True:
-        with _without_collection():
-            is_live = _refresh(reader)
-            if shown != (shown := (reader.size, is_live)):
-                overview, listing = _overview(reader, is_live), Listing(reader.state, is_live)
-                rows = listing.chosen(
-                    filters, sort, reverse, overview["best"] and overview["best"]["trial_id"]
-                )
-                if as_json:
-                    trials = [_record(row.trial, is_live) for row in rows[:limit]]
-                    print_json({**overview, "trials": trials}, indent=None if watch else 2)
-                else:
-                    _draw(overview, listing, rows, columns, limit, is_watched=watch)
-        if not (watch and is_live):
+        gc.disable()  # Reading makes millions of objects and no cycles, so looking for those only costs time.
+        view.refresh()
+        if view.version != shown:
+            shown = view.version
+            listing = Listing(view)
+            chosen = listing.chosen(filters, sort, reverse)
+            if as_json:
+                trials = [_record(view, trial_id) for trial_id in chosen[:limit]]
+                print_json(msgspec.to_builtins(view.summary()) | {"trials": trials}, None if watch else 2)
+            else:
+                _draw(view, listing, chosen, columns, limit, is_watched=watch)
+        if not (watch and view.is_live):
             return
+        gc.enable()
         time.sleep(_WATCH_S)
 
 
-def _record(trial: Trial, is_live: bool) -> dict[str, Any]:
+def _record(view: ExperimentView, trial_id: str) -> dict[str, Any]:
+    row = view.row(trial_id)
     return {
-        **state_of(trial, is_live),
-        "config": trial.config,
-        "metrics": latest_values(trial),
-        "checkpoint": trial.checkpoint and trial.checkpoint.path,
-        "path": trial.path,
-        "error": trial.error,
+        **row.state_fields(),
+        "config": row.config,
+        "metrics": row.metrics,
+        "checkpoint": row.checkpoint and os.path.join(view.state.path, row.checkpoint),
+        "path": view.state[trial_id].path,
+        "error": row.error,
     }
 
 
 def _draw(
-    overview: dict[str, Any],
+    view: ExperimentView,
     listing: Listing,
-    rows: list[Row],
+    chosen: list[str],
     columns: str | None,
     limit: int | None,
     *,
     is_watched: bool,
 ) -> None:
-    is_terminal, (width, height) = sys.stdout.isatty(), shutil.get_terminal_size()
-    asked = [listing.column(word.strip()) for word in columns.split(",")] if columns else []
-    shown, redraws = rows[:limit], is_watched and overview["state"] == "running"
-    if is_watched:
-        click.clear()
-    if redraws and is_terminal:
-        room = max(height - _LINES_AROUND_THE_ROWS, 1)
-        kept = {
-            id(row) for row in sorted(shown, key=lambda row: row.trial.status is not Status.RUNNING)[:room]
-        }
-        shown = [row for row in shown if id(row) in kept]
-    keys, values = asked or listing.usual_columns(shown), [row.values for row in shown]
+    width, height = shutil.get_terminal_size()
+    summary = view.summary()
+    heading = _heading(summary)
+    shown = chosen[:limit]
+    redraws = is_watched and view.is_live
+    if redraws and sys.stdout.isatty():
+        room = max(height - _LINES_AROUND_THE_ROWS - heading.count("\n"), 1)
+        kept = set(sorted(shown, key=lambda trial_id: trial_id not in view.running)[:room])
+        shown = [trial_id for trial_id in shown if trial_id in kept]
+    rows = [view.row(trial_id) for trial_id in shown]
+    keys = (
+        [listing.column(word.strip()) for word in columns.split(",")]
+        if columns
+        else listing.usual_columns(rows)
+    )
     table = [
-        [_title(key, keys), *[_cell(each.get(key, "")) for each in values]]
+        [_title(key, keys), *[_cell(value_in(row, key, "")) for row in rows]]
         for key in ("trial", "status", *keys)
     ]
-    while (
-        is_terminal
-        and not columns
-        and table[4 + ("role" in keys) :]
-        and sum(max(map(len, each)) + 2 for each in table) > width
-    ):
+    while sys.stdout.isatty() and not columns and table[4 + ("role" in keys) :] and width_of(table) > width:
         table.pop()
-    counts = overview["counts"]
-    others = {"running": counts["RUNNING"], "paused": counts["PAUSED"], "failed": counts["ERROR"]}
-    tally = "".join(f", {count:,} {word}" for word, count in others.items() if count)
-    lines = [f"{overview['name']}: {overview['state']}; {_progress(overview)} trials finished{tally}."]
-    if best := overview["best"]:
-        lines.append(_best_line(best))
-    if overview["state"] in ("crashed", "stopped"):
+    if is_watched:
+        click.clear()
+    say(heading + "\n")
+    print_table(table, row_kinds(rows, summary.best), say)
+    if len(shown) < len(chosen):
+        say(f"... and {counted(len(chosen) - len(shown), 'more trial')}")
+    if redraws:
+        say("")
+
+
+def _heading(summary: Summary) -> str:
+    lines = [f"{summary.name}: {summary.state}; {_progress(summary)} trials finished{summary.tally}."]
+    if best := summary.best:
+        lines.append(f"Best: {best.trial_id} with {best.in_words}.")
+    if summary.state in ("crashed", "stopped"):
         lines.append("To continue it, run it again with --resume, or with resume=True.")
-    lines += ["", aligned([list(row) for row in zip(*table, strict=True)])]
-    if len(shown) < len(rows):
-        lines.append(f"... and {counted(len(rows) - len(shown), 'more trial')}")
-    say("\n".join(lines) + "\n" * redraws)
+    return "\n".join(lines)
 
 
 def _cell(value: Any) -> str:

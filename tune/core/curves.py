@@ -22,9 +22,14 @@ class Curves:
 
     def lead(self, trial: Trial, other: Trial, objective: Objective) -> float:
         """How much lower its loss was than the other's at their last shared step. NaN if they share none."""
-        step, others_step = exact_step(trial.progress.scored), exact_step(other.progress.scored)
+        step = exact_step(trial.progress.scored)
         # Once one has passed the other's last step, its further results change nothing.
-        question = (trial.attempt, other.trial_id, other.attempt, min(step, others_step))
+        question = (
+            trial.attempt,
+            other.trial_id,
+            other.attempt,
+            min(step, exact_step(other.progress.scored)),
+        )
         asked, lead = self._leads.get((trial.trial_id, objective), (None, math.nan))
         if asked != question:
             lead = self._lead(trial, step, self._curve(other, objective), objective)
@@ -34,7 +39,7 @@ class Curves:
     def _lead(self, trial: Trial, step: float, others: dict[float, float], objective: Objective) -> float:
         if step in others:
             return others[step] - objective.loss(trial.progress.latest)
-        own = losses_by_step(self._results_of(trial), objective)
+        own = _losses_by_step(self._results_of(trial), objective)
         shared = max(own.keys() & others.keys(), default=None)
         return math.nan if shared is None else others[shared] - own[shared]
 
@@ -43,7 +48,7 @@ class Curves:
         if key not in self._curves:
             if len(self._curves) == _MOST_CURVES:
                 del self._curves[next(iter(self._curves))]
-            self._curves[key] = losses_by_step(self._results_of(trial), objective)
+            self._curves[key] = _losses_by_step(self._results_of(trial), objective)
         return self._curves[key]
 
 
@@ -53,7 +58,7 @@ def exact_step(result: Result) -> float:
     return step if isinstance(step, int | float) and abs(step) < math.inf else 0
 
 
-def losses_by_step(results: Sequence[Result], objective: Objective) -> dict[float, float]:
+def _losses_by_step(results: Sequence[Result], objective: Objective) -> dict[float, float]:
     """For the results that have the metric and a step."""
     return {
         result[ITERATION]: objective.loss(result)

@@ -12,10 +12,13 @@ from tune.core.trial import CUT_SHORT, Trial
 from tune.space.values import fingerprint
 
 
-def fresh_runs(state: ExperimentState) -> dict[Conditions | None, list[Trial]]:
-    """In sets that were made alike: first today's, then the others from the newest back."""
+def fresh_runs(state: ExperimentState, among: Iterable[Trial] = ()) -> dict[Conditions | None, list[Trial]]:
+    """In sets that were made alike: first today's, then the others from the newest back.
+
+    `among` saves looking through all the trials.
+    """
     sets: defaultdict[Conditions | None, dict[tuple[int, int], Trial]] = defaultdict(dict)
-    for trial in state.trials:
+    for trial in among or state.trials:
         for then in filter(None, (trial, trial.earlier)) if trial.role == "confirmation" else ():
             if then.stop_reason not in CUT_SHORT:
                 sets[then.conditions][then.config_id, then.replicate] = then
@@ -29,7 +32,7 @@ def unconfirmed_leaders(board: Leaderboard, top: int, fresh: Iterable[Trial]) ->
     A search may try equal configs, and they count as one.
     """
     leaders: dict[str, Trial] = {}
-    for entry in board.leaders():
+    for entry in board.leaders(1 if top == 1 else None):
         if len(leaders) == top:
             break
         leaders.setdefault(fingerprint(entry.trials[0].config), entry.trials[0])
@@ -46,7 +49,8 @@ def missing_runs(state: ExperimentState, top: int, repeats: int) -> list[tuple[i
     Earlier finalists stay finalists, and all get the same seeds. Runs that were made with other code, data
     or limits do not count.
     """
-    sets, today = fresh_runs(state), state.conditions
+    sets = fresh_runs(state)
+    today = state.conditions
     fresh = [trial for runs in reversed(sets.values()) for trial in runs]
     leaders = unconfirmed_leaders(Leaderboard.of(state), top, fresh)
     finalists = dict.fromkeys(trial.config_id for trial in (*fresh, *leaders))

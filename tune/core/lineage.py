@@ -8,7 +8,7 @@ from typing import Any
 from tune.core import events as ev
 from tune.core.curves import exact_step
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.policy import History
+from tune.core.policy import EventStream
 from tune.core.result import Result
 from tune.core.trial import Trial
 from tune.space.values import fingerprint
@@ -16,6 +16,8 @@ from tune.space.values import fingerprint
 
 @dataclass(frozen=True)
 class Stage:
+    """A stretch of training with one config."""
+
     step: int
     """The `training_iteration` after which this config took over."""
     config: dict[str, Any]
@@ -25,6 +27,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The configs that one model was trained with, oldest first."""
+
     stages: tuple[Stage, ...]
     last_step: int
 
@@ -42,18 +46,19 @@ def step_of(result: Result) -> int:
 class Lineage:
     """The family tree of an experiment's trials."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, events: EventStream) -> None:
         self._so_far: dict[str, Schedule] = {}
         self._at_checkpoints: dict[str, Schedule] = {}
         self._at_results: dict[str, list[Schedule]] = {}
-        for event, trial in history:
+        for event, trial in events:
             if trial is not None:
                 self._follow(event, trial)
 
     def _follow(self, event: ev.Event, trial: Trial) -> None:
         name = trial.trial_id
         if isinstance(event, ev.TrialCreated) or (isinstance(event, ev.TrialRewound) and not event.kept):
-            self._so_far[name], self._at_results[name] = Schedule((Stage(0, trial.config),), 0), []
+            self._so_far[name] = Schedule((Stage(0, trial.config),), 0)
+            self._at_results[name] = []
         elif isinstance(event, ev.TrialRewound) and trial.saved is not None:
             self._so_far[name] = self._at_checkpoints[trial.saved.path]
             del self._at_results[name][event.kept :]

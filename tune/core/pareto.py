@@ -17,20 +17,20 @@ from tune.core.standings import (
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 
-Row = list[Standing]
+FrontRow = list[Standing]
 """A config's standing by each objective."""
 
 
-def pareto_front(state: ExperimentState) -> list[Row]:
+def pareto_front(state: ExperimentState) -> list[FrontRow]:
     """The configs that no other dominates, sorted by their losses.
 
     Finished configs make the front. Another joins only if it was also ahead at their last shared step, in
     each objective where its last score is ahead. To push one off, it must not have been stopped by the
     scheduler, and needs a model if that one has one. When none has finished, last scores alone decide.
     """
-    finished: list[Row] = []
-    reopened: list[Row] = []
-    others: list[Row] = []
+    finished: list[FrontRow] = []
+    reopened: list[FrontRow] = []
+    others: list[FrontRow] = []
     for replicates in by_config(state.trials).values():
         if not state.is_population and (row := _row(state, finishes(replicates))):
             (reopened if any(map(state.is_earlier, row[0].trials)) else finished).append(row)
@@ -38,7 +38,8 @@ def pareto_front(state: ExperimentState) -> list[Row]:
         is_final = all(trial.is_trained_in_full for trial in latest)
         if (state.is_population or not is_final) and (row := _row(state, latest)):
             others.append(row)
-    curves, current = Curves(state.results_of), _undominated(finished)
+    curves = Curves(state.results_of)
+    current = _undominated(finished)
     # A finish under an earlier limit must hold up against those that have been trained further.
     finished += [
         row
@@ -59,7 +60,7 @@ def pareto_front(state: ExperimentState) -> list[Row]:
     return _by_dominance([row for row in front if row[0].trials[0].config_id not in joined] + joining)
 
 
-def _row(state: ExperimentState, replicates: list[Trial]) -> Row | None:
+def _row(state: ExperimentState, replicates: list[Trial]) -> FrontRow | None:
     """None if the config cannot win. A replicate that has diverged in one objective counts in none."""
     assert state.run is not None
     for objective in state.objectives:
@@ -69,21 +70,21 @@ def _row(state: ExperimentState, replicates: list[Trial]) -> Row | None:
     return row if row[0].can_win else None
 
 
-def _losses(row: Row) -> list[float]:
+def _losses(row: FrontRow) -> list[float]:
     return [entry.loss for entry in row]
 
 
-def _undominated(rows: list[Row]) -> list[Row]:
+def _undominated(rows: list[FrontRow]) -> list[FrontRow]:
     most_seeds = max((row[0].scored for row in rows), default=0)
     return _by_dominance([row for row in rows if row[0].scored == most_seeds])
 
 
-def _by_dominance(rows: list[Row]) -> list[Row]:
+def _by_dominance(rows: list[FrontRow]) -> list[FrontRow]:
     rows = sorted(rows, key=_losses)
     return [row for row, rank in zip(rows, pareto_ranks([*map(_losses, rows)]), strict=True) if rank == 0]
 
 
-def _may_join(row: Row, member: Row, objectives: list[Objective], curves: Curves) -> bool:
+def _may_join(row: FrontRow, member: FrontRow, objectives: list[Objective], curves: Curves) -> bool:
     better = [each for each in zip(row, member, objectives, strict=True) if each[0].loss < each[1].loss]
     may_displace = not row[0].is_stopped and has_model_as(row[0], member[0])
     if dominates(_losses(row), _losses(member)) and not may_displace:

@@ -63,7 +63,7 @@ def by_config(trials: Iterable[Trial], role: Role = "search") -> dict[int, list[
     return dict(groups)
 
 
-def is_sound(trial: Trial, objective: Objective) -> bool:
+def _is_sound(trial: Trial, objective: Objective) -> bool:
     """Whether it has a score that could count: it has neither failed nor diverged."""
     return trial.status is not Status.ERROR and objective.loss(trial.progress.scored) < math.inf
 
@@ -72,7 +72,7 @@ def standing(
     replicates: list[Trial], objective: Objective, constraints: Sequence[Constraint] = ()
 ) -> Standing:
     """By last scores, whether those are final or not."""
-    sound = [trial for trial in replicates if is_sound(trial, objective)]
+    sound = [trial for trial in replicates if _is_sound(trial, objective)]
     if not sound:
         return Standing(replicates, math.inf, True, 0)
     sound.sort(key=lambda trial: objective.loss(trial.progress.scored))
@@ -112,8 +112,10 @@ class Leaderboard:
         *,
         by_last_score: bool = False,
     ) -> None:
-        self.objective, self._constraints = objective, constraints
-        self._curves, self.by_last_score = curves or Curves(lambda _: ()), by_last_score
+        self.objective = objective
+        self.by_last_score = by_last_score
+        self._constraints = constraints
+        self._curves = curves or Curves(lambda _: ())
         self._replicates: defaultdict[int, dict[str, Trial]] = defaultdict(dict)
         self._changed: set[int] = set()
         self._entries: dict[int, _Entry] = {}
@@ -124,12 +126,10 @@ class Leaderboard:
             self.update(trial)
 
     @classmethod
-    def of(
-        cls, state: ExperimentState, objective: Objective | None = None, trials: Iterable[Trial] | None = None
-    ) -> Leaderboard:
-        """For an experiment, by default by its first objective. `trials` may have another as their score."""
+    def of(cls, state: ExperimentState, objective: Objective | None = None) -> Leaderboard:
+        """For an experiment, by default by its first objective."""
         return cls(
-            state.trials if trials is None else trials,
+            state.trials,
             objective or state.objectives[0],
             state.run.constraints if state.run else (),
             Curves(state.results_of),
@@ -150,7 +150,6 @@ class Leaderboard:
     def leaders(self, count: int | None = None) -> list[Standing]:
         """The configs that could win, best first: the winner, the other finished ones, then the rest."""
         self._catch_up()
-        entries = self._entries
         ranked: dict[int, Standing] = {}
         if self._finished and not self.by_last_score:
             champion = self._champion()
@@ -158,7 +157,7 @@ class Leaderboard:
             for each in (*self._displacers(champion), champion, *finished):
                 ranked.setdefault(each.trials[0].config_id, each)
         for _, _, config_id in self._all[:count]:
-            ranked.setdefault(config_id, entries[config_id].so_far)
+            ranked.setdefault(config_id, self._entries[config_id].so_far)
         return list(ranked.values())[:count]
 
     def standings(self) -> list[Standing]:
@@ -225,11 +224,11 @@ class Leaderboard:
         return places
 
     def _entry(self, replicates: list[Trial]) -> _Entry:
-        objective, constraints = self.objective, self._constraints
-        so_far = standing([furthest(trial, objective) for trial in replicates], objective, constraints)
+        latest = [furthest(trial, self.objective) for trial in replicates]
+        so_far = standing(latest, self.objective, self._constraints)
         if all(trial.is_trained_in_full and not trial.earlier for trial in replicates):
             return _Entry(so_far if so_far.can_win else None, so_far)
-        finished = standing(finishes(replicates), objective, constraints)
+        finished = standing(finishes(replicates), self.objective, self._constraints)
         is_reopened = any(trial.earlier and trial.earlier.is_trained_in_full for trial in replicates)
         return _Entry(finished if finished.can_win else None, so_far, is_reopened)
 
@@ -239,7 +238,7 @@ def furthest(trial: Trial, objective: Objective) -> Trial:
     if (earlier := trial.earlier) is None:
         return trial
     is_further = trial.progress.iteration > earlier.progress.iteration
-    return trial if is_further and is_sound(trial, objective) else earlier
+    return trial if is_further and _is_sound(trial, objective) else earlier
 
 
 def is_ahead(rival: Standing, champion: Standing, objective: Objective, curves: Curves) -> bool:

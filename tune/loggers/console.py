@@ -7,21 +7,28 @@ import shutil
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tune.core import events as ev
 from tune.core.logger import Logger
-from tune.core.state import ExperimentState
 from tune.core.trial import CUT_SHORT, STOPPED_EARLY, Status, Trial
+from tune.storage.reader import JournalReader
+from tune.views.columns import Cells
 from tune.views.errors import error_kind
-from tune.views.overview import Overview, ProgressReporter, status_word
+from tune.views.experiment import ExperimentView
+from tune.views.overview import Overview, ProgressReporter
+from tune.views.rows import status_word
 from tune.views.text import counted, pairs, printable, short, users_frames
 
 if TYPE_CHECKING:
     from tune.loggers.table import LiveTable
 
-_REDRAW_S, _IDLE_REDRAW_S, _LOG_LINE_S = 0.5, 2.0, 30.0
+_REDRAW_S = 0.5
+_IDLE_REDRAW_S = 2.0
+_LOG_LINE_S = 30.0
+_MOST_DRAWN_ROWS = 300
 _MOST_ERRORS_SHOWN = 10
 _TAKEN_UP = CUT_SHORT - STOPPED_EARLY
 
@@ -30,26 +37,30 @@ class Printer:
     """Prints above the live table when there is one. Notices go to standard error, each once."""
 
     def __init__(self, verbose: int, prefix: str = "") -> None:
-        self.verbose, self.prefix = verbose, prefix
+        self.verbose = verbose
+        self.prefix = prefix
         self.table: LiveTable | None = None
         self._noticed: set[str] = set()
         self._lock = threading.Lock()
 
     def say(self, text: str) -> None:
+        """To standard output, unless the run is silent."""
         if self.verbose:
             self._print(text, is_notice=False)
 
     def notify(self, text: str) -> None:
+        """A warning, which a silent run prints too."""
         if text not in self._noticed:
             self._noticed.add(text)
             self._print(text, is_notice=True)
 
     def _print(self, text: str, *, is_notice: bool) -> None:
-        stream, text = sys.stderr if is_notice else sys.stdout, printable(self.prefix + text)
+        text = printable(self.prefix + text)
         with self._lock, suppress(OSError, ValueError):  # A closed pipe must not end the run.
             if self.table is not None and (not is_notice or os.isatty(2)):
                 self.table.print(text, is_notice=is_notice)
             else:
+                stream = sys.stderr if is_notice else sys.stdout
                 encoding = getattr(stream, "encoding", None) or "utf-8"
                 print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
@@ -59,14 +70,18 @@ class Progress(Logger):
 
     def __init__(
         self,
-        state: ExperimentState,
+        reader: JournalReader | Any,
         printer: Printer,
         reporter: ProgressReporter,
         why_parallel: str,
         *,
         may_draw: bool,
     ) -> None:
-        self._state, self._printer, self._reporter = state, printer, reporter
+        if not isinstance(reader, JournalReader):  # Until the launch hands over its reader, not its state.
+            reader = reader.results_of.__self__
+        self._view = ExperimentView(reader)
+        self._printer = printer
+        self._reporter = reporter
         self._why_parallel = why_parallel
         self._is_live = may_draw and _is_terminal()
         usual = _REDRAW_S if self._is_live else _LOG_LINE_S
@@ -78,16 +93,18 @@ class Progress(Logger):
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         if isinstance(event, ev.RunStarted):
-            self._overview, self._shown_at = Overview(self._state, event, self._reporter), event.time
+            self._overview = Overview(self._view, event, self._reporter)
+            self._shown_at = event.time
             self._printer.say(self._opening(event))
-        if self._overview is None or trial is None:
+        if self._overview is not None:
+            self._overview.observe(event, trial)
+        if trial is None:
             return
         self._has_news = True
-        self._overview.observe(event, trial)
         if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
             self._show_error(trial, event.error, _what_happened(event))
         if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
-            scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._state.objectives}
+            scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._view.state.objectives}
             steps = counted(trial.progress.iteration, "step")
             self._printer.say(
                 f"{short(trial.name)} {status_word(trial)} after {steps}: {pairs({**scores, **trial.config})}"
@@ -100,13 +117,13 @@ class Progress(Logger):
         if run.only_confirms:
             return f"Confirming the best configs, {counted(run.parallelism, 'trial')} {at_once}"
         first = f"{_planned_trials(run)}, {run.parallelism:,} {at_once}"
-        if trials := [trial for trial in self._state.trials if trial.role == "search"]:
+        if trials := [trial for trial in self._view.state.trials if trial.role == "search"]:
             ended = Counter(trial.status for trial in trials if trial.stop_reason not in _TAKEN_UP)
             failed = f", and {ended[Status.ERROR]:,} failed" if ended[Status.ERROR] else ""
             first = f"Resuming {first} {ended[Status.TERMINATED]:,} finished before{failed}."
         else:
             first = f"Running {first}"
-        return f"{first}\nResults go to {self._state.path} (seed {run.seed})."
+        return f"{first}\nResults go to {self._view.state.path} (seed {run.seed})."
 
     def _show_error(self, trial: Trial, error: str, what_happened: str) -> None:
         kind = error_kind(error)
@@ -130,20 +147,26 @@ class Progress(Logger):
             self._printer.say(f"{self._overview.progress_line(now)}. {self._overview.best_line()}".rstrip())
         else:
             return
-        self._shown_at, self._has_news = now, False
+        self._shown_at = now
+        self._has_news = False
 
     def abandon(self) -> None:
-        table, self._printer.table = self._printer.table, None
-        if table is not None:
+        if (table := self._printer.table) is not None:
+            self._printer.table = None
             table.close()
 
     def close(self) -> None:
         self.abandon()
-        if self._overview is None or self._state.run is None or self._state.run.only_confirms:
+        if self._overview is None or self._view.state.run is None or self._view.state.run.only_confirms:
             return
-        if trials := self._overview.shown_trials(self._reporter.max_progress_rows):
-            rows = self._overview.cells(trials, shutil.get_terminal_size((120, 0)).columns)
-            self._printer.say("\n" + aligned(rows) + "\n")
+        width = shutil.get_terminal_size((120, 0)).columns
+        columns, kinds = self._overview.table(width, self._reporter.max_progress_rows)
+        if kinds and self._printer.prefix:  # In one piece, as other runs are printing too.
+            self._printer.say(f"\n{_padded(columns)}\n")
+        elif kinds:
+            self._printer.say("")
+            print_table(columns, kinds, self._printer.say)
+            self._printer.say("")
 
 
 def _what_happened(event: ev.TrialEnded | ev.TrialInterrupted) -> str:
@@ -156,7 +179,8 @@ def _planned_trials(run: ev.RunStarted) -> str:
     """With its factors where a grid or seeds multiply the samples, which surprises people."""
     if run.planned is None:
         return "trials until the search or a budget ends"
-    samples, seeds = run.settings["num_samples"], run.settings["seeds_per_config"]
+    samples = run.settings["num_samples"]
+    seeds = run.settings["seeds_per_config"]
     points, rest = divmod(run.planned, samples * seeds)
     amount = counted(run.planned, "trial")
     if rest or points < 1 or (seeds == 1 and 1 in (points, samples)):
@@ -169,9 +193,22 @@ def _planned_trials(run: ev.RunStarted) -> str:
     return f"{amount} ({' x '.join(filter(None, factors))})"
 
 
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def print_table(columns: Cells, kinds: Sequence[str], say: Callable[[str], None]) -> None:
+    """A terminal gets rich's table, with each row in the colour of its kind.
+
+    Pipes and very long tables get plain text through `say`: rich takes 50 ms to load, and 0.1 ms a cell.
+    """
+    if _is_terminal() and len(kinds) <= _MOST_DRAWN_ROWS:
+        from tune.loggers.table import draw_table
+
+        draw_table(columns, kinds)
+    else:
+        say(_padded(columns))
+
+
+def _padded(columns: Cells) -> str:
+    widths = [max(map(len, column)) for column in columns]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
 
 
 def _is_terminal() -> bool:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+
+from tune.core.trial import Status, Trial
 
 _FRAME = re.compile(r'( +)(File "[^"\n]*", line \d+)')
 _GROUP_MARGIN = re.compile(r"^ +(\| ?|\+[-+\d ]+$)", re.MULTILINE)
@@ -13,6 +16,15 @@ _NUMBER = re.compile(
 )
 _SET = re.compile(r"\{([^{}]*)\}")
 _LONGEST_HEADLINE = 400
+
+
+def failures_by_cause(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """The failed trials in groups, the largest first."""
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        if trial.status is Status.ERROR:
+            groups.setdefault(error_kind(trial.error or ""), []).append(trial)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def error_headline(error: str) -> str:

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from collections import deque
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 from tune.core import events as ev
-from tune.core.errors import ConfigError
-from tune.core.result import ITERATION, RETURNED_NUMBER, lookup, reported_values
-from tune.core.standings import Leaderboard, Standing
-from tune.core.state import ExperimentState
-from tune.core.trial import Status, StopReason, Trial
-from tune.space.tree import domains_in, path_name
-from tune.space.values import flatten, native
+from tune.core.checks import OR_INFINITE, Count, NonNegative, checked, refusal
+from tune.core.result import ITERATION, lookup
+from tune.core.trial import Trial
+from tune.space.values import flatten
+from tune.views.columns import Cells, other_columns, parameter_columns, row_kinds, searched_names, width_of
+from tune.views.experiment import ExperimentView
+from tune.views.rows import TrialRow
 from tune.views.text import duration, pairs, short
 
 Columns = Sequence[str] | Mapping[str, str]
 
 _MOST_METRICS = 3
-_STATUS_WORDS = {
-    StopReason.COMPLETED: "done",
-    StopReason.MAX_T: "done",
-    StopReason.STOP: "done",
-    StopReason.SCHEDULER: "stopped",
-    StopReason.NOT_PROMOTED: "stopped",
-    StopReason.TIMEOUT: "timed out",
-    StopReason.ERROR: "failed",
-}
 
 
 @dataclass
@@ -39,6 +31,9 @@ class ProgressReporter:
         parameter_columns: The same for parameters, as `a/b`. By default, those searched, as many as fit.
         max_progress_rows: The most trials to list.
         max_report_frequency: Seconds between updates. By default, 0.5 in a terminal and 30 elsewhere.
+
+    Example:
+        tune.run(train, progress_reporter=tune.ProgressReporter(metric_columns={"val/acc": "Accuracy"}))
     """
 
     metric_columns: Columns | None = None
@@ -51,177 +46,120 @@ class ProgressReporter:
             columns = getattr(self, name)
             is_listed = isinstance(columns, list | tuple | Mapping | None)
             if not is_listed or not all(isinstance(key, str) for key in columns or ()):
-                raise ConfigError(f"{name} must be a list of names, not {columns!r}.")
-        rows = self.max_progress_rows = native(self.max_progress_rows)
-        if type(rows) is not int or rows < 1:
-            raise ConfigError(f"max_progress_rows must be 1 or more, not {rows!r}.")
-        seconds = self.max_report_frequency = native(self.max_report_frequency)
-        if seconds is not None and not (type(seconds) in (int, float) and seconds >= 0):
-            raise ConfigError(f"max_report_frequency is a number of seconds, not {seconds!r}.")
-
-
-def status_word(trial: Trial) -> str:
-    if trial.is_finished and trial.stop_reason is not None:
-        return _STATUS_WORDS.get(trial.stop_reason, "cut short")
-    return trial.status.lower()
-
-
-def status_and_role(trial: Trial) -> str:
-    return status_word(trial) + (", fresh seed" if trial.role == "confirmation" else "")
-
-
-def searched_names(run: ev.RunStarted | None) -> list[str]:
-    """The parameters that differ between trials, as `a/b`."""
-    return [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
-
-
-def is_searched(key: str, names: Sequence[str]) -> bool:
-    """For a key of a flat config. A choice may hold a dict, and a list may hold a parameter."""
-    return any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)
+                raise refusal(name, "a list of names", columns)
+        self.max_progress_rows = checked("max_progress_rows", self.max_progress_rows, Count)
+        self.max_report_frequency = checked(
+            "max_report_frequency", self.max_report_frequency, Annotated[NonNegative, OR_INFINITE] | None
+        )
 
 
 class Overview:
-    def __init__(self, state: ExperimentState, run: ev.RunStarted, reporter: ProgressReporter) -> None:
-        self._state, self._run, self._reporter = state, run, reporter
-        self._searched = searched_names(run)
-        self._running: dict[str, None] = {}
-        self._recent: deque[str] = deque(maxlen=reporter.max_progress_rows)
-        self._board = Leaderboard.of(state) if run.objectives else None
-        self._finished_before = self._finished
-        self._fresh_before = sum(trial.role != "search" for trial in state.trials)
-        self._has_fresh_runs = self._fresh_before > 0
-        self._recent.extend(trial.trial_id for trial in state.trials)
+    """What the terminal shows of one run. It keeps `view` fed."""
+
+    def __init__(self, view: ExperimentView, run: ev.RunStarted, reporter: ProgressReporter) -> None:
+        self._view = view
+        self._run = run
+        self._reporter = reporter
+        self._fresh_before = len(view.fresh_runs)
+        self._ended = 0
+        """How many trials have ended in this run."""
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
-        if trial is None:
-            return
-        if self._board is not None:
-            self._board.update(trial)
-            self._board.by_last_score = self._state.is_population
-        if isinstance(event, ev.TrialStarted):
-            self._running[trial.trial_id] = None
-            self._has_fresh_runs |= trial.role != "search"
-        elif (
-            isinstance(event, ev.TrialEnded | ev.TrialPaused | ev.TrialInterrupted)
-            and trial.trial_id in self._running
-        ):
-            del self._running[trial.trial_id]
-            self._recent.append(trial.trial_id)
-        elif isinstance(event, ev.TrialReopened):
-            self._finished_before -= 1
-
-    def _leaders(self, count: int) -> list[Standing]:
-        return self._board.leaders(count) if self._board else []
-
-    @property
-    def best(self) -> Trial | None:
-        return next((entry.trials[0] for entry in self._leaders(1)), None)
-
-    @property
-    def _finished(self) -> int:
-        return self._state.counts[Status.TERMINATED] + self._state.counts[Status.ERROR]
-
-    @property
-    def _total(self) -> int | None:
-        created = len(self._state.trials)
-        if self._state.search_ended or self._run.only_confirms:
-            return created
-        return self._run.planned and max(self._run.planned + self._fresh_before, created)
+        """Takes each of the run's events."""
+        self._view.observe(event, trial)
+        self._ended += isinstance(event, ev.TrialEnded)
 
     def share_done(self, now: float) -> float | None:
-        elapsed, left = now - self._run.time, self._seconds_left(now)
+        """From 0 to 1, by trials or by time. None if the run has no known end."""
         if self._total and not self._run.settings.get("time_budget_s"):
-            return self._finished / self._total
+            return self._view.summary().finished / self._total
+        elapsed = now - self._run.time
+        left = self._seconds_left(now)
         return None if left is None else elapsed / max(elapsed + left, 1e-9)
 
-    def _seconds_left(self, now: float) -> float | None:
-        elapsed, estimates = now - self._run.time, []
-        if budget := self._run.settings.get("time_budget_s"):
-            estimates.append(max(budget - self._state.carried_s - elapsed, 0))
-        if self._total and (finished_now := self._finished - self._finished_before) > 0:
-            estimates.append(elapsed / finished_now * (self._total - self._finished))
-        return min(estimates, default=None)
-
     def progress_line(self, now: float) -> str:
-        counts, total, left = self._state.counts, self._total, self._seconds_left(now)
-        others = {"running": Status.RUNNING, "paused": Status.PAUSED, "failed": Status.ERROR}
-        parts = [
-            f"{self._finished:,}{f'/{total:,}' if total else ''} finished",
-            *(f"{counts[status]:,} {word}" for word, status in others.items() if counts[status]),
-        ]
-        return f"{', '.join(parts)}; {duration(now - self._run.time)}" + (
-            "" if left is None else f", about {duration(left)} left"
+        """Such as `3/10 finished, 2 running; 12 s, about 28 s left`."""
+        summary = self._view.summary()
+        total = f"/{self._total:,}" if self._total else ""
+        left = self._seconds_left(now)
+        outlook = "" if left is None else f", about {duration(left)} left"
+        return (
+            f"{summary.finished:,}{total} finished{summary.tally}; {duration(now - self._run.time)}{outlook}"
         )
 
     def best_line(self) -> str:
-        if not (leaders := self._leaders(1)):
+        """Empty while no trial can win."""
+        if (winner := self._view.winner) is None:
             return ""
-        (winner,), objectives = leaders, self._run.objectives
-        best = winner.trials[0]
-        score = pairs({objective.metric: objective.value(best.progress.scored) for objective in objectives})
-        if winner.scored > 1:
-            mean = pairs({objectives[0].metric: winner.score(objectives[0])})
-            score = f"a mean {mean} on {winner.scored} seeds"
-        if not winner.is_final or self._state.is_population or self._state.is_earlier(best):
-            score += f" at step {short(best.progress.scored[ITERATION])}"
-        config = flatten(best.config)
-        values = {key: config[key] for key in self._parameters([best])}
-        title = "Best in the search" if self._has_fresh_runs else "Best so far"
-        return f"{title}: {short(best.name)} with {score}" + (f" ({pairs(values, 24)})" if values else "")
-
-    def shown_trials(self, room: int) -> list[Trial]:
-        """The running ones, then the best of the others."""
-        room = min(room, self._reporter.max_progress_rows)
-        leaders = [trial.trial_id for entry in self._leaders(room) for trial in entry.trials]
-        running = list(self._running)[: max(room * 2 // 3, 1) if leaders else room]
-        shown = dict.fromkeys([*running, *leaders, *reversed(self._recent)])
-        return [self._state[trial_id] for trial_id in list(shown)[:room]]
-
-    def _parameters(self, trials: Sequence[Trial]) -> list[str]:
-        keys = dict.fromkeys(key for trial in trials for key in flatten(trial.config))
-        return [key for key in keys if not self._searched or is_searched(key, self._searched)]
-
-    def _metrics(self, trials: Sequence[Trial]) -> list[str]:
-        results = (reported_values(trial.last_result) for trial in trials)
-        numbers = (
-            key for result in results for key, value in result.items() if isinstance(value, int | float)
+        row = self._view.row(winner.trial_id)
+        values = {key: lookup(row.config, key) for key in self._parameters([row])}
+        is_unconfirmed = self._view.fresh_runs and not (winner.mean and winner.mean.confirmed)
+        title = "Best in the search" if is_unconfirmed else "Best so far"
+        return f"{title}: {short(row.name)} with {winner.in_words}" + (
+            f" ({pairs(values, 24)})" if values else ""
         )
-        named = [objective.metric for objective in self._run.objectives]
-        keys = dict.fromkeys([*named, *(key for key in numbers if key != RETURNED_NUMBER or not named)])
-        return list(keys)[: max(_MOST_METRICS, len(named))]
 
-    def cells(self, trials: Sequence[Trial], width: int) -> list[list[str]]:
-        """A header and a row for each trial. Columns that were not asked for and do not fit are left out."""
+    def table(self, width: int, most_rows: int) -> tuple[Cells, list[str]]:
+        """With each row's kind. Columns that were not asked for and do not fit are left out."""
         reporter = self._reporter
-        metrics = _titled(reporter.metric_columns, self._metrics(trials))
-        parameters = _titled(reporter.parameter_columns, self._parameters(trials))
-        results = [{**trial.progress.scored, **trial.last_result} for trial in trials]
-        configs = [flatten(trial.config) | trial.config for trial in trials]
+        rows = self._rows(min(most_rows, reporter.max_progress_rows))
+        goals = [objective.metric for objective in self._run.objectives]
+        metrics = [*goals, *other_columns(self._view.state, rows)][: max(_MOST_METRICS, len(goals))]
         fixed = [
-            ["trial", *(short(trial.name, 24) for trial in trials)],
-            ["status", *map(status_and_role, trials)],
-            ["step", *(short(result.get(ITERATION, "")) for result in results)],
+            ["trial", *(short(row.name, 24) for row in rows)],
+            ["status", *(row.status_and_role for row in rows)],
+            ["step", *(short(row.metrics.get(ITERATION, "")) for row in rows)],
         ]
-        scores = [
-            [title, *(short(lookup(result, key, ""), 20) for result in results)]
-            for key, title in metrics.items()
-        ]
-        values = [
-            [title, *(short(config.get(key, ""), 20) for config in configs)]
-            for key, title in parameters.items()
-        ]
-        kept_scores = len(scores) if reporter.metric_columns else max(len(self._run.objectives), 1)
-        while sum(max(map(len, column)) + 2 for column in (*fixed, *scores, *values)) > width:
-            if len(scores) > kept_scores:
-                scores.pop()
-            elif values and not reporter.parameter_columns:
-                values.pop()
-            else:
-                break
-        return [list(row) for row in zip(*fixed, *scores, *values, strict=True)]
+        scores = _columns(reporter.metric_columns, metrics, [row.metrics for row in rows])
+        values = _columns(reporter.parameter_columns, self._parameters(rows), [row.config for row in rows])
+        kept_scores = len(scores) if reporter.metric_columns else max(len(goals), 1)
+        while scores[kept_scores:] and width_of(fixed + scores + values) > width:
+            scores.pop()
+        while values and not reporter.parameter_columns and width_of(fixed + scores + values) > width:
+            values.pop()
+        return fixed + scores + values, row_kinds(rows, self._view.winner)
+
+    @property
+    def _total(self) -> int | None:
+        created = len(self._view.state.trials)
+        if self._view.state.search_ended or self._run.only_confirms:
+            return created
+        return self._run.planned and max(self._run.planned + self._fresh_before, created)
+
+    def _seconds_left(self, now: float) -> float | None:
+        elapsed = now - self._run.time
+        estimates = []
+        if budget := self._run.settings.get("time_budget_s"):
+            estimates.append(max(budget - self._view.state.carried_s - elapsed, 0))
+        if self._total and self._ended:
+            estimates.append(elapsed / self._ended * (self._total - self._view.summary().finished))
+        return min(estimates, default=None)
+
+    def _rows(self, count: int) -> list[TrialRow]:
+        """The running trials, then the best of the others, then the latest."""
+        view = self._view
+        leaders = []
+        if (leader := view.leader) is not None:
+            leaders = [
+                leader,
+                *(trial for standing in view.board.leaders(count) for trial in standing.trials),
+            ]
+        running = itertools.islice(view.running, max(count * 2 // 3, 1) if leaders else count)
+        latest = itertools.islice((name for name in view.latest_first() if name not in view.running), count)
+        shown = dict.fromkeys([*running, *(trial.trial_id for trial in leaders), *latest])
+        return [view.row(trial_id) for trial_id in list(shown)[:count]]
+
+    def _parameters(self, rows: Sequence[TrialRow]) -> list[str]:
+        """A searcher with a space of its own leaves no word of which ones it varies."""
+        if searched_names(self._view.state):
+            return parameter_columns(self._view.state, (row.config for row in rows))
+        return list(dict.fromkeys(key for row in rows for key in flatten(row.config)))
 
 
-def _titled(asked: Columns | None, default: list[str]) -> dict[str, str]:
-    columns = default if asked is None else asked
-    titles = columns if isinstance(columns, Mapping) else {key: key for key in columns}
-    return {key: short(title, 24) for key, title in titles.items()}
+def _columns(asked: Columns | None, default: list[str], sources: list[dict[str, Any]]) -> Cells:
+    keys = default if asked is None else asked
+    titles = keys if isinstance(keys, Mapping) else {key: key for key in keys}
+    return [
+        [short(title, 24), *(short(lookup(source, key, ""), 20) for source in sources)]
+        for key, title in titles.items()
+    ]

@@ -31,10 +31,12 @@ def short(value: Any, width: int = 40) -> str:
 
 
 def pairs(values: Mapping[str, Any], width: int = 40) -> str:
+    """Such as `lr=0.01, model/depth=3`."""
     return ", ".join(f"{printable(key)}={short(value, width)}" for key, value in flatten(values).items())
 
 
 def duration(seconds: float) -> str:
+    """In the two largest units, such as `3 min 05 s`."""
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, seconds = divmod(round(seconds), 60)
@@ -43,6 +45,7 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as `1 trial` or `1,200 trials`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

@@ -8,16 +8,15 @@ from tune.analysis.edges import edge_notes
 from tune.analysis.report import plots
 from tune.analysis.report.panels import Figure, FrontPanel, ShownConfig, WinnerPanel
 from tune.analysis.report.plots import about, dots, lines, score, text
-from tune.analysis.verdict import Verdict
 from tune.analysis.verdict_text import cautions, explanation, figure, headline
-from tune.core.pareto import pareto_front
-from tune.core.ranking import Objective
 from tune.core.result import ITERATION
-from tune.core.standings import Leaderboard, Standing
+from tune.core.standings import Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.views.leaders import searched_values
+from tune.views.columns import searched_values
+from tune.views.experiment import ExperimentView
 from tune.views.text import counted, short
+from tune.views.verdict import Verdict
 
 _MOST_PARAMETERS = 30
 _MOST_OF_FRONT = 12
@@ -25,14 +24,14 @@ _MOST_PAIRS = 6
 _MOST_DOTS = 2000
 
 
-def verdict_panel(state: ExperimentState, verdict: Verdict, best: Trial | None) -> WinnerPanel:
+def verdict_panel(view: ExperimentView, verdict: Verdict) -> WinnerPanel:
     """The finalists' fresh runs, and the config of whichever trial is best."""
     return WinnerPanel(
         headline(verdict),
         " ".join(explanation(verdict)),
         [_finalists(verdict)],
-        cautions(verdict) + (edge_notes(state, best) if best else []),
-        config=_config(state, best) if best else None,
+        cautions(verdict) + edge_notes(view),
+        config=_config(view.state, view.best) if view.best else None,
     )
 
 
@@ -61,17 +60,19 @@ def _finalists(verdict: Verdict) -> Figure:
     )
 
 
-def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> WinnerPanel:
+def best_panel(view: ExperimentView, best: Trial) -> WinnerPanel:
     """The search's best trial, and how far its score can be trusted."""
+    state = view.state
     assert state.run is not None
-    entry, *others = Leaderboard.of(state).leaders()
+    objective = view.board.objective
+    entry, *others = view.board.leaders()
     basis = f"at step {short(best.progress.scored[ITERATION])}"
     if len(entry.trials) > 1:
         basis = f"as a mean over {counted(entry.scored, 'seed')}"
     caption = f"Its {short(objective.metric)} is {short(entry.score(objective))} {basis}. "
     if state.run.mutated:
         caption += "Its config changed as it trained; this is the last."
-    elif any(trial.role == "confirmation" for trial in state.trials):
+    elif view.fresh_runs:
         caption += "The fresh runs give no verdict on it so far."
     else:
         caption += (
@@ -83,7 +84,7 @@ def best_panel(state: ExperimentState, objective: Objective, best: Trial) -> Win
         claim = "is the best trial"
         caption += " Some trials show a better score, but from fewer steps or seeds."
     title = f"{short(best.name)} {'leads so far' if state.ended is None else claim}"
-    return WinnerPanel(title, caption, cautions=edge_notes(state, best), config=_config(state, best))
+    return WinnerPanel(title, caption, cautions=edge_notes(view), config=_config(state, best))
 
 
 def _config(state: ExperimentState, trial: Trial) -> ShownConfig:
@@ -91,11 +92,12 @@ def _config(state: ExperimentState, trial: Trial) -> ShownConfig:
     return ShownConfig(short(trial.name), values[:_MOST_PARAMETERS], len(values[_MOST_PARAMETERS:]))
 
 
-def front_panel(state: ExperimentState) -> FrontPanel:
+def front_panel(view: ExperimentView) -> FrontPanel:
     """The Pareto front, with a plot for each pair of objectives."""
+    state = view.state
     assert state.run is not None
     objectives = state.objectives
-    front = pareto_front(state)
+    front = view.front
     goals = ", ".join(
         f"{'lower' if each.mode == 'min' else 'higher'} {short(each.metric)}" for each in objectives
     )

@@ -10,13 +10,12 @@ from typing import Any
 from tune.analysis.rendering import json_size
 from tune.analysis.report.panels import Cause, FailuresPanel, SettingsPanel, TrialsPanel
 from tune.analysis.report.plots import thinned
-from tune.analysis.summary import failures_by_cause
 from tune.core.events import RunStarted
-from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.space.values import flatten, native
-from tune.views.errors import error_headline
-from tune.views.leaders import trial_table
+from tune.views.columns import trial_table
+from tune.views.errors import error_headline, failures_by_cause
+from tune.views.experiment import ExperimentView
 from tune.views.text import counted, pairs, short, users_frames
 
 _MOST_CAUSES = 20
@@ -74,10 +73,10 @@ def _in_common(failed: list[Trial], trials: list[Trial]) -> str:
     return f"all with {short(pairs(telling), 120)}" if telling and is_several else ""
 
 
-def trials_panel(state: ExperimentState, ranked: list[Trial], room: int) -> TrialsPanel:
+def trials_panel(view: ExperimentView, ranked: list[Trial], room: int) -> TrialsPanel:
     """With as many rows as fit in `room` bytes."""
     titles, rows = trial_table(
-        state, ranked, most_parameters=_MOST_PARAMETERS, most_other_metrics=_MOST_METRICS
+        view, ranked, most_parameters=_MOST_PARAMETERS, most_other_metrics=_MOST_METRICS
     )
     cells = [list(map(_cell, row)) for row in rows]
     fitting = bisect.bisect(list(itertools.accumulate(json_size(row) + len(",") for row in cells)), room)

@@ -15,8 +15,8 @@ from tune.core.ranking import Objective
 from tune.core.result import lookup
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.views.history import History
 from tune.views.text import counted, short
+from tune.views.timeline import Timeline
 
 _Node = tuple[str, int]
 """A trial's id, and a place in its curve."""
@@ -26,10 +26,12 @@ _MOST_NAMES = 24
 _MOST_SCHEDULES = 12
 
 
-def family_tree(state: ExperimentState, history: History, objective: Objective, best: Trial | None) -> Panel:
+def family_tree(
+    state: ExperimentState, timeline: Timeline, objective: Objective, best: Trial | None
+) -> Panel:
     """A lane for each trial, with links where it took over another's checkpoint."""
-    curves = history.curves[objective.metric]
-    donors = _donors(history, objective)
+    curves = timeline.curves[objective.metric]
+    donors = _donors(timeline, objective)
     starts: defaultdict[str, list[int]] = defaultdict(lambda: [0])
     for name, place in sorted(donors):
         starts[name].append(place)
@@ -73,17 +75,17 @@ def family_tree(state: ExperimentState, history: History, objective: Objective, 
     height = min(110 + 24 * len(state.trials), 620)
     return Panel(
         "Family tree",
-        f"A trial that was behind took over a better checkpoint {counted(len(history.clones), 'time')}.",
+        f"A trial that was behind took over a better checkpoint {counted(len(timeline.clones), 'time')}.",
         [plots.figure(traces, plots.titled("step"), y, height=height)],
     )
 
 
-def _donors(history: History, objective: Objective) -> dict[_Node, _Node]:
+def _donors(timeline: Timeline, objective: Objective) -> dict[_Node, _Node]:
     """For the first result after each clone, the result whose checkpoint it went on from."""
-    curves = history.curves[objective.metric]
+    curves = timeline.curves[objective.metric]
     donors = {}
     origins: dict[str, _Node] = {}
-    for clone, results in history.clones:
+    for clone, results in timeline.clones:
         own = clone.donor_id, bisect.bisect_left(curves[clone.donor_id].indices, clone.donor_results) - 1
         # A donor may pass on a checkpoint that it has only just taken over.
         origin = origins[clone.checkpoint] = origins.get(clone.donor_checkpoint, own)

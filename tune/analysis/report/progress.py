@@ -13,13 +13,13 @@ from tune.core.ranking import Objective
 from tune.core.standings import Leaderboard, Standing
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.views.history import Curve, History, Stint
 from tune.views.text import counted, duration, short
+from tune.views.timeline import Curve, Span, Timeline
 
 _MOST_DOTS = 2000
 _MOST_CURVES = 300
 _MOST_STEPS = 80
-_MOST_STINTS = 20_000
+_MOST_SPANS = 20_000
 
 
 def _clock(seconds: float) -> tuple[float, str]:
@@ -34,30 +34,30 @@ def _contenders(state: ExperimentState, objective: Objective) -> list[Standing]:
     return leaders[:1] + [entry for entry in alike if entry.scored == leaders[0].scored]
 
 
-def _scored_at(entry: Standing, history: History) -> float:
-    return max(history.scored_at[trial.trial_id] for trial in entry.trials)
+def _scored_at(entry: Standing, timeline: Timeline) -> float:
+    return max(timeline.scored_at[trial.trial_id] for trial in entry.trials)
 
 
-def best_over_time(state: ExperimentState, history: History, objective: Objective) -> Panel:
+def best_over_time(state: ExperimentState, timeline: Timeline, objective: Objective) -> Panel:
     """Each trial's score when it got it, and a line of the best so far."""
     assert state.run is not None
-    unit, unit_name = _clock(history.seconds)
+    unit, unit_name = _clock(timeline.seconds)
     trials = [trial for trial in state.trials if trial.role == "search" and trial.progress.scored]
     # Under population based training, trials all end together, and the best improves as they train.
-    scores = history.records[objective.metric] if state.run.mutated else []
+    scores = timeline.improvements[objective.metric] if state.run.mutated else []
     if not state.run.mutated:
         least = math.inf
-        for entry in sorted(_contenders(state, objective), key=lambda entry: _scored_at(entry, history)):
+        for entry in sorted(_contenders(state, objective), key=lambda entry: _scored_at(entry, timeline)):
             if entry.loss < least:
                 least = entry.loss
-                scores.append((_scored_at(entry, history), entry.score(objective)))
-    end = max((history.scored_at[trial.trial_id] for trial in trials), default=0)
+                scores.append((_scored_at(entry, timeline), entry.score(objective)))
+    end = max((timeline.scored_at[trial.trial_id] for trial in trials), default=0)
     path = plots.thinned([*scores, *((end, value) for _, value in scores[-1:])], _MOST_DOTS)
     shown = plots.thinned(trials, _MOST_DOTS)
     traces = [
         dots(
             [
-                (history.scored_at[trial.trial_id] / unit, score(trial, objective), about(trial, objective))
+                (timeline.scored_at[trial.trial_id] / unit, score(trial, objective), about(trial, objective))
                 for trial in group
             ],
             COLOURS[name],
@@ -84,10 +84,10 @@ def _sampled(shown: int, count: int) -> str:
 
 
 def learning_curves(
-    ranked: list[Trial], history: History, objective: Objective, best: Trial | None
+    ranked: list[Trial], timeline: Timeline, objective: Objective, best: Trial | None
 ) -> Panel | None:
     """None if no score changed as its trial went on."""
-    curves = history.curves[objective.metric]
+    curves = timeline.curves[objective.metric]
     trials = [
         trial
         for trial in ranked
@@ -114,7 +114,7 @@ def learning_curves(
         "A cross marks where a trial was stopped." if plots.STOPPED in groups else "One line for each trial."
     )
     return Panel(
-        "Learning curves" if len(history.curves) == 1 else f"Learning curves of {short(objective.metric)}",
+        "Learning curves" if len(timeline.curves) == 1 else f"Learning curves of {short(objective.metric)}",
         caption + _sampled(len(shown), len(trials)),
         [plots.figure(traces, plots.titled("step"), y)],
         is_wide=False,
@@ -130,23 +130,23 @@ def _path(curve: Curve) -> list[tuple[float, float]]:
     return path
 
 
-def timeline(state: ExperimentState, history: History) -> Panel | None:
+def workers_panel(state: ExperimentState, timeline: Timeline) -> Panel | None:
     """Which trial each worker ran, and when. None if none has started."""
-    if not history.stints:
+    if not timeline.spans:
         return None
-    unit, unit_name = _clock(history.seconds)
-    lanes = _lanes(history.stints)
+    unit, unit_name = _clock(timeline.seconds)
+    lanes = _lanes(timeline.spans)
     workers = max(lanes)
-    shown = min(len(lanes), _MOST_STINTS)
+    shown = min(len(lanes), _MOST_SPANS)
     height = min(max(90 + 22 * workers, 150), 420)
-    groups: defaultdict[str, list[tuple[Stint, int]]] = defaultdict(list)
-    for stint, lane in zip(history.stints[:shown], lanes, strict=False):
-        groups[plots.fate(state[stint.trial_id])].append((stint, lane))
+    groups: defaultdict[str, list[tuple[Span, int]]] = defaultdict(list)
+    for span, lane in zip(timeline.spans[:shown], lanes, strict=False):
+        groups[plots.fate(state[span.trial_id])].append((span, lane))
     traces = []
     for name in filter(groups.__contains__, COLOURS):
         group = groups[name]
         if shown > _MOST_DOTS:
-            paths = ([(stint.start / unit, lane), (stint.end / unit, lane)] for stint, lane in group)
+            paths = ([(span.start / unit, lane), (span.end / unit, lane)] for span, lane in group)
             traces.append(
                 lines(paths, COLOURS[name], name, width=min(max(0.7 * (height - 90) / workers, 1), 14))
             )
@@ -158,18 +158,17 @@ def timeline(state: ExperimentState, history: History) -> Panel | None:
                 "name": name,
                 "showlegend": True,
                 "y": [lane for _, lane in group],
-                "base": plots.numbers(stint.start / unit for stint, _ in group),
-                "x": plots.numbers((stint.end - stint.start) / unit for stint, _ in group),
+                "base": plots.numbers(span.start / unit for span, _ in group),
+                "x": plots.numbers((span.end - span.start) / unit for span, _ in group),
                 "width": 0.7,
                 "marker": {"color": COLOURS[name], "line": {"color": "white", "width": 0.6 * (workers < 40)}},
                 "hoverinfo": "text",
                 "hovertext": [
-                    f"{about(state[stint.trial_id])}<br>{duration(stint.end - stint.start)}"
-                    for stint, _ in group
+                    f"{about(state[span.trial_id])}<br>{duration(span.end - span.start)}" for span, _ in group
                 ],
             }
         )
-    busy = sum(stint.end - stint.start for stint in history.stints) / (workers * history.seconds or 1)
+    busy = sum(span.end - span.start for span in timeline.spans) / (workers * timeline.seconds or 1)
     first = f" The first {shown:,} of {len(lanes):,} starts are drawn." if shown < len(lanes) else ""
     y = plots.titled("worker", range=[workers + 0.6, 0.4], showgrid=False, dtick=math.ceil(workers / 10))
     return Panel(
@@ -179,14 +178,14 @@ def timeline(state: ExperimentState, history: History) -> Panel | None:
     )
 
 
-def _lanes(stints: list[Stint]) -> list[int]:
+def _lanes(spans: list[Span]) -> list[int]:
     """The lowest lane that is free at each start, from 1. Process ids would give each trial its own."""
     free: list[int] = []
     busy: list[tuple[float, int]] = []
     lanes = []
-    for stint in stints:
-        while busy and busy[0][0] <= stint.start:
+    for span in spans:
+        while busy and busy[0][0] <= span.start:
             heapq.heappush(free, heapq.heappop(busy)[1])
         lanes.append(heapq.heappop(free) if free else len(busy) + 1)
-        heapq.heappush(busy, (stint.end, lanes[-1]))
+        heapq.heappush(busy, (span.end, lanes[-1]))
     return lanes

@@ -1,38 +1,24 @@
-"""What only a pass over the whole journal tells: curves, who ran when, and who was cloned from whom."""
+"""What the state forgets: curves, who ran when, and who was cloned from whom."""
 
 from __future__ import annotations
 
+import bisect
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tune.core import events as ev
-from tune.core.lineage import Lineage, Schedule
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.trial import Trial
 from tune.storage.reader import JournalReader
 
 
-def events_so_far(reader: JournalReader) -> Iterator[tuple[ev.Event, Trial | None]]:
-    """Those that `reader` has seen, again. A running experiment has more by now."""
-    again = reader.again()
-    for entry in again.read():
-        if again.size > reader.size:
-            return
-        yield entry
-
-
-def schedule_of(reader: JournalReader, trial: Trial) -> Schedule:
-    """The configs that led to its last result."""
-    return Lineage(events_so_far(reader)).schedule(trial.trial_id)
-
-
 @dataclass
 class Curve:
-    """One trial's values of one metric."""
+    """One trial's values of one metric. They are arrays to stay small: give msgspec `enc_hook=list`."""
 
     indices: array[int] = field(default_factory=lambda: array("q"))
     """Each value's place among the trial's results."""
@@ -40,19 +26,20 @@ class Curve:
     values: array[float] = field(default_factory=lambda: array("d"))
 
     def add(self, index: int, result: Result, value: float) -> None:
+        """A step that is no number counts as the result's place."""
         step = result[ITERATION]
         self.indices.append(index)
         self.steps.append(step if isinstance(step, int | float) and math.isfinite(step) else index + 1)
         self.values.append(value)
 
     def keep(self, results: int) -> None:
-        while self.indices and self.indices[-1] >= results:
-            for column in (self.indices, self.steps, self.values):
-                column.pop()
+        """Drops what came after the trial's first so many results."""
+        kept = bisect.bisect_left(self.indices, results)
+        del self.indices[kept:], self.steps[kept:], self.values[kept:]
 
 
 @dataclass(slots=True)
-class Stint:
+class Span:
     """One attempt's time on a worker, in seconds for which the experiment had run."""
 
     trial_id: str
@@ -60,39 +47,51 @@ class Stint:
     end: float
 
 
-class History:
-    def __init__(self, reader: JournalReader, objectives: Sequence[Objective]) -> None:
-        self._objectives = objectives
+class Timeline:
+    """An experiment's course, with a curve for each trial and objective."""
+
+    def __init__(self, objectives: Sequence[Objective]) -> None:
+        self.objectives = objectives
         self.curves: dict[str, defaultdict[str, Curve]] = {
             objective.metric: defaultdict(Curve) for objective in objectives
         }
         """By metric and trial id."""
-        self.stints: list[Stint] = []
         self.clones: list[tuple[ev.TrialCloned, int]] = []
         """Each with the number of results that the cloned trial had by then."""
-        self.records: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        self.improvements: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
         """By metric, the time and the value of each result that beat all before it."""
-        self._least: dict[str, float] = {}
         self.scored_at: dict[str, float] = {}
+        """By trial id, the time of its last score."""
         self.seconds = 0.0
-        """How long it has run, without the breaks before resumes."""
-        self._running: dict[str, Stint] = {}
-        previous = 0.0
-        for event, trial in events_so_far(reader):
-            if isinstance(event, ev.RunStarted):
-                self._close(*self._running)
-            else:
-                self.seconds += max(event.time - previous, 0)
-            previous = event.time
-            if trial is not None:
-                self._follow(event, trial)
-        self._close(*self._running)
-        for trial in reader.state.trials:
-            if trial.has_fallen_back:
+        """How long it has run, without the breaks between runs."""
+        self._spans: list[Span] = []
+        self._open: dict[str, Span] = {}
+        self._least: dict[str, float] = {}
+        self._counted_to: float | None = None
+        """None between runs, when commands may still be recorded."""
+
+    @property
+    def spans(self) -> list[Span]:
+        """In the order of their starts. Those that are still open reach to the last record."""
+        for span in self._open.values():
+            span.end = self.seconds
+        return self._spans
+
+    def observe(self, event: ev.Event, trial: Trial | None, reader: JournalReader) -> None:
+        """`reader` has read up to the event, and no further."""
+        if isinstance(event, ev.RunStarted):
+            self._close(*self._open)
+            self._counted_to = event.time
+        elif self._counted_to is not None:
+            self.seconds += max(event.time - self._counted_to, 0)
+            self._counted_to = None if isinstance(event, ev.RunEnded) else event.time
+        if trial is not None:
+            self._follow(event, trial)
+            if isinstance(event, ev.TrialEnded) and trial.has_fallen_back:
                 self._draw_again(trial, reader.results_of(trial))
 
     def _draw_again(self, trial: Trial, results: Sequence[Result]) -> None:
-        for objective in self._objectives:
+        for objective in self.objectives:
             curve = self.curves[objective.metric][trial.trial_id] = Curve()
             for index, result in enumerate(results):
                 if (value := objective.value(result)) is not None:
@@ -101,26 +100,26 @@ class History:
     def _follow(self, event: ev.Event, trial: Trial) -> None:
         name = trial.trial_id
         if isinstance(event, ev.Reported):
-            for objective in self._objectives:
+            for objective in self.objectives:
                 if (value := objective.value(trial.last_result)) is not None:
                     self.curves[objective.metric][name].add(event.index, trial.last_result, value)
                     self.scored_at[name] = self.seconds
                     loss = objective.loss(trial.last_result)
                     if loss < self._least.get(objective.metric, math.inf):
                         self._least[objective.metric] = loss
-                        self.records[objective.metric].append((self.seconds, value))
+                        self.improvements[objective.metric].append((self.seconds, value))
         elif isinstance(event, ev.TrialRewound):
             for curves in self.curves.values():
                 curves[name].keep(event.kept)
         elif isinstance(event, ev.TrialCloned):
             self.clones.append((event, trial.progress.results))
         elif isinstance(event, ev.TrialStarted):
-            self._running[name] = Stint(name, self.seconds, self.seconds)
-            self.stints.append(self._running[name])
+            self._open[name] = Span(name, self.seconds, self.seconds)
+            self._spans.append(self._open[name])
         elif isinstance(event, ev.TrialPaused | ev.TrialInterrupted | ev.TrialEnded):
             self._close(name)
 
     def _close(self, *trial_ids: str) -> None:
         for trial_id in trial_ids:
-            if (stint := self._running.pop(trial_id, None)) is not None:
-                stint.end = self.seconds
+            if (span := self._open.pop(trial_id, None)) is not None:
+                span.end = self.seconds

@@ -1,42 +1,36 @@
-"""Which trial is best and which checkpoint goes with it, or why there is none."""
+"""Which checkpoint goes with the best trial, and why there may be neither."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
+from tune.core.checkpoint import Checkpoint
 from tune.core.errors import did_you_mean
 from tune.core.ranking import Objective
-from tune.core.result import ITERATION, Result, reported_values, updated
+from tune.core.result import ITERATION, reported_values, updated
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import SavedPoint, Status, Trial
 
 
-class Best(NamedTuple):
-    trial: Trial | None
-    why_none: str = ""
-
-
-def best_on(board: Leaderboard, state: ExperimentState) -> Best:
-    """The board's winner, as the state has it."""
-    if (winner := board.winner) is not None:
-        return Best(state.own_snapshot(winner.trials[0]))
-    objective, others = board.objective, board.standings()
+def why_no_winner(board: Leaderboard, state: ExperimentState) -> str:
+    """For a board without one."""
+    others = board.standings()
     if state.run is not None and any(entry.scored for entry in others):
-        return Best(None, f"No trial meets the constraints: {', '.join(map(str, state.run.constraints))}.")
+        return f"No trial meets the constraints: {', '.join(map(str, state.run.constraints))}."
     trials = [trial for entry in others for trial in entry.trials]
-    scored = [trial for trial in trials if objective.value(trial.progress.scored) is not None]
+    scored = [trial for trial in trials if board.objective.value(trial.progress.scored) is not None]
     if any(trial.status is Status.ERROR for trial in scored):
         fates = "failed" if all(trial.status is Status.ERROR for trial in scored) else "failed or diverged"
-        return Best(None, f"There is no best trial: every one that reported {objective.metric!r} {fates}.")
+        return f"There is no best trial: every one that reported {board.objective.metric!r} {fates}."
     diverged = " All that reported it ended on NaN or infinity." if scored else ""
-    return Best(None, no_number_for(objective.metric, trials) + diverged)
+    return no_number_for(board.objective.metric, trials) + diverged
 
 
 def no_number_for(metric: str, trials: Iterable[Trial]) -> str:
+    """A sentence, with the nearest name that the trials did report."""
     keys = {key for trial in trials for key in reported_values(trial.progress.latest)}
     return f"No trial has a number for {metric!r}." + ("" if metric in keys else did_you_mean(metric, keys))
 
@@ -46,8 +40,9 @@ def own_checkpoints(state: ExperimentState, trial: Trial) -> list[SavedPoint]:
     return [point for point in state.checkpoints_of(trial) if not point.borrowed]
 
 
-def nearest_checkpoint(state: ExperimentState, trial: Trial, result: Result) -> SavedPoint | None:
-    """The result's own if that is kept. A clone may pass a step twice, so time breaks ties."""
+def nearest_checkpoint(state: ExperimentState, trial: Trial) -> SavedPoint | None:
+    """That of the trial's score, if it is kept. A clone may pass a step twice, so time breaks ties."""
+    result = trial.progress.scored
     return min(
         reversed(own_checkpoints(state, trial)),
         key=lambda point: [_gap(point.metrics[key], result[key]) for key in (ITERATION, "timestamp")],
@@ -81,3 +76,25 @@ def why_gone(state: ExperimentState, point: SavedPoint) -> str | None:
     if not has_files or os.path.isdir(path):
         return None
     return f"The checkpoint {path} is gone: it was deleted or moved since it was saved."
+
+
+def on_disk(state: ExperimentState, point: SavedPoint, warn: Callable[[str], None]) -> Checkpoint | None:
+    """None, with a warning, if it is gone."""
+    if gone := why_gone(state, point):
+        warn(gone)
+        return None
+    return point.under(state.path)
+
+
+def checkpoint_of_best(state: ExperimentState, best: Trial, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The nearest to its score, with a warning unless that is the score's own."""
+    result = best.progress.scored
+    if (nearest := nearest_checkpoint(state, best)) is None:
+        warn(f"The best trial, {best.trial_id}, saved no checkpoint.")
+        return None
+    if any(nearest.metrics[key] != result[key] for key in (ITERATION, "timestamp")):
+        warn(
+            f"The best result is from step {result[ITERATION]} of {best.trial_id}, which has no "
+            f"checkpoint kept. This one is from step {nearest.metrics[ITERATION]}: see its .metrics."
+        )
+    return on_disk(state, nearest, warn)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.ranking import Objective
 from tune.core.result import Result, updated
-from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 
@@ -17,9 +16,7 @@ _AVERAGED = {"avg": 0, "last-5-avg": 5, "last-10-avg": 10}
 _SCOPES = ("last", "all", *_AVERAGED)
 
 
-def result_in_scope(
-    state: ExperimentState, trial: Trial, objective: Objective, scope: str = "last"
-) -> Result:
+def result_in_scope(state: ExperimentState, trial: Trial, objective: Objective, scope: str) -> Result:
     """Empty if the trial never reported the metric."""
     if scope == "last" and objective.value(trial.last_result) is not None:
         return trial.last_result
@@ -34,24 +31,16 @@ def result_in_scope(
     return Result({**results[-1], objective.metric: sum(values) / len(values)})
 
 
-def scored_in_scope(state: ExperimentState, objective: Objective, scope: str = "last") -> list[Trial]:
+def scored_in_scope(state: ExperimentState, objective: Objective, scope: str) -> list[Trial]:
     """The trials, each with that result as its score."""
     if scope not in _SCOPES:
         raise ConfigError(f"There is no scope {scope!r}.{did_you_mean(scope, _SCOPES)}")
-    if scope == "last" and state.objectives == [objective]:
-        return state.trials
     return [_scored(state, trial, objective, scope) for trial in state.trials]
 
 
-def leaderboard(state: ExperimentState, objective: Objective, scope: str = "last") -> Leaderboard:
-    """By any metric. A trial's best result at any step is no early score, so `all` compares just those."""
-    board = Leaderboard.of(state, objective, scored_in_scope(state, objective, scope))
-    board.by_last_score |= scope == "all"
-    return board
-
-
 def _scored(state: ExperimentState, trial: Trial, objective: Objective, scope: str) -> Trial:
-    progress, result = trial.progress, result_in_scope(state, trial, objective, scope)
+    progress = trial.progress
+    result = result_in_scope(state, trial, objective, scope)
     goals = state.objectives if objective in state.objectives else [objective]
     if any(
         goal.value(progress.latest) is not None and goal.loss(progress.latest) == math.inf for goal in goals

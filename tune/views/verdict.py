@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,8 @@ _LARGEST_SCORE = 1e150
 
 @dataclass(frozen=True)
 class Finalist:
+    """A config that was trained again on fresh seeds."""
+
     trial: Trial
     """Stands for the config: its trial in the search or, if that did not finish, a typical fresh run."""
     search_score: float
@@ -39,6 +41,7 @@ class Finalist:
 
     @property
     def mean(self) -> float:
+        """NaN if no fresh run has a score."""
         values = list(self.scores.values())
         if len(set(values)) <= 1:  # Dividing could change the last digit.
             return values[0] if values else math.nan
@@ -46,26 +49,25 @@ class Finalist:
 
     @property
     def can_win(self) -> bool:
+        """Whether it has a fresh score, and has met the constraints on every seed."""
         return bool(self.scores) and not self.broken
 
 
+@dataclass
 class Verdict:
-    def __init__(
-        self,
-        objective: Objective,
-        finalists: list[Finalist],
-        seeds: int,
-        newcomer: Trial | None,
-        *,
-        has_other_limits: bool = False,
-    ) -> None:
-        self.objective, self.seeds = objective, seeds
-        self.newcomer = newcomer
-        """A trial that has taken the search's lead since, and has no fresh runs."""
-        self.has_other_limits = has_other_limits
-        """Whether the limits on training have changed since the fresh runs."""
-        self.sign = 1 if objective.mode == "min" else -1
-        self.finalists = sorted(finalists, key=self._order)
+    """The finalists in the order of their fresh runs."""
+
+    objective: Objective
+    finalists: list[Finalist]
+    seeds: int
+    newcomer: Trial | None
+    """A trial that has taken the search's lead since, and has no fresh runs."""
+    has_other_limits: bool = False
+    """Whether the limits on training have changed since the fresh runs."""
+
+    def __post_init__(self) -> None:
+        self.sign = 1 if self.objective.mode == "min" else -1
+        self.finalists = sorted(self.finalists, key=self._order)
 
     def _order(self, finalist: Finalist) -> tuple[bool, int, float, float]:
         """A mean that leaves out bad runs flatters, so those with fewer of them come first."""
@@ -80,11 +82,13 @@ class Verdict:
 
     @property
     def ignores_seed(self) -> bool:
+        """Whether each finalist got the same score on all its seeds."""
         repeated = [finalist.scores for finalist in self.finalists if len(finalist.scores) > 1]
         return bool(repeated) and all(len(set(scores.values())) == 1 for scores in repeated)
 
     @cached_property
     def intervals(self) -> list[tuple[float, float]]:
+        """For each finalist's true mean. At 95%, they all hold at once."""
         from tune.models.comparison import half_widths
 
         widths = half_widths([finalist.scores for finalist in self.finalists])
@@ -105,6 +109,7 @@ class Verdict:
         return [each.can_win and (each is best or each.trial in trials) for each in self.finalists]
 
     def rows(self) -> list[dict[str, Any]]:
+        """The table that `ExperimentAnalysis.verdict` and `tune confirm --json` give."""
         return [
             {
                 "trial_id": finalist.trial.trial_id,
@@ -120,20 +125,21 @@ class Verdict:
         ]
 
 
-def verdict_of(state: ExperimentState) -> Verdict | None:
+def verdict_of(state: ExperimentState, board: Leaderboard, fresh: Iterable[Trial]) -> Verdict | None:
     """From the latest set of fresh runs that were made alike, and that has enough of them."""
-    verdicts = (_verdict_from(state, made, runs) for made, runs in fresh_runs(state).items())
+    verdicts = (_verdict_from(state, board, made, runs) for made, runs in fresh_runs(state, fresh).items())
     return next(filter(None, verdicts), None)
 
 
-def _verdict_from(state: ExperimentState, made: Conditions | None, runs: list[Trial]) -> Verdict | None:
+def _verdict_from(
+    state: ExperimentState, board: Leaderboard, made: Conditions | None, runs: list[Trial]
+) -> Verdict | None:
     """By the seeds that every finalist has been through."""
     fresh = by_config(runs, "confirmation")
     ended = Counter(trial.replicate for trial in runs if trial.is_finished)
     seeds = {seed for seed, count in ended.items() if count == len(fresh)}
     if len(seeds) < _LEAST_SEEDS or state.run is None or state.conditions is None:
         return None
-    board = Leaderboard.of(state)
     finalists = [
         _finalist(
             board.standing_of(config_id),
@@ -182,6 +188,6 @@ def _finalist(
 
 def _are_alike(searched: Trial, fresh: Trial) -> bool:
     """A resume may have edited a constant, the limits or the code in between."""
-    then, now = searched.conditions, fresh.conditions
-    is_same_config = fingerprint(searched.config) == fingerprint(fresh.config)
-    return is_same_config and (then is None or now is None or then.may_equal(now))
+    if searched.conditions and fresh.conditions and not searched.conditions.may_equal(fresh.conditions):
+        return False
+    return fingerprint(searched.config) == fingerprint(fresh.config)

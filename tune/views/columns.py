@@ -1,0 +1,82 @@
+"""Which of the trials' parameters and results a table shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tune.core.result import ITERATION, RETURNED_NUMBER, lookup, reported_values
+from tune.core.state import ExperimentState
+from tune.core.trial import Trial
+from tune.space.tree import domains_in, path_name
+from tune.space.values import flatten
+from tune.views.experiment import ExperimentView
+from tune.views.rows import TrialRow, Winner
+
+Cells = list[list[str]]
+"""A table as text, column by column, each with its title first."""
+
+
+def searched_names(state: ExperimentState) -> list[str]:
+    """The parameters that differ between trials, as `a/b`."""
+    run = state.run
+    return [*(path_name(path) for path, _ in domains_in(run.space)), *run.mutated] if run else []
+
+
+def parameter_columns(state: ExperimentState, configs: Iterable[dict[str, Any]]) -> list[str]:
+    """Their flat keys, without constants. A choice may hold a dict, and a list may hold a parameter."""
+    names = searched_names(state)
+    keys = dict.fromkeys(key for config in configs for key in flatten(config))
+    return [
+        key
+        for key in keys
+        if any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)
+    ]
+
+
+def searched_values(state: ExperimentState, trial: Trial) -> dict[str, Any]:
+    """The config, flat, without its constants."""
+    config = flatten(trial.config)
+    return {key: config[key] for key in parameter_columns(state, [config])}
+
+
+def other_columns(state: ExperimentState, rows: Iterable[TrialRow], kinds: Any = int | float) -> list[str]:
+    """What the trials reported besides the objectives: by default, the numbers."""
+    goals = [objective.metric for objective in state.objectives]
+    hidden = {*goals, RETURNED_NUMBER} if goals else set()
+    results = (reported_values(row.metrics) for row in rows)
+    keys = (key for result in results for key, value in result.items() if isinstance(value, kinds))
+    return [key for key in dict.fromkeys(keys) if key not in hidden]
+
+
+def width_of(columns: Cells) -> int:
+    """In characters, with the gaps."""
+    return sum(max(map(len, column)) + 2 for column in columns)
+
+
+def row_kinds(rows: Iterable[TrialRow], winner: Winner | None) -> list[str]:
+    """What each row is coloured by: `best`, or else its status."""
+    return ["best" if winner and row.trial_id == winner.trial_id else row.status_word for row in rows]
+
+
+def trial_table(
+    view: ExperimentView, trials: Sequence[Trial], *, most_parameters: int, most_other_metrics: int
+) -> tuple[list[str], list[list[Any]]]:
+    """The columns' titles and the trials' values, for the report and for notebooks."""
+    rows = [TrialRow.of(trial, view.is_live) for trial in trials]  # Some may be an `earlier`.
+    goals = [objective.metric for objective in view.state.objectives]
+    parameters = parameter_columns(view.state, (row.config for row in rows))[:most_parameters]
+    others = other_columns(view.state, rows, object)[:most_other_metrics]
+    values = [
+        [
+            row.name,
+            row.status_and_role,
+            *map(trial.progress.scored.get, goals),
+            row.metrics.get(ITERATION),
+            *(lookup(row.config, key) for key in parameters),
+            *(lookup(row.metrics, key) for key in others),
+            row.seconds,
+        ]
+        for trial, row in zip(trials, rows, strict=True)
+    ]
+    return ["trial", "status", *goals, "steps", *parameters, *others, "seconds"], values

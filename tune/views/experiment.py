@@ -1,0 +1,244 @@
+"""One experiment as everything that shows it sees it, kept up at the cost of each new event."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from tune.core import events as ev
+from tune.core.lineage import Lineage, Schedule
+from tune.core.pareto import FrontRow, pareto_front
+from tune.core.ranking import Objective
+from tune.core.result import ITERATION
+from tune.core.standings import Leaderboard
+from tune.core.state import ExperimentState
+from tune.core.trial import Status, Trial
+from tune.storage.lock import live_driver
+from tune.storage.reader import JournalReader
+from tune.views.best import why_no_winner
+from tune.views.rows import Mean, RunState, Summary, TrialRow, Winner, encodable
+from tune.views.scopes import scored_in_scope
+from tune.views.timeline import Timeline
+from tune.views.verdict import Verdict, verdict_of
+
+_ENDINGS: dict[str, RunState] = {"interrupted": "stopped", "user": "stopped", "fail_fast": "failed"}
+
+
+class ExperimentView:
+    """Starts from what `reader` has read. The driver feeds it with `observe`; anyone else calls `refresh`.
+
+    An event only notes which trial it touched. Rows and rankings are worked out when someone asks, and
+    then only for those trials. Nothing is kept for each result unless `timeline` has been asked for.
+    """
+
+    def __init__(self, reader: JournalReader, state: ExperimentState | None = None) -> None:
+        self.reader = reader
+        self.state = state or reader.state
+        self.version = 0
+        """Rises with every change. It means nothing to another view."""
+        self.running = {trial.trial_id: None for trial in self.state.trials if trial.status is Status.RUNNING}
+        """The ids of the trials that the journal has as running, in the order of their starts."""
+        self.fresh_runs = {trial.trial_id: trial for trial in self.state.trials if trial.role != "search"}
+        """The finalists' runs on fresh seeds, by id."""
+        self._changed_at = {trial.trial_id: 0 for trial in self.state.trials}
+        """The version of each trial's last change, the latest last."""
+        self._rows: dict[str, TrialRow] = {}
+        self._board: Leaderboard | None = None
+        self._timeline: Timeline | None = None
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        """Takes an event that the reader has just folded into its state."""
+        self.version += 1
+        self.__dict__.pop("verdict", None)
+        self.__dict__.pop("front", None)
+        if trial is not None:
+            self._take(trial)
+        elif isinstance(event, ev.RunStarted):
+            self._board = None  # It may have other objectives or constraints.
+            self._set_live(True)
+            if self._timeline is not None and self._timeline.objectives != event.objectives:
+                self._timeline = None
+        if self._timeline is not None:
+            self._timeline.observe(event, trial, self.reader)
+
+    def refresh(self) -> list[str]:
+        """Reads the journal's new records, and returns the ids of the trials that have changed."""
+        before = self.version
+        # Asked on both sides of reading, as a run may begin or end meanwhile.
+        was_live = live_driver(self.reader.folder) is not None
+        for event, trial in self.reader.read():
+            self.observe(event, trial)
+        self._set_live(was_live or self._has_driver())
+        return self.changed_since(before)
+
+    def changed_since(self, version: int) -> list[str]:
+        """The ids of the trials that have changed after that version, the latest first."""
+        return list(itertools.takewhile(lambda name: self._changed_at[name] > version, self.latest_first()))
+
+    def latest_first(self) -> Iterator[str]:
+        """All trials' ids, by the time of their last change."""
+        return reversed(self._changed_at)
+
+    @cached_property
+    def is_live(self) -> bool:
+        """Whether a driver has the experiment. Telling that of another host's can take seconds."""
+        return self._has_driver()
+
+    def row(self, trial_id: str) -> TrialRow:
+        """The same object for as long as the trial does not change."""
+        if trial_id not in self._rows:
+            self._rows[trial_id] = TrialRow.of(self.state[trial_id], self.is_live)
+        return self._rows[trial_id]
+
+    def summary(self) -> Summary:
+        """Where the experiment stands, without its rows."""
+        state = self.state
+        counts = {status: state.counts[status] for status in Status}
+        if not self.is_live:
+            counts[Status.PENDING] += counts[Status.RUNNING]
+            counts[Status.RUNNING] = 0
+        ending = "crashed" if state.ended is None else _ENDINGS.get(state.ended.reason, "finished")
+        return Summary(
+            name=encodable(self.reader.folder.name),
+            path=encodable(state.path),
+            state="running" if self.is_live else ending,
+            updated=state.latest_time or None,
+            planned=state.run.planned if state.run else None,
+            counts=counts,
+            best=self.winner if len(state.objectives) == 1 else None,
+        )
+
+    @property
+    def board(self) -> Leaderboard:
+        """The search's configs in order of the first objective, which there must be."""
+        if self._board is None:
+            self._board = Leaderboard.of(self.state)
+        return self._board
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """What the fresh runs show. None until each finalist has had two."""
+        if not self.fresh_runs or not self.state.objectives:
+            return None
+        return verdict_of(self.state, self.board, self.fresh_runs.values())
+
+    @cached_property
+    def front(self) -> list[FrontRow]:
+        """The Pareto front; empty with fewer than two objectives. Any change has it worked out anew."""
+        return pareto_front(self.state) if len(self.state.objectives) > 1 else []
+
+    @property
+    def leader(self) -> Trial | None:
+        """The verdict's winner, or else the search's by the first objective. It may be an `earlier`."""
+        if self.verdict is not None and self.verdict.winner is not None:
+            return self.verdict.winner.trial
+        standing = self.board.winner if self.state.objectives else None
+        return None if standing is None else self.state.own_snapshot(standing.trials[0])
+
+    @property
+    def best(self) -> Trial | None:
+        """The leader, if there is a single objective."""
+        return self.leader if len(self.state.objectives) == 1 else None
+
+    @property
+    def why_no_best(self) -> str:
+        """A sentence for when `best` is None."""
+        if len(self.state.objectives) != 1:
+            return "The run has no metric and mode, so its trials are not ranked."
+        return why_no_winner(self.board, self.state)
+
+    @property
+    def winner(self) -> Winner | None:
+        """The leader, with the score that it leads by."""
+        if (trial := self.leader) is None:
+            return None
+        result = trial.progress.scored
+        is_final = trial.is_trained_in_full and not (self.state.is_population or self.state.is_earlier(trial))
+        return Winner(
+            trial.trial_id,
+            encodable({goal.metric: goal.value(result) for goal in self.state.objectives}),
+            step=None if is_final else encodable(result[ITERATION]),
+            mean=self._winning_mean(trial),
+        )
+
+    def best_first(self) -> list[Trial]:
+        """The best trial or the Pareto front, the rest of the search by its first metric, then the others."""
+        standings = self.board.standings() if self.state.objectives else []
+        first = [self.best] if self.best else [row[0].trials[0] for row in self.front]
+        ranked = (trial for standing in standings for trial in standing.trials)
+        return list(dict.fromkeys([*first, *ranked, *self.state.trials]))
+
+    def ranked_by(self, objective: Objective, scope: str = "last") -> ExperimentView:
+        """As if the run had had that objective. Such a view has no verdict, and does not follow this one."""
+        if scope == "last" and self.state.objectives == [objective]:
+            return self
+        state = copy.copy(self.state)
+        state.trials = scored_in_scope(self.state, objective, scope)
+        state.objectives = [objective]
+        state.run = state.run and replace(state.run, objectives=state.objectives)
+        view = ExperimentView(self.reader, state)
+        view.verdict = None  # Its finalists were chosen by another objective.
+        view.board.by_last_score |= scope == "all"  # A trial's best result at any step is no early score.
+        return view
+
+    @property
+    def timeline(self) -> Timeline:
+        """Its first use reads the journal again. From then on it is kept up too."""
+        if self._timeline is None:
+            timeline = Timeline(self.state.objectives)
+            again = self.reader.again()
+            for event, trial in self._replayed(again):
+                timeline.observe(event, trial, again)
+            self._timeline = timeline
+        return self._timeline
+
+    def events(self) -> Iterator[tuple[ev.Event, Trial | None]]:
+        """Those that this view has seen, read again. A running experiment has more by now."""
+        return self._replayed(self.reader.again())
+
+    def schedule(self, trial: Trial) -> Schedule:
+        """The configs that led to the trial's last result."""
+        return Lineage(self.events()).schedule(trial.trial_id)
+
+    def _replayed(self, again: JournalReader) -> Iterator[tuple[ev.Event, Trial | None]]:
+        return itertools.takewhile(lambda _: again.size <= self.reader.size, again.read())
+
+    def _take(self, trial: Trial) -> None:
+        self._touch(trial.trial_id)
+        if trial.status is Status.RUNNING:
+            self.running[trial.trial_id] = None
+        else:
+            self.running.pop(trial.trial_id, None)
+        if trial.role != "search":
+            self.fresh_runs[trial.trial_id] = trial
+        if self._board is not None:
+            self._board.update(trial)
+            self._board.by_last_score = self.state.is_population
+
+    def _touch(self, trial_id: str) -> None:
+        self._rows.pop(trial_id, None)
+        self._changed_at.pop(trial_id, None)
+        self._changed_at[trial_id] = self.version
+
+    def _has_driver(self) -> bool:
+        return self.state.ended is None and live_driver(self.reader.folder) is not None
+
+    def _set_live(self, is_live: bool) -> None:
+        """A driver that dies writes no record, and yet its trials are no longer running."""
+        if self.__dict__.get("is_live") != is_live:
+            self.is_live = is_live
+            self.version += 1
+            for trial_id in self.running:
+                self._touch(trial_id)
+
+    def _winning_mean(self, leader: Trial) -> Mean | None:
+        if self.verdict is not None and (finalist := self.verdict.winner):
+            return Mean(finalist.mean, len(finalist.scores), confirmed=True)
+        standing = self.board.winner
+        if standing is None or len(self.board.replicates_of(leader.config_id)) == 1:
+            return None
+        return Mean(standing.score(self.board.objective), standing.scored, confirmed=False)

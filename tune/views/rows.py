@@ -1,0 +1,154 @@
+"""What a view hands out. `msgspec.json.encode` takes each of these, and writes NaN as null."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from tune.core.trial import Role, Status, StopReason, Trial
+from tune.storage.codec import is_plain
+from tune.views.text import counted, json_ready, pairs, short
+
+RunState = Literal["running", "finished", "stopped", "failed", "crashed", "unreadable"]
+
+_ENDINGS = {
+    StopReason.COMPLETED: "done",
+    StopReason.MAX_T: "done",
+    StopReason.STOP: "done",
+    StopReason.SCHEDULER: "stopped",
+    StopReason.NOT_PROMOTED: "stopped",
+    StopReason.TIMEOUT: "timed out",
+    StopReason.ERROR: "failed",
+}
+STATUS_WORDS = {*_ENDINGS.values(), "cut short", "interrupted", "pending", "running", "paused"}
+
+
+def status_word(trial: Trial) -> str:
+    """How it stands or how it ended, for people."""
+    if trial.is_finished and trial.stop_reason is not None:
+        return _ENDINGS.get(trial.stop_reason, "cut short")
+    return trial.status.lower()
+
+
+def encodable(value: Any) -> Any:
+    """With objects by their names. Unlike `json_ready` it keeps NaN and tuples, which tables show."""
+    if isinstance(value, dict):
+        if is_plain(value):
+            return value
+        return {json_ready(str(key)): encodable(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(encodable, value))
+    return float(value) if isinstance(value, float) else json_ready(value)
+
+
+class TrialRow(msgspec.Struct, frozen=True, gc=False):
+    """One trial, as a table shows it."""
+
+    trial_id: str
+    name: str
+    status: Status
+    """What was running when its driver died is pending."""
+    status_word: str
+    stop_reason: StopReason | None
+    role: Role
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+    """Its last result, with the experiment's metric even if that came earlier."""
+    seconds: float
+    checkpoint: str | None
+    """The latest, relative to the experiment's folder."""
+    error: str | None
+
+    @classmethod
+    def of(cls, trial: Trial, is_live: bool) -> TrialRow:
+        """`is_live` says whether the experiment has a driver."""
+        metrics = {**trial.progress.scored, **trial.last_result}
+        metrics.pop("config", None)
+        was_cut = trial.status is Status.RUNNING and not is_live
+        return cls(
+            trial_id=trial.trial_id,
+            name=json_ready(trial.name),
+            status=Status.PENDING if was_cut else trial.status,
+            status_word="interrupted" if was_cut else status_word(trial),
+            stop_reason=trial.stop_reason,
+            role=trial.role,
+            config=encodable(trial.config),
+            metrics=encodable(metrics),
+            seconds=trial.progress.seconds,
+            checkpoint=trial.saved.path if trial.saved else None,
+            error=json_ready(trial.error),
+        )
+
+    def state_fields(self) -> dict[str, Any]:
+        """Those that begin its record in the command line's JSON and CSV."""
+        return {
+            "trial_id": self.trial_id,
+            "status": self.status.value,
+            "stop_reason": self.stop_reason and self.stop_reason.value,
+            "role": self.role,
+        }
+
+    @property
+    def status_and_role(self) -> str:
+        """For tables that have no column for the role."""
+        return self.status_word + (", fresh seed" if self.role == "confirmation" else "")
+
+
+class Mean(msgspec.Struct, frozen=True):
+    """A config's score over several seeds."""
+
+    score: float
+    seeds: int
+    confirmed: bool
+    """Whether they are a verdict's fresh seeds."""
+
+
+class Winner(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The best trial, and what it won by."""
+
+    trial_id: str
+    metrics: dict[str, float | None]
+    """Its own value of each objective."""
+    step: Any = None
+    """The step of those values, unless they are final."""
+    mean: Mean | None = None
+    """The mean that made it best, if its own score did not."""
+
+    @property
+    def score_in_words(self) -> str:
+        """Such as `loss=0.1`, or `a mean loss of 0.1 on 3 seeds`."""
+        if self.mean is None:
+            return pairs(self.metrics)
+        seeds = counted(self.mean.seeds, "fresh seed" if self.mean.confirmed else "seed")
+        return f"a mean {short(next(iter(self.metrics)))} of {short(self.mean.score)} on {seeds}"
+
+    @property
+    def in_words(self) -> str:
+        """The score, with its step if that matters."""
+        return self.score_in_words + ("" if self.step is None else f" at step {short(self.step)}")
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """An experiment at a glance. These are the fields of `tune ls --json`."""
+
+    name: str
+    path: str
+    state: RunState
+    updated: float | None
+    """The time of its last record."""
+    planned: int | None
+    counts: dict[Status, int]
+    best: Winner | None
+    """None without a single objective, or if no trial can win."""
+
+    @property
+    def finished(self) -> int:
+        """How many trials have ended, well or badly."""
+        return self.counts[Status.TERMINATED] + self.counts[Status.ERROR]
+
+    @property
+    def tally(self) -> str:
+        """Such as `, 2 running, 1 failed`, to follow the number of finished trials."""
+        words = {Status.RUNNING: "running", Status.PAUSED: "paused", Status.ERROR: "failed"}
+        return "".join(f", {self.counts[key]:,} {word}" for key, word in words.items() if self.counts[key])
