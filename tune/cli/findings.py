@@ -132,6 +132,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
     from tune.driver.interrupts import Interrupts
     from tune.driver.launch import Launch
     from tune.shipping.stored import load_stored
+    from tune.spec.options import ExperimentSpec
 
     folder = existing_folder(directory)
     stored = load_stored(folder, as_it_ran=True)
@@ -152,9 +153,8 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
     }
     # Trials find their data from the directory that the search ran in.
     with contextlib.chdir(stored.launch_directory if os.path.isdir(stored.launch_directory) else "."):
-        launch = Launch(
-            stored.trainable, options, resume_hint="run tune confirm again", folder=folder, only_confirm=True
-        )
+        spec = ExperimentSpec.from_options(stored.trainable, options)
+        launch = Launch(spec, resume_hint="run tune confirm again", folder=folder, only_confirm=True)
         interrupts = Interrupts()
         with interrupts.caught():
             return launch.run(interrupts)
