@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.space.domains import Choice, Domain, Function, Numeric, Stepped
-from tune.space.tree import Path, as_domain, holds_domain, path_name
+from tune.space.domains import Choice, Domain, Function, Numeric, Stepped, as_domain
+from tune.space.paths import Path, path_name
+from tune.space.tree import holds_domain
 from tune.space.values import native
 
 
@@ -29,6 +30,7 @@ def domains_by_path(
 
 
 def as_mutation(name: str, value: Any) -> Domain:
+    """The domain for an entry of `hyperparam_mutations`: a domain, a function or a list."""
     if (domain := as_domain(value)) is not None:
         return domain
     if callable(value):
@@ -56,6 +58,7 @@ def put(config: dict[str, Any], path: Path, value: Any) -> None:
 
 
 def draw(domain: Domain, config: Mapping[str, Any], rng: random.Random) -> Any:
+    """A fresh value. `config` is what a function may read."""
     return native(domain.sample(config, random_state=rng))
 
 

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from tune.core import events as ev
-from tune.core.errors import ConfigError
+from tune.core.checks import Flag, NonNegative, Positive, checks_arguments
+from tune.core.errors import ConfigError, near_miss_hint
 from tune.core.policy import RunContext
 from tune.core.result import Result
 from tune.core.scheduler import Clone, Resume, Start, Work
 from tune.core.seeds import derive_seed
 from tune.core.trial import Decision, Status, Trial
-from tune.schedulers import _settings
 from tune.schedulers._mutations import draw, put
 from tune.schedulers._timed import TimedScheduler
-from tune.space.domains import Domain
+from tune.space.domains import Domain, as_written
 from tune.space.global_random import seeded_globals
-from tune.space.tree import Path, path_name, value_at
+from tune.space.paths import Path, has_path, path_name
 from tune.space.values import copy_containers, flatten
 
 Config = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Mark:
+class Boundary:
     """Where an interval starts: at a result that ended the one before, or at a clone."""
 
     index: int
@@ -49,49 +50,53 @@ class Mark:
 
 @dataclass(slots=True)
 class Member:
+    """A trial of the population, with the intervals that it has trained."""
+
     trial: Trial
-    marks: list[Mark] = field(default_factory=list)
+    boundaries: list[Boundary] = field(default_factory=list)
     is_cleared: bool = False
     """Paused, but past selection: it only waits for a worker."""
 
     @property
     def generation(self) -> int:
-        return self.marks[-1].generation if self.marks else -1
+        """How many intervals lie behind it, or -1 before its first comparison."""
+        return self.boundaries[-1].generation if self.boundaries else -1
 
 
 class PopulationScheduler(TimedScheduler, ABC):
+    """Pauses the worst trials at intervals, and makes each a clone of one of the best."""
+
     _needs_all_trials = True
     _domains: dict[Path, Domain]
     """The parameters that change."""
 
+    @checks_arguments
     def __init__(
         self,
         *,
         time_attr: str,
         metric: str | None,
         mode: str | None,
-        perturbation_interval: float,
-        burn_in_period: float,
-        quantile_fraction: float,
+        perturbation_interval: Positive,
+        burn_in_period: NonNegative,
+        quantile_fraction: Annotated[float, Meta(ge=0, le=0.5)],
         custom_explore_fn: Callable[[Config], Config] | None,
-        log_config: bool,
-        require_attrs: bool,
-        synch: bool,
+        log_config: Flag,
+        require_attrs: Flag,
+        synch: Flag,
     ) -> None:
         super().__init__(time_attr, metric, mode)
-        self.perturbation_interval = _settings.number("perturbation_interval", perturbation_interval, above=0)
-        self.burn_in_period = _settings.number("burn_in_period", burn_in_period, at_least=0)
-        self.quantile_fraction = _settings.number(
-            "quantile_fraction", quantile_fraction, at_least=0, at_most=0.5
-        )
+        self.perturbation_interval = perturbation_interval
+        self.burn_in_period = burn_in_period
+        self.quantile_fraction = quantile_fraction
         if custom_explore_fn is not None and not callable(custom_explore_fn):
             raise ConfigError(
                 f"custom_explore_fn must be a function from a config to a config, not {custom_explore_fn!r}."
             )
         self.custom_explore_fn = custom_explore_fn
-        self.log_config = _settings.flag("log_config", log_config)
-        self.require_attrs = _settings.flag("require_attrs", require_attrs)
-        self.synch = _settings.flag("synch", synch)
+        self.log_config = log_config
+        self.require_attrs = require_attrs
+        self.synch = synch
 
     @abstractmethod
     def _explore(self, config: Config, member: Member, donor: Member, rng: random.Random) -> None:
@@ -127,41 +132,39 @@ class PopulationScheduler(TimedScheduler, ABC):
         """A copy, with a drawn value for each changing parameter that it lacks."""
         completed: Config = copy_containers(config)
         for path, domain in self._domains.items():
-            try:
-                value_at(completed, path)
-            except LookupError:
+            if not has_path(completed, path):
                 put(completed, path, draw(domain, completed, rng))
                 name = path_name(path)
-                close = difflib.get_close_matches(
-                    name, flatten(config).keys() - map(path_name, self._domains), n=1
-                )
+                others = flatten(config).keys() - map(path_name, self._domains)
                 self.context.notify(
                     f"The config has no {name!r}, so {type(self).__name__} draws its first values."
-                    + (f" Did you mean {close[0]!r}?" if close else "")
+                    + near_miss_hint(name, others)
                 )
         return completed
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         member = self._members[trial.trial_id]
-        mark = self._new_mark(member, result, trial.progress.results)
-        if mark is None:
-            return Decision.PAUSE if member.marks and member.marks[-1].held else Decision.CONTINUE
-        if self.synch or self._others_wait(mark.generation):
+        boundary = self._new_boundary(member, result, trial.progress.results)
+        if boundary is None:
+            return Decision.PAUSE if member.boundaries and member.boundaries[-1].held else Decision.CONTINUE
+        if self.synch or self._others_wait(boundary.generation):
             return Decision.PAUSE
-        top, bottom = self._quantiles({trial.trial_id: mark.loss})
+        top, bottom = self._quantiles({trial.trial_id: boundary.loss})
         # Any trial may be in the top by the time that another looks, so all save.
         return Decision.PAUSE if top and trial.trial_id in bottom else Decision.CHECKPOINT
 
-    def _new_mark(self, member: Member, result: Result, index: int) -> Mark | None:
-        """The mark that a result makes, if it ends an interval."""
+    def _new_boundary(self, member: Member, result: Result, index: int) -> Boundary | None:
+        """The boundary that a result makes, if it ends an interval."""
         time = self._scored_time(result)
         due = (
-            member.marks[-1].time + self.perturbation_interval if member.marks else self._first_judgement()[1]
+            member.boundaries[-1].time + self.perturbation_interval
+            if member.boundaries
+            else self._first_judgement()[1]
         )
         if time is None or (time < due and not math.isclose(time, due, rel_tol=1e-12)):
             return None
-        loss, generation = self._objectives[0].loss(result), int(time // self.perturbation_interval)
-        return Mark(index, time, loss, generation, member.trial.config, loss)
+        loss = self._objectives[0].loss(result)
+        return Boundary(index, time, loss, int(time // self.perturbation_interval), member.trial.config, loss)
 
     def _others_wait(self, generation: int) -> bool:
         is_complete = self._search_ended or len(self._members) == self._planned
@@ -172,9 +175,11 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def _quantiles(self, newer: dict[str, float]) -> tuple[list[str], list[str]]:
         """The top, best first, and the bottom, worst first. Every NaN trial is in the bottom."""
-        losses = {name: member.marks[-1].loss for name, member in self._live.items() if member.marks} | newer
+        losses = {
+            name: member.boundaries[-1].loss for name, member in self._live.items() if member.boundaries
+        } | newer
         ranked = sorted(losses, key=lambda name: (losses[name], self._members[name].trial.number))
-        size = min(math.ceil(len(ranked) * _settings.exact(self.quantile_fraction)), len(ranked) // 2)
+        size = min(math.ceil(len(ranked) * as_written(self.quantile_fraction)), len(ranked) // 2)
         finite = sum(loss < math.inf for loss in losses.values())
         return ranked[: min(size, finite)], ranked[min(len(ranked) - size, finite) :][::-1]
 
@@ -212,17 +217,23 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def _can_donate(self, member: Member) -> bool:
         """A borrowed checkpoint is never passed on, or the population could be set back for ever."""
-        trial, saved = member.trial, member.trial.saved
-        if saved is None or saved.borrowed or member.marks[-1].is_clone or trial.decision is Decision.STOP:
+        trial = member.trial
+        saved = trial.saved
+        if (
+            saved is None
+            or saved.borrowed
+            or member.boundaries[-1].is_clone
+            or trial.decision is Decision.STOP
+        ):
             return False
-        # It ranks by its mark, and may have trained on since.
+        # It ranks by its boundary, and may have trained on since.
         return not self._has_diverged(saved.progress.scored) and not self._has_diverged(trial.progress.scored)
 
     def _exploit(self, cohort: dict[str, Member]) -> Clone | None:
         top, bottom = self._quantiles({})
         donors = [self._live[name] for name in top if self._can_donate(self._live[name])]
         member = next(
-            (cohort[it] for it in bottom if it in cohort and not cohort[it].marks[-1].is_clone), None
+            (cohort[it] for it in bottom if it in cohort and not cohort[it].boundaries[-1].is_clone), None
         )
         if member is None or not donors:
             return None
@@ -250,7 +261,7 @@ class PopulationScheduler(TimedScheduler, ABC):
         if isinstance(event, ev.TrialStarted) and member.trial.status is Status.PAUSED:
             self._release(member)
         member.trial = trial
-        self._update_marks(member, event)
+        self._update_boundaries(member, event)
         if trial.is_finished:
             self._live.pop(trial.trial_id, None)
         else:
@@ -261,26 +272,30 @@ class PopulationScheduler(TimedScheduler, ABC):
             for other in self._cohort(member).values():
                 other.is_cleared = True
         member.is_cleared = False
-        if member.marks:
-            member.marks[-1].held = False
+        if member.boundaries:
+            member.boundaries[-1].held = False
 
-    def _update_marks(self, member: Member, event: ev.Event) -> None:
+    def _update_boundaries(self, member: Member, event: ev.Event) -> None:
         if isinstance(event, ev.Reported):
-            if (mark := self._new_mark(member, member.trial.last_result, event.index)) is not None:
-                mark.held = event.decision is Decision.PAUSE
-                member.marks.append(mark)
+            if (boundary := self._new_boundary(member, member.trial.last_result, event.index)) is not None:
+                boundary.held = event.decision is Decision.PAUSE
+                member.boundaries.append(boundary)
         elif isinstance(event, ev.TrialRewound):
-            while member.marks and member.marks[-1].index >= event.kept:
-                member.marks.pop()
+            while member.boundaries and member.boundaries[-1].index >= event.kept:
+                member.boundaries.pop()
         elif isinstance(event, ev.TrialCloned):
-            member.marks.append(self._clone_mark(member, event))
+            member.boundaries.append(self._clone_boundary(member, event))
 
-    def _clone_mark(self, member: Member, event: ev.TrialCloned) -> Mark:
-        saved, donor_marks = Result(event.metrics), self._members[event.donor_id].marks
-        time, weights_loss = self._time(saved) or 0, self._objectives[0].loss(saved)
-        # A function's checkpoint may be later than its mark. In step with the others, the mark counts.
-        if donor_marks and (self.synch or self._scored_time(saved) is None):
-            time, weights_loss = donor_marks[-1].time, donor_marks[-1].weights_loss
-        loss = member.marks[-1].loss if member.marks else math.inf  # A repaired journal may lack the mark.
+    def _clone_boundary(self, member: Member, event: ev.TrialCloned) -> Boundary:
+        saved = Result(event.metrics)
+        donor_boundaries = self._members[event.donor_id].boundaries
+        time = self._time(saved) or 0
+        weights_loss = self._objectives[0].loss(saved)
+        # A function's checkpoint may be later than its boundary. In step with the others, the latter counts.
+        if donor_boundaries and (self.synch or self._scored_time(saved) is None):
+            time = donor_boundaries[-1].time
+            weights_loss = donor_boundaries[-1].weights_loss
+        # A repaired journal may lack the boundary at which it paused.
+        loss = member.boundaries[-1].loss if member.boundaries else math.inf
         index = member.trial.progress.results - 1
-        return Mark(index, time, loss, member.generation, event.config, weights_loss, is_clone=True)
+        return Boundary(index, time, loss, member.generation, event.config, weights_loss, is_clone=True)

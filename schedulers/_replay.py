@@ -9,13 +9,13 @@ from typing import Any
 from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.lineage import Lineage, Schedule, Stage, step_of
-from tune.core.policy import History, RunContext
+from tune.core.policy import EventStream, RunContext, takes_older_keywords
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Clone, Resume, Start, TrialScheduler, Work
 from tune.core.standings import Leaderboard
 from tune.core.trial import Decision, Status, Trial
-from tune.space.domains import Choice
-from tune.space.tree import as_domain, children, rebuilt
+from tune.space.domains import Choice, as_domain
+from tune.space.paths import children, rebuilt
 from tune.space.values import Opaque, copy_containers, fingerprint, flatten
 
 
@@ -28,10 +28,14 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     Args:
         source: That run's folder or analysis, or a table like the one from `analysis.pbt_schedule()`.
         trial_id: The trial to follow. By default the best.
+
+    Example:
+        tune.run(train, scheduler=PopulationBasedTrainingReplay("tune_results/pbt"))
     """
 
     _needs_all_trials = True
 
+    @takes_older_keywords
     def __init__(self, source: Any, trial_id: str | None = None) -> None:
         super().__init__()
         if not isinstance(trial_id, str | None):
@@ -79,7 +83,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         if self._folder is not None:
-            self._schedule = _from_history(context.load_history(self._folder), self.trial_id)
+            self._schedule = _from_events(context.load_history(self._folder), self.trial_id)
         assert self._schedule is not None
         if self._schedule.last_step < 1:
             raise ConfigError("That trial never reported a result, so there is nothing to replay.")
@@ -122,12 +126,12 @@ class PopulationBasedTrainingReplay(TrialScheduler):
             self._paused.pop(trial.trial_id, None)
 
 
-def _from_history(history: History, trial_id: str | None) -> Schedule:
+def _from_events(events: EventStream, trial_id: str | None) -> Schedule:
     runs: list[ev.RunStarted] = []
     trials: dict[str, Trial] = {}
 
-    def noted() -> History:
-        for event, trial in history:
+    def noted() -> EventStream:
+        for event, trial in events:
             if isinstance(event, ev.RunStarted):
                 runs.append(event)
             elif trial is not None:

@@ -30,10 +30,12 @@ class Rung(ABC):
         return recorded * self._denominator // self._numerator
 
     @abstractmethod
-    def add(self, trial_id: str, score: Score) -> None: ...
+    def add(self, trial_id: str, score: Score) -> None:
+        """Takes in the score of a trial that has none here."""
 
     @abstractmethod
-    def remove(self, trial_id: str) -> None: ...
+    def remove(self, trial_id: str) -> None:
+        """Forgets a trial's score, and that it waits."""
 
     @abstractmethod
     def set_waiting(self, trial_id: str, waiting: bool) -> None:
@@ -63,7 +65,9 @@ class SortedRung(Rung):
         super().__init__(level, eta)
         self._arrivals: list[str] = []
         self._keys: dict[str, int] = {}
-        self._best, self._rest, self._waiting = SortedList(), SortedList(), SortedList()
+        self._best = SortedList()
+        self._rest = SortedList()
+        self._waiting = SortedList()
 
     def add(self, trial_id: str, score: Score) -> None:
         key = self._keys[trial_id] = _sort_key(score[0], len(self._arrivals))
@@ -99,7 +103,8 @@ class SortedRung(Rung):
         return not self._keys or _sort_key(score[0], 0) <= self._last_of(places)
 
     def would_be_promoted(self, score: Score) -> bool:
-        places, key = self._quota(len(self._keys) + 1), _sort_key(score[0], len(self._arrivals))
+        places = self._quota(len(self._keys) + 1)
+        key = _sort_key(score[0], len(self._arrivals))
         return places > 0 and key < self._last_of(places) and (not self._waiting or key < self._waiting[0])
 
     def promotable(self) -> str | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import Annotated
 
+from tune.core.checks import Text, checked, wanted
 from tune.core.errors import did_you_mean
 from tune.core.events import Event, Reported, RunStarted, SearchEnded, TrialEnded
 from tune.core.policy import RunContext
@@ -11,7 +13,8 @@ from tune.core.ranking import Objective
 from tune.core.result import Result
 from tune.core.scheduler import TrialScheduler
 from tune.core.trial import FULLY_TRAINED, Trial
-from tune.schedulers import _settings
+
+_ResultKey = Annotated[Text, wanted("a key of the results, such as 'training_iteration'")]
 
 
 class TimedScheduler(TrialScheduler):
@@ -19,7 +22,7 @@ class TimedScheduler(TrialScheduler):
 
     def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
         super().__init__(metric, mode)
-        self.time_attr = _settings.result_key("time_attr", time_attr)
+        self.time_attr: str = checked("time_attr", time_attr, _ResultKey)
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
@@ -33,13 +36,15 @@ class TimedScheduler(TrialScheduler):
             if not self._has_judged:
                 self._await_first_judgement(event, trial)
         elif isinstance(event, RunStarted):
-            self._planned, self._search_ended = event.planned, False
+            self._planned = event.planned
+            self._search_ended = False
         elif isinstance(event, SearchEnded):
             self._search_ended = True
 
     def _await_first_judgement(self, event: Event, trial: Trial) -> None:
         if isinstance(event, Reported) and (time := self._scored_time(trial.last_result)) is not None:
-            self._has_read, self._has_judged = True, time >= self._first_judgement()[1]
+            self._has_read = True
+            self._has_judged = time >= self._first_judgement()[1]
         elif isinstance(event, TrialEnded) and event.reason in FULLY_TRAINED and trial.last_result:
             if self._has_read:
                 self._warn_of_short_trials()

@@ -8,15 +8,16 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from tune.core import events as ev
+from tune.core.checks import Count, Flag, Positive, checks_arguments
 from tune.core.errors import ConfigError
-from tune.core.policy import RunContext
+from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Work
 from tune.core.trial import Decision, Status, Trial
-from tune.schedulers import _settings
-from tune.schedulers._limited import LimitedScheduler
+from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_number
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
+from tune.space.domains import as_written
 
 __all__ = ["ASHAScheduler", "AsyncHyperBandScheduler"]
 
@@ -41,7 +42,7 @@ class _Arrival:
 
 
 @dataclass(slots=True)
-class _Climber:
+class _Member:
     bracket: _Bracket
     arrivals: list[_Arrival] = field(default_factory=list)
     is_paused: bool = False
@@ -62,26 +63,32 @@ class ASHAScheduler(LimitedScheduler):
         stop_last_trials: Whether to stop trials at `max_t`. If not, they run until they end.
         promote: Pause trials that are behind, and resume them if they come to be among the best, as in the
             paper. This needs checkpoints. By default they are stopped.
+
+    Example:
+        scheduler = ASHAScheduler(max_t=81, grace_period=3, reduction_factor=3)
+        tune.run(train, config=space, scheduler=scheduler, num_samples=100, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         time_attr: str = ITERATION,
         metric: str | None = None,
         mode: str | None = None,
         max_t: float | None = None,
-        grace_period: float = 1,
-        reduction_factor: float = 4,
-        brackets: int = 1,
+        grace_period: Positive = 1,
+        reduction_factor: ReductionFactor = 4,
+        brackets: Count = 1,
         stop_last_trials: bool = True,
         *,
-        promote: bool = False,
+        promote: Flag = False,
     ) -> None:
         super().__init__(time_attr, metric, mode, max_t, stop_last_trials)
-        self.grace_period = _settings.number("grace_period", grace_period, above=0)
-        self.reduction_factor = _settings.reduction_factor(reduction_factor)
-        self.brackets = _settings.count("brackets", brackets)
-        self.promote = _settings.flag("promote", promote)
+        self.grace_period = grace_period
+        self.reduction_factor = reduction_factor
+        self.brackets = brackets
+        self.promote = promote
         if self.max_t is not None and self.grace_period > self.max_t:
             raise ConfigError(
                 f"grace_period ({grace_period}) is above max_t ({max_t}), so no trial would reach a rung. "
@@ -90,11 +97,11 @@ class ASHAScheduler(LimitedScheduler):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        self._eta = _settings.exact(self.reduction_factor)
+        self._eta = as_written(self.reduction_factor)
         self._limit = self.max_t or self._limit_in(context.limits) or math.inf
         self._limit_name = "max_t" if self.max_t else "the limit in stop"
         self._brackets: dict[int, _Bracket] = {}
-        self._climbers: dict[str, _Climber] = {}
+        self._members: dict[str, _Member] = {}
         self._height: int | None = None
         """How many levels lie below the limit, if there is one."""
         if self._limit < math.inf:
@@ -107,7 +114,7 @@ class ASHAScheduler(LimitedScheduler):
             )
 
     def _level(self, index: int) -> float:
-        return _settings.plain(_settings.exact(self.grace_period) * self._eta**index)
+        return plain_number(as_written(self.grace_period) * self._eta**index)
 
     def _choose_objectives(self) -> tuple[Objective, ...]:
         if self.metric is None and self.mode is None and len(self.context.objectives) > 1:
@@ -126,18 +133,18 @@ class ASHAScheduler(LimitedScheduler):
         return float(self._brackets[skipped].trials * stretches * self._eta**skipped)
 
     def decide(self, trial: Trial, result: Result) -> Decision:
-        climber = self._climbers[trial.trial_id]
-        rung = self._new_rung(climber, result)
+        member = self._members[trial.trial_id]
+        rung = self._new_rung(member, result)
         if rung is None:
             # A crash can restart a trial between the order to pause and the pause.
-            if not climber.arrivals or not climber.arrivals[-1].held:
+            if not member.arrivals or not member.arrivals[-1].held:
                 return Decision.CONTINUE
             return Decision.STOP if self._has_diverged(result) else Decision.PAUSE
         score = self._score(result)
         if score[0] == math.inf:
             return Decision.STOP
         if self.promote:
-            return Decision.CONTINUE if self._is_next(climber.bracket, rung, score) else Decision.PAUSE
+            return Decision.CONTINUE if self._is_next(member.bracket, rung, score) else Decision.PAUSE
         return Decision.CONTINUE if rung.would_pass(score) else Decision.STOP
 
     def _is_next(self, bracket: _Bracket, rung: Rung, score: Score) -> bool:
@@ -151,7 +158,7 @@ class ASHAScheduler(LimitedScheduler):
                 for rung in reversed(bracket.rungs):
                     if trial_id := rung.promotable():
                         return Resume(trial_id)
-            if not self._climbers:
+            if not self._members:
                 self._warn_of_too_few_trials()
         if not can_start:
             return None
@@ -164,7 +171,8 @@ class ASHAScheduler(LimitedScheduler):
     def _warn_of_too_few_trials(self) -> None:
         if self._planned is None:
             return
-        needed, index = 1, self._usable - 1
+        needed = 1
+        index = self._usable - 1
         if self._height is None:
             while (needed := math.ceil(needed * self._eta)) <= self._planned:
                 index += 1
@@ -190,53 +198,53 @@ class ASHAScheduler(LimitedScheduler):
             skipped = event.schedule_note.get("bracket", 0)
             bracket = self._brackets.setdefault(skipped, _Bracket(skipped))
             bracket.trials += 1
-            self._climbers[trial.trial_id] = _Climber(bracket)
+            self._members[trial.trial_id] = _Member(bracket)
             return
-        climber = self._climbers[trial.trial_id]
+        member = self._members[trial.trial_id]
         if isinstance(event, ev.Reported):
-            if (rung := self._new_rung(climber, trial.last_result)) is not None:
+            if (rung := self._new_rung(member, trial.last_result)) is not None:
                 rung.add(trial.trial_id, score := self._score(trial.last_result))
-                climber.arrivals.append(_Arrival(rung, score, event.index, event.decision is Decision.PAUSE))
+                member.arrivals.append(_Arrival(rung, score, event.index, event.decision is Decision.PAUSE))
         elif isinstance(event, ev.TrialRewound):
-            while climber.arrivals and climber.arrivals[-1].index >= event.kept:
-                climber.arrivals.pop().rung.remove(trial.trial_id)
+            while member.arrivals and member.arrivals[-1].index >= event.kept:
+                member.arrivals.pop().rung.remove(trial.trial_id)
         elif isinstance(event, ev.TrialPaused | ev.TrialStarted | ev.TrialEnded):
-            self._set_paused(climber, trial.trial_id, isinstance(event, ev.TrialPaused))
+            self._set_paused(member, trial.trial_id, isinstance(event, ev.TrialPaused))
         if isinstance(event, ev.TrialEnded | ev.TrialReopened):
             has_no_score = trial.status is Status.ERROR or self._has_diverged(trial.progress.scored)
-            self._set_lost(climber, trial.trial_id, trial.is_finished and has_no_score)
+            self._set_lost(member, trial.trial_id, trial.is_finished and has_no_score)
 
-    def _set_lost(self, climber: _Climber, trial_id: str, lost: bool) -> None:
+    def _set_lost(self, member: _Member, trial_id: str, lost: bool) -> None:
         """A trial that cannot win ranks last at all its rungs. Or it could stop all the others that can."""
-        if lost != climber.is_lost:
-            climber.is_lost = lost
-            for arrival in climber.arrivals:
+        if lost != member.is_lost:
+            member.is_lost = lost
+            for arrival in member.arrivals:
                 arrival.rung.remove(trial_id)
                 arrival.rung.add(trial_id, (math.inf,) * len(arrival.score) if lost else arrival.score)
 
-    def _set_paused(self, climber: _Climber, trial_id: str, paused: bool) -> None:
-        if climber.arrivals and paused != climber.is_paused:
-            climber.is_paused = climber.arrivals[-1].held = paused
-            climber.arrivals[-1].rung.set_waiting(trial_id, paused)
+    def _set_paused(self, member: _Member, trial_id: str, paused: bool) -> None:
+        if member.arrivals and paused != member.is_paused:
+            member.is_paused = member.arrivals[-1].held = paused
+            member.arrivals[-1].rung.set_waiting(trial_id, paused)
 
-    def _new_rung(self, climber: _Climber, result: Result) -> Rung | None:
+    def _new_rung(self, member: _Member, result: Result) -> Rung | None:
         """The highest rung that a result reaches, if the trial is new there. Rungs jumped over stay empty."""
         if (time := self._scored_time(result)) is None:
             return None
-        rungs = self._rungs_past(climber.bracket, min(time, self._limit))
+        rungs = self._rungs_past(member.bracket, min(time, self._limit))
         reached = bisect_right(rungs, time, key=lambda rung: rung.level)
         if reached and rungs[reached - 1].level >= self._limit:
             reached -= 1
-        if not reached or (climber.arrivals and climber.arrivals[-1].rung.level >= rungs[reached - 1].level):
+        if not reached or (member.arrivals and member.arrivals[-1].rung.level >= rungs[reached - 1].level):
             return None
         return rungs[reached - 1]
 
     def _rungs_past(self, bracket: _Bracket, time: float) -> list[Rung]:
         """Its rungs, up to the first at or beyond `time`. An empty rung changes no decision."""
-        kind, rungs = SortedRung if len(self._objectives) == 1 else ParetoRung, bracket.rungs
-        while not rungs or rungs[-1].level < time:
-            rungs.append(kind(self._level(bracket.skipped + len(rungs)), self._eta))
-        return rungs
+        kind = SortedRung if len(self._objectives) == 1 else ParetoRung
+        while not bracket.rungs or bracket.rungs[-1].level < time:
+            bracket.rungs.append(kind(self._level(bracket.skipped + len(bracket.rungs)), self._eta))
+        return bracket.rungs
 
     def _score(self, result: Result) -> Score:
         score = tuple([objective.loss(result) for objective in self._objectives])

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tune.core import events as ev
-from tune.core.policy import RunContext
+from tune.core.checks import checks_arguments
+from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Status, Trial
-from tune.schedulers import _settings
-from tune.schedulers._limited import LimitedScheduler
+from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_number
+from tune.space.domains import as_written
 
 __all__ = ["HyperBandScheduler"]
 
@@ -69,41 +70,39 @@ class HyperBandScheduler(LimitedScheduler):
             that is higher.
         reduction_factor: One trial in this many goes on at each rung: the paper's eta.
         stop_last_trials: Whether to stop trials at `max_t`. If not, the survivors run until they end.
+
+    Example:
+        scheduler = HyperBandScheduler(max_t=27)
+        tune.run(train, config=space, scheduler=scheduler, num_samples=49, metric="loss", mode="min")
     """
 
-    _stand_in: float = _DEFAULT_MAX_T
-    """The limit of this run when there is no `max_t`."""
+    _default_max_t: float = _DEFAULT_MAX_T
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         time_attr: str = ITERATION,
         metric: str | None = None,
         mode: str | None = None,
         max_t: float | None = None,
-        reduction_factor: float = 3,
+        reduction_factor: ReductionFactor = 3,
         stop_last_trials: bool = True,
     ) -> None:
         super().__init__(time_attr, metric, mode, max_t, stop_last_trials)
-        self.reduction_factor = _settings.reduction_factor(reduction_factor)
-
-    def limits(self) -> dict[str, float]:
-        """`{time_attr: max_t}`, unless trials may run on."""
-        return {self.time_attr: self._max_t} if self.stop_last_trials else {}
-
-    @property
-    def _max_t(self) -> float:
-        return self.max_t or self._stand_in
+        self.reduction_factor = reduction_factor
 
     def _with_limit(self, stop: Mapping[str, float], stored: Mapping[str, Any]) -> Self:
         kept = super()._with_limit(stop, stored)
         if kept.max_t is None:
             limit = self._limit_in(stop)
-            kept._stand_in, kept._limit_is_default = max(limit or 0, _DEFAULT_MAX_T), limit is None
+            kept._default_max_t = max(limit or 0, _DEFAULT_MAX_T)
+            kept._limit_is_default = limit is None
         return kept
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        self._eta = _settings.exact(self.reduction_factor)
+        self._eta = as_written(self.reduction_factor)
         self._s_max = 0
         while self._eta ** (self._s_max + 1) <= self._max_t:
             self._s_max += 1
@@ -133,8 +132,8 @@ class HyperBandScheduler(LimitedScheduler):
         if newest is not None and newest.has_room:
             return {"bracket": len(self._brackets) - 1, "steps": newest.steps, "size": newest.size}
         s = newest.barriers - 1 if newest is not None and newest.barriers else self._s_max
-        steps = [_settings.exact(self._max_t) / self._eta**k for k in range(s, -1, -1)]
-        rounded = math.floor if self._max_t == int(self._max_t) else _settings.plain
+        steps = [as_written(self._max_t) / self._eta**k for k in range(s, -1, -1)]
+        rounded = math.floor if self._max_t == int(self._max_t) else plain_number
         return {
             "bracket": len(self._brackets),
             "steps": [rounded(step) for step in steps],
@@ -148,7 +147,7 @@ class HyperBandScheduler(LimitedScheduler):
                 self._halve_when_ready(self._brackets[-1])
             return
         if isinstance(event, ev.TrialCreated):
-            self._enrol(trial, event.schedule_note)
+            self._add_member(trial, event.schedule_note)
         member = self._members[trial.trial_id]
         member.trial = trial
         if isinstance(event, ev.Reported):
@@ -158,10 +157,10 @@ class HyperBandScheduler(LimitedScheduler):
             member.scores += [(self._objectives[0].loss(trial.last_result), event.index)] * new
         elif isinstance(event, ev.TrialRewound):
             member.scores = [score for score in member.scores if score[1] < event.kept]
-        self._file(member)
+        self._update_queues(member)
         self._halve_when_ready(member.bracket)
 
-    def _enrol(self, trial: Trial, note: dict[str, Any]) -> None:
+    def _add_member(self, trial: Trial, note: dict[str, Any]) -> None:
         note = note or self._place_for_new_trial()
         if note["bracket"] == len(self._brackets):
             self._brackets.append(_Bracket(list(note["steps"]), note["size"]))
@@ -173,9 +172,10 @@ class HyperBandScheduler(LimitedScheduler):
         time = self._scored_time(result)
         return 0 if time is None else bisect_right(member.bracket.steps, time, hi=member.bracket.barriers)
 
-    def _file(self, member: _Member) -> None:
-        """Puts a trial in the lists that its state calls for, and takes it out of the others."""
-        bracket, trial = member.bracket, member.trial
+    def _update_queues(self, member: _Member) -> None:
+        """Puts a trial in the queues that its state calls for, and takes it out of the others."""
+        bracket = member.bracket
+        trial = member.trial
         # A trial that missed halvings, having failed and been retried, has to beat the worst that they kept.
         while member.halvings < len(bracket.cutoffs) and member.is_at_barrier and not member.is_dropped:
             member.is_dropped = member.scores[member.halvings][0] >= bracket.cutoffs[member.halvings]
@@ -205,4 +205,4 @@ class HyperBandScheduler(LimitedScheduler):
             for place, member in enumerate(ranked):
                 member.is_dropped = place >= kept or member.scores[rung][0] == math.inf
                 member.halvings += not member.is_dropped
-                self._file(member)
+                self._update_queues(member)

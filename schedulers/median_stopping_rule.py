@@ -9,11 +9,11 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 from tune.core import events as ev
-from tune.core.policy import RunContext
+from tune.core.checks import Count, Flag, NonNegative, checks_arguments
+from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.result import Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Trial
-from tune.schedulers import _settings
 from tune.schedulers._timed import TimedScheduler
 
 __all__ = ["MedianStoppingRule"]
@@ -94,23 +94,29 @@ class MedianStoppingRule(TimedScheduler):
             training this long, so that they can catch up. This needs checkpoints.
         hard_stop: If False, trials that are behind are paused, and run to their end once no new trial is
             left to start. This needs checkpoints.
+
+    Example:
+        scheduler = MedianStoppingRule(time_attr="training_iteration", grace_period=5)
+        tune.run(train, config=space, scheduler=scheduler, num_samples=50, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         time_attr: str = "time_total_s",
         metric: str | None = None,
         mode: str | None = None,
-        grace_period: float = 60.0,
-        min_samples_required: int = 3,
-        min_time_slice: float = 0,
-        hard_stop: bool = True,
+        grace_period: NonNegative = 60.0,
+        min_samples_required: Count = 3,
+        min_time_slice: NonNegative = 0,
+        hard_stop: Flag = True,
     ) -> None:
         super().__init__(time_attr, metric, mode)
-        self.grace_period = _settings.number("grace_period", grace_period, at_least=0)
-        self.min_samples_required = _settings.count("min_samples_required", min_samples_required)
-        self.min_time_slice = _settings.number("min_time_slice", min_time_slice, at_least=0)
-        self.hard_stop = _settings.flag("hard_stop", hard_stop)
+        self.grace_period = grace_period
+        self.min_samples_required = min_samples_required
+        self.min_time_slice = min_time_slice
+        self.hard_stop = hard_stop
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
@@ -118,14 +124,15 @@ class MedianStoppingRule(TimedScheduler):
         self._slice_starts: dict[str, float] = {}
         self._yielded: dict[str, None] = {}
         self._set_aside: dict[str, None] = {}
-        self._reprieved: set[str] = set()
+        self._exempt: set[str] = set()
+        """Trials that were set aside and then resumed. They run to their end."""
 
     def _first_judgement(self) -> tuple[str, float]:
         return "grace_period", self.grace_period
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         point = self._point(trial.trial_id, result, trial.progress.results)
-        if point is None or point.time < self.grace_period or trial.trial_id in self._reprieved:
+        if point is None or point.time < self.grace_period or trial.trial_id in self._exempt:
             return Decision.CONTINUE
         is_behind = self._is_behind(trial.trial_id, point)
         if is_behind is None:
@@ -181,7 +188,7 @@ class MedianStoppingRule(TimedScheduler):
             (self._set_aside if is_behind else self._yielded)[trial_id] = None
         elif isinstance(event, ev.TrialStarted | ev.TrialEnded):
             if trial_id in self._set_aside:
-                self._reprieved.add(trial_id)
+                self._exempt.add(trial_id)
             self._set_aside.pop(trial_id, None)
             self._yielded.pop(trial_id, None)
             self._slice_starts[trial_id] = max(self._curves.last(trial_id).time, 0)

@@ -7,20 +7,23 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 from scipy.special import ndtri
 
+from tune.core.checks import Number, checked
 from tune.core.errors import ConfigError
-from tune.models.gaussian_process import Array, GaussianProcess, Kind
+from tune.core.policy import takes_older_keywords
+from tune.models.arrays import Array, unit_ranks
+from tune.models.gaussian_process import GaussianProcess, Kind
 from tune.models.threads import one_blas_thread
-from tune.schedulers import _settings
 from tune.schedulers._mutations import domains_by_path, put
-from tune.schedulers._population import Mark, Member, PopulationScheduler
+from tune.schedulers._population import Boundary, Member, PopulationScheduler
 from tune.space.constructors import choice, qrandint, uniform
 from tune.space.domains import Choice, Domain, Numeric
-from tune.space.tree import Path, path_name, value_at
+from tune.space.paths import Path, path_name, value_at
 from tune.space.values import native
 
 __all__ = ["PB2"]
@@ -41,8 +44,14 @@ class PB2(PopulationScheduler):
             the value.
 
     The other arguments are those of `PopulationBasedTraining`.
+
+    Example:
+        bounds = {"lr": tune.loguniform(1e-4, 1e-1), "momentum": [0.5, 0.99]}
+        scheduler = PB2("training_iteration", perturbation_interval=5, hyperparam_bounds=bounds)
+        tune.run(train, scheduler=scheduler, num_samples=4, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
     def __init__(
         self,
         time_attr: str = "time_total_s",
@@ -90,7 +99,7 @@ class PB2(PopulationScheduler):
         chosen = candidates[0]
         if len(intervals) >= 2:
             with one_blas_thread():
-                bound = self._upper_bound(intervals, member, donor.marks[-1])
+                bound = self._upper_bound(intervals, member, donor.boundaries[-1])
                 chosen = _maximise(bound, candidates, generator)
         for path, unit in zip(self._ranges, chosen, strict=True):
             put(config, path, self._range_for(path, value_at(config, path)).from_unit(float(unit)))
@@ -109,28 +118,31 @@ class PB2(PopulationScheduler):
             return whole
         return domain
 
-    def _recent_intervals(self) -> list[tuple[Mark, Mark]]:
+    def _recent_intervals(self) -> list[tuple[Boundary, Boundary]]:
         intervals = (
             (start, end)
             for member in self._members.values()
-            for start, end in itertools.pairwise(member.marks[-_REMEMBERED_INTERVALS:])
+            for start, end in itertools.pairwise(member.boundaries[-_REMEMBERED_INTERVALS:])
             if not end.is_clone and start.weights_loss < math.inf
         )
         return heapq.nlargest(_REMEMBERED_INTERVALS, intervals, key=lambda interval: interval[0].time)
 
     def _upper_bound(
-        self, intervals: list[tuple[Mark, Mark]], member: Member, origin: Mark
+        self, intervals: list[tuple[Boundary, Boundary]], member: Member, origin: Boundary
     ) -> Callable[[Array], Array]:
         """The acquisition function, over parameters in [0, 1], for training on from `origin`."""
         starts = [start for start, _ in intervals] + [origin]
         times = np.array([start.time for start in starts], dtype=float)
         states = np.column_stack(
-            [_ranks([start.weights_loss for start in starts]), (times - times.min()) / (np.ptp(times) or 1)]
+            [
+                unit_ranks(np.array([start.weights_loss for start in starts])),
+                (times - times.min()) / (np.ptp(times) or 1),
+            ]
         )
         x = np.column_stack([[self._units(end.config) for _, end in intervals], states[:-1]])
         gains = [(start.weights_loss - end.loss) / (end.time - start.time) for start, end in intervals]
         # Normal scores, or one diverged trial and the first steep intervals would be all that it sees.
-        y = ndtri(_ranks(gains))
+        y = ndtri(unit_ranks(np.array(gains)))
 
         def at_origin(units: Array) -> Array:
             return np.column_stack([units, np.tile(states[-1], (len(units), 1))])
@@ -139,7 +151,11 @@ class PB2(PopulationScheduler):
         model = GaussianProcess([*kinds, "time"])
         model.fit(x, y)
         # The paper's batch rule: parameters that other clones are trying lower the variance, not the mean.
-        others = [it for it in self._live.values() if it is not member and it.marks and it.marks[-1].is_clone]
+        others = [
+            it
+            for it in self._live.values()
+            if it is not member and it.boundaries and it.boundaries[-1].is_clone
+        ]
         if others:
             model.assume(at_origin(np.array([self._units(other.trial.config) for other in others])))
         beta = 0.2 + max(0.0, math.log(0.4 * len(intervals)))
@@ -159,8 +175,8 @@ class PB2(PopulationScheduler):
     def _completed(self, config: dict[str, Any], rng: random.Random) -> dict[str, Any]:
         completed = super()._completed(config, rng)
         for path in self._ranges:
-            _settings.number(
-                f"The config's {path_name(path)!r}, which PB2 changes,", value_at(completed, path)
+            checked(
+                f"The config's {path_name(path)!r}, which PB2 changes,", value_at(completed, path), Number
             )
         return completed
 
@@ -173,15 +189,9 @@ def _as_range(name: str, value: Any) -> Domain:
             f"{name} must be [low, high] or a numeric domain such as tune.loguniform(1e-4, 0.1), not "
             f"{value!r}. For a list of options, use PopulationBasedTraining."
         )
-    low = _settings.number(f"The lower bound of {name}", value[0])
-    high = _settings.number(f"The upper bound of {name}", value[1], at_least=low)
+    low = checked(f"The lower bound of {name}", value[0], Number)
+    high = checked(f"The upper bound of {name}", value[1], Annotated[float, Meta(ge=low)])
     return uniform(low, high) if low < high else choice([low])
-
-
-def _ranks(values: list[float]) -> Array:
-    """Ranks within (0, 1). Equal values share one."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(values))
 
 
 def _maximise(function: Callable[[Array], Array], candidates: Array, generator: np.random.Generator) -> Array:

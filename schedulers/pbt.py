@@ -6,12 +6,13 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tune.core.checks import Positive, Probability, checked, checks_arguments
 from tune.core.errors import ConfigError
-from tune.schedulers import _settings
+from tune.core.policy import takes_older_keywords
 from tune.schedulers._mutations import as_mutation, domains_by_path, draw, perturb, put
 from tune.schedulers._population import Member, PopulationScheduler
 from tune.schedulers._replay import PopulationBasedTrainingReplay
-from tune.space.tree import value_at
+from tune.space.paths import value_at
 
 __all__ = ["PopulationBasedTraining", "PopulationBasedTrainingReplay"]
 
@@ -36,8 +37,18 @@ class PopulationBasedTraining(PopulationScheduler):
         log_config: Changes are always journalled; False only brings a notice that says so.
         require_attrs: Whether to warn when trials end without having reported `time_attr` and the metric.
         synch: Whether the whole population waits at each interval. Results then do not depend on timing.
+
+    Example:
+        scheduler = PopulationBasedTraining(
+            time_attr="training_iteration",
+            perturbation_interval=5,
+            hyperparam_mutations={"lr": tune.loguniform(1e-4, 1e-1), "batch_size": [32, 64, 128]},
+        )
+        tune.run(train, scheduler=scheduler, num_samples=8, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         time_attr: str = "time_total_s",
@@ -47,7 +58,7 @@ class PopulationBasedTraining(PopulationScheduler):
         burn_in_period: float = 0.0,
         hyperparam_mutations: Mapping[str, Any] | None = None,
         quantile_fraction: float = 0.25,
-        resample_probability: float = 0.25,
+        resample_probability: Probability = 0.25,
         perturbation_factors: Sequence[float] = (1.2, 0.8),
         custom_explore_fn: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
         log_config: bool = True,
@@ -73,16 +84,13 @@ class PopulationBasedTraining(PopulationScheduler):
                 "PBT has nothing to change. Pass hyperparam_mutations, such as "
                 "{'lr': tune.loguniform(1e-4, 1e-1)}, or a custom_explore_fn."
             )
-        self.resample_probability = _settings.number(
-            "resample_probability", resample_probability, at_least=0, at_most=1
-        )
+        self.resample_probability = resample_probability
         if not isinstance(perturbation_factors, list | tuple) or not perturbation_factors:
             raise ConfigError(
                 f"perturbation_factors must be numbers such as (1.2, 0.8), not {perturbation_factors!r}."
             )
         self.perturbation_factors = tuple(
-            _settings.number("Each of perturbation_factors", factor, above=0)
-            for factor in perturbation_factors
+            checked("Each of perturbation_factors", factor, Positive) for factor in perturbation_factors
         )
 
     def _explore(self, config: dict[str, Any], member: Member, donor: Member, rng: random.Random) -> None:

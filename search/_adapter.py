@@ -13,17 +13,19 @@ import numpy as np
 
 from tune.core.errors import ConfigError, TuneError
 from tune.core.policy import PerObjective, RunContext
+from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
 from tune.search._candidates import nearby
-from tune.search._encoding import Array, Column
+from tune.search._encoding import Column
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import storable
 from tune.search._given_points import nested
-from tune.search._history import Outcome, Record
 from tune.search._model_based import Configs, Folder, ModelBasedSearcher
-from tune.space.domains import Choice, Stepped
+from tune.search._search_data import ConfigStatus, Observation
+from tune.space.domains import Choice, Stepped, as_domain
+from tune.space.paths import Path, children, path_name
 from tune.space.space import Point, Space
-from tune.space.tree import Path, as_domain, children, holds_domain, path_name
+from tune.space.tree import holds_domain
 from tune.space.values import merged, native
 
 _LIBRARY_RANGES = ("hyperopt.pyll", "nevergrad.parametrization", "optuna.distributions", "skopt.space")
@@ -34,6 +36,7 @@ class MissingLibraryError(TuneError, ImportError):
 
 
 def require(module: str, package: str, searcher: str) -> Any:
+    """Imports an adapter's library, or raises an error that says what to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -57,6 +60,7 @@ class Axis:
 
     @property
     def name(self) -> str:
+        """A name that sorts as the axes do."""
         return f"x{self.place:04d}"
 
     def to_library(self, row: Array) -> float:
@@ -69,6 +73,7 @@ class Axis:
         return int(entry * self.count if self.column.is_ordered else entry)
 
     def to_unit(self, value: float) -> float:
+        """The position in [0, 1] of a library's value."""
         return float(value) if self.kind == "float" else (int(value) + 0.5) / self.count
 
     def to_real(self, value: float) -> float:
@@ -76,6 +81,7 @@ class Axis:
         return value if self.kind == "option" else self.to_unit(value)
 
     def from_real(self, real: float) -> float:
+        """The inverse of `to_real`."""
         return min(int(real * self.count), self.count - 1) if self.kind == "index" else real
 
 
@@ -90,7 +96,7 @@ def _axis(place: int, column: Column) -> Axis:
 
 
 class Adapter(ModelBasedSearcher):
-    """A searcher whose model is another library's. A resumed one is rebuilt from the history."""
+    """A searcher whose model is another library's. A resumed one is rebuilt from the search data."""
 
     def __init__(
         self,
@@ -144,7 +150,7 @@ class Adapter(ModelBasedSearcher):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        columns = self._history.encoding.columns
+        columns = self._data.encoding.columns
         self._axes = [
             _axis(place, column)
             for place, (column, parameter) in enumerate(zip(columns, self._space.parameters, strict=True))
@@ -154,10 +160,10 @@ class Adapter(ModelBasedSearcher):
         if self.evaluated_rewards is not None:
             self._waiting.clear()
             for point, reward in zip(self.points_to_evaluate, self.evaluated_rewards, strict=True):
-                self._history.add_finished(nested(point, self._space.tree), self._as_result(reward))
+                self._data.add_finished(nested(point, self._space.tree), self._as_result(reward))
 
     def _as_result(self, reward: Any) -> dict[str, Any]:
-        metrics = [objective.metric for objective in self._history.objectives]
+        metrics = [objective.metric for objective in self._data.objectives]
         values = [native(value) for value in (reward if isinstance(reward, Iterable) else [reward])]
         if len(values) != len(metrics) or not all(isinstance(value, int | float) for value in values):
             raise ConfigError(f"evaluated_rewards has {reward!r}, which is no value of {', '.join(metrics)}.")
@@ -168,22 +174,22 @@ class Adapter(ModelBasedSearcher):
             return None
         with one_blas_thread():
             point = self._ask(seed)
-        if point is None or not self._history.is_taken(point):
+        if point is None or not self._data.is_taken(point):
             return point
         return self._near(point, seed)
 
     def _near(self, point: Point, seed: int) -> Point | None:
         """An untried point. A library that repeats itself has found a good place, so stay close to it."""
-        encoding = self._history.encoding
-        row = nearby(encoding, encoding.row(point), self._history.taken_rows, np.random.default_rng(seed))
+        encoding = self._data.encoding
+        row = nearby(encoding, encoding.row(point), self._data.taken_rows, np.random.default_rng(seed))
         return None if row is None else encoding.point(row)
 
-    def _has_outcomes(self, count: int) -> bool:
-        return self._history.count(Outcome.FINAL, Outcome.EARLY, Outcome.FAILED) >= count
+    def _has_ended_configs(self, count: int) -> bool:
+        return self._data.count(ConfigStatus.FINAL, ConfigStatus.EARLY, ConfigStatus.FAILED) >= count
 
     def _point(self, values: Sequence[float], drawn: Point | None = None) -> Point:
         """The point for a library's value on each axis, and for those that it has `drawn` by itself."""
-        encoding = self._history.encoding
+        encoding = self._data.encoding
         units = np.full((1, encoding.width), 0.5)
         for axis, value in zip(self._axes, values, strict=True):
             units[0, axis.place] = axis.to_unit(value)
@@ -202,41 +208,44 @@ class Adapter(ModelBasedSearcher):
         A failure counts as the worst loss. A pending trial counts as the median one, so that the library
         looks elsewhere.
         """
-        history = self._history
-        losses = estimated_losses(history)[:, 0]
+        data = self._data
+        losses = estimated_losses(data)[:, 0]
         finite = losses[np.isfinite(losses)]
         if not len(finite):
-            return history.rows[:0], finite
-        losses[history.outcomes == Outcome.FAILED] = worst_of(finite)
-        losses[history.outcomes == Outcome.PENDING] = np.median(finite)
+            return data.rows[:0], finite
+        losses[data.statuses == ConfigStatus.FAILED] = worse_than(finite)
+        losses[data.statuses == ConfigStatus.PENDING] = np.median(finite)
         known = ~np.isnan(losses)
-        return history.rows[known], losses[known]
+        return data.rows[known], losses[known]
 
     def _tell_anew(self) -> None:
-        self._untold: list[Record] = []
-        self._records_seen = 0
+        self._untold: list[Observation] = []
+        self._observations_seen = 0
 
-    def _newly_ended(self, asked: Record | None = None) -> list[Record]:
-        """Each record once, when its trials are over, for a library that cannot take a value back.
+    def _newly_ended(self, asked: Observation | None = None) -> list[Observation]:
+        """Each observation once, when its trials are over, for a library that cannot take a value back.
 
-        While a past is rehearsed, only those that had ended when the library was `asked` for that record.
+        While a past is replayed, only those that had ended when the library was `asked` for that observation.
         """
-        history = self._history
-        count = len(history.records) if asked is None else asked.index
-        heard = history.endings if asked is None else asked.note["asked"]["heard"]
-        records = self._untold + history.records[self._records_seen : count]
-        self._records_seen, self._untold = count, []
-        ended: list[Record] = []
-        for record in records:
-            (ended if record.has_ended and record.ended_at <= heard else self._untold).append(record)
+        data = self._data
+        count = len(data.observations) if asked is None else asked.index
+        heard = data.ended_count if asked is None else asked.note["asked"]["heard"]
+        observations = self._untold + data.observations[self._observations_seen : count]
+        self._observations_seen = count
+        self._untold = []
+        ended: list[Observation] = []
+        for observation in observations:
+            (ended if observation.has_ended and observation.ended_at <= heard else self._untold).append(
+                observation
+            )
         return ended
 
     def _note_asking(self, algorithm: str, **details: Any) -> None:
-        """Journals that an algorithm with a state was asked, so that a resume can rehearse the calls."""
-        self._note["asked"] = {"of": algorithm, "heard": self._history.endings, **details}
+        """Journals that an algorithm with a state was asked, so that a resume can replay the calls."""
+        self._note["asked"] = {"of": algorithm, "heard": self._data.ended_count, **details}
 
-    def _asked_of(self, algorithm: str) -> list[Record]:
-        return [item for item in self._history.records if item.note.get("asked", {}).get("of") == algorithm]
+    def _asked_of(self, algorithm: str) -> list[Observation]:
+        return [item for item in self._data.observations if item.note.get("asked", {}).get("of") == algorithm]
 
 
 def _library_range(part: Any, path: Path = ()) -> Path | None:
@@ -248,6 +257,6 @@ def _library_range(part: Any, path: Path = ()) -> Path | None:
     return next(filter(None, (_library_range(item, (*path, key)) for key, item in children(part))), None)
 
 
-def worst_of(losses: Array) -> float:
+def worse_than(losses: Array) -> float:
     """A loss that is worse than all of these, even if they are equal."""
     return float(losses.max() + 0.1 * (np.ptp(losses) or abs(losses.max()) or 1.0))

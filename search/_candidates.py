@@ -6,8 +6,9 @@ from collections.abc import Callable, Container
 
 import numpy as np
 
+from tune.models.arrays import Array
 from tune.models.descent import descend
-from tune.search._encoding import Array, Encoding
+from tune.search._encoding import Encoding
 
 Acquisition = Callable[[Array], Array]
 """How much each row is worth trying, on a log scale."""
@@ -40,6 +41,7 @@ def moves(encoding: Encoding, rows: Array, each: int, generator: np.random.Gener
 def nearby(
     encoding: Encoding, row: Array, taken: Container[bytes], generator: np.random.Generator
 ) -> Array | None:
+    """An untried row close to this one, if a few moves find any."""
     found = untried(moves(encoding, row[None], _MOVES, generator), taken)
     return found[0] if len(found) else None
 

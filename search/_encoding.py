@@ -6,29 +6,30 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tune.models.arrays import Array
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Point, Space
-
-Array = NDArray[np.float64]
 
 
 class Column:
     """One parameter: a position in [0, 1] if its values have an order, else the index of an option."""
 
     def __init__(self, domain: Numeric | Choice) -> None:
-        self.domain, self.count = domain, domain.count
+        self.domain = domain
+        self.count = domain.count
         self._order = _numeric_order(domain) if isinstance(domain, Choice) else None
         self.is_ordered = isinstance(domain, Numeric) or self._order is not None
 
     def from_unit(self, units: Array) -> Array:
         """The entries that positions in [0, 1] fall on."""
-        domain, units = self.domain, np.clip(units, 0, 1)
+        domain = self.domain
+        units = np.clip(units, 0, 1)
         if isinstance(domain, Stepped) and domain.log:
             first = round(domain.lower / domain.step)
             last = first + domain.count - 1
-            start, span = math.log(first - 0.5), math.log((last + 0.5) / (first - 0.5))
+            start = math.log(first - 0.5)
+            span = math.log((last + 0.5) / (first - 0.5))
             steps: Array = np.clip(np.rint(np.exp(start + units * span)), first, last)
             return (np.log(steps) - start) / span
         if self.count is not None:
@@ -41,12 +42,14 @@ class Column:
         return units
 
     def entry(self, value: float) -> float:
+        """The entry for a point's value: a number, or an option's index."""
         if isinstance(self.domain, Numeric):
             unit = self.domain.to_unit(value)
             return unit if self.count is None else float(self.from_unit(np.array([unit]))[0])
         return value if self._order is None else (self._order.index(int(value)) + 0.5) / self.domain.count
 
     def value(self, entry: float) -> float:
+        """The inverse of `entry`."""
         if isinstance(self.domain, Numeric):
             return self.domain.from_unit(entry)
         return int(entry) if self._order is None else self._order[self.domain.from_unit(entry)]
@@ -80,12 +83,14 @@ class Encoding:
         ]
 
     def row(self, point: Mapping[str, float]) -> Array:
+        """The row for a point. Parameters that the point lacks are NaN."""
         pairs = zip(self.parameters, self.columns, strict=True)
         return np.array(
             [column.entry(point[item.name]) if item.name in point else np.nan for item, column in pairs]
         )
 
     def point(self, row: Array) -> Point:
+        """The inverse of `row`."""
         triples = zip(self.parameters, self.columns, row.tolist(), strict=True)
         return {item.name: column.value(entry) for item, column, entry in triples if entry == entry}
 

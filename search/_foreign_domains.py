@@ -11,7 +11,8 @@ from typing import Any, TypeGuard
 from tune.core.errors import ConfigError
 from tune.space import constructors
 from tune.space.domains import Choice, Continuous, Domain, Function, Numeric, Stepped
-from tune.space.tree import children, holds_domain, rebuilt
+from tune.space.paths import children, rebuilt
+from tune.space.tree import holds_domain
 from tune.space.values import fingerprint, native
 
 _MOST_LISTED = 2000
@@ -47,7 +48,10 @@ class Computed(Numeric):
         self, name: str, at: Callable[[float], float], lower: float, upper: float, *, integer: bool
     ) -> None:
         super().__init__("mapped", (name,))
-        self._at, self.lower, self.upper, self.integer = at, lower, upper, integer
+        self._at = at
+        self.lower = lower
+        self.upper = upper
+        self.integer = integer
 
     def from_unit(self, unit: float) -> float:
         return self._at(min(max(unit, 1e-4), 1 - 1e-4))
@@ -90,7 +94,8 @@ def mapped(name: str, domain: Domain, function: Callable[[Any], Any], least: flo
     assert isinstance(domain, Numeric)
     monotone = _Monotone(name, lambda unit: native(function(domain.from_unit(unit))))
     if math.isinf(domain.upper):
-        monotone.lower, monotone.upper = least, math.inf
+        monotone.lower = least
+        monotone.upper = math.inf
     return _even_range(monotone) or monotone
 
 

@@ -8,12 +8,13 @@ from typing import Any
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import Event, RunStarted, TrialCreated
 from tune.core.policy import RunContext
-from tune.space.domains import Choice
-from tune.space.tree import as_domain, conditional_options, holds_domain
+from tune.space.domains import Choice, as_domain
+from tune.space.tree import conditional_options, holds_domain
 from tune.space.values import fingerprint, merged
 
 
 def listed_points(points: object) -> list[dict[str, Any]]:
+    """A copy of the user's `points_to_evaluate`, which must be a list of dicts."""
     if isinstance(points, Iterable) and not isinstance(points, Mapping):
         listed = list(points)
         if all(isinstance(point, Mapping) for point in listed):
@@ -21,7 +22,7 @@ def listed_points(points: object) -> list[dict[str, Any]]:
     raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")
 
 
-class PointsRun:
+class GivenPointTracker:
     """Tells which given point each trial was, whichever searcher ran it and wherever it stood in the list."""
 
     def __init__(self) -> None:
@@ -42,6 +43,7 @@ class PointsRun:
 
 
 def note_surplus(points: Sequence[object], context: RunContext) -> None:
+    """Tells the user when `num_samples` is too low for all the points to run."""
     if context.num_samples is not None and len(points) > context.num_samples:
         context.notify(
             f"points_to_evaluate has {len(points)} configs, and they count towards num_samples, which is "

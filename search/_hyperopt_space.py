@@ -12,7 +12,8 @@ from tune.core.errors import ConfigError
 from tune.search._foreign_domains import WeightedChoice, is_listed, mapped, position_of
 from tune.space import constructors
 from tune.space.domains import Choice, Domain, Numeric
-from tune.space.tree import children, holds_domain, rebuilt
+from tune.space.paths import children, rebuilt
+from tune.space.tree import holds_domain
 from tune.space.values import native
 
 _PARAMETER = "hyperopt_param"
@@ -30,6 +31,7 @@ class Source:
     """What is computed from a number that was drawn."""
 
     def value(self, draw: float) -> float:
+        """The point's value for one of hyperopt's draws."""
         if not isinstance(self.draws, Numeric):
             return int(draw)
         value = self.draws.nearest(native(draw))
@@ -60,6 +62,7 @@ class Source:
 
 
 def translate(space: Any) -> tuple[Any, list[Source]]:
+    """The space in our domains, and where each of them comes from."""
     reader = _Reader()
     return reader.read(space), reader.sources
 
@@ -86,7 +89,8 @@ class _Reader:
             raise ConfigError(
                 f"One hyperopt expression combines {' and '.join(map(_label, leaves))}. {_ADVICE}"
             )
-        leaf, draws = leaves[0], self._domain(leaves[0])
+        (leaf,) = leaves
+        draws = self._domain(leaf)
         source = Source(_name(leaf), draws, draws)
         if node is not leaf and not _is_own_cast(node, leaf):
             if holds_domain(getattr(draws, "categories", None)):
@@ -105,7 +109,9 @@ class _Reader:
         if leaf.name == _PARAMETER:
             return _numeric(label, leaf.pos_args[1])
         # Options exclude each other, so they may share a parameter.
-        before, after, options = self._active, set(self._active), []
+        before = self._active
+        after = set(before)
+        options = []
         for option in leaf.pos_args[1:]:
             self._active = set(before)
             options.append(self.read(option))
@@ -144,10 +150,12 @@ def _rounded(lower: float, upper: float, step: float, *, log: bool) -> Domain:
     """hyperopt draws between the bounds and then rounds, so the nearest multiples may lie outside them."""
     if step <= 0:
         raise ConfigError(f"A hyperopt parameter has the step q={step!r}. It must be above 0.")
-    first, last = math.floor(lower / step + 0.5), math.ceil(upper / step - 0.5)
-    bounds = [index * step for index in (first, max(first, last))]
+    first = math.floor(lower / step + 0.5)
+    last = max(first, math.ceil(upper / step - 0.5))
     make = constructors.qloguniform if log and first > 0 else constructors.quniform
-    low, high = (float(f"{bound:.15g}") if isinstance(bound, float) else bound for bound in bounds)
+    low, high = (
+        float(f"{bound:.15g}") if isinstance(bound, float) else bound for bound in (first * step, last * step)
+    )
     return make(low, high, step)
 
 

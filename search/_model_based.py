@@ -9,17 +9,19 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tune.core.checks import Whole, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import PerObjective, RunContext, whole_number
+from tune.core.policy import PerObjective, RunContext
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
-from tune.search._given_points import PointsRun, listed_points, note_surplus, pinned
-from tune.search._history import History, Outcome
+from tune.search._given_points import GivenPointTracker, listed_points, note_surplus, pinned
+from tune.search._search_data import ConfigStatus, SearchData
 from tune.space.domains import Choice, Grid, Stepped
+from tune.space.paths import has_path, path_name, value_at
 from tune.space.space import Parameter, Point, Space
-from tune.space.tree import domains_in, path_name, value_at
+from tune.space.tree import domains_in
 from tune.space.values import fingerprint, merged
 
 Configs = Sequence[Mapping[str, Any]]
@@ -33,33 +35,34 @@ class SearchOver(Exception):
 
 
 class ModelBasedSearcher(SearchAlgorithm):
-    """Keeps the history, runs given points first and never repeats a config. Subclasses write `_choose`."""
+    """Learns from trials, runs given points first and never repeats a config. Subclasses write `_choose`."""
 
-    _heeds_constraints = False
+    _uses_constraints = False
 
+    @checks_arguments
     def __init__(
         self,
         metric: PerObjective | None,
         mode: PerObjective | None,
         points_to_evaluate: Configs | None,
-        seed: int | None,
+        seed: Whole | None,
         warm_start: Folder | None,
-        max_concurrent: int | None,
+        max_concurrent: Whole | None,
     ) -> None:
         super().__init__(metric, mode)
         if warm_start is not None and not isinstance(warm_start, str | os.PathLike):
             raise ConfigError(f"warm_start must be the folder of an earlier experiment, not {warm_start!r}.")
         self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
-        self.seed = None if seed is None else whole_number("The seed", seed, 0)
+        self.seed = seed
         self.warm_start = None if warm_start is None else os.fspath(warm_start)
-        self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0) or None
+        self.max_concurrent = max_concurrent or None
 
     @abstractmethod
     def _choose(self, seed: int) -> Point | None:
-        """A point that is not in `history.taken`, or None to have one drawn at random."""
+        """A point that is not in `data.taken`, or None to have one drawn at random."""
 
     def _start(self) -> None:
-        """Creates the subclass's state, once the space and the empty history exist."""
+        """Creates the subclass's state, once the space and the empty search data exist."""
 
     def _allows(self, point: Point) -> bool:
         """False for a point that a library's own settings rule out."""
@@ -82,10 +85,11 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._size = self._space.size
         self._seed = context.seed if self.seed is None else self.seed
         objectives = self._own_objectives() if self._several_objectives else (self.single_objective(),)
-        self._history = History(context, self._space, objectives)
+        self._data = SearchData(context, self._space, objectives)
         self._configs: set[str] = set()
         self._waiting = deque(self.points_to_evaluate)
-        self._points_run, self._given_before = PointsRun(), Counter[str]()
+        self._given_tracker = GivenPointTracker()
+        self._given_before = Counter[str]()
         self._limit = context.num_samples
         self._note: dict[str, Any] = {}
         """What `_choose` wants journalled with its trial, to take up its state again on resume."""
@@ -110,51 +114,52 @@ class ModelBasedSearcher(SearchAlgorithm):
         return Space(tree)
 
     def _check_space(self) -> None:
-        name, tree = type(self).__name__, self._space.tree
+        name = type(self).__name__
         if not self._space.parameters and not self._space.has_functions:
             raise ConfigError(
                 f"{name} has nothing to search: every value in the config is a constant. "
                 "Give a parameter a range, such as tune.uniform(0, 1)."
             )
         for point in self.points_to_evaluate:
-            pinned(tree, point)  # Refuses unknown keys.
+            pinned(self._space.tree, point)  # Refuses unknown keys.
         if grids := [item.name for item in self._space.parameters if isinstance(item.domain, Grid)]:
             self.context.notify(
                 f"{name} searches the grid over {', '.join(grids)} as a choice, so not every value may be "
                 "tried. For the whole grid, leave search_alg out."
             )
-        if self._history.constraints and not self._heeds_constraints:
+        if self._data.constraints and not self._uses_constraints:
             self.context.notify(
                 f"{name} does not steer by constraints; they only decide which trial is best. "
                 'The searchers "auto", "gp" and "tpe" do.'
             )
 
     def _learn_from(self, path: str) -> None:
-        history = self._history
         for event, trial in self.context.load_history(path):
-            self._remember(event, trial)
-        history.close_experiment()
-        history.refresh()
-        if not history.count(Outcome.FINAL, Outcome.EARLY):
-            metrics = " and ".join(repr(objective.metric) for objective in history.objectives)
+            self._learn(event, trial)
+        self._data.close_experiment()
+        self._data.refresh()
+        if not self._data.count(ConfigStatus.FINAL, ConfigStatus.EARLY):
+            metrics = " and ".join(repr(objective.metric) for objective in self._data.objectives)
             raise ConfigError(
                 f"warm_start={path!r} has nothing to teach: none of its trials both reported {metrics} and "
                 "lies in this search space. Check the folder and the metric, or leave warm_start out."
             )
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if (given := self._points_run.observe(event)) is not None:
+        if (given := self._given_tracker.observe(event)) is not None:
             self._given_before[given] += 1
-        self._remember(event, trial)
+        self._learn(event, trial)
 
-    def _remember(self, event: Event, trial: Trial | None) -> None:
-        self._history.observe(event, trial)
+    def _learn(self, event: Event, trial: Trial | None) -> None:
+        self._data.observe(event, trial)
         if isinstance(event, TrialCreated) and self._space.has_functions:
             self._configs.add(fingerprint(event.config))
 
     def caught_up(self) -> None:
         note_surplus(self._waiting, self.context)
-        points, self._waiting, owed = self._waiting, deque(), 0
+        points = list(self._waiting)
+        self._waiting.clear()
+        owed = 0
         for place, point in enumerate(points):
             if self._given_before[key := fingerprint(point)]:
                 self._given_before[key] -= 1
@@ -162,10 +167,10 @@ class ModelBasedSearcher(SearchAlgorithm):
                 self._waiting.append(point)
                 owed += self._limit is not None and place < self._limit
         if self._limit is not None:  # Points that a resume adds run even if the samples are used up.
-            self._limit = max(self._limit, self._history.configs + owed)
-        if self._history.outside:
+            self._limit = max(self._limit, self._data.configs + owed)
+        if self._data.outside:
             self.context.notify(
-                f"{self._history.outside} earlier configs lie outside the search space as it is now, "
+                f"{self._data.outside} earlier configs lie outside the search space as it is now, "
                 f"so {type(self).__name__} does not learn from them."
             )
 
@@ -176,13 +181,13 @@ class ModelBasedSearcher(SearchAlgorithm):
         return derive_seed(self._seed, "suggest", number)
 
     def propose(self, number: int) -> Suggestion | NoSuggestion:
-        self._history.refresh()
-        seed, self._note = self._seed_for(number), {}
+        self._data.refresh()
+        seed = self._seed_for(number)
+        self._note = {}
         try:
             if (suggestion := self._next_given(seed)) is None:
-                if self._limit != (samples := self.context.num_samples) and self._history.configs >= (
-                    samples or 0
-                ):
+                samples = self.context.num_samples
+                if self._limit != samples and self._data.configs >= (samples or 0):
                     return NoSuggestion.EXHAUSTED  # The limit was raised for given points alone.
                 suggestion = self._next_new(seed)
         except SearchOver as ending:
@@ -202,7 +207,7 @@ class ModelBasedSearcher(SearchAlgorithm):
             rest = Space(pinned(self._space.tree, given))
             for attempt in range(_MOST_DRAWS if rest.parameters else 1):
                 config = rest.decode({}, seed + attempt)
-                if not self._history.is_taken(point := self._space.encode(config)):
+                if not self._data.is_taken(point := self._space.encode(config)):
                     self._note_outside(given, point)
                     return Suggestion(config, {"given": fingerprint(given)})
             self._note_skipped(given)
@@ -211,7 +216,7 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _skips(self, given: dict[str, Any]) -> bool:
         """Whether a point leaves nothing to draw, and has been tried."""
         rest = Space(pinned(self._space.tree, given))
-        if rest.parameters or not self._history.is_taken(self._space.encode(rest.decode({}))):
+        if rest.parameters or not self._data.is_taken(self._space.encode(rest.decode({}))):
             return False
         self._note_skipped(given)
         return True
@@ -228,20 +233,19 @@ class ModelBasedSearcher(SearchAlgorithm):
             )
 
     def _next_new(self, seed: int) -> Suggestion | None:
-        history = self._history
         for point in self._candidates(seed):
-            if history.is_taken(point) or not self._allows(point):
+            if self._data.is_taken(point) or not self._allows(point):
                 continue
             config = self._space.decode(point, seed)
             # Two points give one config when a choice's options overlap.
-            is_new = not history.is_taken(self._space.encode(config))
-            history.take(point)
+            is_new = not self._data.is_taken(self._space.encode(config))
+            self._data.take(point)
             if is_new:
                 return Suggestion(config)
         return self._recomputed(seed) if self._space.has_functions else None
 
     def _candidates(self, seed: int) -> Iterator[Point]:
-        if self._size is not None and len(self._history.taken) >= self._size:
+        if self._size is not None and len(self._data.taken) >= self._size:
             return
         if self._space.parameters and (chosen := self._choose(seed)) is not None:
             yield chosen
@@ -274,19 +278,4 @@ def _points_under(parameters: Sequence[Parameter], point: Point) -> Iterator[Poi
 
 
 def _is_kept(path: tuple[Any, ...], before: dict[str, Any], after: dict[str, Any]) -> bool:
-    try:
-        return value_at(after, path) is value_at(before, path)
-    except LookupError:
-        return False
-
-
-def settings_dict(name: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise ConfigError(f"{name} must be a dict, not {value!r}.")
-    return dict(value or {})
-
-
-def share(name: str, value: object) -> float:
-    if not isinstance(value, int | float) or not 0 < value <= 1:
-        raise ConfigError(f"{name} must be above 0 and at most 1, not {value!r}.")
-    return value
+    return has_path(after, path) and value_at(after, path) is value_at(before, path)

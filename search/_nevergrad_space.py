@@ -34,9 +34,11 @@ class OwnSpace:
             raise ConfigError("NevergradSearch's space needs names, as in ng.p.Dict(x=ng.p.Scalar()).")
 
     def find_in(self, space: Space) -> None:
+        """Notes which parameters of the whole space came from this parametrization."""
         self.parameters = [item for item in space.parameters if id(item.domain) in self._places]
 
     def copy(self) -> Any:
+        """A parametrization for an optimizer to change, in place of the user's."""
         return self._root.copy()
 
     def read(self, candidate: Any) -> Point:
@@ -126,12 +128,8 @@ def _number(name: str, data: Any, index: int) -> Domain:
 
     # Nevergrad has no public way to ask what is computed from a parameter.
     operations = {type(layer).__name__ for layer in data._layers if hasattr(layer, "forward")}
-    lower: Any
-    upper: Any
-    lower, upper = (
-        default if bound is None else entry(bound)
-        for bound, default in zip(data.bounds, (-math.inf, math.inf), strict=True)
-    )
+    lower: Any = -math.inf if data.bounds[0] is None else entry(data.bounds[0])
+    upper: Any = math.inf if data.bounds[1] is None else entry(data.bounds[1])
     integer = isinstance(start := entry(data.value), int)
     if integer:
         lower, upper = (round(bound) if math.isfinite(bound) else bound for bound in (lower, upper))
@@ -143,7 +141,8 @@ def _number(name: str, data: Any, index: int) -> Domain:
     if not (operations or integer or math.isfinite(lower) or math.isfinite(upper)):
         return constructors.randn(start, entry(data.sigma.value))
     if operations:  # They may turn a bound round, and a power hides one.
-        lower, upper = 0 if operations == {"Exponent"} else -math.inf, math.inf
+        lower = 0 if operations == {"Exponent"} else -math.inf
+        upper = math.inf
 
     def at(unit: float) -> Any:
         steps = np.full(data.dimension, NormalDist().inv_cdf(unit))

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import optuna
 from optuna import samplers
 
 from tune.search._adapter import require
@@ -17,7 +16,7 @@ Correction = Callable[[str, Any], Any]
 """Gives the value to use for a parameter, from its name and what the sampler chose."""
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-_ROAMING = (
+_UNRESTRICTED = (
     samplers.CmaEsSampler,
     samplers.GPSampler,
     samplers.NSGAIISampler,
@@ -62,42 +61,38 @@ def fixed_by(sampler: Any) -> dict[str, Any] | None:
     if isinstance(sampler, samplers.PartialFixedSampler):
         below = fixed_by(sampler._base_sampler)
         return None if below is None else below | sampler._fixed_params
-    return {} if isinstance(sampler, _ROAMING) else None
+    return {} if isinstance(sampler, _UNRESTRICTED) else None
 
 
-def most_rehearsed(sampler: Any) -> float:
+def most_replayed(sampler: Any) -> float:
     """How many trials a resume asks for again. TPE and GP are slow, and keep only a random state."""
     if isinstance(sampler, samplers.PartialFixedSampler):
-        return most_rehearsed(sampler._base_sampler)
+        return most_replayed(sampler._base_sampler)
     limits = ((samplers.GPSampler, 30), (samplers.TPESampler, 300))
     return next((most for kind, most in limits if isinstance(sampler, kind)), math.inf)
-
-
-class StoppableStudy(optuna.Study):
-    """Optuna's own study lets a sampler stop it only inside `optimize`."""
-
-    is_stopped = False
-
-    def stop(self) -> None:
-        self.is_stopped = True
 
 
 class Corrected(samplers.BaseSampler):
     """Takes a sampler through a trial, so that its state moves on, while the trial gets known values."""
 
     def __init__(self, sampler: Any, correction: Correction) -> None:
-        self._sampler, self._correction = sampler, correction
+        self._sampler = sampler
+        self._correction = correction
 
     def before_trial(self, study: Any, trial: Any) -> None:
+        """Lets the sampler prepare, as it would for any trial."""
         self._sampler.before_trial(study, trial)
 
     def infer_relative_search_space(self, study: Any, trial: Any) -> Any:
+        """The parameters that the sampler chooses together."""
         return self._sampler.infer_relative_search_space(study, trial)
 
     def sample_relative(self, study: Any, trial: Any, search_space: Any) -> dict[str, Any]:
+        """The sampler's values for those parameters, corrected."""
         chosen = self._sampler.sample_relative(study, trial, search_space)
         return {name: self._correction(name, value) for name, value in chosen.items()}
 
     def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
+        """The sampler's value for any other parameter, corrected."""
         chosen = self._sampler.sample_independent(study, trial, param_name, param_distribution)
         return self._correction(param_name, chosen)

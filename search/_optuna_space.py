@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.search._history import Record
-from tune.search._optuna_study import Described, random_study
+from tune.search._search_data import Observation
 from tune.space import constructors
 from tune.space.domains import Choice, Continuous, Numeric, Stepped
 from tune.space.space import Point, Space
 from tune.space.values import fingerprint, flatten, merged, native
 
+Described = tuple[dict[str, Any], dict[str, Any]]
+"""A trial's parameters and their distributions."""
+
 _PROBES = 32
 
 
 def translate(given: Any) -> Any:
+    """Optuna's distributions as our domains, in dicts of any depth. Anything else is a constant."""
     from optuna import distributions
 
     if isinstance(given, Mapping):
@@ -27,18 +30,16 @@ def translate(given: Any) -> Any:
         return constructors.choice(given.choices)
     if not isinstance(given, distributions.IntDistribution | distributions.FloatDistribution):
         return given
-    is_int = isinstance(given, distributions.IntDistribution)
-    low, high, step = given.low, given.high, given.step
     if given.single():
-        return low
-    if step is None:
-        return (constructors.loguniform if given.log else constructors.uniform)(low, high)
-    if isinstance(low, int) and isinstance(high, int) and is_int:
-        if step == 1:
-            return (constructors.qlograndint if given.log else constructors.qrandint)(low, high)
-        return constructors.choice(range(low, high + 1, int(step)))
-    if abs(low / step - round(low / step)) < 1e-9:
-        return constructors.quniform(low, high, step)
+        return given.low
+    if isinstance(given, distributions.IntDistribution):
+        if given.step == 1:
+            return (constructors.qlograndint if given.log else constructors.qrandint)(given.low, given.high)
+        return constructors.choice(range(given.low, given.high + 1, given.step))
+    if given.step is None:
+        return (constructors.loguniform if given.log else constructors.uniform)(given.low, given.high)
+    if abs(given.low / given.step - round(given.low / given.step)) < 1e-9:
+        return constructors.quniform(given.low, given.high, given.step)
     # Optuna's steps count from the lower bound, and ours from zero.
     return _Steps(given)
 
@@ -47,9 +48,9 @@ class _Steps(Choice):
     """The values of a stepped distribution. Optuna still sees the distribution, and so their order."""
 
     def __init__(self, distribution: Any) -> None:
-        low, high, step = distribution.low, distribution.high, distribution.step
-        values = [float(f"{low + index * step:.13g}") for index in range(round((high - low) / step) + 1)]
-        super().__init__("choice", values)
+        count = round((distribution.high - distribution.low) / distribution.step) + 1
+        values = (distribution.low + index * distribution.step for index in range(count))
+        super().__init__("choice", [float(f"{value:.13g}") for value in values])
         self.distribution = distribution
 
     def nearest_index(self, value: float) -> int:
@@ -110,6 +111,7 @@ class FixedSpace:
         self.distributions = {name: item.distribution for name, item in self._parameters.items()}
 
     def suggest(self, trial: Any) -> Point:
+        """Has the trial's sampler choose each active parameter."""
         point: Point = {}
         for item in self._space.parameters:
             if item.is_active(point):
@@ -127,7 +129,8 @@ class FixedSpace:
         """Optuna lets a grid or a fixed value lie outside its range. A config cannot."""
         point: Point = {}
         for name in params.keys() & self._parameters.keys():
-            value, distribution = params[name], self._parameters[name].distribution
+            value = params[name]
+            distribution = self._parameters[name].distribution
             if hasattr(distribution, "low") and not distribution.low <= value <= distribution.high:
                 raise ConfigError(
                     f"Optuna's sampler has {value!r} for {name!r}, which lies outside its range, "
@@ -136,33 +139,37 @@ class FixedSpace:
             point[name] = self._parameters[name].from_optuna(value)
         return point
 
-    def correction(self, record: Record) -> Callable[[str, Any], Any]:
-        """Turns a sampler's value into the record's, unless it stands for that already."""
-        params, _ = self.of_record(record)
+    def correction(self, observation: Observation) -> Callable[[str, Any], Any]:
+        """Turns a sampler's value into the observation's, unless it stands for that already."""
+        params, _ = self.of_observation(observation)
 
         def correct(name: str, value: Any) -> Any:
-            is_right = name not in params or self._parameters[name].from_optuna(value) == record.point[name]
+            is_right = (
+                name not in params or self._parameters[name].from_optuna(value) == observation.point[name]
+            )
             return value if is_right else params[name]
 
         return correct
 
     def describe(self, point: Point) -> Described:
+        """A point as Optuna would hold it."""
         return (
             {name: self._parameters[name].to_optuna(value) for name, value in point.items()},
             {name: self._parameters[name].distribution for name in point},
         )
 
-    def of_record(self, record: Record) -> Described:
-        return self.describe(record.point)
+    def of_observation(self, observation: Observation) -> Described:
+        """An observation's point as Optuna would hold it."""
+        return self.describe(observation.point)
 
 
 class FunctionSpace:
     """A define-by-run function. A name `a/b` is `config["a"]["b"]`."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], study: Any) -> None:
+        """`study` draws at random, to probe the function."""
         self._function = function
         self._replaced_in: dict[str, dict[str, Any]] = {}
-        study = random_study(0)
         probes = [(trial := study.ask(), flatten(self._values(trial))) for _ in range(_PROBES)]
         self.distributions = {name: item for trial, _ in probes for name, item in trial.distributions.items()}
         self.steady_ranges = _nested(
@@ -190,26 +197,30 @@ class FunctionSpace:
     def suggest(self, trial: Any, constants: Space, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """The config, and the suggested values that it lacks because the function returned others."""
         config = Space(merged(constants.tree, self._values(trial))).decode({}, seed)
-        params, values = trial.params, flatten(config)
+        params = trial.params
+        values = flatten(config)
         return config, {name: value for name, value in params.items() if _replaced(params, values, name)}
 
-    def correction(self, record: Record) -> Callable[[str, Any], Any]:
-        return self.of_record(record)[0].get
+    def correction(self, observation: Observation) -> Callable[[str, Any], Any]:
+        """Turns a sampler's value into the observation's."""
+        return self.of_observation(observation)[0].get
 
     def remember(self, config: dict[str, Any], replaced: dict[str, Any]) -> None:
+        """Keeps the suggested values that a config lacks, so that the function can be led to it again."""
         self._replaced_in[fingerprint(config)] = replaced
 
-    def of_record(self, record: Record) -> Described:
+    def of_observation(self, observation: Observation) -> Described:
         """Nothing, if the function could not have given this config."""
-        from optuna.trial import FixedTrial
+        from optuna.trial import FixedTrial, create_trial
 
-        replaced = self._replaced_in.get(fingerprint(record.config), {}) if self._replaced_in else {}
-        trial = FixedTrial(flatten(record.config) | replaced)
+        replaced = self._replaced_in.get(fingerprint(observation.config), {}) if self._replaced_in else {}
+        trial = FixedTrial(flatten(observation.config) | replaced)
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", ".*out of the range")
+            with warnings.catch_warnings(action="ignore"):
                 self._function(trial)
-        except (ValueError, UserWarning):
+            # A fixed trial only warns of a value outside its range. A stored one refuses it.
+            create_trial(params=trial.params, distributions=trial.distributions, value=0)
+        except Exception:  # The function itself may fail on such a value.
             return {}, {}
         return trial.params, trial.distributions
 

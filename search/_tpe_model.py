@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tune.models.arrays import Array
 from tune.models.parzen import ParzenEstimator
 from tune.search._candidates import nearby, untried
-from tune.search._encoding import Array, Encoding
+from tune.search._encoding import Encoding
 from tune.search._evidence import Evidence
 
 _MOST_GOOD = 25
@@ -19,6 +20,8 @@ _MOST_OTHERS = 500
 
 @dataclass(frozen=True)
 class TPEModel:
+    """Fits two densities afresh for each choice: one to the good trials, one to the others."""
+
     encoding: Encoding
     gamma: float = 0.15
     """The share of trials that count as good."""
@@ -27,7 +30,9 @@ class TPEModel:
     def choose(
         self, evidence: Evidence, taken: Container[bytes], generator: np.random.Generator
     ) -> Array | None:
-        encoding, order = self.encoding, evidence.order()
+        """Of `candidates` rows drawn near good trials, the untried one with the best ratio of densities."""
+        encoding = self.encoding
+        order = evidence.order()
         split = min(math.ceil(self.gamma * evidence.successes), _MOST_GOOD)
         rest = np.sort(order[split:])
         if len(rest) > _MOST_OTHERS:

@@ -8,15 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from tune.core.checks import Whole, checked, checks_arguments
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import RunContext, whole_number
+from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_unit
 from tune.core.trial import Trial
-from tune.search._given_points import PointsRun, listed_points, note_surplus, pinned
+from tune.search._given_points import GivenPointTracker, listed_points, note_surplus, pinned
 from tune.space.domains import Grid
 from tune.space.grid import GridPoint, expand, grid_size
-from tune.space.tree import Path, path_name
+from tune.space.paths import Path, path_name
 from tune.space.values import fingerprint
 
 __all__ = ["BasicVariantGenerator"]
@@ -38,32 +39,38 @@ class BasicVariantGenerator(SearchAlgorithm):
         max_concurrent: The most trials to run at once; 0 for no limit.
         constant_grid_search: Draw the random parameters once for a whole pass over the grid.
         random_state: A seed to use in place of the run's, or a generator to draw one from.
+
+    Example:
+        search = BasicVariantGenerator(points_to_evaluate=[{"lr": 0.01}])
+        tune.run(train, config=space, search_alg=search, num_samples=20)
     """
 
     slow = False
     counts_samples = True
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
-        max_concurrent: int = 0,
+        max_concurrent: Whole | None = 0,
         constant_grid_search: bool = False,
         random_state: int | _Generator | None = None,
     ) -> None:
         super().__init__()
         self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
-        self.max_concurrent = whole_number("max_concurrent", max_concurrent or 0, 0)
+        self.max_concurrent = max_concurrent or 0
         self.constant_grid_search = constant_grid_search
         if random_state is not None and hasattr(random_state, "random"):
             random_state = int(random_state.random() * 2**32)
-        self.random_state = None if random_state is None else whole_number("random_state", random_state, 0)
+        self.random_state = checked("random_state", random_state, Whole | None)
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         tree = context.space.tree
         self._given_trees = [pinned(tree, point) for point in self.points_to_evaluate]
         note_surplus(self.points_to_evaluate, context)
-        self._points_run = PointsRun()
+        self._given_tracker = GivenPointTracker()
         self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
         self._has_computed_grids = grid_size(tree) is None
         self._already_run: Counter[_Key] = Counter()
@@ -84,7 +91,7 @@ class BasicVariantGenerator(SearchAlgorithm):
     def observe(self, event: Event, trial: Trial | None) -> None:
         if not self._resuming:
             return
-        given = self._points_run.observe(event)
+        given = self._given_tracker.observe(event)
         if isinstance(event, TrialCreated) and event.role == "search" and not event.replicate:
             self._already_run[given, frozenset(self._grid_point(event).items())] += 1
 

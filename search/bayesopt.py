@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
-from tune.core.policy import whole_number
+from tune.core.checks import NonNegative, Whole, checks_arguments
+from tune.core.errors import ConfigError
+from tune.core.policy import takes_older_keywords
+from tune.models.arrays import Array
 from tune.search._adapter import Adapter, Axis, require
-from tune.search._encoding import Array
-from tune.search._model_based import Configs, Folder, settings_dict
+from tune.search._model_based import Configs, Folder
+from tune.search._settings import checked_entries
 from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native
@@ -20,7 +22,7 @@ from tune.space.values import native
 __all__ = ["BayesOptSearch"]
 
 _UTILITY = {"kind": "ucb", "kappa": 2.576, "xi": 0.0}
-_KINDS = ("ucb", "ei", "poi")
+_KINDS = {"kind": Literal["ucb", "ei", "poi"], "kappa": NonNegative, "xi": NonNegative}
 
 
 class BayesOptSearch(Adapter):
@@ -39,8 +41,14 @@ class BayesOptSearch(Adapter):
         analysis: An earlier run's analysis, in place of `warm_start`.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = BayesOptSearch({"momentum": (0.5, 0.99)}, utility_kwargs={"kind": "ei"})
+        tune.run(train, search_alg=search, num_samples=40, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,
@@ -48,8 +56,8 @@ class BayesOptSearch(Adapter):
         mode: str | None = None,
         points_to_evaluate: Configs | None = None,
         utility_kwargs: Mapping[str, Any] | None = None,
-        random_state: int | None = None,
-        random_search_steps: int = 10,
+        random_state: Whole | None = None,
+        random_search_steps: Whole = 10,
         verbose: int = 0,
         patience: int | None = None,
         skip_duplicate: bool = True,
@@ -67,9 +75,9 @@ class BayesOptSearch(Adapter):
                 )
             warm_start = analysis.experiment_path
         super().__init__(space, metric, mode, points_to_evaluate, random_state, warm_start, max_concurrent)
-        self.utility_kwargs = _checked_utility(settings_dict("utility_kwargs", utility_kwargs))
+        self.utility_kwargs = checked_entries("utility_kwargs", utility_kwargs, _KINDS)
         self.random_state = self.seed
-        self.random_search_steps = whole_number("random_search_steps", random_search_steps, 0)
+        self.random_search_steps = random_search_steps
         unused = {
             "verbose": verbose,
             "patience": patience is not None,
@@ -97,7 +105,7 @@ class BayesOptSearch(Adapter):
 
     def _ask(self, seed: int) -> Point | None:
         rows, losses = self._table()
-        if not len(rows) or not self._has_outcomes(self.random_search_steps):
+        if not len(rows) or not self._has_ended_configs(self.random_search_steps):
             return None
         inputs = {tuple(self._inputs(row)): loss for row, loss in zip(rows, losses.tolist(), strict=True)}
         names = [f"x{index:05d}" for index in range(len(next(iter(inputs))))]  # It sorts its keys.
@@ -160,14 +168,3 @@ def _domain(name: str, bounds: Any) -> Any:
     if len(bounds) == 2 or (len(bounds) == 3 and bounds[2] is float):
         return constructors.uniform(*bounds[:2])
     raise ConfigError(f"{name!r} in BayesOptSearch's space must be (lower, upper), not {bounds!r}.")
-
-
-def _checked_utility(utility: dict[str, Any]) -> dict[str, Any]:
-    for name, value in utility.items():
-        if name not in _UTILITY:
-            raise UnknownOptionError(f"utility_kwargs has no {name!r}.{did_you_mean(name, _UTILITY)}")
-        if name == "kind" and value not in _KINDS:
-            raise ConfigError(f"utility_kwargs has the unknown kind {value!r}.{did_you_mean(value, _KINDS)}")
-        if name != "kind" and not (isinstance(value, int | float) and value >= 0):
-            raise ConfigError(f"{name} in utility_kwargs must be a number, 0 or more, not {value!r}.")
-    return utility

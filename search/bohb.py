@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
-from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
-from tune.core.policy import whole_number
+from tune.core.checks import Count, Probability
+from tune.core.errors import ConfigError
+from tune.core.policy import takes_older_keywords
+from tune.models.arrays import Array
 from tune.search._built_in import BuiltInSearcher
-from tune.search._encoding import Array
 from tune.search._evidence import Evidence, evidence_of
-from tune.search._history import Outcome
-from tune.search._model_based import Configs, Folder, settings_dict
+from tune.search._model_based import Configs, Folder
+from tune.search._search_data import ConfigStatus
+from tune.search._settings import checked_entries
 from tune.search._tpe_model import TPEModel
 from tune.space.tree import holds_domain
 
@@ -24,6 +27,12 @@ _DEFAULTS: dict[str, Any] = {
     "top_n_percent": 15,
     "num_samples": 64,
     "random_fraction": 1 / 3,
+}
+_KINDS = {
+    "min_points_in_model": Count | None,
+    "top_n_percent": Annotated[float, Meta(gt=0, lt=100)],
+    "num_samples": Count,
+    "random_fraction": Probability,
 }
 
 
@@ -40,10 +49,15 @@ class TuneBOHB(BuiltInSearcher):
         seed: A seed to use in place of the run's.
         max_concurrent: The most trials to run at once.
         warm_start: The folder of an earlier experiment to learn from.
+
+    Example:
+        bohb = {"scheduler": HyperBandForBOHB(max_t=27), "search_alg": TuneBOHB()}
+        tune.run(train, config=space, num_samples=100, metric="loss", mode="min", **bohb)
     """
 
     _several_objectives = False
 
+    @takes_older_keywords
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,
@@ -63,44 +77,29 @@ class TuneBOHB(BuiltInSearcher):
                 "It does not read ConfigSpace's."
             )
         self.space = space
-        self.bohb_config = _checked(settings_dict("bohb_config", bohb_config))
+        self.bohb_config = checked_entries("bohb_config", bohb_config, _KINDS)
 
     def _own_ranges(self) -> dict[str, Any]:
         return dict(self.space or {})
 
     def _start(self) -> None:
-        settings, encoding = _DEFAULTS | self.bohb_config, self._history.encoding
-        self._enough = (settings["min_points_in_model"] or encoding.width + 1) + 2
+        settings = _DEFAULTS | self.bohb_config
+        self._enough = (settings["min_points_in_model"] or self._data.encoding.width + 1) + 2
         self._random_fraction = settings["random_fraction"]
-        self._model = TPEModel(encoding, settings["top_n_percent"] / 100, settings["num_samples"])
+        self._model = TPEModel(self._data.encoding, settings["top_n_percent"] / 100, settings["num_samples"])
 
     def _evidence(self) -> Evidence:
-        history = self._history
-        finals = np.where((history.outcomes == Outcome.FINAL)[:, None], history.scores, np.nan)
-        for scores in [finals, *reversed(history.curves)]:
+        data = self._data
+        finals = np.where((data.statuses == ConfigStatus.FINAL)[:, None], data.scores, np.nan)
+        for scores in [finals, *reversed(data.curves)]:
             if np.isfinite(scores[:, 0]).sum() >= self._enough:
                 # Trials that were stopped short of this budget rank last, or their region would look untried.
-                stopped = (history.outcomes == Outcome.EARLY) & np.isnan(scores[:, 0])
-                last = stopped | (history.outcomes == Outcome.FAILED)
-                return evidence_of(history, np.where(last[:, None], np.inf, scores[:, :1]))
-        return evidence_of(history, np.full((len(history.records), 1), np.nan))
+                stopped = (data.statuses == ConfigStatus.EARLY) & np.isnan(scores[:, 0])
+                last = stopped | (data.statuses == ConfigStatus.FAILED)
+                return evidence_of(data, np.where(last[:, None], np.inf, scores[:, :1]))
+        return evidence_of(data, np.full((len(data.observations), 1), np.nan))
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
         if generator.random() < self._random_fraction:
             return None
-        return self._model.choose(evidence, self._history.taken_rows, generator)
-
-
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
-    for name, value in settings.items():
-        if name not in _DEFAULTS:
-            raise UnknownOptionError(f"bohb_config has no {name!r}.{did_you_mean(name, _DEFAULTS)}")
-        if name == "random_fraction":
-            if not (isinstance(value, int | float) and 0 <= value <= 1):
-                raise ConfigError(f"random_fraction must be from 0 to 1, not {value!r}.")
-        elif name == "top_n_percent":
-            if not (isinstance(value, int | float) and 0 < value < 100):
-                raise ConfigError(f"top_n_percent must be above 0 and below 100, not {value!r}.")
-        elif value is not None or name == "num_samples":
-            whole_number(name, value, 1)
-    return settings
+        return self._model.choose(evidence, self._data.taken_rows, generator)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tune.core.checks import Count, Flag, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.events import Event, TrialCreated
-from tune.core.policy import RunContext, whole_number
+from tune.core.policy import RunContext
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.trial import Status, Trial
 from tune.space.space import Space
@@ -21,23 +22,26 @@ class ConcurrencyLimiter(SearchAlgorithm):
         searcher: The searcher to limit.
         max_concurrent: The most trials to run at once.
         batch: Start that many, and no more until all of them have ended or paused.
+
+    Example:
+        search = ConcurrencyLimiter(GPSearch(), max_concurrent=4, batch=True)
     """
 
     _several_objectives = True
 
-    def __init__(self, searcher: SearchAlgorithm, max_concurrent: int, batch: bool = False) -> None:
+    @checks_arguments
+    def __init__(self, searcher: SearchAlgorithm, max_concurrent: Count, batch: Flag = False) -> None:
         if not isinstance(searcher, SearchAlgorithm):
             raise ConfigError(
                 f"ConcurrencyLimiter needs a searcher object, such as AutoSearch(), not {searcher!r}. "
                 "With a searcher's name, pass max_concurrent_trials= to tune.run()."
             )
-        if batch not in (True, False):
-            raise ConfigError(f"batch must be True or False, not {batch!r}.")
-        max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
         super().__init__(searcher.metric, searcher.mode)
-        self.searcher, self.batch = searcher, batch
+        self.searcher = searcher
+        self.batch = batch
         self.max_concurrent: int = min(max_concurrent, searcher.max_concurrent or max_concurrent)
-        self.slow, self.counts_samples = searcher.slow, searcher.counts_samples
+        self.slow = searcher.slow
+        self.counts_samples = searcher.counts_samples
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tune.core.policy import PerObjective
+from tune.core.policy import PerObjective, takes_older_keywords
 from tune.core.seeds import derive_seed
+from tune.models.arrays import Array
 from tune.search._built_in import BuiltInSearcher
-from tune.search._encoding import Array
 from tune.search._evidence import Evidence
 from tune.search._gp_model import GPModel
 from tune.search._model_based import Configs, Folder
@@ -26,8 +26,13 @@ class GPSearch(BuiltInSearcher):
         seed: A seed to use in place of the run's.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = GPSearch(points_to_evaluate=[{"lr": 0.01}])
+        tune.run(train, config=space, search_alg=search, num_samples=40, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
     def __init__(
         self,
         *,
@@ -42,27 +47,32 @@ class GPSearch(BuiltInSearcher):
         super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed, warm_start, max_concurrent)
 
     def _start(self) -> None:
-        history = self._history
-        self._gp = GPModel(history.encoding, len(history.objectives), len(history.constraints))
+        data = self._data
+        self._gp = GPModel(data.encoding, len(data.objectives), len(data.constraints))
         ranges = [(item.name, item.domain.kind, item.domain.count) for item in self._space.parameters]
-        # A memory fits only the same parameters and metrics.
+        # A process's state fits only the same parameters and metrics.
         self._layout = derive_seed(
-            0, "gp", ranges, [item.metric for item in history.objectives], list(map(str, history.constraints))
+            0, "gp", ranges, [item.metric for item in data.objectives], list(map(str, data.constraints))
         )
 
     def caught_up(self) -> None:
         super().caught_up()
-        records = self._history.records
+        observations = self._data.observations
         # `auto` leaves some turns to TPE. Further back, another searcher has had the run since.
         notes = (
-            record.note.get("gp") for record in reversed(records[-max(10, len(self._space.parameters)) :])
+            observation.note.get("gp")
+            for observation in reversed(observations[-max(10, len(self._space.parameters)) :])
         )
         if (latest := next(filter(None, notes), None)) is not None and latest["layout"] == self._layout:
-            self._gp.memory = latest["memory"]
+            for process, state in zip(self._gp.processes, latest["memory"], strict=True):
+                process.state = state
         else:
-            self._gp.is_behind = len(records) > self.n_initial_points
+            self._gp.is_behind = len(observations) > self.n_initial_points
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        row = self._gp.choose(evidence, self._history.taken_rows, generator)
-        self._note["gp"] = {"layout": self._layout, "memory": self._gp.memory}
+        row = self._gp.choose(evidence, self._data.taken_rows, generator)
+        self._note["gp"] = {
+            "layout": self._layout,
+            "memory": [process.state for process in self._gp.processes],
+        }
         return row

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tune.core.checks import Whole, checks_arguments
 from tune.core.errors import ConfigError
-from tune.core.policy import RunContext, whole_number
+from tune.core.policy import RunContext, takes_older_keywords
 from tune.search._adapter import Adapter, require
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import WeightedChoice
-from tune.search._history import Outcome, Record
 from tune.search._hyperopt_space import Source, translate
-from tune.search._model_based import Configs, Folder, share
+from tune.search._model_based import Configs, Folder
+from tune.search._search_data import ConfigStatus, Observation
+from tune.search._settings import Share
 from tune.space.space import Point
 from tune.space.tree import holds_domain
 from tune.space.values import native
@@ -35,17 +37,23 @@ class HyperOptSearch(Adapter):
         gamma: Sets how many of the trials count as good.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = HyperOptSearch({"momentum": hp.uniform("momentum", 0.5, 0.99)})
+        tune.run(train, search_alg=search, num_samples=100, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         space: Any = None,
         metric: str | None = None,
         mode: str | None = None,
         points_to_evaluate: Configs | None = None,
-        n_initial_points: int = 20,
-        random_state_seed: int | None = None,
-        gamma: float = 0.25,
+        n_initial_points: Whole = 20,
+        random_state_seed: Whole | None = None,
+        gamma: Share = 0.25,
         *,
         warm_start: Folder | None = None,
         max_concurrent: int | None = None,
@@ -54,8 +62,9 @@ class HyperOptSearch(Adapter):
         super().__init__(
             space, metric, mode, points_to_evaluate, random_state_seed, warm_start, max_concurrent
         )
-        self.n_initial_points = whole_number("n_initial_points", n_initial_points, 0)
-        self.random_state_seed, self.gamma = self.seed, share("gamma", gamma)
+        self.n_initial_points = n_initial_points
+        self.random_state_seed = self.seed
+        self.gamma = gamma
 
     def _translate(self, space: Any) -> dict[str, Any]:
         tree, self._sources_read = translate(space)
@@ -86,10 +95,10 @@ class HyperOptSearch(Adapter):
     def _ask(self, seed: int) -> Point | None:
         import hyperopt
 
-        new_id = len(self._history.records) + self._history.outside
+        new_id = len(self._data.observations) + self._data.outside
         # The seed that hyperopt's own loop would pass on.
         seed = int(np.random.default_rng(self._seed).integers(2**31 - 1, size=new_id + 1)[-1])
-        if self._has_outcomes(max(self.n_initial_points, 1)):
+        if self._has_ended_configs(max(self.n_initial_points, 1)):
             (trial,) = hyperopt.tpe.suggest(
                 [new_id],
                 self._domain,
@@ -111,26 +120,28 @@ class HyperOptSearch(Adapter):
                     self._note.setdefault("draws", {})[source.label] = draws[source.label]
         return self._point([axis.from_real(draws.get(axis.name, 0)) for axis in self._axes], own)
 
-    def _draws(self, record: Record) -> dict[str, float]:
-        """By label, what hyperopt would have drawn for a record."""
-        if record.index not in self._draws_of:
-            row, noted = self._history.rows[record.index], record.note.get("draws", {})
-            self._draws_of[record.index] = {
+    def _draws(self, observation: Observation) -> dict[str, float]:
+        """By label, what hyperopt would have drawn for an observation."""
+        if observation.index not in self._draws_of:
+            row = self._data.rows[observation.index]
+            noted = observation.note.get("draws", {})
+            self._draws_of[observation.index] = {
                 axis.name: axis.to_real(axis.to_library(row))
                 for axis in self._axes
                 if not math.isnan(row[axis.place])
             } | {
-                source.label: source.draw(record.point[name], noted.get(source.label))
+                source.label: source.draw(observation.point[name], noted.get(source.label))
                 for name, source in self._sources.items()
-                if name in record.point
+                if name in observation.point
             }
-        return self._draws_of[record.index]
+        return self._draws_of[observation.index]
 
     def _expressions(self, parent: str | None, option: int | None) -> list[Any]:
         """The axes under one option, nested so that hyperopt knows the conditions."""
         from hyperopt import hp
 
-        axes, found = {axis.place: axis for axis in self._axes}, []
+        axes = {axis.place: axis for axis in self._axes}
+        found = []
         for place, parameter in enumerate(self._space.parameters):
             if (parameter.parent, parameter.option) != (parent, option):
                 continue
@@ -148,21 +159,26 @@ class HyperOptSearch(Adapter):
         return found
 
     def _trials(self) -> Any:
-        """The history, afresh, since estimates for stopped trials move. One without a loss ranks last."""
+        """The search data, afresh, since estimates for stopped trials move. One without a loss ranks last."""
         import hyperopt
 
-        trials, history = hyperopt.Trials(), self._history
-        losses = estimated_losses(history)[:, 0].tolist()
-        ids = [record.index for record in history.records if record.outcome is not Outcome.UNKNOWN]
+        data = self._data
+        losses = estimated_losses(data)[:, 0].tolist()
+        ids = [
+            observation.index
+            for observation in data.observations
+            if observation.status is not ConfigStatus.UNKNOWN
+        ]
         results = [
             {"status": "ok", "loss": losses[tid] if math.isfinite(losses[tid]) else None} for tid in ids
         ]
         miscs = []
         for tid in ids:
-            draws = self._draws(history.records[tid])
+            draws = self._draws(data.observations[tid])
             values = {label: [draws[label]] if label in draws else [] for label in self._domain.params}
             owners = {name: [tid] * len(value) for name, value in values.items()}
             miscs.append({"tid": tid, "cmd": self._domain.cmd, "idxs": owners, "vals": values})
+        trials = hyperopt.Trials()
         trials.insert_trial_docs(trials.new_trial_docs(ids, [None] * len(ids), results, miscs))
         trials.refresh()
         return trials

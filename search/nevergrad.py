@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from tune.core.checks import checks_arguments, hint
 from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.core.events import Event, RunEnded
+from tune.core.policy import takes_older_keywords
 from tune.core.trial import Trial
-from tune.search._adapter import Adapter, Axis, require, worst_of
+from tune.search._adapter import Adapter, Axis, require, worse_than
 from tune.search._evidence import estimated_losses
-from tune.search._history import Key, Outcome, Record, key_of
 from tune.search._model_based import Configs, Folder, SearchOver
 from tune.search._nevergrad_space import OwnSpace
+from tune.search._search_data import ConfigStatus, Key, Observation, key_of
 from tune.space.global_random import seeded_globals
 from tune.space.space import Point
 
@@ -25,7 +27,7 @@ __all__ = ["NevergradSearch"]
 
 _MOST_ASKS = 10
 _MOST_MOVES = 80
-_HOPELESS = 1e10
+_FAILURE_LOSS = 1e10
 """A failure's loss while there is none to compare with. Nevergrad clips at this."""
 _KNOWN_TO_WORK = ("OnePlusOne", "TwoPointsDE", "CMA", "PSO", "TBPSA")
 
@@ -45,12 +47,18 @@ class NevergradSearch(Adapter):
         seed: The seed of the parametrization's `random_state`, in place of one from the run's.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = NevergradSearch("TwoPointsDE")
+        tune.run(train, config=space, search_alg=search, num_samples=500, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         optimizer: Any = "OnePlusOne",
-        optimizer_kwargs: Mapping[str, Any] | None = None,
+        optimizer_kwargs: Annotated[dict[str, Any], hint("A space goes in space=.")] | None = None,
         space: Any = None,
         metric: str | None = None,
         mode: str | None = None,
@@ -61,14 +69,13 @@ class NevergradSearch(Adapter):
         max_concurrent: int | None = None,
     ) -> None:
         ng = require("nevergrad", "nevergrad", type(self).__name__)
-        if not isinstance(optimizer_kwargs, Mapping | None):
-            raise ConfigError(
-                f"optimizer_kwargs must be a dict, not {optimizer_kwargs!r}. A space goes in space=."
-            )
         self.optimizer_kwargs = dict(optimizer_kwargs or {})
-        self._names, self._callbacks = None, {}
+        self._names = None
+        self._callbacks = {}
         if isinstance(optimizer, ng.optimizers.base.Optimizer):
-            space, self._names, self._callbacks = optimizer.parametrization, space, optimizer._callbacks
+            self._names = space
+            space = optimizer.parametrization
+            self._callbacks = optimizer._callbacks
             self.optimizer_kwargs = {
                 "budget": optimizer.budget,
                 "num_workers": optimizer.num_workers,
@@ -108,7 +115,7 @@ class NevergradSearch(Adapter):
     def _ask(self, seed: int) -> Point | None:
         from nevergrad.common.errors import NevergradEarlyStopping
 
-        if (budget := self.optimizer_kwargs.get("budget")) is not None and self._history.configs >= budget:
+        if (budget := self.optimizer_kwargs.get("budget")) is not None and self._data.configs >= budget:
             raise SearchOver(f"Nevergrad's {self.optimizer} has used its budget of {budget}")
         try:
             if self._optimizer is None:
@@ -116,7 +123,7 @@ class NevergradSearch(Adapter):
             ended = self._newly_ended()
             losses = self._losses() if ended or self._optimizer.no_parallelization else []
             self._note_asking(self.optimizer, **_estimates(ended, losses))
-            return self._turn(seed, ended, losses, self._history.taken)
+            return self._tell_and_ask(seed, ended, losses, self._data.taken)
         except NevergradEarlyStopping:
             raise SearchOver(f"A callback has stopped Nevergrad's {self.optimizer}") from None
         except Exception as error:
@@ -130,7 +137,7 @@ class NevergradSearch(Adapter):
 
     def _start_optimizer(self) -> None:
         self._new_optimizer()
-        if not self._rehearse():
+        if not self._replay():
             self._new_optimizer()
         for name, callbacks in self._callbacks.items():
             for callback in callbacks:
@@ -155,41 +162,46 @@ class NevergradSearch(Adapter):
         whole.random_state = np.random.RandomState(seed % 2**32)
         return whole
 
-    def _rehearse(self) -> bool:
+    def _replay(self) -> bool:
         """Repeats the calls of earlier runs, to restore populations and step sizes. False if it cannot."""
-        asked, records = self._asked_of(self.optimizer), self._history.records
-        losses, taken, counted = self._losses() if asked else [], set[Key](), 0
-        for record in asked:
-            assert record.number is not None
-            taken.update(key_of(earlier.point) for earlier in records[counted : record.index])
-            counted, ended = record.index, self._newly_ended(record)
+        asked = self._asked_of(self.optimizer)
+        losses = self._losses() if asked else []
+        taken: set[Key] = set()
+        counted = 0
+        for observation in asked:
+            assert observation.number is not None
+            taken.update(key_of(each.point) for each in self._data.observations[counted : observation.index])
+            counted = observation.index
+            ended = self._newly_ended(observation)
             for each in ended:
-                if each.outcome is not Outcome.FINAL:
-                    noted = record.note["asked"].get("estimates", {})
+                if each.status is not ConfigStatus.FINAL:
+                    noted = observation.note["asked"].get("estimates", {})
                     losses[each.index] = noted.get(str(each.number), losses[each.index])
-            point = self._turn(self._seed_for(record.number), ended, losses, taken)
-            if point is not None and point != record.point and key_of(point) in self._asked:
+            point = self._tell_and_ask(self._seed_for(observation.number), ended, losses, taken)
+            if point is not None and point != observation.point and key_of(point) in self._asked:
                 # Something was edited. A method that plans its own path cannot be led along another.
                 if self._optimizer.no_parallelization:
                     return False
-                self._redirect(self._asked.pop(key_of(point)), record.point)
+                self._redirect(self._asked.pop(key_of(point)), observation.point)
         return True
 
     def _redirect(self, candidate: Any, point: Point) -> None:
         """Lets a trial that was run take a candidate's place in the optimizer."""
         if self._write(twin := candidate.copy(), point):
-            twin.uid, twin._meta = candidate.uid, candidate._meta
+            twin.uid = candidate.uid
+            twin._meta = candidate._meta
             self._asked[key_of(point)] = twin
 
-    def _turn(
-        self, seed: int, ended: list[Record], losses: list[float], taken: Collection[Key]
+    def _tell_and_ask(
+        self, seed: int, ended: list[Observation], losses: list[float], taken: Collection[Key]
     ) -> Point | None:
         """Tells what has ended, and asks until there is a new point."""
-        optimizer, point = self._optimizer, None
+        optimizer = self._optimizer
+        point = None
         with _quietly(seed):
-            for record in ended:
-                self._tell_of(record, losses[record.index])
-            # One that plans its own path may first retrace the history.
+            for observation in ended:
+                self._tell_of(observation, losses[observation.index])
+            # One that plans its own path may first retrace the search data.
             for _ in range(_MOST_ASKS + (len(taken) if optimizer.no_parallelization else 0)):
                 if optimizer.one_shot and optimizer.budget and optimizer.num_ask >= optimizer.budget:
                     break
@@ -199,8 +211,12 @@ class NevergradSearch(Adapter):
                     break
                 # Others are not told of a repeat: they trust a point told twice over a better one told once.
                 if optimizer.no_parallelization:
-                    same = (losses[record.index] for record in self._history.records if record.point == point)
-                    self._tell(candidate, next(same, _HOPELESS))
+                    same = (
+                        losses[observation.index]
+                        for observation in self._data.observations
+                        if observation.point == point
+                    )
+                    self._tell(candidate, next(same, _FAILURE_LOSS))
         return point
 
     def _own_part(self, candidate: Any) -> Any:
@@ -213,7 +229,7 @@ class NevergradSearch(Adapter):
     def _write(self, candidate: Any, point: Point) -> bool:
         """False if the parametrization cannot take the point."""
         if self._axes:
-            row = self._history.encoding.row(point)
+            row = self._data.encoding.row(point)
             for place, axis in enumerate(self._axes):
                 candidate[place].value = axis.to_real(axis.to_library(row))
         try:
@@ -239,21 +255,21 @@ class NevergradSearch(Adapter):
             for size in np.geomspace(0.05, 1e4, _MOST_MOVES):
                 steps = size * generator.standard_normal(centre.dimension)
                 moved = self._read(centre.spawn_child().set_standardized_data(steps))
-                if not self._history.is_taken(moved) and self._allows(moved):
+                if not self._data.is_taken(moved) and self._allows(moved):
                     return moved
         return super()._near(point, seed)
 
     def _losses(self) -> list[float]:
-        """By record. One without a finite loss has the worst."""
-        losses = estimated_losses(self._history)[:, 0]
+        """By observation. One without a finite loss has the worst."""
+        losses = estimated_losses(self._data)[:, 0]
         known = np.isfinite(losses)
-        worst = worst_of(losses[known]) if known.any() else _HOPELESS
+        worst = worse_than(losses[known]) if known.any() else _FAILURE_LOSS
         return [*np.where(known, losses, worst).tolist()]
 
-    def _tell_of(self, record: Record, loss: float) -> None:
-        if (candidate := self._asked.pop(key_of(record.point), None)) is None:
+    def _tell_of(self, observation: Observation, loss: float) -> None:
+        if (candidate := self._asked.pop(key_of(observation.point), None)) is None:
             candidate = self._optimizer.parametrization.spawn_child()
-            if record.outcome is Outcome.UNKNOWN or not self._write(candidate, record.point):
+            if observation.status is ConfigStatus.UNKNOWN or not self._write(candidate, observation.point):
                 return
         self._tell(candidate, loss)
 
@@ -277,12 +293,12 @@ def _quietly(seed: int) -> Iterator[None]:
         yield
 
 
-def _estimates(ended: list[Record], losses: list[float]) -> dict[str, Any]:
+def _estimates(ended: list[Observation], losses: list[float]) -> dict[str, Any]:
     """What stands for the loss of a stopped or failed trial moves with later results, so it is journalled."""
     estimates = {
-        str(record.number): losses[record.index]
-        for record in ended
-        if record.outcome is not Outcome.FINAL and record.number is not None
+        str(observation.number): losses[observation.index]
+        for observation in ended
+        if observation.status is not ConfigStatus.FINAL and observation.number is not None
     }
     return {"estimates": estimates} if estimates else {}
 

@@ -6,21 +6,23 @@ import copy
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import Event, RunEnded, TrialCreated
-from tune.core.policy import PerObjective
+from tune.core.policy import PerObjective, takes_older_keywords
 from tune.core.searcher import Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
 from tune.search._adapter import Adapter, require
-from tune.search._history import Record
 from tune.search._model_based import Configs, Folder, SearchOver
 from tune.search._optuna_space import FixedSpace, FunctionSpace, translate
-from tune.search._optuna_study import Study, random_study
+from tune.search._search_data import Observation
 from tune.space.space import Point, Space
 from tune.space.values import fingerprint, flatten, merged
+
+if TYPE_CHECKING:
+    from tune.search._optuna_study import Study
 
 __all__ = ["OptunaSearch"]
 
@@ -45,10 +47,15 @@ class OptunaSearch(Adapter):
         evaluated_rewards: The metric of each of `points_to_evaluate`, which are then not run.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = OptunaSearch(sampler=optuna.samplers.NSGAIISampler(seed=0))
+        tune.run(train, config=space, search_alg=search, num_samples=200, metric="loss", mode="min")
     """
 
     _several_objectives = True
 
+    @takes_older_keywords
     def __init__(
         self,
         space: Any = None,
@@ -80,7 +87,8 @@ class OptunaSearch(Adapter):
             require_extras(sampler := copyable(sampler))
         self.sampler = None if sampler is None else type(sampler).__name__
         self.study_name = study_name
-        self._sampler, self._storage = sampler, storage  # A storage's URL may hold a password.
+        self._sampler = sampler
+        self._storage = storage  # Private, as its URL may hold a password.
 
     def _translate(self, space: Any) -> dict[str, Any]:
         if not isinstance(space, Mapping):
@@ -99,9 +107,9 @@ class OptunaSearch(Adapter):
         return {}
 
     def _whole_space(self, config: Space) -> Space:
-        if isinstance(self._view, FixedSpace):
+        if isinstance(self._ranges, FixedSpace):
             return super()._whole_space(config)
-        return Space(merged(config.tree, self._view.steady_ranges))
+        return Space(merged(config.tree, self._ranges.steady_ranges))
 
     def _check_space(self) -> None:
         if not callable(self.space):
@@ -109,13 +117,16 @@ class OptunaSearch(Adapter):
 
     def _start(self) -> None:
         from tune.search._optuna_samplers import fixed_by
+        from tune.search._optuna_study import random_study
 
-        self._view = FunctionSpace(self.space) if callable(self.space) else FixedSpace(self._space)
+        self._ranges = (
+            FunctionSpace(self.space, random_study(0)) if callable(self.space) else FixedSpace(self._space)
+        )
         self._study: Study | None = None
         self._algorithm = self.sampler or "TPESampler"
         self._fixed = {} if self._sampler is None else fixed_by(self._sampler)
-        self._has_rehearsed = False
-        self._replays = self._records_known = 0
+        self._has_replayed = False
+        self._expected_repeats = self._observations_known = 0
         self._known: set[str] = set()
         self._queued: dict[str, Any] | None = None
         if self.study_name is not None and self._storage is None:
@@ -124,14 +135,14 @@ class OptunaSearch(Adapter):
     def observe(self, event: Event, trial: Trial | None) -> None:
         super().observe(event, trial)
         if isinstance(event, RunEnded) and self._study is not None and self._storage is not None:
-            self._history.refresh()
+            self._data.refresh()
             self._informed_study()
 
-    def _remember(self, event: Event, trial: Trial | None) -> None:
-        super()._remember(event, trial)
+    def _learn(self, event: Event, trial: Trial | None) -> None:
+        super()._learn(event, trial)
         replaced = event.search_note.get("replaced") if isinstance(event, TrialCreated) else None
-        if replaced and trial is not None and isinstance(self._view, FunctionSpace):
-            self._view.remember(trial.config, replaced)
+        if replaced and trial is not None and isinstance(self._ranges, FunctionSpace):
+            self._ranges.remember(trial.config, replaced)
 
     def caught_up(self) -> None:
         super().caught_up()
@@ -140,7 +151,9 @@ class OptunaSearch(Adapter):
     def _open_study(self) -> Study:
         from optuna.samplers import TPESampler
 
-        past = len(self._history.records)
+        from tune.search._optuna_study import Study
+
+        past = len(self._data.observations)
         if self._sampler is not None:
             sampler = copy.deepcopy(self._sampler)
         elif past and self._storage is not None:  # With its first seed, it would store its first draws again.
@@ -149,52 +162,59 @@ class OptunaSearch(Adapter):
             sampler = TPESampler(
                 seed=derive_seed(self._seed, "optuna", 0) if self.seed is None else self.seed
             )
-        # Unless they are rehearsed, a seeded sampler starts again with the suggestions that it made before.
-        self._replays = past
+        # Unless they are replayed, a seeded sampler starts again with the suggestions that it made before.
+        self._expected_repeats = past
         self._tell_anew()
-        study = Study(sampler, self._history.objectives, self.study_name or "optuna", self._storage)
-        study.check_holds(self._view.distributions)
+        study = Study(sampler, self._data.objectives, self.study_name or "optuna", self._storage)
+        study.check_holds(self._ranges.distributions)
         return study
 
     def _informed_study(self) -> Study:
         """The study, once it has been told of the trials that have ended."""
         study = self._study or self._open_study()
-        if not self._has_rehearsed and not self._rehearse(study):
+        if not self._has_replayed and not self._replay(study):
             study = self._open_study()
-        self._study, self._has_rehearsed = study, True
-        records = self._history.records[self._records_known :]
-        self._records_known += len(records)
-        if isinstance(self._view, FunctionSpace):
-            self._known.update(fingerprint(self._view.of_record(record)[0]) for record in records)
+        self._study = study
+        self._has_replayed = True
+        observations = self._data.observations[self._observations_known :]
+        self._observations_known += len(observations)
+        if isinstance(self._ranges, FunctionSpace):
+            self._known.update(
+                fingerprint(self._ranges.of_observation(observation)[0]) for observation in observations
+            )
         self._tell(study, self._newly_ended())
         return study
 
-    def _tell(self, study: Study, records: list[Record]) -> None:
-        history = self._history
-        for record in records:
+    def _tell(self, study: Study, observations: list[Observation]) -> None:
+        data = self._data
+        for observation in observations:
             # An exhaustive sampler cannot place a config that lacks a parameter.
-            if self._fixed is not None or self._space.is_complete(record.point):
-                losses = history.scores[record.index, : len(history.objectives)].tolist()
-                study.tell(record, self._view.of_record(record), losses)
+            if self._fixed is not None or self._space.is_complete(observation.point):
+                losses = data.scores[observation.index, : len(data.objectives)].tolist()
+                study.tell_of(observation, self._ranges.of_observation(observation), losses)
 
-    def _rehearse(self, study: Study) -> bool:
+    def _replay(self, study: Study) -> bool:
         """Repeats the calls of earlier runs, which restores generations and random states.
 
         A storage holds the generations itself. False if a sampler with configs of its own now gives others.
         """
-        from tune.search._optuna_samplers import most_rehearsed
+        from tune.search._optuna_samplers import most_replayed
 
         asked = self._asked_of(self._algorithm)
-        if self._storage is not None or len(asked) > most_rehearsed(study.sampler):
+        if self._storage is not None or len(asked) > most_replayed(study.sampler):
             return True
-        tried = {fingerprint(self._view.of_record(record)[0]) for record in self._history.records}
-        for record in asked:
-            note, params = record.note["asked"], self._view.of_record(record)[0]
-            if not params or not self._space.is_complete(record.point):  # The space was edited.
+        tried = {
+            fingerprint(self._ranges.of_observation(observation)[0])
+            for observation in self._data.observations
+        }
+        for observation in asked:
+            note = observation.note["asked"]
+            params = self._ranges.of_observation(observation)[0]
+            if not params or not self._space.is_complete(observation.point):  # The space was edited.
                 continue
-            self._tell(study, self._newly_ended(record))
+            self._tell(study, self._newly_ended(observation))
             if "queued" in note:
-                study.enqueue({name: params[name] for name in note["queued"] if name in params})
+                study.enqueue_trial({name: params[name] for name in note["queued"] if name in params})
             for _ in range(note["discards"]):
                 repeated = self._sampled(trial := study.ask())
                 if self._fixed is None and fingerprint(repeated) not in tried:
@@ -202,63 +222,70 @@ class OptunaSearch(Adapter):
                 study.discard(trial)
             if not note["kept"]:
                 continue
-            with nullcontext() if self._fixed is None else study.corrected(self._view.correction(record)):
+            with (
+                nullcontext()
+                if self._fixed is None
+                else study.corrected(self._ranges.correction(observation))
+            ):
                 sampled = self._sampled(trial := study.ask())
             if self._fixed is None and sampled != params:
                 return False
             study.keep(trial, params)
-            self._replays -= 1
+            self._expected_repeats -= 1
         return True
 
     def _sampled(self, trial: Any) -> dict[str, Any]:
-        """Has a trial's parameters suggested, and gives them as a record would."""
-        if isinstance(self._view, FixedSpace):
-            return self._view.describe(self._view.suggest(trial))[0]
-        self._view.suggest(trial, self._space, 0)
+        """Has a trial's parameters suggested, and gives them as an observation would."""
+        if isinstance(self._ranges, FixedSpace):
+            return self._ranges.describe(self._ranges.suggest(trial))[0]
+        self._ranges.suggest(trial, self._space, 0)
         return dict(trial.params)
 
     def _asks(self, study: Study) -> Iterator[Any]:
         """The sampler's trials. Going on to the next discards one as a repeat."""
-        queued, self._queued = self._queued, None
+        queued = self._queued
+        self._queued = None
         self._note_asking(self._algorithm, discards=0, kept=True)
         note = self._note["asked"]
         if queued is not None:
-            study.enqueue(queued)
+            study.enqueue_trial(queued)
             note["queued"] = list(queued)
-        own = _MOST_RANDOM_CALLS + len(self._history.records) if self._fixed is None else 0
-        for _ in range(_MOST_ASKS + self._replays + own):
+        own = _MOST_RANDOM_CALLS + len(self._data.observations) if self._fixed is None else 0
+        for _ in range(_MOST_ASKS + self._expected_repeats + own):
             if study.is_stopped and queued is None:
                 raise SearchOver(f"Optuna's {self._algorithm} has tried all of its configs")
             yield (trial := study.ask())
             study.discard(trial)
-            queued, self._replays = None, max(self._replays - 1, 0)
+            queued = None
+            self._expected_repeats = max(self._expected_repeats - 1, 0)
             note["discards"] += 1
         note["kept"] = False
         if self._fixed is None:
             raise SearchOver(f"Optuna's {self._algorithm} suggests only configs that have been tried")
 
     def _ask(self, seed: int) -> Point | None:
-        assert isinstance(self._view, FixedSpace)
-        study, point = self._informed_study(), None
+        assert isinstance(self._ranges, FixedSpace)
+        study = self._informed_study()
+        point = None
         for trial in self._asks(study):
-            point = self._view.suggest(trial)
-            if not self._history.is_taken(point):
-                study.keep(trial, self._view.describe(point)[0])
+            point = self._ranges.suggest(trial)
+            if not self._data.is_taken(point):
+                study.keep(trial, self._ranges.describe(point)[0])
                 break
         return point
 
     def _candidates(self, seed: int) -> Iterator[Point]:
         """What is tried in place of a repeat keeps the sampler's fixed values."""
-        assert isinstance(self._view, FixedSpace)
-        fixed = self._view.point_of(self._fixed or {})
+        assert isinstance(self._ranges, FixedSpace)
+        fixed = self._ranges.point_of(self._fixed or {})
         for point in super()._candidates(seed):
             yield self._space.encode(self._space.decode(point | fixed, seed)) if fixed else point
 
     def _skips(self, given: dict[str, Any]) -> bool:
-        return isinstance(self._view, FixedSpace) and super()._skips(given)
+        return isinstance(self._ranges, FixedSpace) and super()._skips(given)
 
     def _next_given(self, seed: int) -> Suggestion | None:
-        if isinstance(self._view, FixedSpace):
+        if isinstance(self._ranges, FixedSpace):
             return super()._next_given(seed)
         if not self._waiting:
             return None
@@ -276,7 +303,9 @@ class OptunaSearch(Adapter):
         return Suggestion(suggestion.config, {**suggestion.note, "given": fingerprint(given)})
 
     def _next_new(self, seed: int) -> Suggestion | None:
-        if isinstance(self._view, FixedSpace):
+        from tune.search._optuna_study import random_study
+
+        if isinstance(self._ranges, FixedSpace):
             return super()._next_new(seed)
         study = self._informed_study()
         at_random = (
@@ -284,7 +313,7 @@ class OptunaSearch(Adapter):
             for attempt in range(_MOST_RANDOM_CALLS)
         )
         for trial in itertools.chain(self._asks(study), at_random):
-            config, replaced = self._view.suggest(trial, self._space, seed)
+            config, replaced = self._ranges.suggest(trial, self._space, seed)
             if (key := fingerprint(trial.params)) not in self._known:
                 self._known.add(key)
                 if self._note["asked"]["kept"]:

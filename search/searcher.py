@@ -28,6 +28,18 @@ class Searcher(SearchAlgorithm):
     On resume a new instance is given the same calls again, in their first order. If it then suggests
     the same configs, as a seeded one does, it is where it was. If not, it hears of finished trials through
     `add_evaluated_point`, or the run says that it starts without them.
+
+    Args:
+        metric: The result to optimize, or a list of them, if not the run's.
+        mode: "min" or "max", or one for each metric, if not the run's.
+
+    Example:
+        class Halving(Searcher):
+            lr = 1.0
+
+            def suggest(self, trial_id):
+                self.lr /= 2
+                return {"lr": self.lr}
     """
 
     FINISHED = "FINISHED"
@@ -137,7 +149,8 @@ class Searcher(SearchAlgorithm):
         ended[trial.replicate] = trial
         if len(ended) < self.__seeds_per_config:
             return
-        first, metrics = self.__ended.pop(trial.config_id)[0], listed(self.metric)
+        first = self.__ended.pop(trial.config_id)[0]
+        metrics = listed(self.metric)
         scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]
         is_lost = not scored or any(_has_failed(each, metrics) for each in ended.values())
         result = None if is_lost else _mean_result(scored, metrics)

@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tune.core.checks import Count, checks_arguments
 from tune.core.errors import ConfigError
-from tune.core.policy import whole_number
+from tune.core.policy import takes_older_keywords
 from tune.search._adapter import Adapter, Axis, require
 from tune.search._foreign_domains import RoundedLog, WeightedChoice
 from tune.search._model_based import Configs, Folder
@@ -34,8 +35,14 @@ class SkOptSearch(Adapter):
         seed: A seed to use in place of the run's.
         warm_start: The folder of an earlier experiment to learn from.
         max_concurrent: The most trials to run at once.
+
+    Example:
+        search = SkOptSearch(space={"lr": (1e-4, 1e-1, "log-uniform"), "layers": (1, 4)})
+        tune.run(train, search_alg=search, num_samples=40, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         optimizer: Any = None,
@@ -45,7 +52,7 @@ class SkOptSearch(Adapter):
         points_to_evaluate: Configs | None = None,
         evaluated_rewards: Sequence[float] | None = None,
         *,
-        n_initial_points: int | None = None,
+        n_initial_points: Count | None = None,
         seed: int | None = None,
         warm_start: Folder | None = None,
         max_concurrent: int | None = None,
@@ -67,9 +74,8 @@ class SkOptSearch(Adapter):
         super().__init__(
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
         )
-        if n_initial_points is None:
-            n_initial_points = 10 if optimizer is None else max(optimizer.n_initial_points_, 1)
-        self.n_initial_points = whole_number("n_initial_points", n_initial_points, 1)
+        default = 10 if optimizer is None else max(int(optimizer.n_initial_points_), 1)
+        self.n_initial_points = n_initial_points or default
         self._template = optimizer
 
     def _translate(self, space: Any) -> dict[str, Any]:
@@ -84,10 +90,10 @@ class SkOptSearch(Adapter):
             )
         if self._template is None:
             return
-        objective = self._history.objectives[0]
+        objective = self._data.objectives[0]
         for values, loss in zip(self._template.Xi, self._template.yi, strict=True):
             value = float(loss) if objective.mode == "min" else -float(loss)
-            self._history.add_finished(dict(zip(self.space, values, strict=True)), {objective.metric: value})
+            self._data.add_finished(dict(zip(self.space, values, strict=True)), {objective.metric: value})
 
     def _allows(self, point: Point) -> bool:
         return self._own_space is None or self._listed(point) in self._own_space
@@ -105,9 +111,9 @@ class SkOptSearch(Adapter):
         if self._own_space is None:
             told = list(zip(map(self._values, rows), losses.tolist(), strict=True))
         else:
-            listed = map(self._listed, map(self._history.encoding.point, rows))
+            listed = map(self._listed, map(self._data.encoding.point, rows))
             told = [pair for pair in zip(listed, losses.tolist(), strict=True) if pair[0] in self._own_space]
-        if not told or not self._has_outcomes(self.n_initial_points):
+        if not told or not self._has_ended_configs(self.n_initial_points):
             return None if self._own_space is None else self._first_point(seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The objective has been evaluated")
@@ -118,7 +124,7 @@ class SkOptSearch(Adapter):
     def _first_point(self, seed: int) -> Point:
         assert self._own_space is not None
         # There is no public way to the points of an optimizer's `initial_point_generator`.
-        planned = (getattr(self._template, "_initial_samples", None) or [])[len(self._history.records) :]
+        planned = (getattr(self._template, "_initial_samples", None) or [])[len(self._data.observations) :]
         return self._own_point((planned or self._own_space.rvs(random_state=seed))[0])
 
     def _optimizer(self, seed: int) -> Any:
@@ -126,7 +132,8 @@ class SkOptSearch(Adapter):
         from skopt import Optimizer
         from skopt.utils import cook_estimator
 
-        own, template = self._own_space, self._template
+        own = self._own_space
+        template = self._template
         # A copy, since the library changes its dimensions' transforms.
         dimensions = [*map(_dimension, self._axes)] if own is None else copy.deepcopy(own.dimensions)
         if template is None:

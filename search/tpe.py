@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tune.core.policy import PerObjective, whole_number
+from tune.core.checks import Count, checks_arguments
+from tune.core.policy import PerObjective, takes_older_keywords
+from tune.models.arrays import Array
 from tune.search._built_in import BuiltInSearcher
-from tune.search._encoding import Array
 from tune.search._evidence import Evidence
-from tune.search._model_based import Configs, Folder, share
+from tune.search._model_based import Configs, Folder
+from tune.search._settings import Share
 from tune.search._tpe_model import TPEModel
 
 __all__ = ["TPESearch"]
@@ -27,8 +29,13 @@ class TPESearch(BuiltInSearcher):
         max_concurrent: The most trials to run at once.
         gamma: The share of trials that count as good. At most 25 do.
         n_candidates: How many configs are drawn and compared for each suggestion.
+
+    Example:
+        tune.run(train, config=space, search_alg=TPESearch(), num_samples=500, metric="loss", mode="min")
     """
 
+    @takes_older_keywords
+    @checks_arguments
     def __init__(
         self,
         *,
@@ -39,13 +46,13 @@ class TPESearch(BuiltInSearcher):
         seed: int | None = None,
         warm_start: Folder | None = None,
         max_concurrent: int | None = None,
-        gamma: float = TPEModel.gamma,
-        n_candidates: int = TPEModel.candidates,
+        gamma: Share = TPEModel.gamma,
+        n_candidates: Count = TPEModel.candidates,
     ) -> None:
         super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed, warm_start, max_concurrent)
-        self.gamma = share("gamma", gamma)
-        self.n_candidates = whole_number("n_candidates", n_candidates, 1)
+        self.gamma = gamma
+        self.n_candidates = n_candidates
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        model = TPEModel(self._history.encoding, self.gamma, self.n_candidates)
-        return model.choose(evidence, self._history.taken_rows, generator)
+        model = TPEModel(self._data.encoding, self.gamma, self.n_candidates)
+        return model.choose(evidence, self._data.taken_rows, generator)

@@ -8,13 +8,24 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
+
+from tune.core.checks import (
+    OR_INFINITE,
+    OR_TIMEDELTA,
+    Count,
+    NonNegative,
+    Number,
+    Whole,
+    checked,
+    checks_arguments,
+)
 from tune.core.errors import ConfigError
 from tune.core.ranking import Mode, Objective, parse_mode
 from tune.core.result import ITERATION
 from tune.core.stopper import Stopper, reaches, tightest
-from tune.space.values import native
 
 __all__ = [
     "CombinedStopper",
@@ -26,19 +37,8 @@ __all__ = [
     "TrialPlateauStopper",
 ]
 
-
-def _number(name: str, value: Any, least: float = -math.inf) -> float:
-    value = native(value)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
-        bound = f", {least} or more" if least > -math.inf else ""
-        raise ConfigError(f"{name} must be a number{bound}, not {value!r}.")
-    return value
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if (number := _number(name, value, least)) % 1 != 0:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {number!r}.")
-    return int(number)
+_Amount = Annotated[NonNegative, OR_INFINITE]
+_Several = Annotated[int, Meta(ge=2)]
 
 
 def _objective(metric: Any, mode: str) -> Objective:
@@ -52,7 +52,14 @@ def _spread(values: Any) -> float:
 
 
 class FunctionStopper(Stopper):
-    """Ends a trial when `function(trial_id, result)` is true."""
+    """Ends a trial when a function says so.
+
+    Args:
+        function: Takes a trial's id and its latest result, and returns True to end that trial.
+
+    Example:
+        stop = FunctionStopper(lambda trial_id, result: result["loss"] < 0.01)
+    """
 
     def __init__(self, function: Callable[[str, dict[str, Any]], bool]) -> None:
         if not callable(function):
@@ -64,10 +71,18 @@ class FunctionStopper(Stopper):
 
 
 class MaximumIterationStopper(Stopper):
-    """Ends a trial after `max_iter` steps."""
+    """Ends each trial after a number of steps.
 
-    def __init__(self, max_iter: int) -> None:
-        self.max_iter = _count("max_iter", max_iter, 1)
+    Args:
+        max_iter: The last `training_iteration`.
+
+    Example:
+        tune.run(train, stop=MaximumIterationStopper(100))
+    """
+
+    @checks_arguments
+    def __init__(self, max_iter: Count) -> None:
+        self.max_iter = max_iter
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return reaches(result, self._limits())
@@ -77,32 +92,38 @@ class MaximumIterationStopper(Stopper):
 
 
 class TrialPlateauStopper(Stopper):
-    """Ends a trial when its last `num_results` values have a standard deviation below `std`.
+    """Ends a trial whose metric has stopped moving.
 
-    It waits for `grace_period` steps and, if `metric_threshold` is given, for a value at least that good
-    by `mode`.
+    Args:
+        metric: The key of the results to watch.
+        std: The trial ends when the standard deviation of its last values is below this.
+        num_results: How many of its last values count.
+        grace_period: No trial ends before this step.
+        metric_threshold: If given, a trial ends only with a value at least this good.
+        mode: "min" or "max", to say which side of `metric_threshold` is good.
+
+    Example:
+        tune.run(train, stop=TrialPlateauStopper("loss", std=0.001, num_results=5))
     """
 
+    @checks_arguments
     def __init__(
         self,
         metric: str,
-        std: float = 0.01,
-        num_results: int = 4,
-        grace_period: int = 4,
-        metric_threshold: float | None = None,
+        std: _Amount = 0.01,
+        num_results: _Several = 4,
+        grace_period: Whole = 4,
+        metric_threshold: Annotated[Number, OR_INFINITE] | None = None,
         mode: str | None = None,
     ) -> None:
-        self.metric, self.mode = metric, mode
+        self.metric = metric
+        self.mode = mode
         self._objective = _objective(metric, mode or "min")
-        self.std = _number("std", std, 0)
-        self.num_results = _count("num_results", num_results, 2)
-        self.grace_period = _count("grace_period", grace_period, 0)
-        if metric_threshold is not None:
-            metric_threshold = _number("metric_threshold", metric_threshold)
-            if mode is None:
-                raise ConfigError(
-                    "metric_threshold needs mode='min' or mode='max', to say which side is good."
-                )
+        self.std = std
+        self.num_results = num_results
+        self.grace_period = grace_period
+        if metric_threshold is not None and mode is None:
+            raise ConfigError("metric_threshold needs mode='min' or mode='max', to say which side is good.")
         self.metric_threshold = metric_threshold
         self._recent: dict[str, deque[tuple[int, float]]] = {}
 
@@ -126,19 +147,34 @@ class TrialPlateauStopper(Stopper):
 
 
 class ExperimentPlateauStopper(Stopper):
-    """Ends the run when the `top` best results have a standard deviation of at most `std`.
+    """Ends the run when its best results have come close together.
 
-    That must hold for `patience` results in a row. `mode` is by default the run's for that metric, or "min".
+    Args:
+        metric: The key of the results to watch.
+        std: The run ends when the standard deviation of its best values is at most this.
+        top: How many of the best values count.
+        mode: "min" or "max". By default the run's for that metric, or else "min".
+        patience: For how many results in a row that must hold.
+
+    Example:
+        tune.run(train, config=space, num_samples=1000, stop=ExperimentPlateauStopper("loss", patience=20))
     """
 
+    @checks_arguments
     def __init__(
-        self, metric: str, std: float = 0.001, top: int = 10, mode: str | None = None, patience: int = 0
+        self,
+        metric: str,
+        std: _Amount = 0.001,
+        top: _Several = 10,
+        mode: str | None = None,
+        patience: Whole = 0,
     ) -> None:
-        self.metric, self.mode = metric, mode
+        self.metric = metric
+        self.mode = mode
         self._objective = _objective(metric, mode or "min")
-        self.std = _number("std", std, 0)
-        self.top = _count("top", top, 2)
-        self.patience = _count("patience", patience, 0)
+        self.std = std
+        self.top = top
+        self.patience = patience
         self._begin_run({})
 
     def _begin_run(self, modes: Mapping[str, Mode]) -> None:
@@ -161,11 +197,17 @@ class ExperimentPlateauStopper(Stopper):
 
 
 class TimeoutStopper(Stopper):
-    """Ends the run `timeout` seconds after it starts."""
+    """Ends the run after some time.
+
+    Args:
+        timeout: Seconds or a `timedelta`, counted from the start of each run.
+
+    Example:
+        tune.run(train, config=space, num_samples=-1, stop=TimeoutStopper(3600))
+    """
 
     def __init__(self, timeout: float | datetime.timedelta) -> None:
-        seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
-        self.timeout = _number("timeout", seconds, 0)
+        self.timeout: float = checked("timeout", timeout, Annotated[_Amount, OR_TIMEDELTA])
         self._deadline: float | None = None
 
     def _begin_run(self, modes: Mapping[str, Mode]) -> None:
@@ -181,7 +223,14 @@ class TimeoutStopper(Stopper):
 
 
 class CombinedStopper(Stopper):
-    """Stops when any of several stoppers would. Each of them sees every result."""
+    """Stops when any of several stoppers would.
+
+    Args:
+        *stoppers: Each of them sees every result.
+
+    Example:
+        stop = CombinedStopper(MaximumIterationStopper(100), TrialPlateauStopper("loss"))
+    """
 
     def __init__(self, *stoppers: Stopper) -> None:
         if not stoppers or not all(isinstance(stopper, Stopper) for stopper in stoppers):

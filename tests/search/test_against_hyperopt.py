@@ -50,7 +50,7 @@ def in_parts(searcher, counts, space=None):
     for count in counts:
         driver = SearchDriver(searcher, space or {}, resume=driver)
         driver.run(count, loss)
-    assert searcher._history.outside == 0
+    assert searcher._data.outside == 0
     return driver.configs
 
 

@@ -27,8 +27,8 @@ def bowl(config):
 
 
 def evidence(driver):
-    driver.searcher._history.refresh()
-    return evidence_of(driver.searcher._history)
+    driver.searcher._data.refresh()
+    return evidence_of(driver.searcher._data)
 
 
 def run_with(driver, count, metrics):

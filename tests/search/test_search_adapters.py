@@ -32,7 +32,7 @@ def configs_of(searcher, count=4, space=None, loss=distance, **settings):
     """Also checks that every config leads back into the space, without which nothing is learnt from it."""
     driver = SearchDriver(searcher, space or {}, **settings)
     configs = driver.run(count, loss)
-    assert len(configs) == count and searcher._history.outside == 0
+    assert len(configs) == count and searcher._data.outside == 0
     return configs
 
 

@@ -244,7 +244,7 @@ def test_remembering_computed_grids_changes_no_config(order):
         return random.Random(repr((path, {**point, "f": None}))).random()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grid, "resolve", lambda tree, pick, draw, known: resolve(tree, pick, draw))
+        patch.setattr(grid, "resolve", lambda *given: resolve(*given[:-1]))
         expected = [config for _, config in grid.expand(tree, draw)]
     assert [config for _, config in grid.expand(tree, draw)] == expected
     assert len(expected) == (2 + 3) * 2 * 2 * 2

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy.special import erfcx, ndtr
 
-from tune.models.gaussian_process import Array
+from tune.models.arrays import Array
 
 _PEAK = 1 / math.sqrt(2 * math.pi)
 _TARGETS = 128
@@ -25,7 +25,8 @@ def log_expected_improvement(mean: Array, sd: Array, best: float) -> Array:
 
 def non_dominated(losses: Array) -> Array:
     """The distinct rows that no other row beats."""
-    front, rest = [], losses[np.lexsort(losses.T[::-1])]
+    front = []
+    rest = losses[np.lexsort(losses.T[::-1])]
     while len(rest):
         front.append(rest[0])
         rest = rest[(rest < rest[0]).any(axis=1)]
@@ -38,11 +39,13 @@ def improvement_targets(losses: Array, generator: np.random.Generator) -> tuple[
     The expected gain in hypervolume is the sum, over these, of the volume times the chance of beating it.
     They lie on random rays from the reference point, so any number of objectives costs the same.
     """
-    front, objectives = non_dominated(losses), losses.shape[1]
+    front = non_dominated(losses)
+    objectives = losses.shape[1]
     ideal = front.min(axis=0)
     # Nobody has said how bad is too bad. So each call is strict on one objective and lax on the others,
     # and over many calls every stretch of the front gets close attention.
-    span, strict = np.ptp(losses, axis=0), generator.integers(objectives)
+    span = np.ptp(losses, axis=0)
+    strict = generator.integers(objectives)
     span[strict] = (
         np.quantile(losses[:, strict], generator.uniform(0.05, 0.6)) - ideal[strict] or 0.01 * span[strict]
     )

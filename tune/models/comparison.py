@@ -12,7 +12,7 @@ from scipy.special import fdtri, stdtrit
 Losses = Mapping[int, float]
 """One candidate's finite losses, by seed."""
 
-ALPHA = 0.05
+_ALPHA = 0.05
 _ALIKE = 0.99
 """The quantile of the F distribution up to which two variances may be the same one."""
 
@@ -22,7 +22,7 @@ def half_widths(candidates: Sequence[Losses]) -> list[float]:
     variances = [statistics.variance(each.values()) if len(each) > 1 else math.nan for each in candidates]
     known = [variance for variance in variances if not math.isnan(variance)]
     return [
-        _margin(own, statistics.fmean(known), len(losses), len(known) - 1, ALPHA / (2 * len(candidates)))
+        _margin(own, statistics.fmean(known), len(losses), len(known) - 1, _ALPHA / (2 * len(candidates)))
         if len(losses) > 1
         else math.nan
         for losses, own in zip(candidates, variances, strict=True)
@@ -30,7 +30,7 @@ def half_widths(candidates: Sequence[Losses]) -> list[float]:
 
 
 def unbeaten(candidates: Sequence[Losses]) -> set[int]:
-    """The indices of those that no other is shown to beat. Equals all stay with probability 1 - ALPHA.
+    """The indices of those that no other is shown to beat. Equals all stay with probability 1 - _ALPHA.
 
     The most clearly beaten goes first and the rest are tested afresh, so a hopeless candidate does not
     raise the bar for telling the others apart.
@@ -60,10 +60,8 @@ def unbeaten(candidates: Sequence[Losses]) -> set[int]:
 
 def _strength(gaps: list[float], own: float, pooled: float, count: int) -> float:
     """A paired t statistic over its critical value."""
-    gap, margin = (
-        statistics.fmean(gaps),
-        _margin(own, pooled, len(gaps), count - 2, ALPHA / (count * (count - 1))),
-    )
+    gap = statistics.fmean(gaps)
+    margin = _margin(own, pooled, len(gaps), count - 2, _ALPHA / (count * (count - 1)))
     if not margin:
         return math.inf if gap > 0 else 0.0
     return gap / margin

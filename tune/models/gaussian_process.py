@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
+from tune.models.arrays import Array, Indices
 from tune.models.descent import descend
 
-Array = NDArray[np.float64]
 Kind = Literal["number", "category", "time"]
 
 # Log-normal priors, as medians and the spread of their logs. More inputs give two points more ways to
 # differ, so length scales grow with the root of their number (Hvarfner et al., 2024).
 _LENGTH = {"number": 0.2, "category": 1.1, "time": 0.5}
 _LENGTH_SPREAD = 0.55
-_SIGNAL, _SIGNAL_SPREAD = 2.0, 0.7
-_NOISE, _NOISE_SPREAD = 0.002, 2.5
+_SIGNAL = 2.0
+_SIGNAL_SPREAD = 0.7
+_NOISE = 0.002
+_NOISE_SPREAD = 2.5
 _LEAST_NOISE = 1e-6
 _SHARED = 0.35
 """What is left of a correlation when one number is far away."""
@@ -41,22 +43,14 @@ class GaussianProcess:
     """
 
     def __init__(self, kinds: Sequence[Kind], baseline: float = 0.0) -> None:
-        self._kinds, self._baseline = list(kinds), baseline
+        self._kinds = list(kinds)
+        self._baseline = baseline
         self._groups = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in dict.fromkeys(kinds)}
         lengths = [_LENGTH[kind] * math.sqrt(len(kinds)) for kind in kinds]
         self._prior_mean = np.log([*lengths, _SIGNAL, _NOISE])
         self._prior_sd = np.array([*[_LENGTH_SPREAD] * len(kinds), _SIGNAL_SPREAD, _NOISE_SPREAD])
-        self._settings = self._prior_mean.copy()
-        """The logs of each length scale, of the signal's variance and of the noise's."""
-
-    @property
-    def settings(self) -> list[float]:
-        """What it has learnt, and starts from when it next learns."""
-        return [float(setting) for setting in self._settings]
-
-    @settings.setter
-    def settings(self, settings: Sequence[float]) -> None:
-        self._settings = np.array(settings, dtype=float)
+        self.settings = self._prior_mean.copy()
+        """The logs of each length scale, the signal's variance and the noise's. Learning starts here."""
 
     def fit(self, x: ArrayLike, y: ArrayLike) -> None:
         """`x` has a row for each finite value in `y`, which may have any scale."""
@@ -64,13 +58,14 @@ class GaussianProcess:
         self.set_values(y)
         self.learn()
 
-    def set_inputs(self, x: ArrayLike, doubts: ArrayLike = 0.0) -> None:
-        """`doubts` is further noise for each row, as a share of the values' variance."""
+    def set_inputs(self, x: ArrayLike, extra_noise: ArrayLike = 0.0) -> None:
+        """`extra_noise` has for each row a share of the values' variance."""
         self._x = np.asarray(x, dtype=float)
-        self._doubts = np.zeros(len(self._x)) + np.asarray(doubts)
-        self._factorise(self._covariances(self._x), self._settings)
+        self._extra_noise = np.zeros(len(self._x)) + np.asarray(extra_noise)
+        self._factorise(self._covariances(self._x), self.settings)
 
     def set_values(self, y: ArrayLike) -> None:
+        """Takes a value for each row of the inputs, and keeps the settings as they are."""
         self._y, self._offset, self._scale = self._standardised(np.asarray(y, dtype=float))
         self._weights = (self._whitener @ self._y) @ self._whitener
 
@@ -79,30 +74,30 @@ class GaussianProcess:
         pairs = np.triu_indices(len(self._x), 1)
         gaps = np.abs(self._x.T[:, pairs[0]] - self._x.T[:, pairs[1]])
         bounds = [(mean - 4, mean + 4) for mean in self._prior_mean[:-1]] + [(math.log(_LEAST_NOISE), 1.0)]
-        self._settings = descend(lambda settings: self._cost(settings, pairs, gaps), self._settings, bounds)
-        self.set_inputs(self._x, self._doubts)
+        self.settings = descend(lambda settings: self._cost(settings, pairs, gaps), self.settings, bounds)
+        self.set_inputs(self._x, self._extra_noise)
         self._weights = (self._whitener @ self._y) @ self._whitener
 
     def predict(self, x: ArrayLike) -> tuple[Array, Array]:
         """The mean and the standard deviation, without noise, at each row of `x`."""
         cross = self._covariances(np.asarray(x, dtype=float))
         explained = cross @ self._whitener.T
-        variance = math.exp(self._settings[-2]) - np.einsum("ij,ij->i", explained, explained)
+        variance = math.exp(self.settings[-2]) - np.einsum("ij,ij->i", explained, explained)
         return self._offset + self._scale * (cross @ self._weights), self._scale * np.sqrt(
             np.maximum(variance, 1e-12)
         )
 
     def fitted(self) -> Array:
         """The mean at each row of the data."""
-        noise = math.exp(self._settings[-1]) + self._doubts
+        noise = math.exp(self.settings[-1]) + self._extra_noise
         return np.asarray(self._offset + self._scale * (self._y - noise * self._weights))
 
     def assume(self, x: ArrayLike) -> None:
-        """Adds rows as if their values had come out as predicted: the mean stays, the doubt there goes."""
+        """Adds rows as if their values had come out as predicted: the mean stays, the variance falls."""
         points = np.asarray(x, dtype=float)
         self._y = np.concatenate([self._y, (self.predict(points)[0] - self._offset) / self._scale])
         self._weights = np.concatenate([self._weights, np.zeros(len(points))])
-        self.set_inputs(np.vstack([self._x, points]), np.append(self._doubts, np.zeros(len(points))))
+        self.set_inputs(np.vstack([self._x, points]), np.append(self._extra_noise, np.zeros(len(points))))
 
     def misfit(self, y: Array) -> float:
         """The negative log likelihood, up to a constant, of other values for the rows, best scaled."""
@@ -117,8 +112,8 @@ class GaussianProcess:
 
     def _covariances(self, x: Array) -> Array:
         """Between each row of `x` and each row of the data."""
-        rates = np.exp(-self._settings[:-2])
-        product = np.full((len(x), len(self._x)), math.exp(self._settings[-2]))
+        rates = np.exp(-self.settings[:-2])
+        product = np.full((len(x), len(self._x)), math.exp(self.settings[-2]))
         if len(x) <= _FEW_POINTS:
             for kind, columns in self._groups.items():
                 gaps = np.abs(x.T[columns, :, None] - self._x.T[columns, None, :])
@@ -131,17 +126,21 @@ class GaussianProcess:
 
     def _factorise(self, covariances: Array, settings: Array) -> None:
         """Reads the lower triangle only."""
-        noise, failed = math.exp(settings[-1]), 1
+        noise = math.exp(settings[-1])
+        failed = 1
         while failed and noise < 1e6:  # Rounding can leave the matrix just short of positive definite.
-            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise + self._doubts
+            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise + self._extra_noise
             factor, failed = lapack.dpotrf(covariances, lower=1)
             noise *= 10
         self._whitener: Array = lapack.dtrtri(factor, lower=1)[0]
 
-    def _cost(self, settings: Array, pairs: tuple[NDArray[np.intp], ...], gaps: Array) -> tuple[float, Array]:
+    def _cost(self, settings: Array, pairs: tuple[Indices, ...], gaps: Array) -> tuple[float, Array]:
         """The negative log posterior and its gradient (equations 5.8 and 5.9)."""
-        rates, signal, noise = np.exp(-settings[:-2, None]), math.exp(settings[-2]), math.exp(settings[-1])
-        kernel, slopes = np.full(gaps.shape[1], signal), np.empty_like(gaps)
+        rates = np.exp(-settings[:-2, None])
+        signal = math.exp(settings[-2])
+        noise = math.exp(settings[-1])
+        kernel = np.full(gaps.shape[1], signal)
+        slopes = np.empty_like(gaps)
         for column, kind in enumerate(self._kinds):
             kernel *= _factor(kind, gaps[column], rates[column], slopes[column])
         covariances = np.zeros((len(self._x), len(self._x)))
@@ -149,7 +148,8 @@ class GaussianProcess:
         self._factorise(covariances, settings)
         weights = (self._whitener @ self._y) @ self._whitener
         pull = self._whitener.T @ self._whitener - np.outer(weights, weights)
-        by_pair, diagonal = pull[pairs] * kernel, 0.5 * pull.trace()
+        by_pair = pull[pairs] * kernel
+        diagonal = 0.5 * pull.trace()
         gradient = np.array([*(slopes @ by_pair), by_pair.sum() + signal * diagonal, noise * diagonal])
         z = (settings - self._prior_mean) / self._prior_sd
         cost = 0.5 * self._y @ weights - np.log(self._whitener.diagonal()).sum() + 0.5 * z @ z

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from tune.models.arrays import Array, Mask
 
 _TYPICAL = 0.55
 """The quantile that stands for the trials that passed a level."""
@@ -13,7 +12,7 @@ _LASTING = 0.55
 """How much of an early lag is expected to last."""
 
 
-def final_losses(latest: Array, is_final: NDArray[np.bool_], curves: Array) -> Array:
+def final_losses(latest: Array, is_final: Mask, curves: Array) -> Array:
     """`curves` has a row for each level of training and a column for each trial, with NaN for no result.
 
     From the last level down, trials that stopped at a level are set against those that passed it. One that
@@ -32,11 +31,11 @@ def final_losses(latest: Array, is_final: NDArray[np.bool_], curves: Array) -> A
 
     estimates = scaled(latest)
     for level in np.unique(reached)[-2::-1]:
-        stopped, passed = reached == level, (reached > level) & present[level]
+        stopped = reached == level
+        passed = (reached > level) & present[level]
         if passed.any():
-            then, later = scaled(curves[level, passed]), estimates[passed]
-            behind = scaled(curves[level, stopped]) - np.quantile(then, _TYPICAL)
-            estimates[stopped] = np.quantile(later, _TYPICAL) + _LASTING * behind
+            behind = scaled(curves[level, stopped]) - np.quantile(scaled(curves[level, passed]), _TYPICAL)
+            estimates[stopped] = np.quantile(estimates[passed], _TYPICAL) + _LASTING * behind
         else:  # Nothing to compare with: all that is known is that they were stopped.
             estimates[stopped] = np.maximum(estimates[stopped], np.median(estimates[reached > level]))
     floor = estimates[reached == reached.max()].min()

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-Array = NDArray[np.float64]
+from tune.models.arrays import Array, Mask
 
 
 class ParzenEstimator:
@@ -18,8 +17,9 @@ class ParzenEstimator:
     entry that is not there: a kernel is flat along it, and it adds nothing to a row's density.
     """
 
-    def __init__(self, rows: Array, weights: Array, ordered: NDArray[np.bool_], counts: Array) -> None:
-        self._ordered, self._counts = ordered, counts
+    def __init__(self, rows: Array, weights: Array, ordered: Mask, counts: Array) -> None:
+        self._ordered = ordered
+        self._counts = counts
         self._centres = np.vstack([rows, np.full((1, rows.shape[1]), np.nan)])
         weights = np.append(weights, weights.mean() if len(weights) else 1.0)
         self._weights = weights / weights.sum()
@@ -37,7 +37,8 @@ class ParzenEstimator:
         """Rows as points of the unit cube, in which an option has an equal share of its column."""
         centres = self._centres[generator.choice(len(self._centres), count, p=self._weights)]
         flat, draws = generator.random((2, *centres.shape))
-        low, high = ndtr(-centres / self._widths), ndtr((1 - centres) / self._widths)
+        low = ndtr(-centres / self._widths)
+        high = ndtr((1 - centres) / self._widths)
         numbers = centres + self._widths * ndtri(low + draws * (high - low))
         options = np.where(draws < self._stray, flat, (centres + 0.5) / self._counts)
         return np.asarray(np.where(np.isnan(centres), flat, np.where(self._ordered, numbers, options)))
@@ -46,7 +47,8 @@ class ParzenEstimator:
         """Relative to the flat density."""
         terms = np.tile(np.log(self._weights), (len(rows), 1))
         for column in range(rows.shape[1]):
-            entries, centres = rows[:, column, None], self._centres[:, column]
+            entries = rows[:, column, None]
+            centres = self._centres[:, column]
             if self._ordered[column]:
                 width = self._widths[column]
                 mass = (ndtr((1 - centres) / width) - ndtr(-centres / width)) * width * math.sqrt(2 * math.pi)

@@ -18,14 +18,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.stats import qmc
 
-Array = NDArray[np.float64]
+from tune.models.arrays import Array
 
 _WAVES = np.arange(1, 17)
-_RERANKINGS, _WARM_UP, _DRAWS = 2, 15, 80
+_RERANKINGS = 2
+_WARM_UP = 15
+_DRAWS = 80
 _STEPS = (0.3, 0.8, 2.0)
 _PRIOR_FUNCTIONS = 48
 _REFERENCE_POINTS = 512
@@ -40,6 +41,8 @@ _NOISE = (math.log(0.05), 2.0)
 
 @dataclass(frozen=True)
 class Input:
+    """One parameter of the function, by the values that it can take."""
+
     pool: Array
     """Equally likely values: places in [0, 1], or the codes of categories."""
     categories: int = 0
@@ -67,6 +70,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """What each input accounts for, and how far the model behind that can be trusted."""
+
     shares: Array
     """A row for each posterior draw, of the inputs' total Sobol indices scaled to sum to 1."""
     effects: list[Array]
@@ -87,19 +92,18 @@ def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Arr
         ranks = np.searchsorted(np.sort(population), chain.y) / len(population)
         chain.replace_values(ranks)
     grid_features = [each.features(grid) for each, grid in zip(inputs, grids, strict=True)]
-    totals, effects, held_out = [], [], []
-    for _ in chain.sweeps(_DRAWS):
-        total, effect = reference.measure(*chain.draw_function(), grid_features)
-        totals.append(total / (total.sum() or 1.0))
-        effects.append(effect)
-        held_out.append(chain.held_out())
+    draws = [
+        (*reference.measure(*chain.draw_function(), grid_features), chain.held_out())
+        for _ in chain.sweeps(_DRAWS)
+    ]
+    totals, effects, held_out = zip(*draws, strict=True)
     errors, log_densities = np.transpose(held_out, (1, 0, 2))
     # Draws that fit a value best owe most to it, so they count least in predicting it (Gelfand et al., 1992).
     weights = np.exp(log_densities.min(axis=0) - log_densities)
     error = np.average(errors, axis=0, weights=weights)
     return Sensitivity(
-        np.array(totals),
-        [np.interp(np.array(draws), np.sort(chain.y), np.sort(y)) for draws in zip(*effects, strict=True)],
+        np.array([total / (total.sum() or 1.0) for total in totals]),
+        [np.interp(np.array(effect), np.sort(chain.y), np.sort(y)) for effect in zip(*effects, strict=True)],
         1 - float(np.mean(error**2)),
         max(float(ranks.mean()) - 0.5, 0.0),
     )
@@ -109,7 +113,8 @@ class _Chain:
     """Metropolis sampling of the kernel's settings, one input at a time."""
 
     def __init__(self, inputs: Sequence[Input], x: Array, y: Array, generator: np.random.Generator) -> None:
-        self._inputs, self._generator = inputs, generator
+        self._inputs = inputs
+        self._generator = generator
         self.y = _standardised(y)
         self._features = [each.features(column) for each, column in zip(inputs, x.T, strict=True)]
         variance = (math.log(0.1 / len(inputs)), _VARIANCE_SPREAD)
@@ -140,7 +145,8 @@ class _Chain:
     def _sweep(self) -> None:
         for index in range(len(self._inputs)):
             settings = self._moved(index, slice(None))
-            kernel, interaction = self._kernel(index, settings), math.exp(settings[-1, 0])
+            kernel = self._kernel(index, settings)
+            interaction = math.exp(settings[-1, 0])
             change = (1 + interaction * kernel) / (1 + interaction * self._kernels[index])
             if self._accept(self._product * change, settings):
                 self._kernels[index] = kernel
@@ -149,7 +155,8 @@ class _Chain:
         self._accept(self._product, self._moved(-1, slice(1, 2)))
 
     def _moved(self, row: int, columns: slice) -> Array:
-        settings, size = self._settings.copy(), _STEPS[self._generator.integers(len(_STEPS))]
+        settings = self._settings.copy()
+        size = _STEPS[self._generator.integers(len(_STEPS))]
         settings[row, columns] += (size * self._priors[row, :, 1] / 2 * self._generator.normal(size=2))[
             columns
         ]
@@ -159,12 +166,10 @@ class _Chain:
         log_density, factor = self._judge(product, settings)
         if not log_density - self._log_density > -self._generator.exponential():
             return False
-        self._product, self._settings, self._log_density, self._factor = (
-            product,
-            settings,
-            log_density,
-            factor,
-        )
+        self._product = product
+        self._settings = settings
+        self._log_density = log_density
+        self._factor = factor
         return True
 
     def _variances(self, index: int, settings: Array) -> Array:
@@ -204,15 +209,20 @@ class _Chain:
         Its value is `prod(1 + features[i] @ loadings[i]) @ weights`. The first columns are random products,
         whose sum has the prior's covariance, and the rest are the kernel at each row of the data.
         """
-        normal, interaction = self._generator.normal, math.exp(self._settings[-1, 0])
-        loadings, at_data = [], np.ones((len(self.y), _PRIOR_FUNCTIONS))
+        interaction = math.exp(self._settings[-1, 0])
+        loadings = []
+        at_data = np.ones((len(self.y), _PRIOR_FUNCTIONS))
         for index, features in enumerate(self._features):
             variances = interaction * self._variances(index, self._settings)[:, None]
-            random = np.sqrt(variances) * normal(size=(len(variances), _PRIOR_FUNCTIONS))
+            random = np.sqrt(variances) * self._generator.normal(size=(len(variances), _PRIOR_FUNCTIONS))
             at_data *= 1 + features @ random
             loadings.append(np.hstack([random, variances * features.T]))
-        prior = normal(size=_PRIOR_FUNCTIONS) / math.sqrt(interaction * _PRIOR_FUNCTIONS)
-        missed = self.y - at_data @ prior - math.sqrt(_noise(self._settings)) * normal(size=len(self.y))
+        prior = self._generator.normal(size=_PRIOR_FUNCTIONS) / math.sqrt(interaction * _PRIOR_FUNCTIONS)
+        missed = (
+            self.y
+            - at_data @ prior
+            - math.sqrt(_noise(self._settings)) * self._generator.normal(size=len(self.y))
+        )
         return loadings, np.concatenate(
             [prior, lapack.dpotrs(self._factor, missed, lower=1)[0] / interaction]
         )
@@ -267,7 +277,9 @@ class _Reference:
         """Each input's total effect (Jansen, 1999), and the function's mean along its grid."""
         factors = self._factors(loadings)
         product = functools.reduce(np.multiply, factors)
-        values, totals, effects = product @ weights, [], []
+        values = product @ weights
+        totals = []
+        effects = []
         for index, changes in enumerate(self._changes):
             rest = product / factors[index]
             rows = self._is_on[index] if self._is_on[index].any() else ~self._is_on[index]

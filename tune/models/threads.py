@@ -16,5 +16,6 @@ def _controller() -> Any:
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
+    """A context in which numpy and SciPy compute on one thread."""
     limit: AbstractContextManager[object] = _controller().limit(limits=1, user_api="blas")
     return limit

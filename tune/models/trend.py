@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from tune.models.arrays import Array, unit_ranks
 
 _TINY = 1e-9
 
@@ -32,15 +31,13 @@ def falling_trend(x: Array, losses: Array, others: Array) -> float:
         gains = _correlations(rest[:, 1], rest[:, 2:]) ** 2
         if gains.max() <= least_gain:
             break
-        columns, freedom = _without(columns, 2 + int(gains.argmax())), freedom - 1
+        columns = _without(columns, 2 + int(gains.argmax()))
+        freedom -= 1
     return -float(_correlations(columns[:, 0], columns[:, 1:2])[0]) * math.sqrt(freedom)
 
 
 def _ranks(values: Array) -> Array:
-    """Between -0.5 and 0.5. Equal values share theirs, and NaN gets 0."""
-    known = np.sort(values[~np.isnan(values)])
-    places = np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")
-    return np.where(np.isnan(values), 0.0, places / (2 * len(known) or 1) - 0.5)
+    return unit_ranks(values) - 0.5
 
 
 def _without(columns: Array, index: int) -> Array:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tune.models.gaussian_process import Array, GaussianProcess, Kind
+from tune.models.arrays import Array
+from tune.models.gaussian_process import GaussianProcess, Kind
 
 _BASELINE = 0.3
 """Untried places are expected to be somewhat worse than the tried ones, which were chosen for being good."""
@@ -28,15 +29,16 @@ class WarpedProcess:
         self._fits_until_learning = 0
 
     @property
-    def memory(self) -> list[float]:
+    def state(self) -> list[float]:
         """All that one fit hands on to the next."""
-        return [self._fits_until_learning, *self.process.settings]
+        return [self._fits_until_learning, *self.process.settings.tolist()]
 
-    @memory.setter
-    def memory(self, memory: Sequence[float]) -> None:
-        self._fits_until_learning, self.process.settings = int(memory[0]), memory[1:]
+    @state.setter
+    def state(self, state: Sequence[float]) -> None:
+        self._fits_until_learning = int(state[0])
+        self.process.settings = np.array(state[1:], dtype=float)
 
-    def catch_up(self, x: Array, losses: Array, doubts: Array) -> None:
+    def catch_up(self, x: Array, losses: Array, extra_noise: Array) -> None:
         """Learns from more and more of the rows, as it would have if it had met them one by one.
 
         A model that learns from all of them at once strays far more often in its next picks.
@@ -45,9 +47,9 @@ class WarpedProcess:
             if self._fits_until_learning > 0:
                 self._fits_until_learning -= 1
             elif np.isfinite(losses[:count]).sum() > 1:
-                self.fit(x[:count], losses[:count], doubts[:count])
+                self.fit(x[:count], losses[:count], extra_noise[:count])
 
-    def fit(self, x: Array, losses: Array, doubts: Array | float = 0.0) -> None:
+    def fit(self, x: Array, losses: Array, extra_noise: Array | float = 0.0) -> None:
         """An infinite loss counts as worse than all others. At least one must be finite."""
         finite = losses[np.isfinite(losses)]
         self._best = float(finite.min())
@@ -55,7 +57,7 @@ class WarpedProcess:
         gaps = np.minimum(losses - self._best, worst)
         above = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
         shifts = np.geomspace(above[int(_SMALLEST_SHIFT * (len(above) - 1))], 30 * above[-1], _SHIFTS)
-        self.process.set_inputs(x, doubts)
+        self.process.set_inputs(x, extra_noise)
         # The second term is the warp's Jacobian, without which flattening everything would always win.
         costs = [
             self.process.misfit(_squashed(gaps / shift))
@@ -75,6 +77,7 @@ class WarpedProcess:
         return np.where(gaps > 0, _squashed(np.maximum(gaps, 0)), gaps)
 
     def unwarp(self, values: Array) -> Array:
+        """The inverse of `warp`."""
         gaps = np.maximum(1 - values / 2, 1e-6) ** -2 - 1
         return self._best + self._shift * np.where(values > 0, gaps, values)
 

@@ -3,83 +3,191 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tune.space.domains import Choice, Continuous, Domain, Function, Grid, Normal, SpaceError, Stepped
-from tune.space.values import fingerprint, native
+from tune.space.domains import Choice, Continuous, Domain, Function, Grid, Normal, Stepped, listed_options
+from tune.space.errors import SpaceError
+from tune.space.values import native
 
 
 def uniform(lower: float, upper: float) -> Domain:
-    """A float between `lower` and `upper`."""
+    """A float between two bounds, with every part of the range as likely.
+
+    Args:
+        lower: The smallest value.
+        upper: The largest value.
+
+    Example:
+        config = {"dropout": tune.uniform(0, 0.5)}
+    """
     args = _range("uniform", lower, upper)
     return Continuous("uniform", args, *args, log=False)
 
 
 def loguniform(lower: float, upper: float, base: float = 10) -> Domain:
-    """A float between `lower` and `upper`, even on a log scale. Every `base` gives the same distribution."""
+    """A float between two bounds, with every order of magnitude as likely.
+
+    Args:
+        lower: The smallest value, above 0. It is the value itself, not its exponent.
+        upper: The largest value.
+        base: Of the logarithm. Every base gives the same distribution.
+
+    Example:
+        config = {"lr": tune.loguniform(1e-4, 1e-1)}
+    """
     args = _range("loguniform", lower, upper, base=base)
     return Continuous("loguniform", args, *args, log=True)
 
 
 def quniform(lower: float, upper: float, q: float) -> Domain:
-    """A float multiple of `q` from `lower` to `upper`, both included."""
+    """A float that is a multiple of a step.
+
+    Args:
+        lower, upper: The bounds, both included.
+        q: The step. Its multiples count from 0, not from `lower`.
+
+    Example:
+        config = {"dropout": tune.quniform(0, 0.5, 0.1)}
+    """
     args = _range("quniform", lower, upper, q)
     return Stepped("quniform", args, *args, log=False, integer=False)
 
 
 def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Domain:
-    """Like `quniform`, even on a log scale."""
+    """A float that is a multiple of a step, with every order of magnitude as likely.
+
+    Args:
+        lower, upper: The bounds, above 0 and both included.
+        q: The step. Its multiples count from 0, not from `lower`.
+        base: Of the logarithm. Every base gives the same distribution.
+
+    Example:
+        config = {"lr": tune.qloguniform(1e-4, 1e-1, 1e-4)}
+    """
     args = _range("qloguniform", lower, upper, q, base=base)
     return Stepped("qloguniform", args, *args, log=True, integer=False)
 
 
 def randint(lower: int, upper: int) -> Domain:
-    """An int from `lower` up to, and without, `upper`."""
+    """An int from the same range as `range(lower, upper)`.
+
+    Args:
+        lower: The smallest value.
+        upper: One more than the largest value.
+
+    Example:
+        config = {"layers": tune.randint(1, 5)}  # 1, 2, 3 or 4
+    """
     args = _range("randint", lower, upper)
     return Stepped("randint", args, args[0], args[1] - 1, 1, log=False, integer=True)
 
 
 def lograndint(lower: int, upper: int, base: float = 10) -> Domain:
-    """Like `randint`, even on a log scale."""
+    """An int from `range(lower, upper)`, with every order of magnitude as likely.
+
+    Args:
+        lower: The smallest value, above 0.
+        upper: One more than the largest value.
+        base: Of the logarithm. Every base gives the same distribution.
+
+    Example:
+        config = {"trees": tune.lograndint(10, 1000)}
+    """
     args = _range("lograndint", lower, upper, base=base)
     return Stepped("lograndint", args, args[0], args[1] - 1, 1, log=True, integer=True)
 
 
 def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
-    """An int multiple of `q` from `lower` to `upper`, both included."""
+    """An int that is a multiple of a step.
+
+    Args:
+        lower, upper: The bounds. Unlike in `randint`, both are included.
+        q: The step. Its multiples count from 0, not from `lower`.
+
+    Example:
+        config = {"units": tune.qrandint(32, 256, 32)}
+    """
     args = _range("qrandint", lower, upper, q)
     return Stepped("qrandint", args, *args, log=False, integer=True)
 
 
 def qlograndint(lower: int, upper: int, q: int = 1, base: float = 10) -> Domain:
-    """Like `qrandint`, even on a log scale."""
+    """An int that is a multiple of a step, with every order of magnitude as likely.
+
+    Args:
+        lower, upper: The bounds, above 0 and both included.
+        q: The step. Its multiples count from 0, not from `lower`.
+        base: Of the logarithm. Every base gives the same distribution.
+
+    Example:
+        config = {"units": tune.qlograndint(8, 1024, 8)}
+    """
     args = _range("qlograndint", lower, upper, q, base=base)
     return Stepped("qlograndint", args, *args, log=True, integer=True)
 
 
 def randn(mean: float = 0.0, sd: float = 1.0) -> Domain:
-    """A float from a normal distribution."""
+    """A float from a normal distribution.
+
+    Args:
+        mean: Its centre.
+        sd: Its standard deviation, above 0.
+
+    Example:
+        config = {"bias": tune.randn(0, 0.1)}
+    """
     return _normal("randn", mean, sd)
 
 
 def qrandn(mean: float, sd: float, q: float) -> Domain:
-    """Like `randn`, rounded to a multiple of `q`."""
+    """A float from a normal distribution, rounded to a multiple of a step.
+
+    Args:
+        mean: Its centre.
+        sd: Its standard deviation, above 0.
+        q: The step.
+
+    Example:
+        config = {"shift": tune.qrandn(0, 2, 0.5)}
+    """
     return _normal("qrandn", mean, sd, q)
 
 
 def choice(categories: Iterable[Any]) -> Domain:
-    """One of the options, each as likely. Options may be any objects, and may hold further domains."""
-    return Choice("choice", _options("choice", categories))
+    """One of several options, each as likely.
+
+    Args:
+        categories: The options: any objects. A domain within one is drawn only when that one is chosen.
+
+    Example:
+        config = {"solver": tune.choice([{"name": "adam"}, {"name": "sgd", "momentum": tune.uniform(0, 1)}])}
+    """
+    return Choice("choice", listed_options("choice", categories))
 
 
 def grid_search(values: Iterable[Any]) -> Domain:
-    """Every one of the values, `num_samples` times."""
-    return Grid("grid_search", _options("grid_search", values))
+    """Every one of the values, in every combination with the other grids, `num_samples` times.
+
+    Args:
+        values: Any objects. They may hold further domains.
+
+    Example:
+        config = {"batch_size": tune.grid_search([32, 64, 128])}
+    """
+    return Grid("grid_search", listed_options("grid_search", values))
 
 
 def sample_from(func: Callable[..., Any]) -> Domain:
-    """The value of `func(spec)`, where `spec.config` has the other parameters. It may return a domain."""
+    """A value that is computed from the other parameters.
+
+    Args:
+        func: Takes `spec`, whose `config` has the other parameters, or takes nothing. It returns a value or
+            a domain. `random` and `numpy.random` are seeded while it runs.
+
+    Example:
+        config = {"dim": tune.randint(8, 65), "hidden": tune.sample_from(lambda spec: 4 * spec.config.dim)}
+    """
     if not callable(func):
         raise SpaceError(
             f"sample_from needs a function, such as lambda spec: spec.config.a * 2; got {func!r}."
@@ -149,14 +257,3 @@ def _normal(kind: str, *args: Any) -> Domain:
     if sd <= 0:
         raise SpaceError(f"{_call(kind, args)} needs a standard deviation above 0.")
     return Normal(kind, numbers, mean, sd, step[0] if step else None)
-
-
-def _options(kind: str, options: Iterable[Any]) -> Sequence[Any]:
-    if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
-        raise SpaceError(f"{kind} needs a list of options, such as {kind}([{options!r}, ...]).")
-    if isinstance(options, set | frozenset):
-        options = sorted(options, key=fingerprint)  # A set's order changes from process to process.
-    listed: Sequence[Any] = options if isinstance(options, range) else [native(item) for item in options]
-    if not listed:
-        raise SpaceError(f"{kind}([]) is empty. Give it at least one option.")
-    return listed

@@ -6,34 +6,32 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
+from tune.space.errors import SpaceError as SpaceError
+from tune.space.resolve import Placeholder, resolve
 from tune.space.values import fingerprint, native
 
 
-class SpaceError(ValueError):
-    """A search space that cannot be searched."""
-
-
-class Domain:
-    """A set of values to draw from. `kind` and `args` are the call that made it."""
-
-    def __init__(self, kind: str, args: tuple[Any, ...]) -> None:
-        self.kind = kind
-        self.args = args
+class Domain(Placeholder):
+    """A set of values to draw from."""
 
     def sample(self, config: Any = None, size: int = 1, random_state: Any = None) -> Any:
-        """One value, or a list of `size` of them.
+        """Draws one value, or a list of them, without running anything.
 
-        `random_state` is a seed, or a generator from `random` or numpy. `config` is what a
-        `sample_from` function may refer to.
+        Args:
+            config: The other parameters, for a `sample_from` function to read.
+            size: How many values to draw. Any number but 1 gives a list.
+            random_state: A seed, or a generator from `random` or numpy.
+
+        Example:
+            tune.loguniform(1e-4, 1e-1).sample(size=3, random_state=0)
         """
-        from tune.space.resolve import sample  # Options may hold further domains.
-
-        size, random_state = native(size), native(random_state)
+        size = native(size)
+        random_state = native(random_state)
         if not isinstance(config, Mapping | None):
             raise SpaceError(f"sample takes a config first, not {config!r}. For several values, pass size=.")
         if not isinstance(size, int) or size < 0:
@@ -41,8 +39,16 @@ class Domain:
         generator = random.Random(random_state) if isinstance(random_state, int) else random_state or random
         if not hasattr(generator, "random"):
             raise SpaceError(f"random_state must be a whole number or a generator, not {random_state!r}.")
-        values = [sample(self, config or {}, generator.random) for _ in range(size)]
+        values = [self._draw(config or {}, generator.random) for _ in range(size)]
         return values[0] if size == 1 else values
+
+    def _draw(self, config: Mapping[str, Any], uniform: Callable[[], float]) -> Any:
+        """Options may hold further domains, so it is resolved as one more entry of the config."""
+        place = f"<{self.kind}>"
+        tree = {**config, place: self}
+        return resolve(
+            tree, as_domain, lambda _path, _branch, leaf: leaf.from_unit(uniform()), lambda _: uniform()
+        )[place]
 
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(repr, self.args))})"
@@ -79,9 +85,13 @@ class Numeric(Domain, ABC):
 
 
 class Continuous(Numeric):
+    """Every float between two bounds."""
+
     def __init__(self, kind: str, args: tuple[Any, ...], lower: float, upper: float, *, log: bool) -> None:
         super().__init__(kind, args)
-        self.lower, self.upper, self.log = float(lower), float(upper), log
+        self.lower = float(lower)
+        self.upper = float(upper)
+        self.log = log
         self._start, self._end = (math.log(lower), math.log(upper)) if log else (self.lower, self.upper)
 
     def from_unit(self, unit: float) -> float:
@@ -111,16 +121,19 @@ class Stepped(Numeric):
         integer: bool,
     ) -> None:
         super().__init__(kind, args)
-        self.step, self.log, self.integer = step, log, integer
-        self._exact_step = _as_written(step)
+        self.step = step
+        self.log = log
+        self.integer = integer
+        self._exact_step = as_written(step)
         slack = 0 if integer else Fraction(1, 10**9)  # For a bound that was computed, as 0.1 * 3 is.
-        self._first = math.ceil(_as_written(lower) / self._exact_step - slack)
-        self._first = max(self._first, 1) if log else self._first
-        self._last = math.floor(_as_written(upper) / self._exact_step + slack)
+        first = math.ceil(as_written(lower) / self._exact_step - slack)
+        self._first = max(first, 1) if log else first
+        self._last = math.floor(as_written(upper) / self._exact_step + slack)
         self.count = self._last - self._first + 1
         if self.count < 1:
             raise SpaceError(f"{self!r} is empty: no multiple of {step} lies in it. Use a smaller q.")
-        self.lower, self.upper = self.value_at(0), self.value_at(self.count - 1)
+        self.lower = self.value_at(0)
+        self.upper = self.value_at(self.count - 1)
 
     def value_at(self, index: int) -> float:
         """The index-th value, counting from the lowest."""
@@ -154,13 +167,18 @@ class Stepped(Numeric):
 
 
 class Normal(Numeric):
-    lower, upper = -math.inf, math.inf
+    """Floats from a normal distribution, rounded to multiples of `step` if there is one."""
+
+    lower = -math.inf
+    upper = math.inf
 
     def __init__(self, kind: str, args: tuple[Any, ...], mean: float, sd: float, step: float | None) -> None:
         from statistics import NormalDist
 
         super().__init__(kind, args)
-        self.mean, self.sd, self.step = mean, sd, step
+        self.mean = mean
+        self.sd = sd
+        self.step = step
         self._distribution = NormalDist(mean, sd)
 
     def from_unit(self, unit: float) -> float:
@@ -172,7 +190,7 @@ class Normal(Numeric):
     def nearest(self, value: float) -> float:
         if self.step is None:
             return float(value)
-        return float(round(value / self.step) * _as_written(self.step))
+        return float(round(value / self.step) * as_written(self.step))
 
 
 class Choice(Domain):
@@ -231,6 +249,27 @@ class Function(Domain):
         self.function = function
 
 
-def _as_written(number: float) -> Fraction:
+def as_domain(value: Any) -> Domain | None:
+    """The domain that `value` is, or spells as `{"grid_search": [...]}`."""
+    if isinstance(value, Domain):
+        return value
+    if isinstance(value, dict) and len(value) == 1 and "grid_search" in value:
+        return Grid("grid_search", listed_options("grid_search", value["grid_search"]))
+    return None
+
+
+def listed_options(kind: str, options: Iterable[Any]) -> Sequence[Any]:
+    """A user's options for a choice or a grid, checked, and in an order that every process agrees on."""
+    if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
+        raise SpaceError(f"{kind} needs a list of options, such as {kind}([{options!r}, ...]).")
+    if isinstance(options, set | frozenset):
+        options = sorted(options, key=fingerprint)
+    listed: Sequence[Any] = options if isinstance(options, range) else [native(item) for item in options]
+    if not listed:
+        raise SpaceError(f"{kind}([]) is empty. Give it at least one option.")
+    return listed
+
+
+def as_written(number: float) -> Fraction:
     """0.1 as one tenth, so that its multiples come out as people write them."""
     return Fraction(repr(number))

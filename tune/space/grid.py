@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tune.space.domains import Choice, Function, Grid, Numeric
+from tune.space.domains import Choice, Function, Grid, Numeric, as_domain
+from tune.space.paths import Branch, Path, path_name
 from tune.space.resolve import ComputedGrid, Place, resolve
-from tune.space.tree import Branch, Path, conditional_options, domains_in, path_name
+from tune.space.tree import conditional_options, domains_in
 
 GridPoint = dict[str, str]
 """For each grid axis, by its path, the key of the option taken."""
@@ -49,7 +50,7 @@ def _at(
         point[name] = point.get(name, "") + domain.key(index)
         return index
 
-    config = resolve(tree, pick, lambda path: draw(point, path), known)
+    config = resolve(tree, as_domain, pick, lambda path: draw(point, path), known)
     return point, config, sizes
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tune.space.domains import Choice, Domain, Function, Grid, Numeric, SpaceError
+from tune.space.errors import SpaceError
 from tune.space.global_random import seeded_globals
-from tune.space.tree import Branch, Path, as_domain, children, holds_domain, path_name, rebuilt
+from tune.space.paths import Branch, Path, children, path_name, rebuilt
 
-Pick = Callable[[Path, Branch, Numeric | Choice], float]
+Pick = Callable[[Path, Branch, Any], float]
 """Gives a number for a numeric domain, and an option's index for a choice."""
 
 Draw = Callable[[Path], float]
@@ -26,39 +26,52 @@ _COMPUTED = -1
 """In a branch, marks what a function returned."""
 
 
+class Placeholder:
+    """All that the decoder knows of a domain: the call that made it. Domains use the decoder to sample."""
+
+    def __init__(self, kind: str, args: tuple[Any, ...]) -> None:
+        self.kind = kind
+        self.args = args
+
+
+AsDomain = Callable[[Any], Placeholder | None]
+"""Gives the domain that a value is or spells, if any."""
+
+_WITH_OPTIONS = ("choice", "grid_search")
+"""The kinds whose one argument lists options."""
+
+
 @dataclass(frozen=True, slots=True)
 class ComputedGrid:
     """What a function returned. It would do so again while the first `picks` grids keep their options."""
 
-    grid: Grid
+    grid: Placeholder
     picks: int
     needed: list[Place]
     """The functions that ran because it read their values, in order."""
 
 
-def resolve(tree: Any, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None = None) -> Any:
+def resolve(
+    tree: Any, as_domain: AsDomain, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None = None
+) -> Any:
     """Grids are picked first, then other domains; functions run last, each with seeded global generators.
 
     A function that is in `known` is not called. One that returns a grid is added to it.
     """
-    return _Resolver(tree, pick, draw, known).run()
-
-
-def sample(domain: Domain, config: Mapping[str, Any], uniform: Callable[[], float]) -> Any:
-    place = f"<{domain.kind}>"
-    resolved = resolve(
-        {**config, place: domain}, lambda _path, _branch, leaf: leaf.from_unit(uniform()), lambda _: uniform()
-    )
-    return resolved[place]
+    return _Resolver(as_domain, pick, draw, known).run(tree)
 
 
 @dataclass(slots=True)
 class _Hole:
     path: Path
     branch: Branch
-    domain: Domain
+    domain: Placeholder
     content: Any = _UNFILLED
     needed: list[Place] = field(default_factory=list)
+
+    @property
+    def place(self) -> Place:
+        return self.path, self.branch
 
 
 class _Recast(dict[Any, Any]):
@@ -70,49 +83,62 @@ class _Recast(dict[Any, Any]):
 
 
 class _Resolver:
-    def __init__(self, tree: Any, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None) -> None:
-        self._pick, self._draw, self._known = pick, draw, known
+    def __init__(
+        self, as_domain: AsDomain, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None
+    ) -> None:
+        self._as_domain = as_domain
+        self._pick = pick
+        self._draw = draw
+        self._known = known
         self._grid_picks = 0
         self._functions: dict[Place, _Hole] = {}
         self._grids: deque[_Hole] = deque()
         self._random: deque[_Hole] = deque()
         self._computing: list[_Hole] = []
-        self._root = self._with_holes(tree, (), ())
 
-    def run(self) -> Any:
+    def run(self, tree: Any) -> Any:
+        self._root = self._with_holes(tree, (), ())
         self._fill_picked()
         return self.filled(self._root)
 
     def _with_holes(self, value: Any, path: Path, branch: Branch) -> Any:
-        if isinstance(value, _DictView | _ListView):
+        if isinstance(value, _Lazy):
             return self.filled(value._node)
         if isinstance(value, _Settled):
             value = dict(value)
-        if (domain := as_domain(value)) is not None:
+        if (domain := self._as_domain(value)) is not None:
             hole = _Hole(path, branch, domain)
-            if isinstance(domain, Function):
-                self._functions[path, branch] = hole
+            if domain.kind == "sample_from":
+                self._functions[hole.place] = hole
             else:
-                (self._grids if isinstance(domain, Grid) else self._random).append(hole)
+                (self._grids if domain.kind == "grid_search" else self._random).append(hole)
             return hole
-        if not _is_walked(value):
+        if not self._is_walked(value):
             return value
         items = [self._with_holes(item, (*path, key), branch) for key, item in children(value)]
         if isinstance(value, dict) and type(value) is not dict:
             return _Recast(value, items)
         return rebuilt(value, items)
 
+    def _is_walked(self, value: Any) -> bool:
+        """Subclasses of the containers are left as they are unless they hold a domain."""
+        return type(value) in (dict, list, tuple) or (
+            isinstance(value, dict | list | tuple) and self._holds_domain(value)
+        )
+
+    def _holds_domain(self, value: Any) -> bool:
+        return self._as_domain(value) is not None or any(
+            self._holds_domain(item) for _, item in children(value)
+        )
+
     def _fill_picked(self) -> None:
         while self._grids or self._random:
             hole = (self._grids or self._random).popleft()
-            assert isinstance(hole.domain, Numeric | Choice)
             hole.content = self._pick(hole.path, hole.branch, hole.domain)
-            self._grid_picks += isinstance(hole.domain, Grid)
-            if isinstance(hole.domain, Choice):
+            self._grid_picks += hole.domain.kind == "grid_search"
+            if hole.domain.kind in _WITH_OPTIONS:
                 index = int(hole.content)
-                hole.content = self._with_holes(
-                    hole.domain.categories[index], hole.path, (*hole.branch, index)
-                )
+                hole.content = self._with_holes(hole.domain.args[0][index], hole.path, (*hole.branch, index))
 
     def opened(self, node: Any) -> Any:
         """What stands in a hole, calling its function if that is still to do."""
@@ -126,7 +152,7 @@ class _Resolver:
         node = self.opened(node)
         if isinstance(node, _Recast):
             return rebuilt(node.original, [self.filled(item) for item in node.values()])
-        if not _is_walked(node) and not hasattr(node, "_make"):
+        if not self._is_walked(node) and not hasattr(node, "_make"):
             return node
         return rebuilt(node, [self.filled(item) for _, item in children(node)])
 
@@ -136,7 +162,7 @@ class _Resolver:
             cycle = " -> ".join([*(path_name(other.path) for other in self._computing), name])
             raise SpaceError(f"sample_from functions need each other in a circle: {cycle}.")
         if self._computing:
-            self._computing[-1].needed.append((hole.path, hole.branch))
+            self._computing[-1].needed.append(hole.place)
         self._computing.append(hole)
         try:
             content = self._with_holes(self._returned(hole), hole.path, (*hole.branch, _COMPUTED))
@@ -151,46 +177,39 @@ class _Resolver:
 
     def _returned(self, hole: _Hole) -> Any:
         """Making a grid of n options anew for each of its n points would cost n squared."""
-        assert isinstance(hole.domain, Function)
-        place, function = (hole.path, hole.branch), hole.domain.function
-        if self._known and (known := self._known.get(place)):
+        (function,) = hole.domain.args
+        if self._known and (known := self._known.get(hole.place)):
             for needed in known.needed:  # Their grids come before its own.
                 self.opened(self._functions[needed])
             return known.grid
         arguments = [_Spec(self, self._root)] if _takes_argument(function) else []
         with seeded_globals(int(self._draw((*hole.path, "sample_from")) * 2**32)):
             returned = function(*arguments)
-        if self._known is None or not isinstance(grid := as_domain(returned), Grid):
+        if self._known is None or (grid := self._as_domain(returned)) is None or grid.kind != "grid_search":
             return returned
-        if not _holds_view(grid):
-            self._known[place] = ComputedGrid(grid, self._grid_picks, hole.needed)
+        if not _holds_lazy(grid):
+            self._known[hole.place] = ComputedGrid(grid, self._grid_picks, hole.needed)
         return grid
 
-    def view(self, node: Any) -> Any:
+    def readable(self, node: Any) -> Any:
         """A part of the config, which computes only what is read from it."""
         node = self.opened(node)
         if type(node) is dict and not _awaits_function(node):
-            return _Settled({key: self.view(item) for key, item in node.items()})
+            return _Settled({key: self.readable(item) for key, item in node.items()})
         if type(node) in (dict, _Recast):
-            return _DictView(self, node)
+            return _LazyDict(self, node)
         if type(node) in (list, tuple) and _awaits_function(node):
-            return _ListView(self, node)
+            return _LazyList(self, node)
         return self.filled(node)
 
 
-def _holds_view(value: Any) -> bool:
+def _holds_lazy(value: Any) -> bool:
     """Whether it refers to parts of the config that are still to be computed."""
-    if isinstance(value, _DictView | _ListView):
+    if isinstance(value, _Lazy):
         return True
-    parts = value.categories if isinstance(value, Choice) else (item for _, item in children(value))
-    return not isinstance(parts, range) and any(map(_holds_view, parts))
-
-
-def _is_walked(value: Any) -> bool:
-    """Subclasses of the containers are left as they are unless they hold a domain."""
-    return type(value) in (dict, list, tuple) or (
-        isinstance(value, dict | list | tuple) and holds_domain(value)
-    )
+    has_options = isinstance(value, Placeholder) and value.kind in _WITH_OPTIONS
+    parts = value.args[0] if has_options else (item for _, item in children(value))
+    return not isinstance(parts, range) and any(map(_holds_lazy, parts))
 
 
 def _awaits_function(node: Any) -> bool:
@@ -225,13 +244,25 @@ class _Settled(dict[Any, Any]):
         return _attribute(self, key)
 
 
-class _DictView(Mapping[Any, Any]):
-    def __init__(self, resolver: _Resolver, node: dict[Any, Any]) -> None:
-        self._resolver, self._node = resolver, node
+class _Lazy:
+    """A part of the config that computes a value only when it is read."""
+
+    def __init__(self, resolver: _Resolver, node: Any) -> None:
+        self._resolver = resolver
+        self._node = node
 
     def __getitem__(self, key: Any) -> Any:
-        return self._resolver.view(self._node[key])
+        return self._resolver.readable(self._node[key])
 
+    def __len__(self) -> int:
+        return len(self._node)
+
+
+class _LazyList(_Lazy, Sequence[Any]):
+    """A list or tuple with a function in it that is still to run."""
+
+
+class _LazyDict(_Lazy, Mapping[Any, Any]):
     def __getattr__(self, key: str) -> Any:
         return _attribute(self, key)
 
@@ -239,29 +270,15 @@ class _DictView(Mapping[Any, Any]):
         return key in self._node
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._node)
-
-    def __len__(self) -> int:
-        return len(self._node)
+        yield from self._node
 
 
-class _Spec(_DictView):
+class _Spec(_LazyDict):
     """Answers both `spec.config.a` and `config["a"]`."""
 
     @property
-    def config(self) -> _DictView:
-        return _DictView(self._resolver, self._node)
+    def config(self) -> _LazyDict:
+        return _LazyDict(self._resolver, self._node)
 
     def __getitem__(self, key: Any) -> Any:
         return self.config if key == "config" and key not in self._node else super().__getitem__(key)
-
-
-class _ListView(Sequence[Any]):
-    def __init__(self, resolver: _Resolver, node: Sequence[Any]) -> None:
-        self._resolver, self._node = resolver, node
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._resolver.view(self._node[index])
-
-    def __len__(self) -> int:
-        return len(self._node)

@@ -8,19 +8,11 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tune.space.domains import Choice, Domain, Function, Numeric, SpaceError
+from tune.space.domains import Choice, Domain, Function, Numeric, as_domain
+from tune.space.errors import SpaceError
+from tune.space.paths import Branch, Path, children, path_name, value_at
 from tune.space.resolve import resolve
-from tune.space.tree import (
-    Branch,
-    Path,
-    as_domain,
-    children,
-    conditional_options,
-    domains_in,
-    holds_domain,
-    path_name,
-    value_at,
-)
+from tune.space.tree import conditional_options, domains_in, holds_domain
 from tune.space.values import fingerprint
 
 Point = dict[str, float]
@@ -29,6 +21,8 @@ Point = dict[str, float]
 
 @dataclass(frozen=True)
 class Parameter:
+    """One number or choice that a searcher sets."""
+
     name: str
     """Unique in the space: the path as `a/b`, with `#2` added if another option has the same path."""
     domain: Numeric | Choice
@@ -44,7 +38,9 @@ class Parameter:
 
 
 def unused_name(path: Path, taken: Container[str]) -> str:
-    name, copies = path_name(path), 1
+    """The path as `a/b`, or else as `a/b#2`, `a/b#3` and so on."""
+    name = path_name(path)
+    copies = 1
     while name in taken:
         copies += 1
         name = f"{path_name(path)}#{copies}"
@@ -52,6 +48,8 @@ def unused_name(path: Path, taken: Container[str]) -> str:
 
 
 class Space:
+    """A user's `config`, with the means to turn points into configs and back."""
+
     def __init__(self, tree: Mapping[str, Any]) -> None:
         self.tree = dict(tree)
         self.has_functions = False
@@ -90,7 +88,7 @@ class Space:
             value = point[parameter.name]
             return int(value) if isinstance(domain, Choice) else domain.nearest(value)
 
-        config: dict[str, Any] = resolve(self.tree, pick, lambda _: uniform())
+        config: dict[str, Any] = resolve(self.tree, as_domain, pick, lambda _: uniform())
         return config
 
     def encode(self, config: Mapping[str, Any]) -> Point:
@@ -156,5 +154,6 @@ def _fits(option: Any, value: Any) -> bool:
         return domain.index_of(value) is not None or any(_fits(item, value) for item in below)
     if not holds_domain(option):
         return fingerprint(option) == fingerprint(value)
-    expected, found = dict(children(option)), dict(children(value))
+    expected = dict(children(option))
+    found = dict(children(value))
     return expected.keys() == found.keys() and all(_fits(item, found[key]) for key, item in expected.items())

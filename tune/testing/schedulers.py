@@ -41,6 +41,11 @@ class SchedulerContract:
 
     The tests run simulated trials with the config `{"x": uniform(0, 1)}`, which report `loss`, to be
     minimised, for up to `steps` steps. Choose settings with which the scheduler acts within that time.
+
+    Example:
+        class TestMyScheduler(SchedulerContract):
+            def make_scheduler(self):
+                return MyScheduler(grace_period=2)
     """
 
     num_samples = 6
@@ -53,23 +58,28 @@ class SchedulerContract:
         raise NotImplementedError(f"{type(self).__name__} must define make_scheduler().")
 
     def test_every_trial_ends_on_any_number_of_workers(self, tmp_path: Path) -> None:
+        """With one worker, a few, and more than there are trials."""
         for workers in (1, 3, 16):
             self._run(tmp_path / str(workers), SimulatedExecutor(workers, stragglers=1.0))
 
     def test_functions_may_checkpoint_always_seldom_or_never(self, tmp_path: Path) -> None:
+        """A pause takes effect only at a function's next checkpoint, which may never come."""
         for every in (1, 4, 0):
             self._run(tmp_path / str(every), SimulatedExecutor(2, checkpoint_every=every, stragglers=1.0))
 
     def test_workers_may_fail(self, tmp_path: Path) -> None:
+        """A trial that fails may go back to a checkpoint, start over, or end."""
         for retries in (0, 2, 100):
             executor = SimulatedExecutor(3, failure_rate=0.1, seed=retries)
             self._run(tmp_path / str(retries), executor, max_failures=retries)
 
     def test_results_may_be_nan_tied_or_missing_and_trials_may_end_early(self, tmp_path: Path) -> None:
+        """The scheduler must neither raise nor wait for a score that never comes."""
         for seed in range(3):
             self._run(tmp_path / str(seed), SimulatedExecutor(2), model=_unruly_curve, seed=seed)
 
     def test_the_same_seed_gives_the_same_decisions_from_a_used_scheduler(self, tmp_path: Path) -> None:
+        """`setup` must forget the run before."""
         scheduler = self.make_scheduler()
         first, second = (
             self._run(tmp_path / name, SimulatedExecutor(3, stragglers=1.0), scheduler=scheduler)
@@ -80,6 +90,7 @@ class SchedulerContract:
         )
 
     def test_every_answer_follows_from_the_events_alone(self, tmp_path: Path) -> None:
+        """A new scheduler that has only observed the events must answer each question alike."""
         scheduler = self.make_scheduler()
         differences = _compare_with_replays(scheduler, self.make_scheduler)
         executor = SimulatedExecutor(3, stragglers=1.0, failure_rate=0.05)
@@ -87,6 +98,8 @@ class SchedulerContract:
         assert not differences, f"{differences[0]} Change state only in observe(), or a resume will lose it."
 
     def test_a_crash_after_any_record_can_be_resumed(self, tmp_path: Path) -> None:
+        """Cuts the journal after each of its lines in turn, and runs on to the end."""
+
         def run(folder: Path) -> Path:
             executor = SimulatedExecutor(2, stragglers=1.0, failure_rate=0.03)
             return self._run(folder, executor, max_failures=100, keep_checkpoints_num=1, resume=True)
@@ -143,7 +156,8 @@ def _compare_with_replays(scheduler: TrialScheduler, make: Callable[[], TrialSch
     differences: list[str] = []
     events: list[tuple[ev.Event, Trial | None]] = []
     contexts: list[RunContext] = []
-    setup, observe = scheduler.setup, scheduler.observe
+    setup = scheduler.setup
+    observe = scheduler.observe
 
     def recording_setup(context: RunContext) -> None:
         contexts.append(context)
@@ -161,7 +175,8 @@ def _compare_with_replays(scheduler: TrialScheduler, make: Callable[[], TrialSch
             restored.setup(contexts[-1])
             for event, trial in events:
                 restored.observe(event, trial)
-            expected, answer = getattr(restored, name)(*args, **kwargs), ask(*args, **kwargs)
+            expected = getattr(restored, name)(*args, **kwargs)
+            answer = ask(*args, **kwargs)
             if answer != expected:
                 differences.append(
                     f"{name}() gave {answer!r}, but {expected!r} when restored from the events."

@@ -27,8 +27,15 @@ _Loss = Callable[[Config], float | None]
 class SearchDriver:
     """Stands in for the runner, so that a test decides what each trial reports, and when.
 
-    `settings` are fields of `RunContext`. The objective is `loss`, minimised, unless they say otherwise.
-    `resume` is an earlier driver, whose events the searcher observes first.
+    Args:
+        searcher: The searcher to test.
+        space: As `config` in `tune.run`.
+        resume: An earlier driver, whose events the searcher observes first.
+        **settings: Fields of `RunContext`. By default the objective is `loss`, minimised.
+
+    Example:
+        driver = SearchDriver(TPESearch(), {"x": tune.uniform(0, 1)}, seed=1)
+        configs = driver.run(30, lambda config: (config["x"] - 0.3) ** 2)
     """
 
     def __init__(
@@ -52,9 +59,11 @@ class SearchDriver:
 
     @property
     def configs(self) -> list[Config]:
+        """Those of all trials so far, in order."""
         return [trial.config for trial in self._state.trials]
 
     def emit(self, event: ev.Event) -> None:
+        """Adds an event to the experiment, and shows it to the searcher."""
         self.events.append(event)
         self.searcher.observe(event, self._state.apply(event))
 
@@ -81,10 +90,12 @@ class SearchDriver:
         return self._state.trials[number]
 
     def report(self, trial: Trial, **metrics: Any) -> None:
+        """Gives the trial its next result."""
         index = self._state[trial.trial_id].progress.results
         self.emit(ev.Reported(0.0, trial.trial_id, 1, index, metrics, seconds=1.0))
 
     def end(self, trial: Trial, reason: str = "completed") -> None:
+        """Ends the trial. `reason` is a `StopReason` or its text, such as "scheduler"."""
         self.emit(ev.TrialEnded(0.0, trial.trial_id, StopReason(reason)))
 
     def finish(self, trial: Trial, loss: float | None) -> None:
@@ -122,7 +133,13 @@ def _are_distinct(configs: list[Config]) -> bool:
 
 
 class SearcherContract:
-    """Subclass this in a pytest file, under a name that starts with `Test`, and define `make_searcher`."""
+    """Subclass this in a pytest file, under a name that starts with `Test`, and define `make_searcher`.
+
+    Example:
+        class TestMySearcher(SearcherContract):
+            def make_searcher(self, **settings):
+                return MySearcher(**settings)
+    """
 
     history = 40
     """After this many results, the searcher is expected to use its model."""
@@ -139,6 +156,7 @@ class SearcherContract:
         assert statistics.median(map(_bowl, configs)) < 0.12
 
     def test_the_whole_space_arrives_with_its_own_types(self) -> None:
+        """Every kind of domain, with nested, conditional and computed values."""
         options = [None, "relu", 3, 0.5, [64, 64], (1, 2), {"a": 1}, math.sqrt]
         space = {
             "rate": tune.loguniform(1, 100),
@@ -170,11 +188,14 @@ class SearcherContract:
             assert config["steps"] == 2 * config["epochs"]
 
     def test_a_grid_is_searched_as_a_choice_and_the_run_says_so(self) -> None:
+        """The notice must name the parameter."""
         driver = SearchDriver(self.make_searcher(), _square() | {"depth": tune.grid_search([1, 2])})
         assert {config["depth"] for config in driver.run(3, _bowl)} <= {1, 2}
         assert any("grid" in notice and "depth" in notice for notice in driver.notices)
 
     def test_the_seed_decides_the_suggestions(self) -> None:
+        """The state of the global generators must not."""
+
         def configs(seed: int) -> list[Config]:
             driver = SearchDriver(self.make_searcher(), _square(), seed=seed)
             driver.run(2, _bowl)
@@ -187,6 +208,7 @@ class SearcherContract:
         assert first == configs(1) != configs(2)
 
     def test_given_points_run_first_and_once(self) -> None:
+        """Across a resume too. What a point leaves out is drawn."""
         space = {"x": tune.uniform(0, 1), "net": {"y": tune.uniform(0, 1), "act": tune.choice(["a", "b"])}}
         points = [{"x": 0.125, "net": {"y": 0.75, "act": "b"}}, {"net": {"y": 0.375}}]
         first = SearchDriver(self.make_searcher(points_to_evaluate=points), space)
@@ -197,6 +219,7 @@ class SearcherContract:
         assert [config["net"]["y"] in (0.75, 0.375) for config in rest] == [False, False]
 
     def test_suggestions_differ_while_trials_are_pending(self) -> None:
+        """Parallel workers must not be given the same config, or nearly the same."""
         for history in (0, self.history // 2):
             driver = SearchDriver(self.make_searcher(), _square(), parallelism=4)
             driver.run_random(history, _bowl)
@@ -207,12 +230,15 @@ class SearcherContract:
             )
 
     def test_it_goes_on_when_nothing_has_worked_or_all_losses_tie(self) -> None:
+        """Its model then has nothing to fit."""
         for loss in (None, math.nan, math.inf, -math.inf, 1.0):
             driver = SearchDriver(self.make_searcher(), _square())
             driver.run_random(self.history // 2, lambda _, loss=loss: loss)  # type: ignore[misc]
             assert len(driver.run(2, _bowl)) == 2
 
     def test_it_learns_to_avoid_failures(self) -> None:
+        """An error, a NaN and an infinite loss all count as bad."""
+
         def loss(config: Config) -> float | None:
             if config["x"] > 0.35:
                 return (None, math.nan, -math.inf)[int(config["y"] * 1000) % 3]
@@ -239,11 +265,13 @@ class SearcherContract:
         assert statistics.median(train(driver.ask()) for _ in range(self.suggestions)) < 0.4
 
     def test_it_maximises_too(self) -> None:
+        """It must follow the objective's mode."""
         driver = SearchDriver(self.make_searcher(), _square(), objectives=(Objective("loss", "max"),))
         driver.run_random(self.history, lambda config: -_bowl(config))
         self._assert_near_the_optimum(driver.run(self.suggestions, lambda config: -_bowl(config)))
 
     def test_a_finite_space_is_used_up_without_repeats(self) -> None:
+        """It must then answer `EXHAUSTED`, and tell the user why."""
         space = {"a": tune.randint(0, 6), "b": tune.choice(["plain", "other", {"c": tune.choice([1, 2])}])}
         driver = SearchDriver(self.make_searcher(), space)
         configs = driver.run(30, lambda config: config["a"])
@@ -252,6 +280,7 @@ class SearcherContract:
         assert any("used up" in notice for notice in driver.notices)
 
     def test_it_resumes_with_its_history_and_repeats_nothing(self) -> None:
+        """A new searcher has only the events to learn from."""
         first = SearchDriver(self.make_searcher(), _square())
         first.run(3, _bowl)
         second = SearchDriver(self.make_searcher(), _square(), resume=first)
@@ -262,6 +291,7 @@ class SearcherContract:
         assert _are_distinct(third.configs)
 
     def test_it_resumes_in_an_edited_space(self) -> None:
+        """A range moves, options change, one parameter becomes a constant and another is new."""
         first = SearchDriver(self.make_searcher(), _square() | {"act": tune.choice(["a", "b", "c"])})
         first.run_random(self.history, _bowl)
         edited = {
@@ -278,6 +308,7 @@ class SearcherContract:
         )
 
     def test_a_warm_start_teaches_it_an_earlier_experiment(self) -> None:
+        """Its very first suggestions must be good, and none of them a repeat."""
         earlier = SearchDriver(self.make_searcher(), _square())
         earlier.run_random(self.history, _bowl)
         histories = {"earlier": earlier.history()}

@@ -1,0 +1,368 @@
+"""What a searcher knows of the trials so far: one observation a config, kept up to date event by event."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tune.core import events as ev
+from tune.core.policy import RunContext
+from tune.core.ranking import Objective
+from tune.core.result import ITERATION, lookup
+from tune.core.trial import FULLY_TRAINED, Progress, Status, StopReason, Trial
+from tune.models.arrays import Array
+from tune.search._encoding import Encoding
+from tune.space.paths import has_path
+from tune.space.space import Point, Space
+
+Key = frozenset[tuple[str, float]]
+"""What a point is known by."""
+
+Scores = tuple[float, ...]
+"""A loss for each objective, then how far past its bound each constraint is."""
+
+_LARGEST = 1e100
+"""A loss above this counts as a failure, so that the models' arithmetic stays finite."""
+
+
+def key_of(point: Mapping[str, float]) -> Key:
+    """The point in a form that a set can hold."""
+    return frozenset(point.items())
+
+
+class ConfigStatus(IntEnum):
+    """What is known of a config. When its replicates differ, a failure counts, or else the highest."""
+
+    UNKNOWN = 0
+    """It ended without a result, through no fault of its own."""
+    FAILED = 1
+    PENDING = 2
+    EARLY = 3
+    """It was stopped or paused before it was fully trained."""
+    FINAL = 4
+
+
+@dataclass(slots=True)
+class _Replicate:
+    """One trial of a config. With `seeds_per_config` there are several."""
+
+    status: ConfigStatus = ConfigStatus.PENDING
+    has_ended: bool = False
+    results: int = 0
+    values: dict[str, float] = field(default_factory=dict)
+    """The latest value of each objective's and constraint's metric. They may come in separate results."""
+    latest: Scores | None = None
+    curve: dict[int, tuple[int, Scores]] = field(default_factory=dict)
+    """By level, the index and the scores of the first finite result there."""
+    lows: dict[int, float] = field(default_factory=dict)
+    """By level, the lowest loss there."""
+    recent_best: float = math.inf
+    """The lowest loss at the latest level and the one before: in the last third or half of its steps."""
+
+
+@dataclass(slots=True)
+class Observation:
+    """A config that was tried, with what its trials have shown so far."""
+
+    index: int
+    point: Point
+    config: dict[str, Any]
+    replicates: list[_Replicate] = field(default_factory=list)
+    status: ConfigStatus = ConfigStatus.PENDING
+    number: int | None = None
+    """Its first trial's. None for a config from outside the experiment."""
+    note: Mapping[str, Any] = field(default_factory=dict)
+    """What the searcher had journalled with that trial."""
+    ended_at: int = 0
+    """The data's `ended_count` when its last trial ended."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether none of its trials can report again."""
+        return all(replicate.has_ended for replicate in self.replicates)
+
+    @property
+    def results(self) -> int:
+        """How many results its longest trial had at its latest score."""
+        return max(replicate.results for replicate in self.replicates)
+
+
+def level_of(step: float) -> int:
+    """Curves are compared at steps that grow by half an octave, so a long one costs little to keep."""
+    return math.floor(2 * math.log2(step)) if 0 < step < math.inf else -100
+
+
+class SearchData:
+    """The configs tried so far. Every array has a row for each observation, and is current after `refresh`.
+
+    Scores are means over replicates.
+    """
+
+    def __init__(self, context: RunContext, space: Space, objectives: Sequence[Objective]) -> None:
+        self.space = space
+        self.objectives = tuple(objectives)
+        self.encoding = Encoding(space)
+        self.constraints = context.constraints
+        self.observations: list[Observation] = []
+        self.taken: set[Key] = set()
+        """The points that must not be suggested."""
+        self.taken_rows: set[bytes] = set()
+        self.outside = 0
+        """How many configs have a value that the space no longer holds. They have no observation."""
+        self.ended_count = 0
+        """How often a trial of this experiment has ended or been cloned."""
+        metrics = {objective.metric for objective in objectives}
+        self._metrics = metrics | {constraint.metric for constraint in self.constraints}
+        clocks = (key for key in context.limits if key not in metrics)
+        self._time_attr = context.time_attr or next(clocks, ITERATION)
+        self._by_config: dict[int, Observation | None] = {}
+        self._by_trial: dict[str, tuple[Observation, _Replicate]] = {}
+        self._stale: dict[int, Observation] = {}
+        self._rows = np.empty((0, self.encoding.width))
+        self._scores = np.empty((0, len(self.objectives) + len(self.constraints)))
+        self._recent_bests = np.empty((0, 1))
+        self._statuses = np.empty(0, dtype=np.int64)
+        self._curves: dict[int, Array] = {}
+
+    @property
+    def rows(self) -> Array:
+        """The points, as the encoding gives them."""
+        return self._rows[: len(self.observations)]
+
+    @property
+    def statuses(self) -> NDArray[np.int64]:
+        """Each observation's `ConfigStatus`, as an int."""
+        return self._statuses[: len(self.observations)]
+
+    @property
+    def scores(self) -> Array:
+        """The latest scores of FINAL and EARLY observations."""
+        return self._scores[: len(self.observations)]
+
+    @property
+    def recent_bests(self) -> Array:
+        """For the same observations, the first objective's lowest loss shortly before their end."""
+        return self._recent_bests[: len(self.observations)]
+
+    @property
+    def curves(self) -> list[Array]:
+        """The scores at each level, lowest level first. NaN where an observation has none."""
+        return [self._curves[level][: len(self.observations)] for level in sorted(self._curves)]
+
+    @property
+    def configs(self) -> int:
+        """How many this experiment has searched."""
+        return len(self._by_config)
+
+    def count(self, *statuses: ConfigStatus) -> int:
+        """How many observations have one of these statuses."""
+        return sum(int(np.count_nonzero(self.statuses == int(status))) for status in statuses)
+
+    def is_taken(self, point: Point) -> bool:
+        """Whether the point was tried or ruled out."""
+        return key_of(point) in self.taken
+
+    def take(self, point: Point) -> None:
+        """Keeps a point from being suggested. An incomplete one rules nothing out."""
+        if self.space.is_complete(point) and not self.is_taken(point):
+            self.taken.add(key_of(point))
+            self.taken_rows.add(self.encoding.row(point).tobytes())
+
+    def observe(self, event: ev.Event, trial: Trial | None) -> None:
+        """Takes in an event. Trials that were not searched, such as confirmations, are passed over."""
+        if trial is None or trial.role != "search":
+            return
+        if isinstance(event, ev.TrialCreated):
+            self._create(trial, event.search_note)
+        is_ending = isinstance(event, ev.TrialEnded | ev.TrialCloned)
+        self.ended_count += is_ending
+        if trial.trial_id not in self._by_trial:
+            return
+        observation, replicate = self._by_trial[trial.trial_id]
+        self._stale[observation.index] = observation
+        if is_ending:
+            observation.ended_at = self.ended_count
+        if isinstance(event, ev.Reported):
+            self._report(replicate, event.index, trial.last_result)
+        elif isinstance(event, ev.TrialRewound):
+            replicate.curve = {
+                level: first for level, first in replicate.curve.items() if first[0] < event.kept
+            }
+            replicate.latest = next((scores for _, scores in reversed(replicate.curve.values())), None)
+            self._go_back(replicate, trial.progress)
+        elif isinstance(event, ev.TrialEnded) and trial.earlier is not None:
+            trial = trial.earlier  # Training it further came to nothing, so this result stands.
+            self._go_back(replicate, trial.progress)
+        elif isinstance(event, ev.TrialCloned):
+            point = self.space.encode(trial.config)
+            if event.donor_id != trial.trial_id or point != observation.point:
+                # From here on its scores come from several configs, and are evidence for none of them.
+                self.take(point)
+                del self._by_trial[trial.trial_id]
+        replicate.status = _status(trial, replicate, len(self.objectives))
+        replicate.has_ended = trial.is_finished or trial.trial_id not in self._by_trial
+
+    def add_finished(self, config: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+        """A config that was evaluated elsewhere."""
+        if (observation := self._new_observation(dict(config))) is not None:
+            observation.replicates.append(replicate := _Replicate(has_ended=True))
+            self._report(replicate, 0, result)
+            replicate.curve.clear()
+            replicate.status = _status_if_finished(replicate, len(self.objectives))
+            self._stale[observation.index] = observation
+
+    def close_experiment(self) -> None:
+        """Called after another experiment's events: its trials will not go on, and its ids are not ours."""
+        for observation, replicate in self._by_trial.values():
+            replicate.has_ended = True
+            if replicate.status is ConfigStatus.PENDING:
+                replicate.status = _status_if_stopped(replicate, len(self.objectives))
+                self._stale[observation.index] = observation
+        for observation in self.observations:
+            observation.number = None
+            observation.note = {}
+            observation.ended_at = 0
+        self._by_trial = {}
+        self._by_config = {}
+        self.ended_count = 0
+
+    def refresh(self) -> None:
+        """Brings the arrays up to date. Doing so only before a suggestion keeps results cheap."""
+        for observation in self._stale.values():
+            statuses = {replicate.status for replicate in observation.replicates}
+            observation.status = ConfigStatus.FAILED if ConfigStatus.FAILED in statuses else max(statuses)
+            self._statuses[observation.index] = observation.status
+            self._summarise(observation)
+        self._stale.clear()
+
+    def _summarise(self, observation: Observation) -> None:
+        replicates = [
+            replicate
+            for replicate in observation.replicates
+            if replicate.status is observation.status and replicate.latest is not None
+        ]
+        if observation.status is ConfigStatus.FAILED:  # What it reported before it failed is no evidence.
+            replicates = []
+        self._scores[observation.index] = (
+            _mean([replicate.latest for replicate in replicates if replicate.latest])
+            if replicates
+            else np.nan
+        )
+        self._recent_bests[observation.index] = (
+            _mean([(replicate.recent_best,) for replicate in replicates]) if replicates else np.nan
+        )
+        for curve in self._curves.values():
+            curve[observation.index] = np.nan
+        for level in {level for replicate in replicates for level in replicate.curve}:
+            if level not in self._curves:
+                self._curves[level] = np.full_like(self._scores, np.nan)
+            self._curves[level][observation.index] = _mean(
+                [replicate.curve[level][1] for replicate in replicates if level in replicate.curve]
+            )
+
+    def _create(self, trial: Trial, note: Mapping[str, Any]) -> None:
+        if trial.config_id not in self._by_config:
+            first = self._by_config[trial.config_id] = self._new_observation(trial.config)
+            if first is not None:
+                first.number = trial.number
+                first.note = note
+        if (observation := self._by_config[trial.config_id]) is not None:
+            observation.replicates.append(_Replicate())
+            self._by_trial[trial.trial_id] = observation, observation.replicates[-1]
+
+    def _new_observation(self, config: dict[str, Any]) -> Observation | None:
+        point = self.space.encode(config)
+        if self._lies_outside(point, config):
+            self.outside += 1
+            return None
+        self.take(point)
+        observation = Observation(len(self.observations), point, config)
+        if observation.index == len(self._rows):
+            self._grow()
+        self._rows[observation.index] = self.encoding.row(point)
+        self.observations.append(observation)
+        return observation
+
+    def _lies_outside(self, point: Point, config: dict[str, Any]) -> bool:
+        """A parameter that the config lacks is new, and the rest of the config still teaches."""
+        return any(
+            item.name not in point and item.is_active(point) and has_path(config, item.path)
+            for item in self.space.parameters
+        )
+
+    def _grow(self) -> None:
+        def doubled(array: Array) -> Array:
+            return np.concatenate([array, np.full((len(array) + 16, array.shape[1]), np.nan)])
+
+        self._rows = doubled(self._rows)
+        self._scores = doubled(self._scores)
+        self._recent_bests = doubled(self._recent_bests)
+        self._curves = {level: doubled(curve) for level, curve in self._curves.items()}
+        self._statuses = np.resize(self._statuses, len(self._rows))
+
+    def _go_back(self, replicate: _Replicate, progress: Progress) -> None:
+        replicate.lows = {}
+        replicate.recent_best = math.inf
+        replicate.values = {}
+        self._report(replicate, progress.results - 1, progress.scored | self._values_in(progress.latest))
+
+    def _values_in(self, result: Mapping[str, Any]) -> dict[str, float]:
+        return {key: value for key in self._metrics if isinstance(value := lookup(result, key), int | float)}
+
+    def _report(self, replicate: _Replicate, index: int, result: Mapping[str, Any]) -> None:
+        news = self._values_in(result)
+        values = replicate.values = replicate.values | news
+        if not news or any(objective.metric not in values for objective in self.objectives):
+            return
+        scores = [max(objective.loss(values), -_LARGEST) for objective in self.objectives]
+        for constraint in self.constraints:
+            excess = constraint.violation(values) or -abs(values[constraint.metric] - constraint.bound)
+            scores.append(max(excess, -_LARGEST) if excess <= _LARGEST else math.inf)
+        replicate.latest = tuple(scores)
+        if not any(objective.metric in news for objective in self.objectives):
+            return
+        replicate.results = index + 1
+        if max(scores[: len(self.objectives)]) <= _LARGEST:
+            step = lookup(result, self._time_attr)
+            level = level_of(step if isinstance(step, int | float) else index + 1)
+            replicate.curve.setdefault(level, (index, replicate.latest))
+            low = replicate.lows[level] = min(scores[0], replicate.lows.get(level, math.inf))
+            replicate.recent_best = min(low, replicate.lows.get(level - 1, math.inf))
+
+
+def _mean(scores: Sequence[Scores]) -> Sequence[float]:
+    return (
+        scores[0] if len(scores) == 1 else [sum(column) / len(column) for column in zip(*scores, strict=True)]
+    )
+
+
+def _status_if_stopped(replicate: _Replicate, objectives: int) -> ConfigStatus:
+    if replicate.latest is None:
+        return ConfigStatus.UNKNOWN
+    return ConfigStatus.EARLY if max(replicate.latest[:objectives]) <= _LARGEST else ConfigStatus.FAILED
+
+
+def _status_if_finished(replicate: _Replicate, objectives: int) -> ConfigStatus:
+    return (
+        ConfigStatus.FINAL
+        if _status_if_stopped(replicate, objectives) is ConfigStatus.EARLY
+        else ConfigStatus.FAILED
+    )
+
+
+def _status(trial: Trial, replicate: _Replicate, objectives: int) -> ConfigStatus:
+    if trial.status is Status.PENDING or trial.status is Status.RUNNING:
+        return ConfigStatus.PENDING
+    early = _status_if_stopped(replicate, objectives)
+    if trial.status is Status.PAUSED:
+        return early
+    if trial.stop_reason in FULLY_TRAINED:
+        return _status_if_finished(replicate, objectives)
+    timed_out = trial.stop_reason is StopReason.TIMEOUT and early is ConfigStatus.UNKNOWN
+    return ConfigStatus.FAILED if trial.status is Status.ERROR or timed_out else early
