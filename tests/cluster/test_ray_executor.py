@@ -240,17 +240,19 @@ def test_large_files_go_from_node_to_node_and_the_run_from_local_to_ray_and_back
 def test_a_transfer_that_fails_on_the_node_gives_one_error(tmp_path):
     script = """
         import gc, ray
-        from tune.executors._ray import connection, files, slot, transfer
+        from tune.executors._ray import connection, slot
+        from tune.shipping import folders, transfer
 
         connection.connect(None)
-        line = transfer.Line(slot.actor_class().remote("run"))
+        actor = slot.actor_class().remote("run")
+        line = transfer.Transfer(lambda *call: actor.move_files.remote(*call).future())
         try:
-            line.send("from", files.whole("from"), "/dev/null/to")
+            line.send("from", folders.whole("from"), "/dev/null/to")
         except NotADirectoryError:
             print("refused")
-        ray.get(line.actor.close.remote())
+        ray.get(actor.close.remote())
         gc.collect()
-        ray.get(line.actor.close.remote())
+        ray.get(actor.close.remote())
     """
     write(tmp_path, {"send.py": script, "from/weights": "x" * (10 << 20)})
     output = run_script(tmp_path, "send.py")

@@ -12,8 +12,7 @@ from ray_tools import loopback_environment
 import tune
 from tune.core.errors import ConfigError
 from tune.executors import RayExecutor
-from tune.executors._ray import files, layout, trial_folder
-from tune.worker import sources
+from tune.shipping import folders, layout, sources, trial_folder
 
 
 def complaint(folder, first="pass", **variables):
@@ -75,16 +74,16 @@ def make(folder, contents):
 
 
 def test_a_folder_crosses_in_bounded_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "BATCH_BYTES", 4096)
+    monkeypatch.setattr(folders, "BATCH_BYTES", 4096)
     source, target = tmp_path / "source", tmp_path / "target"
     contents = {"big": os.urandom(3 * 4096 + 1), "a/b/run.sh": b"true", **{f"e/{n}": b"" for n in range(50)}}
     make(source, contents)
     (source / "a/b/run.sh").chmod(0o755)
     (source / "link").symlink_to(source / "big")
-    for batch in files.batches(files.whole(str(source))):
-        data = files.read(str(source), batch, may_change=False)
+    for batch in folders.batches(folders.whole(str(source))):
+        data = folders.read(str(source), batch, may_change=False)
         assert sum(map(len, data)) <= 4096 and len(batch) < 10
-        files.write(str(target), batch, data)
+        folders.write(str(target), batch, data)
     assert {name: (target / name).read_bytes() for name in contents} == contents
     assert os.access(target / "a/b/run.sh", os.X_OK)
     assert not (target / "link").is_symlink() and (target / "link").read_bytes() == contents["big"]
@@ -92,10 +91,10 @@ def test_a_folder_crosses_in_bounded_batches(tmp_path, monkeypatch):
 
 def test_a_checkpoint_that_shrinks_on_its_way_is_an_error(tmp_path):
     make(tmp_path, {"weights": b"1234"})
-    spans = files.whole(str(tmp_path))
+    spans = folders.whole(str(tmp_path))
     make(tmp_path, {"weights": b"12"})
     with pytest.raises(OSError, match="changed while it was being sent"):
-        files.read(str(tmp_path), spans, may_change=False)
+        folders.read(str(tmp_path), spans, may_change=False)
 
 
 def test_only_a_trials_own_files_go_to_its_node(tmp_path):

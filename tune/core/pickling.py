@@ -1,4 +1,4 @@
-"""Pickles that outlive their script: checkpoints and stored config values."""
+"""Pickles that outlive their script, and the version of tune that wrote them."""
 
 from __future__ import annotations
 
@@ -9,28 +9,56 @@ import pickle
 import sys
 import types
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
+_MOVED = {
+    "tune.spec.expression": "tune.specfile.expression",
+    "tune.spec.file_objects": "tune.specfile.objects",
+    "tune.spec.file_options": "tune.specfile.options",
+    "tune.worker.command:Command": "tune.worker.command:Program",
+    "tune.worker.shipping": "tune.shipping.packing",
+    "tune.worker.wrappers": "tune.shipping.wrappers",
+}
+"""Where a `module`, or a `module:name`, that a released version can have pickled is today."""
+
+
+class Unpickler(pickle.Unpickler):
+    """Reads what any version of tune has stored."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        """Follows what has moved. `name` can be dotted, as a method's is."""
+        outer, dot, inner = name.partition(".")
+        today = _MOVED.get(f"{module}:{outer}") or f"{_MOVED.get(module, module)}:{outer}"
+        module, _, outer = today.rpartition(":")
+        return super().find_class(module, outer + dot + inner)
+
+
+def load(file: IO[bytes]) -> Any:
+    """`pickle.load`, for what an earlier version may have stored."""
+    return Unpickler(file).load()
+
 
 def from_script(name: str, stored_copy: bytes | None) -> Any:
-    """The running script's class or function of this name. Stored pickles call this, so it must not move."""
+    """The running script's class or function of this name, or else the stored copy of it."""
     found = getattr(sys.modules["__main__"], name, None)
     if isinstance(found, type | types.FunctionType) and found.__qualname__ == name:
         return found
     if stored_copy is None:
         raise pickle.UnpicklingError(f"This needs {name} from the script that saved it.")
-    return pickle.loads(stored_copy)
+    return load(io.BytesIO(stored_copy))
 
 
-@dataclass(frozen=True)
-class _Named:
-    module: types.ModuleType
-    name: str
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Is unpickled as what the function returns for these arguments."""
+
+    function: Any
+    arguments: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self.module, self.name)
+        return self.function, self.arguments
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -38,10 +66,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, file: io.BytesIO, **options: Any) -> None:
         super().__init__(file, **options)
-        self._named = {id(getattr(each.module, each.name)): each for each in _PROCESS_STATE}
+        self._named = {id(getattr(*place)): Call(getattr, place) for place in _PROCESS_STATE}
         self._named.pop(id(None), None)  # A stream that the process lacks.
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle's hook, which sees every object but the plainest."""
         if id(value) in self._named:
             return self._named[id(value)].__reduce__()
         reduced = super().reducer_override(value)
@@ -51,7 +80,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _replace_variables(self, function: types.FunctionType, slots: dict[str, Any]) -> None:
         """Pickle offers no hook for a plain dict, list or text, so they are caught where they are used."""
-        stand_in, code = functools.partial(self.stand_in, function), function.__code__
+        stand_in = functools.partial(self.stand_in, function)
         for slot in ("__globals__", "__kwdefaults__"):
             slots[slot] = slots[slot] and {name: stand_in(name, value) for name, value in slots[slot].items()}
         if defaults := function.__defaults__:
@@ -59,7 +88,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if cells := function.__closure__:
             slots["__closure__"] = tuple(
                 cell if _is_empty(cell) else types.CellType(stand_in(name, cell.cell_contents))
-                for name, cell in zip(code.co_freevars, cells, strict=True)
+                for name, cell in zip(function.__code__.co_freevars, cells, strict=True)
             )
 
     def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
@@ -68,9 +97,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 _PROCESS_STATE = [
-    *(_Named(os, name) for name in ("environ", "environb")),
-    *(_Named(sys, name) for name in ("__stdout__", "__stderr__", "stdin", "stdout", "stderr")),
-    *(_Named(sys, name) for name in ("argv", "meta_path", "modules", "path")),
+    *((os, name) for name in ("environ", "environb")),
+    *((sys, name) for name in ("__stdout__", "__stderr__", "stdin", "stdout", "stderr")),
+    *((sys, name) for name in ("argv", "meta_path", "modules", "path")),
 ]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tune.core.messages import Message, Reply, Task
-from tune.worker.wrappers import Wrapped
+from tune.shipping.wrappers import Wrapped
 
 Handler = Callable[[str, int, Message], Reply | None]
 """Takes a trial's id, its attempt and a message. Returns the reply, which only `Report` and `Saved` need.
@@ -59,6 +59,9 @@ class Executor(ABC):
 
     shares_terminal = False
     """Whether trials read and write the terminal, so that no live table may be drawn on it."""
+
+    is_on_this_machine = True
+    """Whether trials run on the driver's machine, so that a command's program can be looked for here."""
 
     has_files = True
     """False for a simulation, whose checkpoints are mere names."""

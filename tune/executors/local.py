@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import socket
-import sys
 from collections.abc import Mapping
 
 from tune.core.errors import ConfigError
@@ -12,13 +11,11 @@ from tune.core.messages import Exited, Message, Reply, Task
 from tune.executors import machine
 from tune.executors.base import Capacity, Executor, Handler, Job
 from tune.executors.pool import Allocation, ResourcePool
-from tune.executors.workers import WorkerProcesses
-from tune.worker.context import ScriptContext, read_context
-from tune.worker.process import Setup
-from tune.worker.restarts import searches
-from tune.worker.shipping import pack
-from tune.worker.snapshot import write_snapshot
-from tune.worker.sources import completed, named_paths
+from tune.executors.workers import WorkerProcesses, worker_setup
+from tune.shipping.context import read_context
+from tune.shipping.packing import pack
+from tune.shipping.snapshot import write_snapshot
+from tune.shipping.sources import completed, named_paths
 
 __all__ = ["LocalExecutor"]
 
@@ -55,14 +52,21 @@ class LocalExecutor(Executor):
         self._pool = ResourcePool(totals | self.resources, _devices(gpus))
         self._processes: WorkerProcesses | None = None
 
-    def __reduce__(self) -> tuple[type[LocalExecutor], tuple[object, ...]]:
-        return type(self), (self.cpus, self.gpus, self.resources, self.grace_s)
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """The arguments that it was made with. Executors with equal ones describe the machine alike."""
+        return self.cpus, self.gpus, self.resources, self.grace_s
 
-    def _sibling(self) -> LocalExecutor:
+    def __reduce__(self) -> tuple[type[LocalExecutor], tuple[object, ...]]:
+        return type(self), self.settings
+
+    def sibling(self) -> LocalExecutor:
         """An executor that draws on the same resources, for an experiment that runs in another thread."""
         sibling = object.__new__(type(self))
         vars(sibling).update(vars(self), _processes=None)
         return sibling
+
+    _sibling = sibling
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
         return self._pool.capacity(resources)
@@ -73,7 +77,7 @@ class LocalExecutor(Executor):
         self._never_started: list[tuple[Task, Exited]] = []
         context = read_context(job.bundle)
         sources = completed(context.sources, named_paths(job.trainable.target), with_data=False)
-        setup = setup_for(job, context, socket.gethostname(), write_snapshot(sources, job.staging))
+        setup = worker_setup(job, context, socket.gethostname(), write_snapshot(sources, job.staging))
         self._processes = WorkerProcesses(setup, context.libraries, self.grace_s)
         self._pool.listeners.add(self.wake)
         if job.needs is not None:
@@ -139,23 +143,6 @@ class LocalExecutor(Executor):
             for allocation in self._allocations.values():
                 self._pool.release(allocation)
             self._pool.listeners.discard(self.wake)
-
-
-def setup_for(job: Job, context: ScriptContext, node_id: str, snapshot: str = "") -> Setup:
-    return Setup(
-        bundle=job.bundle,
-        staging=job.staging,
-        experiment_name=job.experiment_name,
-        metrics=job.metrics,
-        argv=sys.argv,
-        reuse=job.reuse_workers,
-        chdir_to_trial_dir=job.chdir_to_trial_dir,
-        output_files=job.output_files,
-        node_id=node_id,
-        snapshot=snapshot,
-        searches=searches(),
-        logging=context.logging,
-    )
 
 
 def _devices(gpus: int | None) -> list[str]:

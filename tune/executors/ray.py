@@ -30,6 +30,7 @@ class RayExecutor(Executor):
     """
 
     is_concurrent = True
+    is_on_this_machine = False
 
     def __init__(
         self, address: str | None = None, wait_for_nodes_s: float = 600.0, grace_s: float = 10.0

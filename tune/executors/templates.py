@@ -8,11 +8,11 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tune.shipping.interpreter import python_command
+from tune.shipping.snapshot import with_snapshot
 from tune.worker.channel import Channel
 from tune.worker.process import Setup
 from tune.worker.restarts import SEARCHES_VARIABLE
-from tune.worker.snapshot import with_snapshot
-from tune.worker.template import python_command
 
 KEEP_LIMITS_VARIABLE = "TUNE_KEEP_THREAD_LIMITS"
 """While it is set, thread limits in the environment stand, as they do in Ray."""

@@ -8,26 +8,45 @@ import os
 import selectors
 import signal
 import socket
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
-from tune.core.messages import Began, Exited, Message, Reply, Task
+from tune.core.messages import Began, Exited, Reply, Task
+from tune.executors.base import Handler, Job
 from tune.executors.templates import Template
+from tune.shipping.context import ScriptContext
+from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, last_lines
 from tune.worker.process import Finished, Order, Setup, rank_note
-from tune.worker.startup.sitecustomize import ORDER_VARIABLE
-
-_Listener = Callable[[str, int, Message], Reply | None]
-"""An executor's handler, or one that gives None and calls `reply` later."""
+from tune.worker.restarts import searches
 
 _CLOSING_GRACE_S = 3.0
 _HOLD_S = 1.0
+
+
+def worker_setup(job: Job, context: ScriptContext, node_id: str, snapshot: str = "") -> Setup:
+    """What workers are told of a run. Call it on the driver; a node replaces the paths with its own."""
+    return Setup(
+        bundle=job.bundle,
+        staging=job.staging,
+        experiment_name=job.experiment_name,
+        metrics=job.metrics,
+        argv=sys.argv,
+        reuse=job.reuse_workers,
+        chdir_to_trial_dir=job.chdir_to_trial_dir,
+        output_files=job.output_files,
+        node_id=node_id,
+        snapshot=snapshot,
+        searches=searches(),
+        logging=context.logging,
+    )
 
 
 @dataclass(eq=False)
@@ -109,7 +128,7 @@ class WorkerProcesses:
         self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
         return worker
 
-    def poll(self, timeout: float, handle: _Listener) -> None:
+    def poll(self, timeout: float, handle: Handler) -> None:
         while self._began:
             task = self._began.pop()
             handle(task.trial_id, task.attempt, Began())
@@ -128,7 +147,7 @@ class WorkerProcesses:
         for key, _ in self._selector.select(timeout):
             key.data(handle)
 
-    def _hear(self, worker: _Worker, handle: _Listener) -> None:
+    def _hear(self, worker: _Worker, handle: Handler) -> None:
         if not worker.is_listening:
             return
         if (messages := worker.channel.available()) is None:
@@ -152,7 +171,7 @@ class WorkerProcesses:
             worker.outcome = Exited()
             self._doom(worker, self._grace_s)
 
-    def _finish(self, worker: _Worker, finished: Finished, handle: _Listener) -> None:
+    def _finish(self, worker: _Worker, finished: Finished, handle: Handler) -> None:
         worker.outcome = finished.outcome
         worker.is_reply_due = False
         if finished.stays and not worker.is_signalled:
@@ -165,7 +184,7 @@ class WorkerProcesses:
             known = set(self._libraries) if finished.imported else set()
             self._libraries += [name for name in finished.imported if name not in known]
 
-    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: _Listener) -> None:
+    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
         task, worker.task = worker.task, None
         if task is not None:
             del self._by_trial[task.trial_id]
@@ -176,7 +195,7 @@ class WorkerProcesses:
             else:
                 handle(task.trial_id, task.attempt, outcome)
 
-    def _hear_template(self, template: Template, handle: _Listener) -> None:
+    def _hear_template(self, template: Template, handle: Handler) -> None:
         if (messages := template.channel.available()) is None:
             self._lose_template(template, handle)
         for kind, worker_id, number in messages or ():
@@ -189,7 +208,7 @@ class WorkerProcesses:
                 if worker.task is not None:
                     handle(worker.task.trial_id, worker.task.attempt, Began())
 
-    def _lose_template(self, template: Template, handle: _Listener) -> None:
+    def _lose_template(self, template: Template, handle: Handler) -> None:
         self._selector.unregister(template.channel)
         del self._templates[template.threads]
         code = template.wait(_CLOSING_GRACE_S)
@@ -202,7 +221,7 @@ class WorkerProcesses:
                     os.killpg(worker.pid, signal.SIGKILL)
             self._forget(worker, worker.outcome or Exited(error, lost_node=True), handle)
 
-    def _forget(self, worker: _Worker, outcome: Exited, handle: _Listener) -> None:
+    def _forget(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
         self._stop_listening(worker)
         worker.channel.close()
         del self._workers[worker.id]

@@ -9,27 +9,26 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 
 from tune.core.errors import ConfigError
-from tune.fingerprint.taking import Fingerprint
+from tune.shipping import log_setup
+from tune.shipping.context import CONTEXT_FILE, ScriptContext, read_context
+from tune.shipping.imported import Evidence, ImportedObjects
+from tune.shipping.libraries import Place, classify, source_file
+from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
+from tune.shipping.sources import named_paths, needed
+from tune.shipping.wrappers import Wrapped, name_of, wrapped
 from tune.space.domains import Choice
 from tune.space.space import Space
 from tune.space.tree import as_domain, children
 from tune.spec.named import looked_up
 from tune.storage.files import write_privately
-from tune.worker import log_setup
-from tune.worker.context import CONTEXT_FILE, ScriptContext, read_context
-from tune.worker.imported import ImportedObjects
-from tune.worker.libraries import classify, source_file
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
-from tune.worker.sources import named_paths, needed
 from tune.worker.trainable import Trainable, overrides
-from tune.worker.wrappers import Wrapped, name_of, wrapped
 
 _DEEPEST_BLAME = 8
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*([.:]\w+)+")
@@ -70,13 +69,25 @@ def _check_call(function: Any, name: str, parameters: dict[str, Any]) -> None:
         ) from None
 
 
+class _Reach(Protocol):
+    """What a run's fingerprint has learnt of the variables in the user's modules."""
+
+    @property
+    def read(self) -> Mapping[Place, Collection[tuple[Any, ...]]]: ...
+    @property
+    def writes(self) -> Evidence: ...
+
+
 @dataclass(frozen=True)
 class Bundle:
+    """The pickled trainable and its data, and the context that they need."""
+
     files: dict[str, Parcel]
     context: ScriptContext
 
     @property
     def libraries(self) -> tuple[str, ...]:
+        """The installed modules that it uses."""
         return self.context.libraries
 
     def write(self, folder: str, staging: str | None = None) -> None:
@@ -91,8 +102,8 @@ def stored_libraries(folder: str) -> tuple[str, ...]:
     return read_context(folder).libraries
 
 
-def bundle(trainable: Wrapped, space: Space, reached: Fingerprint) -> Bundle:
-    """Raises ConfigError, naming the variable at fault, if something cannot be sent."""
+def bundle(trainable: Wrapped, space: Space, reached: _Reach) -> Bundle:
+    """Packs a trainable. Raises ConfigError, naming the variable at fault, if something cannot be sent."""
     imported = ImportedObjects(reached.writes)
     parcels = [
         _packed_trainable(trainable, imported, reached),
@@ -112,7 +123,7 @@ def bundle(trainable: Wrapped, space: Space, reached: Fingerprint) -> Bundle:
     return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context)
 
 
-def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, reached: Fingerprint) -> Parcel:
+def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, reached: _Reach) -> Parcel:
     parcel = _packed(trainable.target, name_of(trainable), imported.find)
     importable = set(filter(_is_importable, {module for module, _ in reached.read}))
     read = {place: accesses for place, accesses in reached.read.items() if place[0] in importable}
@@ -152,9 +163,7 @@ def _is_importable(name: str) -> bool:
 
 
 def _same_file(first: str | None, second: str | None) -> bool:
-    return first == second or (
-        first is not None and second is not None and os.path.realpath(first) == os.path.realpath(second)
-    )
+    return (first and os.path.realpath(first)) == (second and os.path.realpath(second))
 
 
 def _packed(

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import TuneError
+from tune.shipping.context import read_context
+from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
+from tune.shipping.snapshot import importing_from
+from tune.shipping.wrappers import Wrapped
 from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
-from tune.worker.context import read_context
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
-from tune.worker.snapshot import importing_from
-from tune.worker.wrappers import Wrapped
 
 _OPTIONS_FILE = "options.pkl"
 _OF_ONE_RUN_ONLY = ("callbacks", "progress_reporter", "storage_path", "resume", "verbose")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 from collections import defaultdict
 from typing import Any
 
@@ -58,7 +57,7 @@ class ObjectStore:
         if name not in self._loaded:
             try:
                 with open(os.path.join(self._folder, os.path.basename(name)), "rb") as file:
-                    self._loaded[name] = pickle.load(file)
+                    self._loaded[name] = pickling.load(file)
             except Exception:
                 self._loaded[name] = placeholder
         return self._loaded[name]

@@ -8,6 +8,7 @@ import functools
 import inspect
 import os
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from tune.core.errors import FatalTrialError, NoMetricError
@@ -23,8 +24,20 @@ _LONGEST_ERROR = 20_000
 
 
 class AttemptRunner:
-    def __init__(self, target: Any, surroundings: Surroundings, *, keep_instance: bool = False) -> None:
-        self._target, self._surroundings, self._keep_instance = target, surroundings, keep_instance
+    """Calls the trainable. `on_error` is shown an exception of which the run gets only the text."""
+
+    def __init__(
+        self,
+        target: Any,
+        surroundings: Surroundings,
+        *,
+        keep_instance: bool = False,
+        on_error: Callable[[BaseException], object] = lambda _: None,
+    ) -> None:
+        self._target = target
+        self._surroundings = surroundings
+        self._keep_instance = keep_instance
+        self._on_error = on_error
         self._instance: Trainable | None = None
 
     @property
@@ -54,6 +67,7 @@ class AttemptRunner:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            self._on_error(error)
             return _outcome(error, session)
         else:
             return Exited(returned=not session.is_stopping)

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -18,6 +18,9 @@ from typing import Any
 from tune.core.checkpoint import Checkpoint
 from tune.core.credentials import may_be_credential, passwords_in
 from tune.core.errors import ConfigError, did_you_mean
+from tune.shipping.libraries import is_own_path
+from tune.shipping.snapshot import as_at_start
+from tune.shipping.sources import NamesFiles
 from tune.worker.exits import describe_exit
 from tune.worker.program.booleans import boolean_spellings
 from tune.worker.program.checkpoints import RestoreFolder, SavedFolders
@@ -27,7 +30,6 @@ from tune.worker.program.output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.program.process import ProgramProcess
 from tune.worker.program.results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
 from tune.worker.session import current_session, get_checkpoint, get_context, report
-from tune.worker.snapshot import as_at_start
 
 __all__ = ["CommandError", "command"]
 
@@ -80,7 +82,7 @@ def command(
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(NamesFiles):
     """What `command` returns."""
 
     words: tuple[str, ...]
@@ -117,17 +119,17 @@ class Program:
             hint = did_you_mean(script, [name for name in os.listdir(self.cwd) if _SCRIPT.fullmatch(name)])
             raise ConfigError(f"The command's script {script} is not in {self.cwd}.{hint}")
 
-    def _local_files(self) -> list[str]:
+    def local_files(self) -> list[str]:
         """What an executor copies to a node that cannot see this machine's folders."""
         named = (os.path.normpath(os.path.join(self.cwd, _split_option(word)[1])) for word in self.words)
         return [self.cwd, *(path for path in named if _is_own_file(path))]
 
-    def _relocated(self, move: Callable[[str], str]) -> Program:
+    def relocated(self, root: str, copied: Collection[str]) -> Program:
         words = (
-            option + (move(value) if os.path.isabs(value) and _is_own_file(value) else value)
+            option + (root + os.path.normpath(value) if os.path.normpath(value) in copied else value)
             for option, value in map(_split_option, self.words)
         )
-        return replace(self, words=tuple(words), cwd=move(self.cwd))
+        return replace(self, words=tuple(words), cwd=root + self.cwd)
 
     def _search_path(self) -> str:
         """With this Python's folder last, so that `python` is found where no environment is activated."""
@@ -136,7 +138,7 @@ class Program:
 
     def _mentions_restore_dir(self) -> bool:
         texts = [os.fsencode(word) for word in self.words]
-        for path in self._local_files()[1:]:
+        for path in self.local_files()[1:]:
             with suppress(OSError), open(path, "rb") as file:
                 texts.append(file.read(_LONGEST_SCRIPT))
         return any(b"restore_dir" in text.lower() for text in texts)
@@ -151,7 +153,7 @@ class Program:
             checkpoint = get_checkpoint()
             restore = RestoreFolder(checkpoint, scratch, self._mentions_restore_dir) if checkpoint else None
             built_in = {**self._prepare(scratch, config), "restore_dir": restore.path if restore else ""}
-            words = filled(self.words, config, built_in, boolean_spellings(self._local_files()))
+            words = filled(self.words, config, built_in, boolean_spellings(self.local_files()))
             cwd = self.cwd if os.path.isdir(self.cwd) else os.getcwd()  # Another node may lack the folder.
             if surroundings and surroundings.chdir_to_trial_dir:
                 words[:2] = [
@@ -239,8 +241,7 @@ def _split_option(word: str) -> tuple[str, str]:
 
 def _is_own_file(path: str) -> bool:
     """An installed program is the node's to have."""
-    installed = {os.path.dirname(sys.executable), *os.get_exec_path()}
-    return os.path.isfile(path) and os.path.dirname(path) not in installed
+    return os.path.isfile(path) and is_own_path(path)
 
 
 class _Follower:

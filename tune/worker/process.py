@@ -18,30 +18,20 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from tune.core.errors import TuneError
 from tune.core.messages import Exited, Reply, Report, Saved, Task
-from tune.worker import kernel, log_setup
+from tune.shipping import log_setup
+from tune.shipping.interpreter import LOADING_VARIABLE as LOADING_VARIABLE
+from tune.shipping.libraries import is_installed
+from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
+from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
+from tune.worker import kernel
 from tune.worker.attempt import AttemptRunner, describe_error
 from tune.worker.channel import Channel
-from tune.worker.libraries import is_installed
+from tune.worker.restarts import refuse_restart as refuse_restart
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
-from tune.worker.startup.sitecustomize import ORDER_VARIABLE
-
-LOADING_VARIABLE = "TUNE_LOADING_TRAINABLE"
-"""Set while the user's modules are imported, so that a `tune.run` among them can refuse to recurse."""
 
 _FIRST_ENVIRONMENT = dict(os.environ)
 _SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
-
-
-def refuse_restart() -> None:
-    """Keeps a trial from starting the search that it is part of."""
-    if LOADING_VARIABLE in os.environ:
-        raise TuneError(
-            "tune.run() was called while a trial imported the trainable's module. "
-            'Put that call under `if __name__ == "__main__":`.'
-        )
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,9 +8,9 @@ import pickle
 import sys
 from typing import NoReturn
 
+from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
+from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.process import Order, Trainer, rank_note
-from tune.worker.shipping import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
-from tune.worker.startup.sitecustomize import ORDER_VARIABLE
 
 
 def _read_order() -> Order:

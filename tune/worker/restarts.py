@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import os
 import sys
@@ -12,17 +11,27 @@ from contextlib import suppress
 from typing import Any
 
 from tune.core.errors import TuneError
+from tune.shipping.interpreter import LOADING_VARIABLE
+from tune.shipping.libraries import source_file
+from tune.shipping.wrappers import innermost
 from tune.space.tree import as_domain
 from tune.space.values import flatten, label
-from tune.worker.libraries import source_file
 from tune.worker.session import current_session
-from tune.worker.wrappers import Wrapped
 
 SEARCHES_VARIABLE = "TUNE_SEARCHES"
 """In a trial: a mark for each search that its driver, or a driver above that, has begun."""
 
 _MOST_MARKS = 1000
 _begun: dict[str, None] = {}
+
+
+def refuse_restart() -> None:
+    """Raises TuneError if this is a trial that is importing the user's modules."""
+    if LOADING_VARIABLE in os.environ:
+        raise TuneError(
+            "tune.run() was called while a trial imported the trainable's module. "
+            'Put that call under `if __name__ == "__main__":`.'
+        )
 
 
 def begin_search(trainable: Any, config: Any) -> None:
@@ -45,8 +54,7 @@ def searches() -> str:
 
 def _mark(trainable: Any, config: Any) -> str:
     """Constants are left out, since a timestamp among them would differ."""
-    while isinstance(trainable, Wrapped | functools.partial):
-        trainable = trainable.target if isinstance(trainable, Wrapped) else trainable.func
+    trainable = innermost(trainable)
     if code := getattr(trainable, "__code__", None):
         origin = [os.path.realpath(code.co_filename), trainable.__qualname__, code.co_firstlineno]
     else:

@@ -18,26 +18,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from tune.shipping.interpreter import python_command
 from tune.worker import kernel
 from tune.worker.channel import Channel
 from tune.worker.process import serve_and_exit
 
 _CANNOT_FORK = frozenset({"jax", "jaxlib", "tensorflow"})
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
-
-
-def python_command(module: str, function: str, descriptor: int, remark: str = "") -> list[str]:
-    """Calls `function(descriptor)` in a new Python that has this one's `sys.path`."""
-    code = f"import sys; sys.path[:] = sys.argv[2:]; import {module}; {module}.{function}(int(sys.argv[1]))"
-    flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
-    return [
-        sys.executable,
-        *flags,
-        "-c",
-        f"{code}  # {remark}" if remark else code,
-        str(descriptor),
-        *(os.path.abspath(entry) for entry in sys.path),
-    ]
 
 
 def main(descriptor: int) -> NoReturn:

@@ -7,7 +7,7 @@ import math
 import os
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ray.exceptions import RayActorError, RayError, RayTaskError
@@ -17,9 +17,10 @@ from tune.core.messages import Exited, Message, Reply, Task
 from tune.executors._ray.mailbox import Mailbox
 from tune.executors._ray.nodes import Needs, Nodes, check, describe, needs_of
 from tune.executors._ray.slot import Run, Slot, actor_class
-from tune.executors._ray.transfer import Installer
 from tune.executors.base import Handler, Job
-from tune.worker.shipping import pack
+from tune.shipping.context import read_context
+from tune.shipping.layout import write_sources
+from tune.shipping.packing import pack
 
 _KEEP_UNUSED_S = 10.0
 _BALANCE_EVERY_S = 0.05
@@ -40,19 +41,23 @@ class Fleet:
     """Ray's scheduler decides what there is room for: a trial starts when an actor with its needs is idle."""
 
     def __init__(self, job: Job, grace_s: float, wait_for_nodes_s: float) -> None:
-        self._job, self._wait_for_nodes_s = job, wait_for_nodes_s
+        self._job = job
+        self._wait_for_nodes_s = wait_for_nodes_s
+        context = read_context(job.bundle)
         self.mailbox = Mailbox()
         self._run = Run(
             id=os.urandom(8).hex(),
             job=job,
             grace_s=grace_s,
             mailbox=self.mailbox,
-            installer=Installer(job),
+            context=context,
+            sources_folder=write_sources(context.sources, job.trainable.target, job.staging, job.notify),
             on_ready=self._take_new,
             on_message=self._take_message,
             on_broken=self._take_loss,
         )
-        self._actor_class, self.nodes = actor_class(), Nodes()
+        self._actor_class = actor_class()
+        self.nodes = Nodes()
         self._slots: dict[Slot, None] = {}
         self._idle: defaultdict[Needs, list[Slot]] = defaultdict(list)
         self._busy: dict[str, Slot] = {}
@@ -243,14 +248,11 @@ class Fleet:
         if slot in self._idle[slot.needs]:
             self._idle[slot.needs].remove(slot)
         self._leaving[slot] = slot.release(in_order=in_order)
-        self.mailbox.post_when_done(self._leaving[slot], self._destroyer(slot))
+        self.mailbox.post_when_done(self._leaving[slot], lambda: self._destroy(slot))
 
-    def _destroyer(self, slot: Slot) -> Callable[[], None]:
-        def destroy() -> None:
-            del self._leaving[slot]
-            slot.destroy()
-
-        return destroy
+    def _destroy(self, slot: Slot) -> None:
+        del self._leaving[slot]
+        slot.destroy()
 
     def close(self) -> None:
         try:

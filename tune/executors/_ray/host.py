@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import socket
-import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 from msgspec.structs import replace
@@ -15,30 +14,25 @@ from msgspec.structs import replace
 import tune
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved
 from tune.executors import machine
-from tune.executors._ray import files, layout
-from tune.executors._ray.files import Cargo, Span
-from tune.executors._ray.scratch import Scratch
-from tune.executors._ray.trial_folder import Changes, NodeTrialFolder
+from tune.executors._ray.scratch import make_scratch
 from tune.executors.templates import KEEP_LIMITS_VARIABLE
 from tune.executors.workers import WorkerProcesses
+from tune.shipping import folders, layout
+from tune.shipping.folders import Manifest
+from tune.shipping.trial_folder import Changes, NodeTrialFolder
 from tune.worker.process import Setup
-from tune.worker.shipping import TRAINABLE_FILE
-from tune.worker.snapshot import write_snapshot
-from tune.worker.sources import Sources
 
-SOURCES_FILE = "sources.pkl"
-
-_LAYOUT_FILE = "layout.pkl"
 _SYNC_EVERY_S = 1.0
 _BEGAN_WAITS_S = 0.02
 
 
-class Greeting(NamedTuple):
+class Node(NamedTuple):
+    """Where an actor has been placed."""
+
     node_id: str
     host_name: str
     version: str
-    bundle_folder: str
-    code_folder: str
+    run_folder: str
     slot_folder: str
 
 
@@ -46,7 +40,7 @@ class Delivery(NamedTuple):
     """What has happened since the last one."""
 
     messages: list[Message]
-    checkpoints: list[Cargo]
+    checkpoints: list[Manifest]
     changes: Changes | None
     output: dict[str, bytes]
 
@@ -62,67 +56,51 @@ class Host:
         self._leftovers: list[str] = []
         self._is_open = False
 
-    def greet(self) -> Greeting:
-        self._node_id = ray.get_runtime_context().get_node_id()
-        self._scratch = Scratch(f"tune_{self._run_id}_{self._node_id[:8]}")
-        self._bundle = os.path.join(self._scratch.run_folder, "bundle")
-        self._code = os.path.join(self._scratch.run_folder, "code")
-        return Greeting(
-            self._node_id,
-            socket.gethostname(),
-            tune.__version__,
-            self._bundle,
-            self._code,
-            self._scratch.slot_folder,
-        )
+    def greet(self) -> Node:
+        """The first call, which makes the actor's folders."""
+        node_id = ray.get_runtime_context().get_node_id()
+        run_folder, slot_folder = make_scratch(f"tune_{self._run_id}_{node_id[:8]}")
+        self._node = Node(node_id, socket.gethostname(), tune.__version__, run_folder, slot_folder)
+        return self._node
 
-    def read(self, folder: str, spans: list[Span], may_change: bool) -> list[bytes]:
-        return files.read(folder, spans, may_change)
-
-    def write(self, folder: str, spans: list[Span], data: list[bytes]) -> None:
-        files.write(folder, spans, data)
+    def move_files(self, function: str, *arguments: Any) -> Any:
+        """This machine's side of a `Transfer`."""
+        return getattr(folders, function)(*arguments)
 
     def is_installed(self) -> bool:
-        return os.path.exists(os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
+        """Whether this or another actor has installed the run's code on the node."""
+        return layout.is_installed(self._node.run_folder)
 
-    def install(self, relocated_trainable: bytes | None) -> None:
-        """Once on each node, when the bundle has arrived. The argument is a command that uses the copies."""
-        with open(os.path.join(self._bundle, SOURCES_FILE), "rb") as file:
-            code: Sources = pickle.load(file)
-        root = "" if layout.is_visible(code) else self._code
-        if root:
-            files.remove(root)
-            has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
-            layout.lay_out(code, root, os.getcwd() if has_working_dir else None)
-            if relocated_trainable:
-                with open(os.path.join(self._bundle, TRAINABLE_FILE), "wb") as file:
-                    file.write(relocated_trainable)
-        snapshot = "" if root else write_snapshot(code, self._scratch.run_folder)
-        with open(partial := os.path.join(self._scratch.slot_folder, _LAYOUT_FILE), "wb") as file:
-            pickle.dump((root, code.launch_folder, code.import_path, snapshot), file)
-        os.replace(partial, os.path.join(self._scratch.run_folder, _LAYOUT_FILE))
+    def install(self) -> None:
+        """Once on each node, when the bundle has arrived."""
+        has_working_dir = ray.get_runtime_context().runtime_env.get("working_dir")
+        layout.install(self._node.run_folder, os.getcwd() if has_working_dir else None)
 
     def open(self, setup: Setup, libraries: tuple[str, ...], grace_s: float, cluster_has_gpus: bool) -> None:
-        with open(os.path.join(self._scratch.run_folder, _LAYOUT_FILE), "rb") as file:
-            root, launch_folder, import_path, snapshot = pickle.load(file)
-        os.chdir(root + launch_folder)
-        sys.path[:0] = [root + entry for entry in import_path]
+        """Gets ready to start workers, which see only the GPUs that Ray has given this actor."""
+        snapshot = layout.enter(self._node.run_folder)
         self._environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
         if (devices := sorted(map(str, ray.get_gpu_ids()))) or cluster_has_gpus:
             self._environment |= machine.device_variables(devices)
         if "OMP_NUM_THREADS" in ray.get_runtime_context().runtime_env.get("env_vars", ()):
             self._environment[KEEP_LIMITS_VARIABLE] = "1"
         os.environ.update(self._environment)
-        os.makedirs(staging := os.path.join(self._scratch.slot_folder, "staging"))
-        setup = replace(setup, bundle=self._bundle, staging=staging, node_id=self._node_id, snapshot=snapshot)
+        os.makedirs(staging := os.path.join(self._node.slot_folder, "staging"))
+        setup = replace(
+            setup,
+            bundle=os.path.join(self._node.run_folder, layout.BUNDLE),
+            staging=staging,
+            snapshot=snapshot,
+        )
         self._output_files = setup.output_files or ()
         self._processes = WorkerProcesses(setup, libraries, grace_s)
         self._is_open = True
 
     def begin(self, order: bytes) -> bytes:
-        task, packed_config, attempt_folder, cargoes = pickle.loads(order)
-        for cargo in cargoes:
-            files.write(*cargo)
+        """Starts an attempt, and waits for its first messages."""
+        task, packed_config, attempt_folder, manifests = pickle.loads(order)
+        for manifest in manifests:
+            folders.write(*manifest)
         self._attempt_folder = attempt_folder
         self._outcome: Exited | None = None
         self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
@@ -145,6 +123,7 @@ class Host:
         return self._deliver(time.monotonic())
 
     def kill(self, trial_id: str, grace: float) -> None:
+        """Signals the attempt. Later calls tell of its end."""
         self._processes.kill(trial_id, grace)
 
     def close(self) -> None:
@@ -155,18 +134,20 @@ class Host:
 
     def _clear_leftovers(self) -> None:
         while self._leftovers:
-            files.remove(self._leftovers.pop())
+            folders.remove(self._leftovers.pop())
 
     def _deliver(self, deadline: float) -> bytes:
         self._clear_leftovers()
         messages = [] if self._outcome else self._await_messages(deadline)
         if messages and isinstance(last := messages[-1], Exited):
-            self._outcome = _for_the_driver(last, self._code)
+            self._outcome = _for_the_driver(last, os.path.join(self._node.run_folder, layout.COPIES))
             messages.pop()
         staged = [each.staged for each in messages if isinstance(each, Report | Saved) and each.staged]
-        checkpoints = [files.cargo(folder, files.whole(folder)) for folder in staged]
+        checkpoints = [folders.manifest(folder, folders.whole(folder)) for folder in staged]
         self._leftovers += staged
-        now, output, changes = time.monotonic(), {}, None
+        now = time.monotonic()
+        output = {}
+        changes = None
         if checkpoints or self._outcome or now >= self._next_sync:
             output = self._folder.new_output()
             self._next_sync = now + _SYNC_EVERY_S * (not self._folder.has_more_output)
@@ -197,7 +178,8 @@ def _for_the_driver(outcome: Exited, code_root: str) -> Exited:
     """An error names the user's own files, not their copies, and this node if it is the cause."""
     if outcome.error is None:
         return outcome
-    error, node = outcome.error.replace(code_root + os.sep, os.sep), socket.gethostname()
+    error = outcome.error.replace(code_root + os.sep, os.sep)
+    node = socket.gethostname()
     if outcome.disk_full:
         error += f"\nThe temporary folder of {node} is full. "
         error += "Free some room there, or set TMPDIR before `ray start`."

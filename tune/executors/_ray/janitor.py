@@ -19,7 +19,8 @@ MARK_VARIABLE = "TUNE_SLOT_FOLDER"
 
 
 def _kill_marked(slot_folder: str) -> bool:
-    mark, has_killed = os.fsencode(f"{MARK_VARIABLE}={slot_folder}"), False
+    mark = os.fsencode(f"{MARK_VARIABLE}={slot_folder}")
+    has_killed = False
     for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
             if mark in file.read().split(b"\0"):

@@ -12,23 +12,23 @@ from contextlib import suppress
 from tune.executors._ray import janitor
 
 
-class Scratch:
-    def __init__(self, name: str) -> None:
-        self.run_folder = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
-        lock = _share(self.run_folder)
-        self.slot_folder = tempfile.mkdtemp(prefix="slot_", dir=self.run_folder)
-        # The writing end is never closed: the kernel does that when this process ends.
-        reading, self._lifeline = os.pipe()
-        subprocess.run(
-            [sys.executable, "-I", "-S", janitor.__file__, str(lock), self.run_folder, self.slot_folder],
-            stdin=reading,
-            pass_fds=[lock],
-            start_new_session=True,
-            check=True,
-        )
-        os.close(reading)
-        os.close(lock)
-        os.environ[janitor.MARK_VARIABLE] = self.slot_folder
+def make_scratch(name: str) -> tuple[str, str]:
+    """The run's folder, and one in it for this actor. A janitor clears up when this process has ended."""
+    run_folder = os.path.join(os.path.realpath(tempfile.gettempdir()), name)
+    lock = _share(run_folder)
+    slot_folder = tempfile.mkdtemp(prefix="slot_", dir=run_folder)
+    reading, _ = os.pipe()  # The writing end is never closed: the kernel does that when this process ends.
+    subprocess.run(
+        [sys.executable, "-I", "-S", janitor.__file__, str(lock), run_folder, slot_folder],
+        stdin=reading,
+        pass_fds=[lock],
+        start_new_session=True,
+        check=True,
+    )
+    os.close(reading)
+    os.close(lock)
+    os.environ[janitor.MARK_VARIABLE] = slot_folder
+    return run_folder, slot_folder
 
 
 def _share(folder: str) -> int:

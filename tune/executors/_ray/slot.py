@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -20,14 +21,16 @@ from ray.exceptions import RayError
 import tune
 from tune.core.errors import TuneError
 from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
-from tune.executors._ray import files, trial_folder
-from tune.executors._ray.files import Cargo
-from tune.executors._ray.host import Delivery, Greeting, Host
+from tune.executors._ray.host import Delivery, Host, Node
 from tune.executors._ray.mailbox import Mailbox
 from tune.executors._ray.nodes import Needs, actor_options
-from tune.executors._ray.transfer import Abandoned, Installer, Line
 from tune.executors.base import Job
-from tune.executors.local import setup_for
+from tune.executors.workers import worker_setup
+from tune.shipping import folders, layout, trial_folder
+from tune.shipping.context import ScriptContext
+from tune.shipping.folders import Manifest
+from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE
+from tune.shipping.transfer import Transfer
 
 _LOOK_EVERY_S = 0.2
 
@@ -40,7 +43,10 @@ class Run:
     job: Job
     grace_s: float
     mailbox: Mailbox
-    installer: Installer
+    context: ScriptContext
+    sources_folder: str
+    node_locks: dict[str, threading.Lock] = field(default_factory=dict)
+    """Each is held while the code is installed on that node."""
     on_ready: Callable[[Slot], None]
     on_message: Callable[[Slot, Task, Message], Reply | None]
     on_broken: Callable[[Slot, RayError], None]
@@ -50,21 +56,21 @@ class Slot:
     """Only the runner's thread changes it. Side threads move files, and nothing else."""
 
     def __init__(self, run: Run, needs: Needs, actor_class: Any, *, cluster_has_gpus: bool) -> None:
-        self._run, self.needs, self._cluster_has_gpus = run, needs, cluster_has_gpus
+        self._run = run
+        self.needs = needs
         self._actor = actor_class.options(**actor_options(needs)).remote(run.id)
-        self._line = Line(self._actor)
-        self._folder_names = itertools.count()
+        self._transfer = Transfer(lambda *call: self._actor.move_files.remote(*call).future())
         self._is_sending = self._is_released = False
         self._is_reply_due = False
         self._next_call: Callable[[], Any] | None = None
         """The call with a reply that is yet to be sent."""
         self._quiet_since = math.inf
         """When the attempt began to wait for a reply, with no call or transfer under way."""
-        self.node: Greeting | None = None
+        self.node: Node | None = None
         self.task: Task | None = None
         self.is_ready = False
         self.wanted_at = time.monotonic()
-        self._after(self._actor.greet.remote().future(), self._set_up)
+        self._after(self._actor.greet.remote().future(), lambda node: self._set_up(node, cluster_has_gpus))
 
     def _after(self, future: Future[Any], then: Callable[[Any], None]) -> None:
         self._run.mailbox.post_when_done(future, functools.partial(self._continue, future, then))
@@ -82,30 +88,38 @@ class Slot:
     def _in_background(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
         self._after(self._run.mailbox.in_background(work), then)
 
-    def _set_up(self, node: Greeting) -> None:
-        self.node, run = node, self._run
+    def _set_up(self, node: Node, cluster_has_gpus: bool) -> None:
+        self.node = node
         if node.version != tune.__version__:
             raise TuneError(
                 f"The node {node.host_name} has version {node.version} of tune, and this machine has "
                 f"{tune.__version__}. Install the same one everywhere."
             )
-        context = run.installer.context
-        setup = setup_for(run.job, context, node.node_id)
+        self._in_background(lambda: self._open(node, cluster_has_gpus), self._become_ready)
 
-        def install() -> None:
-            run.installer.install(self._line, node)
-            ray.get(self._actor.open.remote(setup, context.libraries, run.grace_s, self._cluster_has_gpus))
-
-        self._in_background(install, self._become_ready)
+    def _open(self, node: Node, cluster_has_gpus: bool) -> None:
+        run = self._run
+        with run.node_locks.setdefault(node.node_id, threading.Lock()):
+            if not ray.get(self._actor.is_installed.remote()):
+                target = os.path.join(node.run_folder, layout.BUNDLE)
+                stored = folders.whole(run.job.bundle)
+                needed = [span for span in stored if span.path in (TRAINABLE_FILE, PARAMETERS_FILE)]
+                self._transfer.send(run.job.bundle, needed, target)
+                self._transfer.send(run.sources_folder, folders.whole(run.sources_folder), target)
+                ray.get(self._actor.install.remote())
+        setup = worker_setup(run.job, run.context, node.node_id)
+        ray.get(self._actor.open.remote(setup, run.context.libraries, run.grace_s, cluster_has_gpus))
 
     def _become_ready(self, _: None) -> None:
         self.is_ready = True
         self._run.on_ready(self)
 
     def start(self, task: Task, packed_config: bytes) -> None:
+        """Sends an attempt to the actor, after its checkpoint and the files of earlier attempts."""
         assert self.node is not None
-        self.task, self._line.is_cut = task, False
-        folder = os.path.join(self.node.slot_folder, str(next(self._folder_names)))
+        self.task = task
+        self._transfer.is_cancelled = False
+        folder = os.path.join(self.node.slot_folder, os.urandom(8).hex())
         there = replace(
             task,
             config={},
@@ -113,12 +127,12 @@ class Slot:
             checkpoint=task.checkpoint and os.path.join(folder, ".from", os.path.basename(task.checkpoint)),
         )
 
-        def begin(cargoes: list[Cargo] | None) -> None:
+        def begin(manifests: list[Manifest]) -> None:
             self._is_sending = False
-            if cargoes is None or self._line.is_cut:
+            if self._transfer.is_cancelled:
                 self._pass_on([Exited()], {})
             else:
-                order = pickle.dumps((there, packed_config, folder, cargoes), protocol=5)
+                order = pickle.dumps((there, packed_config, folder, manifests), protocol=5)
                 self._after(self._actor.begin.remote(order).future(), self._receive)
 
         if task.checkpoint or trial_folder.has_own_files(task.trial_dir, self._run.job.output_files or ()):
@@ -127,21 +141,19 @@ class Slot:
         else:
             begin([])
 
-    def _send_files(self, here: Task, there: Task) -> list[Cargo] | None:
-        """Returns those that are small enough to go with the order, or None if the attempt was killed."""
+    def _send_files(self, here: Task, there: Task) -> list[Manifest]:
+        """Returns those that are small enough to go with the order."""
         own = trial_folder.own_files(here.trial_dir, self._run.job.output_files or ())
         loads = [(here.trial_dir, own, there.trial_dir, True)] if own else []
         if here.checkpoint and there.checkpoint:
-            loads.append((here.checkpoint, files.whole(here.checkpoint), there.checkpoint, False))
+            loads.append((here.checkpoint, folders.whole(here.checkpoint), there.checkpoint, False))
         small = []
         for source, spans, target, may_change in loads:
-            if (cargo := files.cargo(source, spans, may_change=may_change)).data is not None:
-                small.append(cargo._replace(folder=target))
-                continue
-            try:
-                self._line.send(source, spans, target, may_change=may_change)
-            except Abandoned:
-                return None
+            if (manifest := folders.manifest(source, spans, may_change=may_change)).data is not None:
+                small.append(manifest._replace(folder=target))
+            else:
+                with suppress(CancelledError):  # The attempt was killed.
+                    self._transfer.send(source, spans, target, may_change=may_change)
         return small
 
     def _receive(self, pickled: bytes) -> None:
@@ -150,9 +162,9 @@ class Slot:
         trial_dir = self.task.trial_dir
         self._run.job.check_claim()
         trial_folder.append_output(delivery.output, trial_dir)
-        cargoes = (*delivery.checkpoints, delivery.changes and delivery.changes.written)
+        manifests = (*delivery.checkpoints, delivery.changes and delivery.changes.written)
         pass_on = functools.partial(self._pass_on, delivery.messages)
-        if any(cargo and cargo.data is None for cargo in cargoes):
+        if any(manifest and manifest.data is None for manifest in manifests):
             self._in_background(lambda: self._fetch_files(delivery, trial_dir), pass_on)
         else:
             pass_on(self._fetch_files(delivery, trial_dir))
@@ -161,9 +173,9 @@ class Slot:
         """Returns each checkpoint's folder here, by its folder on the node."""
         staged = {checkpoint.folder: self._new_staging_folder() for checkpoint in delivery.checkpoints}
         for checkpoint in delivery.checkpoints:
-            self._line.fetch(checkpoint, staged[checkpoint.folder])
+            self._transfer.fetch(checkpoint, staged[checkpoint.folder])
         if delivery.changes:
-            self._line.fetch(
+            self._transfer.fetch(
                 delivery.changes.written, received := self._new_staging_folder(), may_change=True
             )
             self._run.job.check_claim()
@@ -215,14 +227,15 @@ class Slot:
             self._call(self._actor.look.remote)
 
     def kill(self, grace: float) -> None:
+        """Ends the attempt, or the transfer that comes before it."""
         if self._is_sending:
-            self._line.is_cut = True
+            self._transfer.is_cancelled = True
         elif self.task is not None:
             self._actor.kill.remote(self.task.trial_id, grace)
 
     def release(self, *, in_order: bool = True) -> Future[Any]:
         """Gives the actor up. The future is done when its processes have gone; `destroy` must follow."""
-        self._is_released = self._line.is_cut = True
+        self._is_released = self._transfer.is_cancelled = True
         closed: Future[Any] = Future()
         if in_order and self.is_ready:
             closed = self._actor.close.remote().future()
@@ -231,10 +244,11 @@ class Slot:
         return closed
 
     def destroy(self) -> None:
+        """Ends the actor, which frees its resources."""
         ray.kill(self._actor)
 
 
 def actor_class() -> Any:
-    # Without task events, which would cost each result a record in Ray's own store.
+    """`Host` for Ray, without task events, which would cost each result a record in Ray's own store."""
     options: dict[str, Any] = {"enable_task_events": False}
     return ray.remote(**options)(Host)

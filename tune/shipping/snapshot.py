@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tune.worker.sources import Sources, is_code
-from tune.worker.startup import sitecustomize
-from tune.worker.startup.sitecustomize import SNAPSHOT_FILE, SNAPSHOT_VARIABLE, Snapshot
+from tune.shipping.sources import Sources, is_code
+from tune.shipping.startup import sitecustomize
+from tune.shipping.startup.sitecustomize import SNAPSHOT_FILE, SNAPSHOT_VARIABLE, Snapshot
 
 _STARTUP_FOLDER = os.path.dirname(sitecustomize.__file__)
 _MARSHAL_VERSION = 4

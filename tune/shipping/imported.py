@@ -15,15 +15,15 @@ import sys
 import types
 from collections import deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
-from tune.worker.import_graph import import_statements
-from tune.worker.libraries import Place, is_installed, namespace_of, own_modules, value_at
-from tune.worker.reimport import CONTENTS, OBJECT, SCALARS, Part, as_imported, digests_of, parts_of
-from tune.worker.shipping import Parcel, pack
+from tune.core.pickling import Call
+from tune.shipping.import_graph import import_statements
+from tune.shipping.libraries import Place, is_installed, namespace_of, own_modules, value_at
+from tune.shipping.packing import Parcel, pack
+from tune.shipping.reimport import CONTENTS, OBJECT, SCALARS, Part, as_imported, digests_of, parts_of
 
 _Change = tuple[dict[Part, Any], list[Part]]
 """The parts to set, and those to remove."""
@@ -37,28 +37,26 @@ _OF_ONE_PROCESS = re.compile(
 
 
 class Evidence(Protocol):
-    """What the source tells. `fingerprint/writes.py` has the meanings."""
+    """What the source code tells of a module's variable. A run's fingerprint provides it."""
 
-    def may_have_set(self, place: Place) -> bool: ...
-    def may_have_rebound(self, place: Place) -> bool: ...
-    def is_drawn(self, place: Place) -> bool: ...
-    def is_settled(self, place: Place) -> bool: ...
-    def made_with(self, name: str) -> set[str]: ...
+    def may_have_set(self, place: Place) -> bool:
+        """Whether the script may have replaced or changed its value."""
 
+    def may_have_rebound(self, place: Place) -> bool:
+        """Whether the script may have given it another object."""
 
-@dataclass(frozen=True, eq=False)
-class _Call:
-    """Loads as what the call returns."""
+    def is_drawn(self, place: Place) -> bool:
+        """Whether it is data that may come out differently at each import."""
 
-    function: Any
-    arguments: tuple[Any, ...]
+    def is_settled(self, place: Place) -> bool:
+        """Whether it is sure to be what a new import would give."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.function, self.arguments
+    def made_with(self, name: str) -> set[str]:
+        """If trials make this for themselves: its name, and those of the flags that they set with it."""
 
 
 def _catch_up(trainable: Any, changes: list[tuple[types.ModuleType, str, _Change]]) -> Any:
-    """Makes the script's changes to the modules. Stored pickles call this, so it must not move."""
+    """Makes the script's changes to the modules. The stored trainable calls this as it is loaded."""
     for module, path, (changed, removed) in changes:
         *classes, name = path.split(".")
         owner = functools.reduce(getattr, classes, module)
@@ -129,7 +127,8 @@ class ImportedObjects:
     def _change_of(
         self, place: Place, value: Any, theirs: dict[Part, str] | None, ways: _Ways, parcel: Parcel
     ) -> _Change:
-        parts, ours = parts_of(value), digests_of(value)
+        parts = parts_of(value)
+        ours = digests_of(value)
         is_rebound = self._evidence.may_have_rebound(place)
         if ours == theirs and not (is_rebound and CONTENTS in parts and self._failure(value)):
             return {}, []
@@ -205,12 +204,12 @@ class ImportedObjects:
     def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
         """What to pickle for a variable of a function."""
         place = self._place_of(function, name, value)
-        return _Call(getattr, (sys.modules[place[0]], place[1])) if place and place in self._named else value
+        return Call(getattr, (sys.modules[place[0]], place[1])) if place and place in self._named else value
 
     def with_changes(self, trainable: Any) -> Any:
         """What to pickle for the trainable, so that loading it makes the script's changes."""
         changes = [(sys.modules[module], name, change) for (module, name), change in self.changes.items()]
-        return _Call(_catch_up, (trainable, changes))
+        return Call(_catch_up, (trainable, changes))
 
     def _place_of(self, function: types.FunctionType, name: str, value: Any) -> Place | None:
         if _is_sent_by_name(value):

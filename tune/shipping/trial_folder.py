@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from tune.executors._ray import files
-from tune.executors._ray.files import Cargo, Span
+from tune.shipping import folders
+from tune.shipping.folders import Manifest, Span
 
 _WRITTEN_BY_DRIVER = re.compile(
     r"checkpoint_\d{6,}(_from_trial_\d+(_again)*)?|params\.json|result\.json|progress\.csv(\.partial)?"
@@ -22,18 +22,21 @@ _CLOCK_TICK_S = 0.05
 
 
 class Changes(NamedTuple):
-    written: Cargo
+    """What the driver lacks of the node's copy, and what it has too much."""
+
+    written: Manifest
     removed: list[str]
 
 
 def own_files(trial_dir: str, output_files: Collection[str]) -> list[Span]:
     """What earlier attempts left on the driver, which the next one must find again."""
-    found = files.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files))
-    return [files.span_of(trial_dir, *entry) for entry in found]
+    found = folders.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files))
+    return [folders.span_of(trial_dir, *entry) for entry in found]
 
 
 def has_own_files(trial_dir: str, output_files: Collection[str]) -> bool:
-    return any(files.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files)))
+    """Whether `own_files` would find any. This is quick enough for the runner's thread."""
+    return any(folders.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files)))
 
 
 def _is_not_own(output_files: Collection[str]) -> Callable[[str], object]:
@@ -44,17 +47,18 @@ def apply(changes: Changes, received: str, trial_dir: str) -> None:
     """Moves the files from `received`, so that none is ever seen half written."""
     os.makedirs(trial_dir, exist_ok=True)
     for path in changes.removed:
-        files.remove(os.path.join(trial_dir, path))
+        folders.remove(os.path.join(trial_dir, path))
     for span in changes.written.spans:
         target = os.path.join(trial_dir, span.path)
         if stat.S_ISDIR(span.mode):
             os.makedirs(target, exist_ok=True)
         elif not os.path.isdir(target) or os.path.islink(target):
             os.replace(os.path.join(received, span.path), target)
-    files.remove(received)
+    folders.remove(received)
 
 
 def append_output(output: dict[str, bytes], trial_dir: str) -> None:
+    """Adds what `new_output` gave to the logs on the driver."""
     for name, text in output.items():
         os.makedirs(os.path.dirname(path := os.path.join(trial_dir, name)), exist_ok=True)
         with open(path, "ab") as file:
@@ -71,9 +75,10 @@ class NodeTrialFolder:
         self.has_more_output = False
 
     def _listing(self) -> dict[str, os.stat_result]:
-        return dict(files.walk(self._path, follow_links=False, skip=self._output_sent.__contains__))
+        return dict(folders.walk(self._path, follow_links=False, skip=self._output_sent.__contains__))
 
     def new_output(self) -> dict[str, bytes]:
+        """What each log has gained since the last call, up to a limit."""
         output = {}
         for name, sent in self._output_sent.items():
             try:
@@ -83,7 +88,8 @@ class NodeTrialFolder:
             except FileNotFoundError:
                 continue
             if text or sent is None:
-                output[name], self._output_sent[name] = text, (sent or 0) + len(text)
+                output[name] = text
+                self._output_sent[name] = (sent or 0) + len(text)
         self.has_more_output = any(len(text) == _OUTPUT_BYTES for text in output.values())
         return output
 
@@ -101,7 +107,7 @@ class NodeTrialFolder:
         for name, status in listing.items():
             if self._sent.get(name) != _version(status) and (is_final or _is_small(status)):
                 try:
-                    spans.append(files.span_of(self._path, name, status))
+                    spans.append(folders.span_of(self._path, name, status))
                 except FileNotFoundError:
                     continue
                 # A file this new can change again without its time changing, so it will be sent once more.
@@ -109,7 +115,7 @@ class NodeTrialFolder:
                 self._sent[name] = _version(status)[: None if is_settled else 1]
         if not spans and not removed:
             return None
-        return Changes(files.cargo(self._path, spans, may_change=True), removed)
+        return Changes(folders.manifest(self._path, spans, may_change=True), removed)
 
 
 def _is_small(status: os.stat_result) -> bool:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import hashlib
 import importlib
 import os
+import pickle
 import signal
-import socket
 import subprocess
 import sys
 import types
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from tune.shipping.interpreter import LOADING_VARIABLE, python_command
+from tune.shipping.libraries import Place, value_at
+from tune.shipping.packing import pack
 from tune.space.values import fingerprint
-from tune.worker.channel import Channel
-from tune.worker.libraries import Place, value_at
-from tune.worker.process import LOADING_VARIABLE
-from tune.worker.shipping import pack
-from tune.worker.template import python_command
 
 Part = tuple[str, Any]
 """`("item", key)`, `("attribute", name)`, `CONTENTS` or `OBJECT`."""
@@ -76,35 +74,36 @@ def as_imported(modules: list[str], places: list[Place]) -> dict[Place, dict[Par
     """The digests that a new process, after importing `modules`, finds in those of the places that it has."""
     if not places:
         return {}
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            process = subprocess.Popen(
-                python_command(__name__, "describe_imports", theirs.fileno()),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={**os.environ, LOADING_VARIABLE: "1"},
-            )
+    reading, writing = os.pipe()
+    with (
+        open(reading, "rb") as answer,
+        subprocess.Popen(
+            python_command(__name__, "_describe_imports", writing),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[writing],
+            start_new_session=True,
+            env={**os.environ, LOADING_VARIABLE: "1"},
+        ) as process,
+    ):
+        os.close(writing)
         try:
-            channel = Channel(ours)
-            channel.send((sys.argv, modules, places))
-            digests: dict[Place, dict[Part, str]] = channel.receive()
-        except (EOFError, ConnectionError):
+            assert process.stdin is not None
+            with process.stdin:
+                pickle.dump((sys.argv, modules, places), process.stdin)
+            return dict(pickle.load(answer))
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
             return {}
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    return digests
 
 
-def describe_imports(descriptor: int) -> NoReturn:
+def _describe_imports(descriptor: int) -> NoReturn:
     """The new process's side of `as_imported`."""
-    channel = Channel.adopt(descriptor)
-    sys.argv[:], modules, places = channel.receive()
+    os.set_inheritable(descriptor, False)
+    sys.argv[:], modules, places = pickle.load(sys.stdin.buffer)
     for module in dict.fromkeys([*modules, *(module for module, _ in places)]):
         with suppress(BaseException):
             importlib.import_module(module)
@@ -113,5 +112,6 @@ def describe_imports(descriptor: int) -> NoReturn:
         with suppress(Exception):
             if (value := value_at(place, places)) is not places:
                 digests[place] = digests_of(value)
-    channel.send(digests)
+    with open(descriptor, "wb") as answer:
+        pickle.dump(digests, answer)
     os._exit(0)

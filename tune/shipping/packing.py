@@ -17,11 +17,10 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from tune.core.pickling import Pickler
+from tune.core.pickling import Call, Pickler, Unpickler
 
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
-CHILD_MODULE = "tune.worker.child"
 
 StandIn = Callable[[types.FunctionType, str, Any], Any]
 """Takes a function, the name of a variable in it and the value. Returns what to send for that."""
@@ -39,6 +38,8 @@ _LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Parcel:
+    """A pickled value, with what is known of its needs."""
+
     pickled: bytes
     buffers: list[memoryview]
     """Arrays' memory, uncopied."""
@@ -99,16 +100,9 @@ class _Packer(Pickler):
         if name == "__main__" or (
             name in sys.modules and getattr(sys.modules[name], "__dict__", None) is namespace
         ):
-            self.globals_ref.setdefault(id(namespace), _GlobalsOf(name, namespace.get("__package__")))
-
-
-@dataclass(frozen=True)
-class _GlobalsOf:
-    module: str
-    package: str | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _globals_of, (self.module, self.package)
+            self.globals_ref.setdefault(
+                id(namespace), Call(_globals_of, (name, namespace.get("__package__")))
+            )
 
 
 _namespaces: dict[str, dict[str, Any]] = {}
@@ -124,7 +118,7 @@ def stand_in_for_script() -> None:
     """In a worker: what is shipped from the user's script lives in this process's `__main__`."""
     _namespaces["__main__"] = vars(sys.modules["__main__"])
     # Libraries that start a copy of the program go by this, and would else run the user's script.
-    sys.modules["__main__"].__spec__ = ModuleSpec(CHILD_MODULE, None)
+    sys.modules["__main__"].__spec__ = ModuleSpec("tune.worker.child", None)
 
 
 def _global_generator(value: Any) -> tuple[str, str] | None:
@@ -153,7 +147,8 @@ def _load_code(
         )
     code: types.CodeType = marshal.loads(marshalled)
     if source:
-        name, end = code.co_filename, start + len(source)
+        name = code.co_filename
+        end = start + len(source)
         lines = linecache.getlines(name)
         if lines[start:end] != source:
             lines = [*lines[:start], *["\n"] * (start - len(lines)), *source, *lines[end:]]
@@ -162,6 +157,7 @@ def _load_code(
 
 
 def pack(value: Any, *, share_memory: bool = False, stand_in: StandIn | None = None) -> Parcel:
+    """Pickles what a script defines too. With `share_memory`, arrays stay out, as the parcel's buffers."""
     if type(value) is dict and _PLAIN.issuperset(map(type, (*value, *value.values()))):
         return Parcel(pickle.dumps(value) + _NO_MAIN_NAMES, [], frozenset())  # The usual config, quickly.
     file = io.BytesIO()
@@ -174,7 +170,8 @@ def pack(value: Any, *, share_memory: bool = False, stand_in: StandIn | None = N
 
 
 def unpack(pickled: bytes | memoryview, buffers: list[memoryview] | None = None) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(pickled), buffers=buffers)
+    """Loads what `pack` made, in this version of tune or an earlier one."""
+    unpickler = Unpickler(io.BytesIO(pickled), buffers=buffers)
     value = unpickler.load()
     # Plain pickle finds a class by its name in __main__, so a trial could not save its own model otherwise.
     for name, definition in unpickler.load().items():
@@ -187,7 +184,8 @@ def unpack_file(folder: str, name: str) -> Any:
     with open(os.path.join(folder, name), "rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     (count,) = _LENGTH.unpack_from(memory)
-    parts, end = [], _LENGTH.size * (count + 1)
+    parts = []
+    end = _LENGTH.size * (count + 1)
     for length in struct.unpack_from(f"<{count}Q", memory, _LENGTH.size):
         start = end + -end % _ALIGNMENT
         parts.append(memory[start : (end := start + length)])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 BATCH_BYTES = 1 << 20
-"""Ray frees objects once a second or a hundred at a time, so this bounds what a transfer holds."""
+"""This bounds the memory that a transfer holds, also where the carrier frees its buffers late."""
 _INLINE_BYTES = 64 << 10
 _SPAN_OVERHEAD = 512
 """Counted for each span, so that many empty files make many batches too."""
@@ -26,7 +26,7 @@ class Span(NamedTuple):
     link: str = ""
 
 
-class Cargo(NamedTuple):
+class Manifest(NamedTuple):
     """Files under `folder` on the sender's machine. Their `data` comes along if there is little of it."""
 
     folder: str
@@ -56,6 +56,7 @@ def walk(
 
 
 def span_of(folder: str, path: str, status: os.stat_result) -> Span:
+    """The whole of one entry that `walk` has found."""
     if not stat.S_ISLNK(status.st_mode):
         length = status.st_size if stat.S_ISREG(status.st_mode) else 0
         return Span(path, status.st_mode, 0, length, status.st_mtime_ns)
@@ -70,12 +71,14 @@ def whole(folder: str) -> list[Span]:
     return [span_of(folder, *entry) for entry in walk(folder, follow_links=True)]
 
 
-def cargo(folder: str, spans: list[Span], *, may_change: bool = False) -> Cargo:
+def manifest(folder: str, spans: list[Span], *, may_change: bool = False) -> Manifest:
+    """Describes these files to the other machine, and reads them now if they are small."""
     is_small = sum(span.length + _SPAN_OVERHEAD for span in spans) <= _INLINE_BYTES
-    return Cargo(folder, spans, read(folder, spans, may_change) if is_small else None)
+    return Manifest(folder, spans, read(folder, spans, may_change) if is_small else None)
 
 
 def batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Cuts large files and gathers small ones, into about `BATCH_BYTES` a batch."""
     batch: list[Span] = []
     size = 0
     for span in spans:
@@ -83,7 +86,8 @@ def batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
             part = span._replace(start=start, length=min(BATCH_BYTES, span.length - start))
             if batch and size + part.length > BATCH_BYTES:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
             batch.append(part)
             size += part.length + _SPAN_OVERHEAD
     if batch:
@@ -94,7 +98,8 @@ def read(folder: str, spans: list[Span], may_change: bool) -> list[bytes]:
     """With `may_change`, a file that has shrunk or gone since it was listed is no error."""
     data = []
     for span in spans:
-        part, path = b"", os.path.join(folder, span.path)
+        part = b""
+        path = os.path.join(folder, span.path)
         try:
             if span.length:
                 with open(path, "rb") as file:
@@ -110,6 +115,7 @@ def read(folder: str, spans: list[Span], may_change: bool) -> list[bytes]:
 
 
 def write(folder: str, spans: list[Span], data: list[bytes]) -> None:
+    """Puts what `read` gave into a folder, with the files' modes and times."""
     os.makedirs(folder, exist_ok=True)
     for span, part in zip(spans, data, strict=True):
         path = os.path.join(folder, span.path)
@@ -126,14 +132,8 @@ def write(folder: str, spans: list[Span], data: list[bytes]) -> None:
             os.utime(path, ns=(span.modified_ns, span.modified_ns))
 
 
-def sync(folder: str, spans: list[Span]) -> None:
-    for span in spans:
-        if span.length:
-            with open(os.path.join(folder, span.path), "rb") as file:
-                os.fsync(file.fileno())
-
-
 def remove(path: str) -> None:
+    """Deletes a file, a link or a whole folder, if it is there."""
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):

@@ -1,0 +1,115 @@
+"""Tells installed libraries, which the template may import, from the user's own code, which it must not."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+Place = tuple[str, str]
+"""A module and a name in it, or a class's variable such as `Config.epochs`."""
+
+_NOT_THE_USERS = (
+    os.path.dirname(os.__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(sys.executable) + os.sep,
+    "/bin/",
+    "/usr/bin/",
+    "/usr/local/bin/",
+)
+_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+def namespace_of(name: str) -> dict[str, Any]:
+    """A loaded module's variables, read so that a lazy module does not load itself."""
+    try:
+        namespace: dict[str, Any] = object.__getattribute__(sys.modules[name], "__dict__")
+    except (KeyError, AttributeError):
+        return {}
+    return namespace
+
+
+def source_file(name: str) -> str | None:
+    """The file of a module that has been imported."""
+    file = namespace_of(name).get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def is_own_path(path: str) -> bool:
+    """Whether a file or folder is the user's, and not part of Python, tune, a library or the system."""
+    inside = path + os.sep
+    if inside.startswith(_NOT_THE_USERS) or any(map(inside.__contains__, _INSTALL_FOLDERS)):
+        return False
+    if path.endswith((".py", ".so")) or os.path.isdir(path):
+        return True
+    folder = os.path.dirname(path)
+    is_on_path = os.path.basename(folder) in ("bin", "sbin") and folder in os.get_exec_path()
+    is_program = is_on_path and not path.startswith(os.getcwd() + os.sep)
+    return not is_program and not path.startswith(("/dev/", "/proc/"))
+
+
+def own_file(module: str) -> str | None:
+    """The file of a module that has been imported, if it is the user's. That of `__main__` is the script."""
+    file = source_file(module)
+    return file if file and module.partition(".")[0] != "tune" and is_own_path(file) else None
+
+
+def is_installed(module: str) -> bool:
+    """Whether a module has been imported from a file that is not the user's. A main module never is."""
+    return source_file(module) is not None and not module.endswith("__main__") and not own_file(module)
+
+
+def is_own(module: object) -> bool:
+    """Whether the module of this name is the user's. It need have no file, as a notebook has none."""
+    if not isinstance(module, str):
+        return True  # Code that `exec` has run.
+    top = module.partition(".")[0]
+    if source_file(module) is None:
+        return top not in sys.stdlib_module_names and not is_installed(top)
+    return top != "tune" and not is_installed(module)
+
+
+def value_at(place: Place, default: Any) -> Any:
+    """Runs none of the user's code."""
+    first, *rest = place[1].split(".")
+    value = namespace_of(place[0]).get(first, default)
+    for name in rest:
+        value = vars(value).get(name, default) if isinstance(value, type) else default
+    return value
+
+
+def own_modules() -> list[str]:
+    """The user's modules that have been imported, each after those that it imports."""
+    script = namespace_of("__main__")
+    return [
+        name
+        for name in list(sys.modules)
+        if own_file(name) and namespace_of(name) is not script and not name.endswith("main__")
+    ]
+
+
+def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The installed modules and the user's own among `modules` and all that the user's own refer to."""
+    installed, own = set(), set()
+    pending = list(modules)
+    while pending:
+        name = pending.pop()
+        if name in own or name in installed or name in ("__main__", "tune") or source_file(name) is None:
+            continue
+        if is_installed(name):
+            installed.add(name)
+            continue
+        own.add(name)
+        for value in list(vars(sys.modules[name]).values()):
+            if issubclass(type(value), types.ModuleType):
+                pending.append(value.__name__)
+            elif issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType):
+                pending.append(str(value.__module__))
+    in_import_order = [name for name in list(sys.modules) if name in installed]
+    return [name for name in in_import_order if not _is_driver_only(name)], sorted(own)
+
+
+def _is_driver_only(name: str) -> bool:
+    return name.startswith("tune.") and not name.startswith(("tune.integration", "tune.compat"))
