@@ -23,6 +23,9 @@ from tune.space.values import copy_containers
 
 __all__ = ["SimulatedExecutor", "SimulatedTrainable"]
 
+WORKER_DIED = "The simulated worker died"
+"""How the error of a simulated failure begins."""
+
 _TOKEN = "simulated"
 
 _Script = Generator[tuple[float, Message], Reply, None]
@@ -181,14 +184,14 @@ class SimulatedExecutor(Executor):
             if result is None:
                 break
             if self._dies(task, step, "step"):
-                yield delay + seconds / 2, Exited("The simulated worker died during a step.")
+                yield delay + seconds / 2, Exited(f"{WORKER_DIED} during a step.")
                 return
             staged = _TOKEN if every and step % every == 0 else None
             reply = yield delay + seconds, Report(dict(result), seconds, staged, can_save=every is None)
             delay, stop = 0.0, reply.stop
             if reply.save and every is None:
                 if self._dies(task, step, "save"):
-                    yield 0.0, Exited("The simulated worker died while saving.")
+                    yield 0.0, Exited(f"{WORKER_DIED} while saving.")
                     return
                 stop |= (yield 0.0, Saved(_TOKEN)).stop
             if stop:

@@ -10,7 +10,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import cloudpickle
@@ -22,51 +22,14 @@ from tune.shipping.imported import Evidence, ImportedObjects
 from tune.shipping.libraries import Place, classify, source_file
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
 from tune.shipping.sources import named_paths, needed
-from tune.shipping.wrappers import Wrapped, name_of, wrapped
-from tune.space.domains import Choice
+from tune.shipping.wrappers import Wrapped, name_of
+from tune.space.domains import Choice, as_domain
+from tune.space.paths import children
 from tune.space.space import Space
-from tune.space.tree import as_domain, children
-from tune.spec.named import looked_up
 from tune.storage.files import write_privately
-from tune.worker.trainable import Trainable, overrides
 
 _DEEPEST_BLAME = 8
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*([.:]\w+)+")
-
-
-def checked_trainable(given: Any) -> Wrapped:
-    trainable = looked_up(wrapped(given))
-    target, name = trainable.target, name_of(trainable)
-    if isinstance(target, functools.partial) and isinstance(target.func, type) and not target.args:
-        trainable = replace(
-            trainable, target=target.func, parameters={**target.keywords, **trainable.parameters}
-        )
-        target = trainable.target
-    if isinstance(target, type):
-        if not issubclass(target, Trainable) or not overrides(target, "step"):
-            raise ConfigError(f"The class {name} must inherit from tune.Trainable and define step().")
-        if overrides(target, "save_checkpoint") != overrides(target, "load_checkpoint"):
-            raise ConfigError(f"{name} must define both save_checkpoint and load_checkpoint, or neither.")
-        if not overrides(target, "__init__"):
-            _check_call(functools.partial(target.setup, None), f"{name}.setup", trainable.parameters)  # type: ignore[arg-type]
-    else:
-        _check_call(target, name, trainable.parameters)
-    return trainable
-
-
-def _check_call(function: Any, name: str, parameters: dict[str, Any]) -> None:
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind({}, **parameters)
-    except TypeError as error:
-        call = ", ".join(["config", *(f"{key}=..." for key in parameters)])
-        raise ConfigError(
-            f"A trial calls {name}({call}), which fails: {error}. "
-            "It takes the config first; pass anything else with tune.with_parameters."
-        ) from None
 
 
 class _Reach(Protocol):

@@ -14,7 +14,7 @@ from tune.core.errors import TuneError
 from tune.shipping.interpreter import LOADING_VARIABLE
 from tune.shipping.libraries import source_file
 from tune.shipping.wrappers import innermost
-from tune.space.tree import as_domain
+from tune.space.domains import as_domain
 from tune.space.values import flatten, label
 from tune.worker.session import current_session
 
