@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 import math
+from collections import OrderedDict
 from datetime import timedelta
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -70,6 +71,7 @@ def test_a_good_value_comes_back_plain(kind, given, plain):
         (checks.Probability, np.float64(2), "a number of at least 0 and at most 1, not 2.0."),
         (Annotated[float, Meta(gt=1), checks.hint("Try 3.")], 1, "a number above 1, not 1. Try 3."),
         (Seconds, 0, "a number of seconds above 0, not 0."),
+        (Literal[0, 1], 10, "0 or 1, not 10."),
         (Flag, "no", "True or False, not 'no'."),
         (Text, " ", "text, not ' '."),
         (Text, np.arange(2), "text, not array([0, 1])."),
@@ -80,6 +82,12 @@ def test_a_refusal_says_what_is_wanted_and_what_was_given(kind, given, message):
     with pytest.raises(ConfigError) as raised:
         checked("x", given, kind)
     assert str(raised.value) == f"x must be {message}"
+
+
+def test_a_dict_keeps_its_order():
+    given = OrderedDict(a=1, b=2)
+    given.move_to_end("a")
+    assert list(checked("x", given, dict[Any, Any])) == ["b", "a"]
 
 
 class Ladder:

@@ -39,6 +39,7 @@ def test_a_spec_holds_its_options_checked_and_tidied():
     assert repr([spec.metric, spec.mode, spec.seed, spec.time_budget_s]) == "[['loss'], ['min'], 3, 60.0]"
     assert [spec.trainable, spec.name, spec.config, spec.verbose] == [None, "experiment", {}, 1]
     assert [spec.changed(seed=4).seed, spec.seed, spec.given["seed"]] == [4, 3, 3]
+    assert repr(spec.changed(time_budget_s=5).time_budget_s) == "5.0"  # As stored experiments have it.
     with pytest.raises(tune.ConfigError, match="seed must be a whole number"):
         spec.changed(seed=-1)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
@@ -64,8 +64,8 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     `kind` is a number, text, a flag, a `Literal` or a dict, or a union of those and None. Ints stay ints.
     """
     members, notes = _members(kind)
-    tidy = _tidied(notes.get("prepare", native)(value), {type(member) for member in members})
-    with suppress(msgspec.ValidationError):
+    tidy = _tidied(notes.get("prepare", native)(native(value)), {type(member) for member in members})
+    with suppress(msgspec.ValidationError, UnicodeEncodeError):
         plain = msgspec.convert(tidy, kind)
         if not isinstance(plain, float) or math.isfinite(plain):
             return tidy if type(tidy) is int else plain
@@ -73,7 +73,9 @@ def checked(name: str, value: Any, kind: Any) -> Any:
             return plain
     words = [word for member in members for word in _words(member)]
     expected = notes.get("wanted") or " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-    choices = [choice for member in members for choice in getattr(member, "values", ())]
+    choices = [
+        choice for member in members for choice in getattr(member, "values", ()) if isinstance(choice, str)
+    ]
     raise refusal(name, expected, value, notes.get("hint") or near_miss_hint(value, choices))
 
 
@@ -126,7 +128,8 @@ def _members(kind: Any) -> tuple[list[described.Type], dict[str, Any]]:
 
 
 def _tidied(value: Any, members: set[type]) -> Any:
-    value = native(value)
+    if isinstance(value, Mapping):
+        return dict(value)  # msgspec would miss an OrderedDict's order.
     if isinstance(value, str):
         return value.lower() if described.LiteralType in members else label(value)
     if described.BoolType in members and isinstance(value, int | float) and value in (0, 1):

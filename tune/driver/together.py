@@ -58,7 +58,8 @@ class Group:
 
 def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, **how: Any) -> Group:
     """Raises ConfigError, with every mistake, unless all can start. `how` is for each `Launch`."""
-    experiments, mistakes = reading.experiments, reading.mistakes
+    experiments = reading.experiments
+    mistakes = reading.mistakes
     executors: list[Any] = []
     for experiment in experiments:
         with mistakes.at(experiment.blame("executor")):

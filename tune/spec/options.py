@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar, cast
 
 from msgspec import Meta
 
@@ -110,6 +110,7 @@ _SAMPLES = "a whole number, 1 or more, or -1 to run until a budget ends"
 _SAMPLES_TYPE = Annotated[int, Meta(ge=-1), wanted(_SAMPLES)]
 _NUMBERS = {"type": "object", "additionalProperties": {"type": "number"}}
 _ONE_STOP = {"anyOf": [_NUMBERS, named_schema(STOPPERS)]}
+_SECONDS = Kind(lambda name, value: float(checked(name, value, Seconds)), of_type(Seconds).schema)
 _MODE = Kind(lambda _, value: parse_mode(value), {"enum": ["min", "max"]})
 _CONSTRAINT = Kind(lambda _, value: parse_constraint(value), TEXT.schema)
 _RESOURCES = Kind(
@@ -133,8 +134,7 @@ class Option(Generic[_Given, _Tidy]):
 
     def __get__(self, spec: ExperimentSpec | None, owner: type) -> _Tidy:
         # The dataclass asks without a spec for the default, and None stands for that.
-        tidy: _Tidy = spec and vars(spec)[self.name]  # type: ignore[assignment]
-        return tidy
+        return cast("_Tidy", None if spec is None else vars(spec)[self.name])
 
     def __set__(self, spec: ExperimentSpec, value: _Given | None) -> None:
         vars(spec)[self.name] = parse_option(self.name, value)
@@ -158,18 +158,18 @@ class ExperimentSpec:
     _: KW_ONLY
     given: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """The options that were set, as they were written."""
-    config: Option[Mapping[str, Any], dict[str, Any]] = Option(
+    config: Option[Mapping[str, Any] | None, dict[str, Any]] = Option(
         None,
         Annotated[dict[Any, Any], wanted("a dict, such as {'lr': tune.loguniform(1e-4, 1e-1)}")],
         "The search space: constants and domains, nested as you like.",
     )
-    metric: Option[str | Sequence[str], list[str] | None] = Option(
+    metric: Option[str | Sequence[str] | None, list[str] | None] = Option(
         None, list_of(TEXT, or_single=True), "The result to optimise, as `a/b` if nested. A list for several."
     )
-    mode: Option[str | Sequence[str], list[Mode] | None] = Option(
+    mode: Option[str | Sequence[str] | None, list[Mode] | None] = Option(
         None, list_of(_MODE, or_single=True), "`min` or `max`, for each metric."
     )
-    constraints: Option[Sequence[str], list[Constraint] | None] = Option(
+    constraints: Option[Sequence[str] | None, list[Constraint] | None] = Option(
         None,
         list_of(_CONSTRAINT, or_single=True),
         "Bounds on results, such as `size <= 1e6`. A trial that breaks one cannot be best.",
@@ -197,15 +197,15 @@ class ExperimentSpec:
         None,
         Kind(_stop, {"anyOf": [_ONE_STOP, {"type": "array", "items": _ONE_STOP}]}, STOPPERS),
         "Ends a trial: a dict of limits (at `value >= limit`), a function "
-        "of `(trial_id, result)`, or a `Stopper`.",
+        "of `(trial_id, result)`, or a `Stopper`, also by name, as in `{'type': 'timeout', 'timeout': 60}`.",
     )
-    time_budget_s: Option[float | timedelta, float | None] = Option(
-        None, Seconds, "Ends the search after this many seconds."
+    time_budget_s: Option[float | timedelta | None, float | None] = Option(
+        None, _SECONDS, "Ends the search after this many seconds."
     )
-    trial_timeout_s: Option[float | timedelta, float | None] = Option(
-        None, Seconds, "Ends a trial, even a hung one, after this many seconds of running."
+    trial_timeout_s: Option[float | timedelta | None, float | None] = Option(
+        None, _SECONDS, "Ends a trial, even a hung one, after this many seconds of running."
     )
-    confirm: Option[bool | Mapping[str, int], Confirmation | None] = Option(
+    confirm: Option[bool | Mapping[str, int] | None, Confirmation | None] = Option(
         None,
         Kind(
             _confirm,
@@ -239,7 +239,7 @@ class ExperimentSpec:
     reuse_actors: _Plain[bool] = Option(
         False, Flag, "Keeps worker processes between trials, with whatever they have cached."
     )
-    name: _Plain[str] = Option(
+    name: Option[str | None, str] = Option(
         None, Kind(_folder_name, TEXT.schema), "The experiment's folder. By default, the trainable's name."
     )
     storage_path: Option[str | os.PathLike[str], str] = Option(
@@ -283,7 +283,7 @@ class ExperimentSpec:
         "Keeps the best by this result instead: "
         "the highest, or the lowest for `min-name` or a metric that is minimised.",
     )
-    restore: Option[str | os.PathLike[str], str | None] = Option(
+    restore: Option[str | os.PathLike[str] | None, str | None] = Option(
         None, PATH, "A checkpoint that every new trial starts from."
     )
     loggers: _Plain[Sequence[str]] = Option(
@@ -291,7 +291,7 @@ class ExperimentSpec:
         list_of(of_type(Literal[*FORMATS])),
         "The files in each trial's folder. `[]` writes the journal only.",
     )
-    log_to_file: Option[bool | str | Sequence[str], bool | tuple[str, str] | None] = Option(
+    log_to_file: Option[bool | str | Sequence[str] | None, bool | tuple[str, str] | None] = Option(
         None,
         Kind(_log_to_file, {"type": ["boolean", "string", "array"]}),
         "Where a trial's output goes: by default `output.log`; `True` for `stdout` and `stderr`; "
