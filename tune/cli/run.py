@@ -95,17 +95,16 @@ def _exit_code(name: str, ending: AnalysisOrError, is_one_of_several: bool) -> i
 
 
 def _summary(name: str, ending: AnalysisOrError) -> dict[str, Any]:
-    from tune.cli.ranking import best_record
+    from tune.cli.findings import best_record
 
     analysis = getattr(ending, "analysis", None) if isinstance(ending, Exception) else ending
     trials = analysis.trials if analysis else []
-    best = analysis._best().trial if analysis and analysis.default_metric else None
     return {
         "name": name,
         "path": analysis.experiment_path if analysis else None,
         "trials": len(trials),
         "failed": sum(trial.error is not None for trial in trials),
-        "best": best_record(analysis, best) if analysis and best else None,
+        "best": best_record(analysis.view) if analysis else None,
     }
 
 

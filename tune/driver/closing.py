@@ -9,6 +9,7 @@ from tune.loggers.console import Printer
 from tune.runner.plan import Plan
 from tune.spec.options import ExperimentSpec
 from tune.storage.reader import JournalReader
+from tune.views.experiment import ExperimentView
 
 
 class TrialsFailedError(TuneError):
@@ -23,9 +24,9 @@ def close(
     spec: ExperimentSpec, plan: Plan, reader: JournalReader, printer: Printer, resume_hint: str
 ) -> ExperimentAnalysis:
     """Prints the summary, says how to go on after a stop, and reports the trials that failed."""
-    analysis = ExperimentAnalysis._from_reader(reader)
+    analysis = ExperimentAnalysis(ExperimentView(reader))
     if printer.verbose:
-        printer.say(closing_summary(analysis, has_tensorboard="tensorboard" in spec.loggers))
+        printer.say(closing_summary(analysis.view, has_tensorboard="tensorboard" in spec.loggers))
     was_stopped = reader.state.ended is not None and reader.state.ended.reason in ("interrupted", "user")
     if was_stopped:
         printer.notify(f"Every result so far is in {reader.folder.path}. To continue, {resume_hint}.")

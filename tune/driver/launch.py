@@ -70,8 +70,7 @@ class Launch:
         if earlier and only_confirm:
             self._start = start_confirmation(spec, earlier, self._notify)
         else:
-            if given is None:
-                check_before_running(spec)
+            check_before_running(spec)
             self._start = start_search(
                 spec, earlier, self._notify, is_stored=is_stored, described=described, hint=on_change_hint
             )

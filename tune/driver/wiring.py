@@ -50,7 +50,7 @@ def loggers_for(start: Start, reader: JournalReader, printer: Printer, notify: N
     if spec.verbose:
         may_draw = not printer.prefix and not spec.executor.shares_terminal and bool(_output_files(spec))
         reporter = spec.progress_reporter or ProgressReporter()
-        loggers.append(Progress(reader.state, printer, reporter, start.capacity.reason, may_draw=may_draw))
+        loggers.append(Progress(reader, printer, reporter, start.capacity.reason, may_draw=may_draw))
     return loggers
 
 
