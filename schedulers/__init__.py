@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from tune.core.older import OLDER_MODULES, lazy_names
 from tune.core.scheduler import Clone, Resume, Start, Stop, TrialScheduler
 from tune.core.trial import Decision
+from tune.schedulers._registry import SCHEDULERS
 
 __all__ = [
     "PB2",
@@ -32,16 +34,19 @@ if TYPE_CHECKING:
     from tune.schedulers.pb2 import PB2
     from tune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
 else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            **{place.partition(":")[2]: place for place in SCHEDULERS.values()},
+            "AsyncHyperBandScheduler": SCHEDULERS["asha"],
+            # Ray Tune's other names.
+            "ResourceChangingScheduler": "tune.compat.lacking:ResourceChangingScheduler",
+            "create_scheduler": "tune.compat.utils:create_scheduler",
+        },
+    )
 
-    def __dir__() -> list[str]:
-        return list(__all__)
+__path__.append(f"{OLDER_MODULES}/schedulers")
 
-    def __getattr__(name: str) -> object:
-        import importlib
 
-        from tune.schedulers._registry import SCHEDULERS
-
-        for module, _, attribute in (place.partition(":") for place in SCHEDULERS.values()):
-            if attribute == name.replace("AsyncHyperBand", "ASHA"):
-                return getattr(importlib.import_module(module), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return list(__all__)

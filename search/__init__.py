@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from tune.core.older import OLDER_MODULES, lazy_names
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
+from tune.search._registry import SEARCHERS
 from tune.search.basic_variant import BasicVariantGenerator
 from tune.search.concurrency_limiter import ConcurrencyLimiter
 from tune.search.searcher import Searcher
@@ -36,16 +38,19 @@ if TYPE_CHECKING:
     from tune.search.skopt import SkOptSearch
     from tune.search.tpe import TPESearch
 else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            **{place.partition(":")[2]: place for place in SEARCHERS.values()},
+            # Ray Tune's other names.
+            "Repeater": "tune.compat.lacking:Repeater",
+            "create_searcher": "tune.compat.utils:create_searcher",
+            "grid_search": "tune.space.constructors:grid_search",
+        },
+    )
 
-    def __dir__() -> list[str]:
-        return list(__all__)
+__path__.append(f"{OLDER_MODULES}/search")
 
-    def __getattr__(name: str) -> object:
-        import importlib
 
-        from tune.search._registry import SEARCHERS
-
-        for module, _, attribute in (place.partition(":") for place in SEARCHERS.values()):
-            if attribute == name:
-                return getattr(importlib.import_module(module), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,13 +1,10 @@
 """Hyperparameter tuning. Names load on first use, so that `import tune` is quick."""
 
-from __future__ import annotations
-
-import contextlib
 import importlib
 import os
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tune.core import older as _older
 from tune.space.constructors import (
     choice,
     grid_search,
@@ -93,19 +90,38 @@ __all__ = [
 ]
 
 _HOMES = {
-    "tune.analysis.experiment": ("ExperimentAnalysis",),
-    "tune.api": ("Experiment", "run", "run_experiments"),
-    "tune.core.checkpoint": ("Checkpoint",),
-    "tune.core.errors": ("ConfigError", "TuneError"),
-    "tune.core.stopper": ("Stopper",),
-    "tune.core.trial": ("Status", "StopReason", "Trial"),
-    "tune.loggers.callbacks": ("Callback",),
-    "tune.views.overview": ("ProgressReporter",),
-    "tune.spec.named": ("register_trainable",),
-    "tune.worker.command": ("command",),
-    "tune.worker.session": ("get_checkpoint", "get_context", "report"),
-    "tune.worker.trainable": ("Trainable",),
-    "tune.worker.wrappers": ("with_parameters", "with_resources"),
+    "tune.analysis.experiment": "ExperimentAnalysis",
+    "tune.api": "Experiment run run_experiments",
+    "tune.core.checkpoint": "Checkpoint",
+    "tune.core.errors": "ConfigError TuneError",
+    "tune.core.stopper": "Stopper",
+    "tune.core.trial": "Status StopReason Trial",
+    "tune.integration.rllib": "register_env",
+    "tune.loggers.callbacks": "Callback",
+    "tune.spec.named": "register_trainable",
+    "tune.views.overview": "ProgressReporter",
+    "tune.worker.command": "command",
+    "tune.worker.session": "get_checkpoint get_context report",
+    "tune.worker.trainable": "Trainable",
+    "tune.worker.wrappers": "with_parameters with_resources",
+    # The rest are Ray Tune's other spellings.
+    "tune.compat.configs": "CheckpointConfig FailureConfig RunConfig SyncConfig TuneConfig",
+    "tune.compat.lacking": "ResumeConfig",
+    "tune.compat.reporters": "CLIReporter JupyterNotebookReporter",
+    "tune.compat.resources": "PlacementGroupFactory",
+    "tune.compat.results": "Result ResultGrid",
+    "tune.compat.session": (
+        "checkpoint_dir get_trial_dir get_trial_id get_trial_name get_trial_resources is_session_enabled "
+        "make_checkpoint_dir save_checkpoint"
+    ),
+    "tune.compat.tuner": "Tuner",
+    "tune.compat.utils": "create_scheduler create_searcher",
+}
+_PLACES = {
+    **{name: f"{module}:{name}" for module, names in _HOMES.items() for name in names.split()},
+    "Analysis": "tune.analysis.experiment:ExperimentAnalysis",
+    "TrainingResult": "builtins:dict",
+    "TuneContext": "tune.worker.session:TrialContext",
 }
 _SUBMODULES = (
     "analysis",
@@ -119,45 +135,15 @@ _SUBMODULES = (
     "testing",
 )
 
-
-def _load(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"tune.{name}")
-    for module, names in _HOMES.items():
-        if name in names:
-            globals()[name] = getattr(importlib.import_module(module), name)
-            return globals()[name]
-    from tune.compat.paths import attribute
-    from tune.core.errors import near_miss_hint
-
-    with contextlib.suppress(AttributeError):
-        return attribute(__name__, name)  # Ray Tune's other names.
-    hint = near_miss_hint(name, [*__all__, *_SUBMODULES])
-    raise AttributeError(f"module 'tune' has no attribute {name!r}.{hint}")
-
+__path__.append(_older.OLDER_MODULES)
 
 if not TYPE_CHECKING:  # Or type checkers would accept any name.
-    __getattr__ = _load
+    __getattr__ = _older.lazy_names(__name__, _PLACES)
 
 
 def __dir__() -> list[str]:
     return [*__all__, *_SUBMODULES]
 
-
-class _CompatFinder:
-    """Lets `tune.compat` answer Ray Tune's import paths, and add its older attributes as classes load."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        is_compat_itself = name.startswith("tune.compat") and not name.startswith("tune.compat.ray.")
-        if is_compat_itself or not name.startswith("tune."):
-            return None
-        from tune.compat.paths import find_spec
-
-        return find_spec(name, path)
-
-
-sys.meta_path.insert(0, _CompatFinder)
 
 if "TUNE_COMPAT" in os.environ:  # This is a trial of a script that `python -m tune.compat` runs.
     importlib.import_module("tune.compat.launched")

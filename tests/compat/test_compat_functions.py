@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 import tune
+from tune.compat.keywords import todays_options
 from tune.compat.ray import air, train
 from tune.compat.ray.air import session
 from tune.compat.translate import translated
 from tune.schedulers import PopulationBasedTraining
+from tune.spec.older_names import has_older_options, is_older_trainable
+from tune.worker.wrappers import wrapped
 
 GRID = {"x": tune.grid_search([1, 3])}
 
@@ -208,6 +211,8 @@ def test_todays_calls_pass_untouched(trainable):
         "loggers": ["json"],
         "resources_per_trial": {"cpu": 1},
     }
-    same, kept = translated(trainable, options)
-    assert same is trainable
+    given = wrapped(trainable)
+    assert not has_older_options(options) and not is_older_trainable(given)
+    same, kept = translated(given, todays_options(options))
+    assert same is given
     assert kept == options

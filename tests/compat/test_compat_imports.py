@@ -4,14 +4,22 @@ import importlib
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import cloudpickle
 import pytest
 
 import tune
-from tune.compat.names import LACKING, MODULES, TOP_LEVEL
-from tune.compat.paths import _names_in, attribute
+from tune.compat.lacking import LACKING, lacking_names
 
+
+def modules_in(folder, package):
+    files = sorted((Path(tune.__file__).parent / folder).rglob("*.py"))
+    names = (file.relative_to(Path(tune.__file__).parent / folder).with_suffix("") for file in files)
+    return [".".join([package, *name.parts]).removesuffix(".__init__") for name in names]
+
+
+MODULES = [*modules_in("compat/modules", "tune"), *modules_in("compat/ray", "tune.compat.ray")]
 NEEDING_HEAVY_LIBRARIES = ("keras", "lightning", "mlflow")
 
 
@@ -22,16 +30,21 @@ def printed_by(code):
 
 
 @pytest.mark.parametrize("name", [name for name in MODULES if not name.endswith(NEEDING_HEAVY_LIBRARIES)])
-def test_every_listed_name_is_there(name):
+def test_every_old_module_imports(name):
     module = importlib.import_module(name)
-    names = _names_in(MODULES[name])
-    assert all(getattr(module, each) is not None for each in names)
-    assert names or not MODULES[name]
     assert pickle.loads(cloudpickle.dumps(module)) is module
 
 
 def test_every_old_top_level_name_is_there():
-    assert all(callable(getattr(tune, name)) for name in _names_in(TOP_LEVEL))
+    assert all(callable(getattr(tune, name)) for name in tune._PLACES)
+
+
+def test_an_old_module_is_an_attribute_of_its_package_before_it_is_imported():
+    code = (
+        "import tune; from tune.compat import ray; "
+        "print(tune.track.log.__name__, tune.search.sample.Domain.__name__, ray.air.session.report.__name__)"
+    )
+    assert printed_by(code) == ["report", "Domain", "report"]
 
 
 def test_old_paths_lead_to_todays_objects():
@@ -63,11 +76,38 @@ def test_old_paths_import_in_a_worker():
 @pytest.mark.parametrize("name", [name for name in LACKING if not name.rpartition(".")[2].isupper()])
 def test_what_is_lacking_imports_and_then_names_the_way_round(name):
     module, _, last = name.rpartition(".")
-    missing = attribute(module, last)
+    missing = lacking_names(module)(last)
     for use in (missing, lambda: missing.anything):
         with pytest.raises(tune.TuneError, match=f"does not have ray.*{last}") as caught:
             use()
         assert LACKING[name] in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "tune.compat.ray.train.xgboost:XGBoostTrainer",
+        "tune.compat.ray.air.config:ScalingConfig",
+        "tune.compat.ray.air.integrations.wandb:WandbLoggerCallback",
+        "tune.execution.tune_controller:TuneController",
+        "tune.trial_runner:TrialRunner",
+        "tune.schedulers:ResourceChangingScheduler",
+        "tune.search:Repeater",
+        "tune.suggest:Repeater",
+        "tune.integration.comet:CometLoggerCallback",
+        "tune.logger.aim:AimLoggerCallback",
+        *(
+            f"tune.{package}.{name}:Search"
+            for package in ("search", "suggest")
+            for name in ("ax", "dragonfly", "flaml", "hebo", "sigopt", "zoopt")
+        ),
+    ],
+)
+def test_what_the_manual_lists_as_lacking_imports_without_the_launcher(place):
+    module, _, name = place.partition(":")
+    missing = getattr(importlib.import_module(module), name)
+    with pytest.raises(tune.TuneError, match=f"does not have ray.*{name}"):
+        missing()
 
 
 def test_a_trainer_cannot_be_made_or_subclassed():
@@ -106,9 +146,7 @@ def test_translating_loads_no_library():
     assert printed_by(f"import sys, tune.compat.translate; print(*{libraries} & sys.modules.keys())") == []
 
 
-@pytest.mark.parametrize(
-    "first", ["tune.core.trial", "tune.compat.results", "tune.compat.analysis_attributes"]
-)
+@pytest.mark.parametrize("first", ["tune.core.trial", "tune.compat.results", "tune.compat.attributes"])
 def test_old_attributes_do_not_depend_on_the_order_of_imports(first):
     code = f"import {first}, tune; print(bool(tune.Trial.logdir), bool(tune.ExperimentAnalysis.best_logdir))"
     assert printed_by(code) == ["True", "True"]

@@ -278,3 +278,18 @@ def test_a_script_that_pickles_with_rays_cloudpickle(launch_script):
     value, error = launch_script(script)
     assert value == 6
     assert error.startswith("tune has no counterpart of ray.tune.utils.nothing.")
+
+
+def test_any_module_below_one_that_is_lacking_imports_and_so_does_a_star(launch_script):
+    script = """
+        import json
+        import ray.util.collective.types as types
+        from ray.train.torch.xla import TorchXLAConfig
+        from ray.tune.suggest import *
+        print(json.dumps([repr(types.Backend), repr(TorchXLAConfig), ConcurrencyLimiter.__name__]))
+    """
+    assert launch_script(script) == [
+        "<ray.util.collective.types.Backend, which tune does not have>",
+        "<ray.train.torch.xla.TorchXLAConfig, which tune does not have>",
+        "ConcurrencyLimiter",
+    ]

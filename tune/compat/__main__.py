@@ -7,7 +7,6 @@ import os
 import runpy
 import sys
 
-import tune
 from tune.compat.runtime import KEEP_THREADS_VARIABLE, LAUNCHED_VARIABLE
 
 _USAGE = """\
@@ -17,7 +16,7 @@ Usage: python -m tune.compat SCRIPT [ARGS]...
 Runs a Ray Tune script unedited. Its imports of ray, ray.tune, ray.air and ray.train are answered by tune."""
 
 
-def main(arguments: list[str]) -> None:
+def _main(arguments: list[str]) -> None:
     """Runs the script or module that the arguments name, with the rest as its own."""
     if arguments[:1] in (["-h"], ["--help"]):
         print(_USAGE)
@@ -39,7 +38,7 @@ def main(arguments: list[str]) -> None:
 
 def _put_first_on_path(folder: str) -> None:
     """As `python script.py` does, but so that workers still find this package."""
-    ours = os.path.dirname(tune.__path__[0])
+    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     if not sys.flags.safe_path and sys.path[0] != ours:
         del sys.path[0]  # The working directory, which `python -m` put there.
     sys.path.insert(0, folder)
@@ -48,4 +47,4 @@ def _put_first_on_path(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    _main(sys.argv[1:])

@@ -1,94 +1,129 @@
-"""The older attributes of trials and of a trial's context.
-
-These run while the extended module is still being imported, so this file imports nothing of ours at its top.
-"""
+"""The older attributes of analyses, checkpoints and searchers. Each class names its own, with `in_compat`."""
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Mapping
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-if TYPE_CHECKING:
-    from tune.core.trial import Trial
+from tune.compat.histories import kept_checkpoints
+from tune.compat.notices import refuse, warn_once
+from tune.core.checkpoint import Checkpoint
+from tune.core.errors import ConfigError, did_you_mean
+from tune.core.trial import Trial
+from tune.space.values import flatten
+from tune.storage.files import write_atomically
+from tune.worker.trainable import returned_path
 
-
-def add_attributes(cls: type, **attributes: Any) -> None:
-    """Today's attribute wins, if there is one of the same name."""
-    for name, value in attributes.items():
-        if not hasattr(cls, name):
-            setattr(cls, name, value)
-
-
-def extend_trial(module: ModuleType) -> None:
-    folder = property(lambda trial: trial.path)
-    add_attributes(
-        module.Trial,
-        logdir=folder,
-        local_path=folder,
-        local_dir=property(lambda trial: trial.experiment_path),
-        relative_logdir=property(lambda trial: trial.folder),
-        error_file=property(lambda trial: trial.error and os.path.join(trial.path, "error.txt")),
-        trainable_name=property(_trainable_name),
-        evaluated_params=property(_evaluated_params),
-        experiment_tag=property(_experiment_tag),
-        metric_analysis=property(_metric_analysis),
-        has_checkpoint=lambda trial: trial.saved is not None,
-        **module.Status.__members__,
-    )
+_METADATA_FILE = ".metadata.json"
+_LEARNS_FROM_THE_FOLDER = "A searcher learns from the experiment's folder: run again with resume=True."
 
 
-def _first_run(trial: Trial) -> Any:
-    from tune.storage.folder import ExperimentFolder
-    from tune.storage.reader import first_run
-
-    return first_run(ExperimentFolder(trial.experiment_path))
-
-
-def _trainable_name(trial: Trial) -> str:
-    return str(_first_run(trial).settings["trainable"])
-
-
-def _evaluated_params(trial: Trial) -> dict[str, Any]:
-    from tune.core.result import lookup
-    from tune.space.tree import domains_in, path_name
-
-    searched = (path_name(path) for path, _ in domains_in(_first_run(trial).space))
-    return {name: lookup(trial.config, name) for name in searched}
+def trial_named(trials: Sequence[Trial], trial: Any) -> Trial:
+    """The one that a snapshot, an id or a folder stands for."""
+    name = os.fspath(trial) if isinstance(trial, os.PathLike) else getattr(trial, "trial_id", trial)
+    for each in trials:
+        if name == each.trial_id or (os.sep in str(name) and name == each.path):
+            return each
+    known = [each.trial_id for each in trials[:1000]]
+    raise ConfigError(f"There is no trial {name!r}.{did_you_mean(name, known)}")
 
 
-def _experiment_tag(trial: Trial) -> str:
-    from tune.space.values import label
-
-    values = ",".join(
-        f"{name}={f'{value:.4g}' if isinstance(value, float) else label(value)}"
-        for name, value in sorted(_evaluated_params(trial).items())
-    )
-    return f"{trial.number}_{values}" if values else str(trial.number)
+def get_best_logdir(analysis: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The folder of `get_best_trial`, whose arguments it takes."""
+    trial = analysis.get_best_trial(*arguments, **keywords)
+    return trial and trial.path
 
 
-def _metric_analysis(trial: Trial) -> dict[str, dict[str, float]]:
-    from tune.compat.histories import metric_analysis, results_so_far
-
-    return metric_analysis(results_so_far(trial))
-
-
-def extend_context(module: ModuleType) -> None:
-    add_attributes(
-        module.TrialContext,
-        get_trial_id=lambda context: context.trial_id,
-        get_trial_name=lambda context: context.trial_name,
-        get_trial_dir=lambda context: context.trial_dir,
-        get_experiment_name=lambda context: context.experiment_name,
-        get_trial_resources=lambda context: as_placement_group(context.resources),
-        # A trial is one process, which Ray Train would call the only worker.
-        **dict.fromkeys(("get_world_rank", "get_local_rank", "get_node_rank"), lambda _: 0),
-        **dict.fromkeys(("get_world_size", "get_local_world_size"), lambda _: 1),
-    )
+def best_dataframe(analysis: Any) -> Any:
+    """The best trial's results."""
+    trial = analysis.best_trial
+    return trial and analysis.trial_dataframes[trial.trial_id]
 
 
-def as_placement_group(resources: Mapping[str, float]) -> Any:
-    from tune.compat.resources import PlacementGroupFactory
+def best_result_df(analysis: Any) -> Any:
+    """The best trial's row of `results_df`."""
+    trial = analysis.best_trial
+    return trial and analysis.results_df.loc[[trial.trial_id]]
 
-    return PlacementGroupFactory([resources])
+
+def last_results(analysis: Any) -> dict[str, dict[str, Any]]:
+    """Each trial's last result, by trial id."""
+    return {trial.trial_id: trial.last_result for trial in analysis.trials}
+
+
+def fetch_trial_dataframes(analysis: Any) -> dict[str, Any]:
+    """`trial_dataframes`, by folder."""
+    return {trial.path: analysis.trial_dataframes[trial.trial_id] for trial in analysis.trials}
+
+
+def get_all_configs(analysis: Any, prefix: bool = False) -> dict[str, dict[str, Any]]:
+    """By folder. With `prefix` they are flat, and their keys begin with `config/`."""
+    return {
+        trial.path: flatten(trial.config, "config/") if prefix else trial.config for trial in analysis.trials
+    }
+
+
+def get_last_checkpoint(
+    analysis: Any, trial: Any = None, metric: str | None = None, mode: str | None = None
+) -> Any:
+    """The trial's latest checkpoint. Without a trial, that of the best by `metric` and `mode`."""
+    if trial is not None:
+        return trial_named(analysis.trials, trial).checkpoint
+    has_metric = metric or analysis.default_metric
+    best = analysis.get_best_trial(*(metric, mode) if has_metric else ("training_iteration", "max"))
+    return best and best.checkpoint
+
+
+def get_trial_checkpoints_paths(
+    analysis: Any, trial: Any, metric: str | None = None
+) -> list[tuple[str, Any]]:
+    """The folders of a trial's kept checkpoints, oldest first, each with its value of the metric."""
+    metric = metric or analysis.default_metric or "training_iteration"
+    kept = kept_checkpoints(trial_named(analysis.trials, trial))
+    return [(checkpoint.path, checkpoint.metrics.get(metric)) for checkpoint in kept]
+
+
+def saved_path(checkpoint: Checkpoint) -> str:
+    """The path that a class's `save_checkpoint` returned, or else the folder."""
+    return returned_path(checkpoint.path)
+
+
+def uri(checkpoint: Checkpoint) -> str:
+    """Its folder, as `file://...`."""
+    return f"file://{checkpoint.path}"
+
+
+def to_air_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
+    """Itself: tune has only one kind."""
+    return checkpoint
+
+
+def get_metadata(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What `set_metadata` stored, or an empty dict."""
+    try:
+        with open(os.path.join(checkpoint.path, _METADATA_FILE), encoding="utf-8") as file:
+            return dict(json.load(file))
+    except FileNotFoundError:
+        return {}
+
+
+def set_metadata(checkpoint: Checkpoint, metadata: dict[str, Any]) -> None:
+    """Stores it as a new file, because a clone's checkpoint has links to its donor's."""
+    write_atomically(os.path.join(checkpoint.path, _METADATA_FILE), json.dumps(metadata).encode())
+
+
+def update_metadata(checkpoint: Checkpoint, metadata: dict[str, Any]) -> None:
+    """Adds to what is stored, key by key."""
+    set_metadata(checkpoint, get_metadata(checkpoint) | metadata)
+
+
+def save_searcher(searcher: Any, checkpoint_path: Any) -> None:
+    """Only warns. Scripts call this after a long run, which an error would spoil."""
+    warn_once(f"{type(searcher).__name__}.save writes nothing in tune. {_LEARNS_FROM_THE_FOLDER}")
+
+
+def restore_searcher(searcher: Any, *_: Any, **__: Any) -> None:
+    """Raises, since the search would start from nothing."""
+    refuse(f"saved states for {type(searcher).__name__} to restore", _LEARNS_FROM_THE_FOLDER)

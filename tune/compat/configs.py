@@ -53,10 +53,9 @@ class FailureConfig:
 class SyncConfig:
     """Results are only written to `storage_path`: a run refuses `upload_dir`, and warns of the rest."""
 
-    def __init__(self, upload_dir: Any = None, *arguments: Any, **settings: Any) -> None:
+    def __init__(self, upload_dir: Any = None, *_: Any, **__: Any) -> None:
         # Older versions of Ray have this first. Today's first is a number of seconds.
         self.upload_dir = None if isinstance(upload_dir, int | float) else upload_dir
-        self.arguments, self.settings = arguments, settings
 
 
 @dataclass
@@ -95,7 +94,8 @@ def options_of(config: Any, kind: Any) -> dict[str, Any]:
     if kind is RunConfig:
         options |= options_of(options.pop("failure_config"), FailureConfig)
     elif kind is CheckpointConfig:
-        score, order = config.checkpoint_score_attribute, parse_mode(config.checkpoint_score_order)
+        score = config.checkpoint_score_attribute
+        order = parse_mode(config.checkpoint_score_order)
         options = {
             "keep_checkpoints_num": config.num_to_keep,
             "checkpoint_score_attr": score and f"{order}-{score}",

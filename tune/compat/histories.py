@@ -1,46 +1,79 @@
-"""A trial's results and checkpoints, read from its journal, and the figures that Ray Tune keeps on them."""
+"""What Ray Tune keeps on a trial, read from the journal: its results, checkpoints and searched values."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tune.analysis.experiment import ExperimentAnalysis
 from tune.core.checkpoint import Checkpoint
-from tune.core.result import ITERATION, Result
+from tune.core.result import ITERATION, Result, lookup
+from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.space.values import flatten
+from tune.space.paths import path_name
+from tune.space.tree import domains_in
+from tune.space.values import flatten, label
 from tune.storage.folder import ExperimentFolder
-from tune.storage.reader import JournalReader
+from tune.storage.reader import first_run
 
 _NOT_METRICS = ("config", "pid", "timestamp")
 
 
-def reader_of(experiment_path: str) -> JournalReader:
+def _state_of(experiment_path: str) -> ExperimentState:
     """The journal as it is now. Scripts loop over trials, so it is read again only if it has changed."""
     status = os.stat(ExperimentFolder(experiment_path).journal)
     return _read(experiment_path, (status.st_size, status.st_mtime_ns))
 
 
 @functools.lru_cache(maxsize=1)
-def _read(experiment_path: str, version: object) -> JournalReader:
-    return JournalReader(ExperimentFolder(experiment_path)).read_all()
+def _read(experiment_path: str, version: object) -> ExperimentState:
+    return ExperimentAnalysis(experiment_path).view.state
 
 
-def results_so_far(trial: Trial) -> list[Result]:
+def results_so_far(trial: Trial) -> Sequence[Result]:
     """The results that this snapshot of a trial had, oldest first."""
-    return reader_of(trial.experiment_path).results_of(trial)[: trial.progress.results]
+    return _state_of(trial.experiment_path).results_of(trial)[: trial.progress.results]
 
 
 def kept_checkpoints(trial: Trial) -> list[Checkpoint]:
     """The trial's own, oldest first."""
-    points = reader_of(trial.experiment_path).state.checkpoints(trial.trial_id)
+    points = _state_of(trial.experiment_path).checkpoints(trial.trial_id)
     return [point.under(trial.experiment_path) for point in points if not point.borrowed]
 
 
-def metric_analysis(results: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+def trainable_name(trial: Trial) -> str:
+    """The name of the function or class that the experiment began with."""
+    return str(_first_run(trial).settings["trainable"])
+
+
+def evaluated_params(trial: Trial) -> dict[str, Any]:
+    """The trial's values of the parameters that are searched, as `a/b`."""
+    searched = (path_name(path) for path, _ in domains_in(_first_run(trial).space))
+    return {name: lookup(trial.config, name) for name in searched}
+
+
+def experiment_tag(trial: Trial) -> str:
+    """Its number and its searched values, such as `3_lr=0.01`."""
+    values = ",".join(
+        f"{name}={f'{value:.4g}' if isinstance(value, float) else label(value)}"
+        for name, value in sorted(evaluated_params(trial).items())
+    )
+    return f"{trial.number}_{values}" if values else str(trial.number)
+
+
+def _first_run(trial: Trial) -> Any:
+    return first_run(ExperimentFolder(trial.experiment_path))
+
+
+def metric_analysis(trial: Trial) -> dict[str, dict[str, float]]:
+    """`figures_of` its results so far."""
+    return figures_of(results_so_far(trial))
+
+
+def figures_of(results: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
     """For each number that was reported, its `min`, `max`, `avg`, `last`, `last-5-avg` and `last-10-avg`."""
     curves: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for count, result in enumerate(results, 1):

@@ -9,12 +9,16 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Generator
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from tune.compat.redirect import redirect_imports
 from tune.compat.runtime import LAUNCHED_VARIABLE
+from tune.compat.session import as_ray_reads, checkpoint_dir
+from tune.worker.session import current_session
+from tune.worker.trainable import Trainable, overrides, save_into
+from tune.worker.wrappers import name_of
 
 os.environ.setdefault(LAUNCHED_VARIABLE, "imports")
 os.environ.setdefault("TUNE_ORIG_WORKING_DIR", os.getcwd())
@@ -28,13 +32,13 @@ class _Launched:
 
 class _LaunchedFunction(_Launched):
     def __init__(self, function: Any, name: str) -> None:
-        self.function, self.__name__ = function, name
+        self.function = function
+        self.__name__ = name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        from tune.compat.launcher.reporting import as_ray_reads, each_as_ray_reads
-
-        returned = self.function(*arguments, **keywords)
-        return each_as_ray_reads(returned) if isinstance(returned, Generator) else as_ray_reads(returned)
+        if session := current_session():
+            session.rewrite_result = as_ray_reads
+        return self.function(*arguments, **keywords)
 
     @property
     def __signature__(self) -> inspect.Signature | None:
@@ -45,10 +49,12 @@ class _LaunchedFunction(_Launched):
 
 class _LaunchedClass(_Launched):
     def step(self: Any) -> Any:
-        from tune.compat.launcher.reporting import as_ray_reads, save_if_asked
-
-        result = as_ray_reads(super().step())  # type: ignore[misc]
-        save_if_asked(self, result)
+        result = as_ray_reads(super().step(), self)  # type: ignore[misc]
+        asks_to_be_saved = isinstance(result, Mapping) and result.get("should_checkpoint")
+        if asks_to_be_saved and current_session() and overrides(type(self), "save_checkpoint"):
+            self._iteration += 1  # The step is over, and what is saved may count on that.
+            with checkpoint_dir() as folder:
+                save_into(self, folder)
         return result
 
 
@@ -58,9 +64,8 @@ def _cannot_load(trainable: Any, checkpoint: Any) -> None:
 
 
 def carrying_redirection(target: Any) -> Any:
-    from tune.worker.command import Command
-    from tune.worker.trainable import Trainable, overrides
-    from tune.worker.wrappers import name_of
+    """A function or class that does as `target` does, and whose pickle imports this file."""
+    from tune.worker.command import Program
 
     if isinstance(target, type):
         if issubclass(target, _Launched) or not (issubclass(target, Trainable) and overrides(target, "step")):
@@ -72,4 +77,4 @@ def carrying_redirection(target: Any) -> Any:
         return metaclass(target.__name__, (_LaunchedClass, target), members)
     if isinstance(target, functools.partial) and isinstance(target.func, type):
         return functools.partial(carrying_redirection(target.func), *target.args, **target.keywords)
-    return target if isinstance(target, _Launched | Command) else _LaunchedFunction(target, name_of(target))
+    return target if isinstance(target, _Launched | Program) else _LaunchedFunction(target, name_of(target))

@@ -70,7 +70,9 @@ class Logger:
     """The older kind: a class in `loggers=[...]`, of which each trial gets an instance."""
 
     def __init__(self, config: dict[str, Any], logdir: str, trial: Trial | None = None) -> None:
-        self.config, self.logdir, self.trial = config, logdir, trial
+        self.config = config
+        self.logdir = logdir
+        self.trial = trial
         self._init()
 
     def _init(self) -> None:
@@ -87,10 +89,6 @@ class Logger:
 
     def close(self) -> None:
         """Called when the trial ends."""
-
-
-class NoopLogger(Logger):
-    """Writes nothing."""
 
 
 class JsonLogger(Logger):

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import traceback
 import warnings
 from collections.abc import Iterable
 from typing import Any, NoReturn
+
+from tune.core.errors import TuneError, UnknownOptionError, did_you_mean
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _said: set[str] = set()
@@ -16,23 +19,24 @@ class CompatWarning(UserWarning):
 
 
 def warn_once(message: str) -> None:
+    """Gives a `CompatWarning` at the user's own line, unless this process has given the same one."""
     if message not in _said:
         _said.add(message)
         warnings.warn(message, CompatWarning, stacklevel=_depth_of_user_code())
 
 
 def _depth_of_user_code() -> int:
-    import traceback
-
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
     return next((depth for depth, file in enumerate(files, 1) if not file.startswith((_PACKAGE, "<str"))), 1)
 
 
 def warn_of_no_effect(owner: str, name: str, reason: str = "") -> None:
+    """For an argument of Ray's that is passed over."""
     warn_once(f"{name}= of {owner} has no effect in tune{f': {reason}' if reason else ''}.")
 
 
 def assumed_mode(metric: str) -> str:
+    """The mode of a metric that a launched script gives none for, with a warning."""
     warn_once(f"No mode is given for {metric!r}, so higher is taken as better, as Ray did before 1.0.")
     return "max"
 
@@ -41,8 +45,6 @@ def drop_arguments(
     owner: str, given: dict[str, Any], meaningless: Iterable[str], known: Iterable[str]
 ) -> None:
     """For the leftover keywords of a call: warns of those that Ray has, and refuses any other."""
-    from tune.core.errors import UnknownOptionError, did_you_mean
-
     for name, value in given.items():
         if name not in meaningless:
             raise UnknownOptionError(f"{owner} has no option {name!r}.{did_you_mean(name, known)}")
@@ -51,8 +53,7 @@ def drop_arguments(
 
 
 def refuse(name: str, way_round: str) -> NoReturn:
-    from tune.core.errors import TuneError
-
+    """Raises the error for something of Ray's that tune lacks."""
     raise TuneError(f"tune does not have {name}. {way_round}")
 
 
@@ -60,24 +61,3 @@ def refuse_filesystem(storage_filesystem: Any) -> None:
     """For the calls that take one. None, which is Ray's default, passes."""
     if storage_filesystem is not None:
         refuse("storage_filesystem=", "Use a local or mounted folder.")
-
-
-class Missing:
-    """Stands for something of Ray's that tune lacks. Scripts import more than they use, so only use fails."""
-
-    def __init__(self, name: str, way_round: str) -> None:
-        self._about = name, way_round
-
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        refuse(*self._about)
-
-    def __mro_entries__(self, _: Any) -> NoReturn:
-        refuse(*self._about)
-
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        refuse(*self._about)
-
-    def __repr__(self) -> str:
-        return f"<{self._about[0]}, which tune does not have>"

@@ -1,59 +1,46 @@
-"""Functions that take a `reporter` or a `checkpoint_dir`."""
+"""Functions that take a `reporter` or a `checkpoint_dir`. Stored experiments hold pickles of the wrapper."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Collection
 from typing import Any
 
-from tune.worker.metrics import is_result
-from tune.worker.wrappers import name_of
+from tune.compat.session import with_derived_metrics
+from tune.spec.older_names import older_arguments
+from tune.worker.session import get_checkpoint, get_context, report
+from tune.worker.wrappers import Wrapped, name_of
 
-_REPORTER_NAMES = ("reporter", "status_reporter")
-_SAVING_CALLS = frozenset({"checkpoint_dir", "make_checkpoint_dir"})
 
-
-def in_todays_form(function: Any, supplied: Collection[str]) -> Any:
-    """The function itself, unless it is of an older form. `supplied` is what `with_parameters` gives it."""
-    inner, bound = function, set(supplied)
-    while isinstance(inner, functools.partial):
-        bound.update(inner.keywords)
-        inner = inner.func
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-    except (TypeError, ValueError):
-        return function
-    free = {each.name: each.default for each in parameters if each.name not in bound}
-    reporter = next((name for name in _REPORTER_NAMES if free.get(name, 0) is inspect.Parameter.empty), None)
-    takes_folder = any(free.get("checkpoint_dir", 0) is unset for unset in (None, inspect.Parameter.empty))
-    code = getattr(inner, "__code__", None)
-    names = code.co_names if code else ()
-    saves = not _SAVING_CALLS.isdisjoint(names) and ("tune" in names or "ray" in names)
-    if isinstance(inner, type | _OldFunction) or not (reporter or takes_folder or saves):
-        return function
-    return _OldFunction(function, reporter, takes_folder)
+def in_todays_form(trainable: Wrapped) -> Any:
+    """Its function or class, wrapped if it takes one of the older arguments."""
+    if not (names := older_arguments(trainable)):
+        return trainable.target
+    reporter = next((name for name in names if name != "checkpoint_dir"), None)
+    return _OldFunction(trainable.target, reporter, "checkpoint_dir" in names)
 
 
 class _OldFunction:
     def __init__(self, function: Any, reporter: str | None, takes_folder: bool) -> None:
-        self.function, self.reporter, self.takes_folder = function, reporter, takes_folder
+        self.function = function
+        self.reporter = reporter
+        self.takes_folder = takes_folder
         self.__name__ = name_of(function)
 
     def __call__(self, config: dict[str, Any], /, **parameters: Any) -> Any:
-        from tune.compat.session import keep_unreported_checkpoint
-
-        returned = self.function(config, **parameters, **self._old_arguments())
-        if not is_result(returned):  # A returned result takes the checkpoint with it.
-            keep_unreported_checkpoint()
-        return returned
-
-    def _old_arguments(self) -> dict[str, Any]:
-        from tune.compat.session import StatusReporter
-        from tune.worker.session import get_checkpoint
-
-        arguments: dict[str, Any] = {self.reporter: StatusReporter()} if self.reporter else {}
+        if self.reporter:
+            parameters[self.reporter] = _Reporter()
         if self.takes_folder:
             checkpoint = get_checkpoint()
-            arguments["checkpoint_dir"] = checkpoint and checkpoint.path
-        return arguments
+            parameters["checkpoint_dir"] = checkpoint and checkpoint.path
+        return self.function(config, **parameters)
+
+
+class _Reporter:
+    """A function's `reporter` argument: `reporter(mean_loss=0.1)`."""
+
+    def __init__(self) -> None:
+        self.trial_id = get_context().trial_id
+        self.trial_name = get_context().trial_name
+        self.logdir = get_context().trial_dir
+
+    def __call__(self, **metrics: Any) -> None:
+        report(with_derived_metrics(metrics, self))

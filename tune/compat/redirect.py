@@ -8,24 +8,38 @@ from __future__ import annotations
 
 import builtins
 import functools
-import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tune.compat.launcher import REPLACEMENTS
-from tune.compat.names import RAY
-from tune.compat.paths import RAYS_EXAMPLES, way_round_for
+from tune.compat.lacking import RAY, way_round_for
+from tune.core.older import OLDER_MODULES
 
+_REPLACEMENTS = {
+    "tune.analysis.experiment:ExperimentAnalysis": "analysis",
+    "tune.api:run": "results",
+    "tune.compat.results:Result": "results",
+    "tune.compat.results:ResultGrid": "results",
+    "tune.compat.tuner:Tuner": "results",
+    "tune.space.constructors:loguniform": "domains",
+    "tune.space.constructors:qlograndint": "domains",
+    "tune.space.constructors:qrandint": "domains",
+    "tune.space.constructors:uniform": "domains",
+}
+"""Functions and classes of tune's, each with the module of `launcher` that has Ray's of the same name."""
+
+_RAYS_EXAMPLES = "tune.examples"
 _import = builtins.__import__
 
 
 def redirect_imports() -> None:
     """From now on, in this process."""
     builtins.__import__ = _redirecting_import
+    sys.meta_path.insert(0, _OtherModules)
     if "ray" not in sys.modules and importlib.util.find_spec("ray") is None:
         sys.meta_path.insert(0, _AbsentRay)
 
@@ -34,11 +48,14 @@ class _RaysModule(ModuleType):
     """One of tune's modules as a launched script sees it: a call that differs in Ray has Ray's meaning."""
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(importlib.import_module(self.__name__), name)
+        module = importlib.import_module(self.__name__)
+        if name == "__all__" and name not in vars(module):  # For `import *`.
+            return [each for each in vars(module) if not each.startswith("_")]
+        value = getattr(module, name)
         if isinstance(value, ModuleType):
             return _as_rays(value.__name__) if value.__name__.partition(".")[0] == "tune" else value
         if isinstance(value, type | FunctionType) and (
-            home := REPLACEMENTS.get(f"{value.__module__}:{value.__name__}")
+            home := _REPLACEMENTS.get(f"{value.__module__}:{value.__name__}")
         ):
             return getattr(importlib.import_module(f"tune.compat.launcher.{home}"), value.__name__)
         return value
@@ -53,6 +70,20 @@ class _RaysModule(ModuleType):
 @functools.cache
 def _as_rays(name: str) -> ModuleType:
     return _RaysModule(name)
+
+
+class _OtherModules:
+    """Finds the modules that a script may import from Ray, and that tune has no file for."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if way_round_for(name):  # The file of any module that is lacking serves for all of them.
+            file = os.path.join(OLDER_MODULES, "trial_runner.py")
+            return importlib.util.spec_from_file_location(name, file, submodule_search_locations=[])
+        # Scripts import models and data loaders from these, so an installed Ray's are offered.
+        if name == _RAYS_EXAMPLES and (ray := PathFinder.find_spec("ray")) and ray.origin:
+            return PathFinder.find_spec(name, [os.path.join(os.path.dirname(ray.origin), "tune")])
+        return None
 
 
 class _AbsentRay:
@@ -116,7 +147,7 @@ def _redirecting_import(
 
 def _needs_real_ray(importer: Mapping[str, Any] | None) -> bool:
     name = f"{(importer or {}).get('__name__')}."
-    return name.startswith(("ray.", "tune.")) and not name.startswith(f"{RAYS_EXAMPLES}.")
+    return name.startswith(("ray.", "tune.")) and not name.startswith(f"{_RAYS_EXAMPLES}.")
 
 
 def _our_name(name: str) -> str:

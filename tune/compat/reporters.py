@@ -36,9 +36,11 @@ class CLIReporter(ProgressReporter):
                 warn_once(f"{name}.{method} is never called in tune. Print from a tune.Callback instead.")
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
+        """Shows this result too, under the title `representation` if there is one."""
         self.metric_columns = _with_column(self.metric_columns, metric, representation)
 
     def add_parameter_column(self, parameter: str, representation: str | None = None) -> None:
+        """Shows this parameter too, under the title `representation` if there is one."""
         self.parameter_columns = _with_column(self.parameter_columns, parameter, representation)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from tune.compat.notices import warn_of_no_effect, warn_once
 from tune.spec.older_names import DRIVER_LIMITS, RESOURCES_WITHOUT_EFFECT, total_resources
 
-_MEANINGLESS = (*DRIVER_LIMITS, *RESOURCES_WITHOUT_EFFECT)
 _RAYS_NAMES = {"cpu": "CPU", "gpu": "GPU"}
 
 
@@ -27,36 +26,24 @@ class PlacementGroupFactory(dict[str, float]):
 
     @property
     def required_resources(self) -> dict[str, float]:
+        """The sum, with `CPU` and `GPU` in capitals."""
         return {_RAYS_NAMES.get(name, name): amount for name, amount in self.items()}
 
     @property
-    def head_cpus(self) -> float:
-        return self.bundles[0].get("CPU", self.bundles[0].get("cpu", 0))
-
-    @property
     def cpu(self) -> float:
+        """The CPUs of all bundles."""
         return self.get("cpu", 0)
 
     @property
     def gpu(self) -> float:
+        """The GPUs of all bundles."""
         return self.get("gpu", 0)
-
-
-def Resources(cpu: float, gpu: float, **more: Any) -> dict[str, Any]:
-    """A trial's needs in Ray's oldest form, as a dict."""
-    return summed({"cpu": cpu, "gpu": gpu, **more})
-
-
-def is_old_request(request: Any) -> bool:
-    return isinstance(request, Mapping) and any(
-        name in _MEANINGLESS or str(name).startswith("extra_") for name in request
-    )
 
 
 def summed(request: Mapping[str, Any]) -> dict[str, Any]:
     """With `extra_cpu` and its kin added to the trial's own amounts."""
     for name in request:
-        if name in _MEANINGLESS:
+        if name in (*DRIVER_LIMITS, *RESOURCES_WITHOUT_EFFECT):
             warn_once(f"The resource {name} has no effect in tune.")
     return total_resources(request)
 

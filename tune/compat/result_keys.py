@@ -24,5 +24,3 @@ EXPR_PARAM_FILE = "params.json"
 EXPR_PROGRESS_FILE = "progress.csv"
 EXPR_RESULT_FILE = "result.json"
 DEFAULT_RESULTS_DIR = os.environ.get("TUNE_RESULT_DIR") or os.path.expanduser("~/ray_results")
-
-__all__ = [name for name in dir() if name.isupper()]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.compat.histories import kept_checkpoints
 from tune.compat.notices import refuse_filesystem
-from tune.compat.runtime import local_path
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
+from tune.core.older import local_path
 from tune.core.result import reported_values
 from tune.core.trial import Status, Trial
 
@@ -33,7 +33,8 @@ class Result:
     _opens: Any = ExperimentAnalysis
 
     def __init__(self, analysis: Any, trial: Trial) -> None:
-        self._analysis, self._trial = analysis, trial
+        self._analysis = analysis
+        self._trial = trial
         self.config: dict[str, Any] = trial.config
         self.metrics: dict[str, Any] = trial.last_result
         self.checkpoint: Checkpoint | None = trial.checkpoint

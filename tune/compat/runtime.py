@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from typing import Any
-
-from tune.compat.notices import warn_of_no_effect
 
 LAUNCHED_VARIABLE = "TUNE_COMPAT"
 """If set, `import tune` redirects Ray's imports, in workers too. The launcher itself sets it to 1."""
@@ -23,15 +20,11 @@ def is_launched() -> bool:
     return os.environ.get(LAUNCHED_VARIABLE) == "1"
 
 
-def local_path(path: Any) -> Any:
-    """Ray asks for a `file://` URI where it is given a relative path, so scripts have them."""
-    return path.removeprefix("file://") if isinstance(path, str) and path.startswith("file:///") else path
-
-
 def ray_executor(address: str) -> Any:
-    from tune.spec.options import parse_option
+    """For the cluster at this address. It needs Ray installed."""
+    from tune.executors import RayExecutor
 
-    return parse_option("executor", {"type": "ray", "address": address})
+    return RayExecutor(address)
 
 
 def address_in_force(address: str | None = None) -> str | None:
@@ -47,16 +40,3 @@ def with_default_executor(options: dict[str, Any]) -> dict[str, Any]:
     if executor is None and is_launched() and (address := address_in_force()):
         return options | {"executor": ray_executor(address)}
     return options if executor is None else options | {"executor": executor}
-
-
-def extend_api(module: Any) -> None:
-    """Lets `run_experiments` take Ray's positional scheduler, and `concurrent`."""
-    run_experiments = module.run_experiments
-
-    @functools.wraps(run_experiments)
-    def wrapper(experiments: Any, scheduler: Any = None, **options: Any) -> Any:
-        if options.pop("concurrent", True) is False:
-            warn_of_no_effect("run_experiments", "concurrent", "experiments share the machine")
-        return run_experiments(experiments, scheduler=scheduler, **options)
-
-    module.run_experiments = wrapper

@@ -1,4 +1,4 @@
-"""The older calls that a running trial makes."""
+"""The older calls that a running trial makes, and what Ray Tune adds to its results."""
 
 from __future__ import annotations
 
@@ -8,34 +8,43 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
-from tune.compat.attributes import as_placement_group
-from tune.compat.old_classes import restored_metrics, with_derived_metrics
+from tune.compat.resources import PlacementGroupFactory
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import TuneError
-from tune.integration._reporting import save_with_latest_result
-from tune.worker.session import Session, current_session, get_checkpoint, get_context, report
+from tune.worker.session import Session, current_session, get_context
+
+_totals: WeakKeyDictionary[object, Mapping[str, Any]] = WeakKeyDictionary()
+"""`timesteps_total` and `episodes_total` so far, for each session."""
+_saving: WeakSet[Session] = WeakSet()
+"""The sessions that have called `save_checkpoint`."""
 
 
-class _HoldingReport:
-    """Takes the place of a session's `report`, to hand a saved folder to the next result."""
+def as_ray_reads(result: Any, trainable: object = None) -> Any:
+    """With `done` as a bool, and with `timesteps_total` and `episodes_total` if it has their increments.
 
-    def __init__(self, session: Session) -> None:
-        self._report = session.report
-        self.folder: str | None = None
+    The totals are those of the trial. Outside one, they are kept for each `trainable`.
+    """
+    if not isinstance(result, Mapping):
+        return result
+    session = current_session()
+    previous = _totals.get(session or trainable, session.task.checkpoint_metrics if session else {})
+    totals = {}
+    for counted in ("timesteps", "episodes"):
+        key = f"{counted}_total"
+        added = result.get(f"{counted}_this_iter")
+        if added is not None or key in previous:
+            totals[key] = result.get(key, previous.get(key, 0) + (added or 0))
+    _totals[session or trainable] = totals
+    done = {"done": bool(result["done"])} if "done" in result else {}
+    return {**totals, **result, **done}
 
-    def __call__(self, metrics: Any, checkpoint: Checkpoint | None = None, **keywords: Any) -> None:
-        if checkpoint is None and self.folder is not None:
-            checkpoint = Checkpoint(self.folder)
-        try:
-            self._report(metrics, checkpoint, **keywords)
-        finally:
-            self.hold(None)
 
-    def hold(self, folder: str | None) -> None:
-        if self.folder not in (None, folder):
-            shutil.rmtree(str(self.folder), ignore_errors=True)
-        self.folder = folder
+def with_derived_metrics(result: Any, trainable: object) -> Any:
+    """`as_ray_reads`, with the `neg_mean_loss` of early versions."""
+    has_loss = isinstance(result, Mapping) and result.get("mean_loss") is not None
+    return as_ray_reads({"neg_mean_loss": -result["mean_loss"], **result} if has_loss else result, trainable)
 
 
 @contextmanager
@@ -61,20 +70,20 @@ def save_checkpoint(checkpoint: str | os.PathLike[str]) -> None:
     name = os.path.relpath(checkpoint, staging).split(os.sep)[0]
     if not name.startswith("checkpoint_"):
         raise TuneError(f"save_checkpoint needs a path from tune.make_checkpoint_dir(), not {checkpoint!r}.")
-    holder = vars(session).setdefault("report", _HoldingReport(session))
-    holder.hold(os.path.join(staging, name))
+    if session.next_checkpoint not in (None, folder := os.path.join(staging, name)):
+        shutil.rmtree(str(session.next_checkpoint), ignore_errors=True)
+    session.next_checkpoint = folder
+    if session not in _saving:
+        _saving.add(session)
+        session.endings.push(lambda failure, *_: None if failure else _keep_unreported_checkpoint(session))
 
 
-def keep_unreported_checkpoint() -> None:
+def _keep_unreported_checkpoint(session: Session) -> None:
     """For a function that saves after its last report."""
-    session = current_session()
-    holder = vars(session).get("report") if session else None
-    if session is None or holder is None or (folder := holder.folder) is None:
-        return
-    if session.reports:
-        save_with_latest_result(Checkpoint(folder).to_directory, even_if_saved=True)
-    else:
-        report({})
+    if session.next_checkpoint and session.reports:
+        session.save_latest(Checkpoint(session.next_checkpoint).to_directory)
+    elif session.next_checkpoint:
+        session.report({})
 
 
 def is_session_enabled() -> bool:
@@ -104,21 +113,9 @@ def get_experiment_name() -> str:
 
 def get_trial_resources() -> Any:
     """What this trial was given, as a `PlacementGroupFactory`."""
-    return as_placement_group(get_context().resources)
+    return PlacementGroupFactory([get_context().resources])
 
 
-class StatusReporter:
-    """A function's `reporter` argument: `reporter(mean_loss=0.1)`."""
-
-    def __init__(self) -> None:
-        self._previous: Mapping[str, Any] = restored_metrics()
-        context = get_context()
-        self.trial_id, self.trial_name, self.logdir = context.trial_id, context.trial_name, context.trial_dir
-
-    def __call__(self, **metrics: Any) -> None:
-        self._previous = with_derived_metrics(metrics, self._previous)
-        report(self._previous)
-
-    def get_checkpoint(self) -> str | None:
-        checkpoint = get_checkpoint()
-        return None if checkpoint is None else checkpoint.path
+def get_world_rank() -> int:
+    """0: a trial is one process, which Ray Train would call the only worker."""
+    return 0

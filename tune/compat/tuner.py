@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.api import _launch
+from tune.api import checked_launch
 from tune.compat import runtime
 from tune.compat.configs import RunConfig, TuneConfig, options_of
-from tune.compat.keywords import warn_of_restart, warn_of_unfinished
+from tune.compat.keywords import todays_resume, warn_of_unfinished
 from tune.compat.notices import refuse_filesystem
 from tune.compat.results import ResultGrid
 from tune.compat.translate import IS_NEW_TUNER
 from tune.core.errors import ConfigError, TuneError
+from tune.core.older import local_path
 from tune.driver.interrupts import Interrupts
 from tune.shipping.stored import load_stored
 from tune.storage.folder import ExperimentFolder, existing_folder
@@ -25,7 +26,19 @@ __all__ = ["Tuner"]
 
 
 class Tuner:
-    """Describes a run, which `fit` carries out. Unlike `tune.run`, that does not raise if trials fail."""
+    """Describes a run, which `fit` carries out. Unlike `tune.run`, that does not raise if trials fail.
+
+    Args:
+        trainable: As for `tune.run`.
+        param_space: The search space, which `tune.run` calls `config`.
+        tune_config: What to search for, and how.
+        run_config: Where the run is stored, and when its trials stop.
+
+    Example:
+        search = tune.TuneConfig(metric="loss", mode="min", num_samples=20)
+        results = tune.Tuner(train, param_space={"lr": tune.uniform(0, 1)}, tune_config=search).fit()
+        print(results.get_best_result().config)
+    """
 
     def __init__(
         self,
@@ -49,7 +62,7 @@ class Tuner:
         """Runs the trials, and returns when all have ended."""
         options = {**self._options, "raise_on_failed_trial": False, IS_NEW_TUNER: self._folder is None}
         hint = "call Tuner.restore(path).fit() with its folder"
-        launch = _launch(
+        launch = checked_launch(
             self._trainable, options, folder=self._folder, resume_hint=hint, is_stored=self._is_stored
         )
         interrupts = Interrupts()
@@ -72,7 +85,7 @@ class Tuner:
     def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
         """Whether the folder holds an experiment."""
         refuse_filesystem(storage_filesystem)
-        folder = ExperimentFolder(os.path.abspath(os.path.expanduser(runtime.local_path(path))))
+        folder = ExperimentFolder(os.path.abspath(os.path.expanduser(local_path(path))))
         return os.path.isfile(folder.journal) and first_run(folder) is not None
 
     @classmethod
@@ -92,7 +105,7 @@ class Tuner:
         stored ones, and the scores so far are kept even if those have been edited.
         """
         refuse_filesystem(storage_filesystem)
-        folder = existing_folder(runtime.local_path(path))
+        folder = existing_folder(local_path(path))
         stored = load_stored(folder)
         options = dict(stored.options)
         if param_space is not None:
@@ -106,15 +119,16 @@ class Tuner:
             options.pop("resources_per_trial", None)
         if runtime.executor is not None:
             options.pop("executor", None)
-        if restart_errored:
-            warn_of_restart()
         if not resume_unfinished:
             warn_of_unfinished()
         tuner = cls(stored.trainable if trainable is None else trainable)
-        tuner._folder, tuner._is_stored = folder, trainable is None
+        tuner._folder = folder
+        tuner._is_stored = trainable is None
         tuner._options = options | {
             "storage_path": os.path.dirname(folder.path),
-            "resume": "errored" if resume_errored or restart_errored else True,
+            "resume": todays_resume(
+                "RESTART_ERRORED" if restart_errored else "ERRORED" if resume_errored else "AUTO"
+            ),
             "on_change": "keep",
             "seed": None,  # The experiment's own.
         }

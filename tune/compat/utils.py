@@ -6,47 +6,24 @@ import copy
 import io
 import json
 import tempfile
-import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from tune.compat.keywords import with_todays_objective
 from tune.compat.notices import warn_of_no_effect
-from tune.compat.policy_keywords import with_todays_objective
-from tune.core.stopper import Stopper
 from tune.space.values import label, merged
-
-
-class NoopStopper(Stopper):
-    """Stops nothing."""
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-
-def date_str() -> str:
-    """The local date and time, fit for a file name."""
-    return time.strftime("%Y-%m-%d_%H-%M-%S")
-
-
-def function(func: Any) -> Any:
-    """Marked a function in a config as a constant, which it now is anyway."""
-    return func
+from tune.spec.options import parse_option
+from tune.worker.metrics import plain_metrics
 
 
 def create_scheduler(scheduler: str, **keywords: Any) -> Any:
     """The scheduler of that name, made with the keywords."""
-    return _created("scheduler", scheduler, keywords)
+    return parse_option("scheduler", {"type": scheduler, **with_todays_objective(keywords)})
 
 
 def create_searcher(search_alg: str, **keywords: Any) -> Any:
     """The searcher of that name, made with the keywords."""
-    return _created("search_alg", search_alg, keywords)
-
-
-def _created(option: str, name: str, keywords: dict[str, Any]) -> Any:
-    from tune.spec.options import parse_option
-
-    return parse_option(option, {"type": name, **with_todays_objective(keywords)})
+    return parse_option("search_alg", {"type": search_alg, **with_todays_objective(keywords)})
 
 
 def flatten_dict(
@@ -90,9 +67,8 @@ def pretty_print(result: Mapping[str, Any], exclude: Collection[str] | None = No
     """A result as YAML, without its config."""
     from ruamel.yaml import YAML
 
-    from tune.worker.metrics import plain_metrics
-
-    yaml, text = YAML(typ="safe"), io.StringIO()
+    yaml = YAML(typ="safe")
+    text = io.StringIO()
     yaml.default_flow_style = False
     metrics = plain_metrics(
         {key: value for key, value in result.items() if key not in ("config", *(exclude or ()))}
@@ -107,7 +83,8 @@ def validate_save_restore(
     """Trains a step, saves, and trains on in a second instance. Raises whatever goes wrong."""
     if num_gpus:
         warn_of_no_effect("validate_save_restore", "num_gpus", "it runs in this process, with its GPUs")
-    first, second = trainable_cls(config), trainable_cls(config)
+    first = trainable_cls(config)
+    second = trainable_cls(config)
     try:
         first.step()
         with tempfile.TemporaryDirectory() as folder:

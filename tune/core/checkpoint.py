@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tune.core.errors import TuneError
+from tune.core.older import in_compat
 
 DICT_FILE = "checkpoint_dict.pkl"
 
@@ -18,8 +19,16 @@ DICT_FILE = "checkpoint_dict.pkl"
 class Checkpoint:
     """A folder of files that a trial can continue from.
 
-    `metrics` is the result that it was reported with. A stored checkpoint never changes: copy it with
-    `to_directory` before writing to it.
+    Make one with `from_dict` or `from_directory`, and pass it to `tune.report`. A stored checkpoint never
+    changes: copy it with `to_directory` before writing to it.
+
+    Args:
+        path: The folder.
+        metrics: The result that it was reported with.
+
+    Example:
+        tune.report({"loss": loss}, checkpoint=tune.Checkpoint.from_dict({"epoch": epoch}))
+        epoch = analysis.best_checkpoint.to_dict()["epoch"]
     """
 
     def __init__(self, path: str | os.PathLike[str], metrics: Mapping[str, Any] | None = None) -> None:
@@ -42,11 +51,19 @@ class Checkpoint:
         if not isinstance(data, Mapping):
             raise TuneError(f"Checkpoint.from_dict needs a dict, not a {type(data).__name__}.")
         checkpoint = cls.__new__(cls)
-        checkpoint._path, checkpoint._pickled, checkpoint.metrics = None, pickling.dumps(data), {}
+        checkpoint._path = None
+        checkpoint._pickled = pickling.dumps(data)
+        checkpoint.metrics = {}
         return checkpoint
 
     @property
+    def is_in_memory(self) -> bool:
+        """Whether it comes from `from_dict`, and so has no folder yet."""
+        return self._path is None
+
+    @property
     def path(self) -> str:
+        """The folder. It is an error if the checkpoint is only in memory."""
         if self._path is None:
             raise TuneError(
                 "This checkpoint is only in memory. Use to_dict(), or as_directory() for its files."
@@ -95,3 +112,11 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return "Checkpoint(in memory)" if self._path is None else f"Checkpoint({self._path!r})"
+
+    # Ray Tune's names.
+    value = dir_or_data = property(in_compat("attributes:saved_path"))
+    uri = property(in_compat("attributes:uri"))
+    to_air_checkpoint = in_compat("attributes:to_air_checkpoint")
+    get_metadata = in_compat("attributes:get_metadata")
+    set_metadata = in_compat("attributes:set_metadata")
+    update_metadata = in_compat("attributes:update_metadata")

@@ -1,16 +1,16 @@
 """The seam between today's API and Ray Tune's older spellings.
 
 Code below `tune.compat` reaches it only through this file, by name, at the moment that an older spelling is
-used. `import tune` loads this file, so it imports nothing else of ours.
+used. `import tune` loads this file, so it imports little.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -19,10 +19,30 @@ OLDER_MODULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat
 """The folder with Ray Tune's other import paths. A package that has some lists it in its `__path__`."""
 
 
-def load(place: str) -> Any:
+def _load(place: str) -> Any:
     """The object at `module:name`."""
     module, _, name = place.partition(":")
     return getattr(importlib.import_module(module), name)
+
+
+def lazy_names(package: str, places: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for a package, which loads a name from its `module:name`, or one of its modules."""
+
+    def find(name: str) -> Any:
+        if name in places:
+            vars(sys.modules[package])[name] = value = _load(places[name])
+            return value
+        may_be_module = (
+            name.isidentifier() and not name.startswith("_") and "__path__" in vars(sys.modules[package])
+        )
+        if may_be_module and importlib.util.find_spec(f"{package}.{name}"):
+            return importlib.import_module(f"{package}.{name}")
+        from tune.core.errors import near_miss_hint
+
+        hint = near_miss_hint(name, dir(sys.modules[package]))
+        raise AttributeError(f"module {package!r} has no attribute {name!r}.{hint}")
+
+    return find
 
 
 def in_compat(place: str) -> Callable[..., Any]:
@@ -32,7 +52,7 @@ def in_compat(place: str) -> Callable[..., Any]:
     """
 
     def forward(*arguments: Any, **keywords: Any) -> Any:
-        return load(f"tune.compat.{place}")(*arguments, **keywords)
+        return _load(f"tune.compat.{place}")(*arguments, **keywords)
 
     forward.__name__ = forward.__qualname__ = place.partition(":")[2]
     forward.__doc__ = f"For scripts written for Ray Tune: see tune.compat.{place}."

@@ -15,11 +15,9 @@ from tune.core.older import also_takes
 from tune.core.ranking import Constraint, Objective, parse_mode
 from tune.core.trial import Trial
 from tune.space.space import Space
-from tune.space.values import native
 
 EventStream = Iterable[tuple[Event, Trial | None]]
 """Events in order, each with its trial as it was just afterwards."""
-History = EventStream
 
 PerObjective = str | Sequence[str]
 """A metric or a mode, or one for each of several objectives."""
@@ -66,7 +64,9 @@ class Policy:
     """Whether `metric` and `mode` may be lists."""
 
     def __init__(self, metric: PerObjective | None = None, mode: PerObjective | None = None) -> None:
-        name, metrics, modes = type(self).__name__, listed(metric), listed(mode)
+        name = type(self).__name__
+        metrics = listed(metric)
+        modes = listed(mode)
         if not all(isinstance(each, str) for each in metrics):
             raise ConfigError(f"metric must name a key of the results, such as 'loss', not {metric!r}.")
         if max(len(metrics), len(modes)) > 1 and not self._several_objectives:
@@ -78,7 +78,8 @@ class Policy:
             raise ConfigError(
                 f"{name} needs distinct metrics and one mode for each, not {metric!r} and {mode!r}."
             )
-        self.metric, self.mode = unlisted(metrics), unlisted([*map(parse_mode, modes)])
+        self.metric = unlisted(metrics)
+        self.mode = unlisted([*map(parse_mode, modes)])
 
     def setup(self, context: RunContext) -> None:
         """Called at the start of every run, before any event. Create all state here."""
@@ -97,7 +98,8 @@ class Policy:
 
     def _own_objectives(self) -> tuple[Objective, ...]:
         """What its `metric` and `mode` leave open is the run's."""
-        name, of_run = type(self).__name__, {each.metric: each.mode for each in self.context.objectives}
+        name = type(self).__name__
+        of_run = {each.metric: each.mode for each in self.context.objectives}
         metrics = listed(self.metric) or list(of_run)
         modes = listed(self.mode) or [of_run.get(metric) for metric in metrics]
         if not metrics or (None in modes and not of_run):
@@ -126,16 +128,10 @@ def settings_of(instance: object) -> dict[str, Any]:
 
 
 def listed(value: Any) -> list[Any]:
+    """A list of none, one or several, from None, a value, or a list or tuple."""
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def unlisted(values: list[Any]) -> Any:
     """The inverse of `listed`: None for none, and a single one by itself."""
     return values[0] if len(values) == 1 else values or None
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    value = native(value)
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return value

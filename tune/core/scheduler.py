@@ -53,6 +53,15 @@ class TrialScheduler(Policy):
     `decide`, `next_work` and `prepare` must change no state: what they return becomes an event, and
     `observe` is told of that. The runner itself restarts pending trials, and ends those that are still
     paused when nothing else is left.
+
+    Args:
+        metric: The result to compare trials by. By default, the run's.
+        mode: `min` or `max`. By default, the run's.
+
+    Example:
+        class StopIfDiverging(TrialScheduler):
+            def decide(self, trial, result):
+                return Decision.STOP if result["loss"] > 100 else Decision.CONTINUE
     """
 
     _limit_is_default = False

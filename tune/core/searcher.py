@@ -8,19 +8,27 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from tune.core.older import in_compat
 from tune.core.policy import Policy
 from tune.space.space import Space
 
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A config to try. `note` is journalled, and comes back as `TrialCreated.search_note`."""
+    """A config to try.
+
+    Args:
+        config: Every parameter of the trial.
+        note: Plain values to journal. They come back as `TrialCreated.search_note`.
+    """
 
     config: dict[str, Any]
     note: Mapping[str, Any] = field(default_factory=dict)
 
 
 class NoSuggestion(Enum):
+    """What `propose` answers when it has no config: for now, or for good."""
+
     NOT_NOW = "not now"
     """Ask again after the next event."""
     EXHAUSTED = "exhausted"
@@ -30,6 +38,11 @@ class SearchAlgorithm(Policy, ABC):
     """Chooses configs. It is never called from two threads at once.
 
     It is asked for one trial at a time, and observes that trial's `TrialCreated` before it is asked again.
+    Write `propose`, and keep what it needs to know in `setup` and `observe`.
+
+    Args:
+        metric: The result to optimise. By default, the run's.
+        mode: `min` or `max`. By default, the run's.
     """
 
     slow = True
@@ -59,3 +72,7 @@ class SearchAlgorithm(Policy, ABC):
     @abstractmethod
     def propose(self, number: int) -> Suggestion | NoSuggestion:
         """The config for the trial with this number, counted from 0."""
+
+    # Ray Tune's names.
+    save = in_compat("attributes:save_searcher")
+    restore = restore_from_dir = in_compat("attributes:restore_searcher")

@@ -11,12 +11,15 @@ import msgspec
 
 from tune.core.checkpoint import Checkpoint
 from tune.core.conditions import Conditions
+from tune.core.older import in_compat
 from tune.core.result import Result
 
 Role = Literal["search", "confirmation"]
 
 
 class Status(StrEnum):
+    """Where a trial stands. Each member equals its name as a string."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     PAUSED = "PAUSED"
@@ -25,6 +28,8 @@ class Status(StrEnum):
 
 
 class StopReason(StrEnum):
+    """Why a trial ended. Each member equals its name in lower case."""
+
     COMPLETED = "completed"
     """The trainable returned, or reported `done=True`."""
     MAX_T = "max_t"
@@ -100,11 +105,28 @@ class SavedPoint(msgspec.Struct, frozen=True, gc=False):
         return {key: value for key, value in self.metrics.items() if key != "config"}
 
     def under(self, root: str) -> Checkpoint:
+        """The user's handle on it, given the experiment's folder."""
         return Checkpoint(os.path.join(root, self.path), self.metrics)
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """One config's training, at one moment. Snapshots of the same trial compare equal."""
+    """One config's training, at one moment. A snapshot never changes, and two of one trial compare equal.
+
+    Attributes:
+        trial_id: Such as `trial_00003`. It is unique in the experiment.
+        number: Its place in the order of creation, from 0.
+        name: What the table calls it: the id, unless `trial_name_creator` gave another.
+        config: The parameters that it trains with.
+        seed: The same through pauses and retries.
+        resources: What it is given, such as `{"cpu": 1}`.
+        config_id: Shared by the trials that train one config on different seeds.
+        replicate: Which of those it is, from 0.
+        role: `search`, or `confirmation` for a finalist's fresh run.
+        status: A `Status`.
+        stop_reason: A `StopReason`, once it has ended.
+        error: The traceback, if it failed.
+        attempt: How many times it has been started.
+    """
 
     trial_id: str
     number: int
@@ -121,7 +143,6 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     stop_reason: StopReason | None = None
     error: str | None = None
     attempt: int = 0
-    """How many times it has been started."""
     failures: int = 0
     progress: Progress = msgspec.field(default_factory=Progress)
     started_from: Progress = msgspec.field(default_factory=Progress)
@@ -143,6 +164,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def last_result(self) -> Result:
+        """What it reported last, as a dict. It is empty before the first result."""
         return self.progress.last
 
     @property
@@ -152,10 +174,12 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def path(self) -> str:
+        """The folder with its checkpoints, logs and own files."""
         return os.path.join(self.experiment_path, self.folder)
 
     @property
     def is_finished(self) -> bool:
+        """Whether it has ended, with an error or without."""
         return self.status is Status.TERMINATED or self.status is Status.ERROR
 
     @property
@@ -182,6 +206,14 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def __repr__(self) -> str:
         return f"Trial({self.trial_id}, {self.status})"
+
+    # Ray Tune's names.
+    PENDING, RUNNING, PAUSED, TERMINATED, ERROR = Status
+    logdir = local_path = path
+    trainable_name = property(in_compat("histories:trainable_name"))
+    evaluated_params = property(in_compat("histories:evaluated_params"))
+    experiment_tag = property(in_compat("histories:experiment_tag"))
+    metric_analysis = property(in_compat("histories:metric_analysis"))
 
 
 class ByTrial(dict[str, Any]):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError, did_you_mean
-from tune.core.messages import Saved
 from tune.worker.session import current_session, report
 
 Metrics = str | Sequence[str] | Mapping[str, str] | None
@@ -76,11 +74,8 @@ def report_with_files(metrics: Mapping[str, Any], write: Writer | None) -> None:
         report(metrics, checkpoint=folder)
 
 
-def save_with_latest_result(write: Writer, *, even_if_saved: bool = False) -> None:
-    """Makes this the checkpoint of the result that was just reported. No step is added."""
+def save_with_latest_result(write: Writer) -> None:
+    """Makes this the checkpoint of the result that was just reported, unless that has one."""
     session = current_session()
-    if session is not None and (even_if_saved or not session.is_saved):
-        session.is_saved = True
-        os.makedirs(staged := os.path.join(session.surroundings.staging, os.urandom(8).hex()))
-        write(staged)
-        session.surroundings.send(Saved(staged))
+    if session is not None and not session.is_saved:
+        session.save_latest(write)

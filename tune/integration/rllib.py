@@ -1,41 +1,46 @@
-"""RLlib's algorithms as trainables. Every run asks this file, so it imports RLlib only to use it."""
+"""RLlib's algorithms as trainables. `tune.registry` loads this file, so it imports RLlib only to use it."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
+from tune.integration._reporting import needing
+from tune.worker.wrappers import Wrapped
 
 __all__ = ["register_env"]
 
-_NAMES = frozenset({"APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC"})
-_FORMER_NAMES = frozenset(
-    {"A2C", "A3C", "APEX", "APEX_DDPG", "ARS", "DDPG", "DDPPO", "ES", "MADDPG", "PG", "QMIX", "R2D2", "TD3"}
-)
-
 
 def require_rllib(wanted: str) -> None:
-    from tune.integration._reporting import needing
-
+    """Imports RLlib, or says what to install. `wanted` is what needs it."""
     with needing(f"RLlib, for {wanted}", '"ray[rllib]" torch'):
         importlib.import_module("ray.rllib")
 
 
 def register_env(name: str, env_creator: Callable[[Any], Any]) -> None:
-    """Lets an algorithm's `env` be this name. `env_creator` gets the `env_config`."""
+    """Registers an environment for RLlib's algorithms.
+
+    Args:
+        name: What a config's `env` calls it.
+        env_creator: Makes the environment, given the config's `env_config`.
+    """
     require_rllib("register_env")
     sys.modules["ray.tune.registry"].register_env(name, env_creator)  # RLlib has loaded it, and looks there.
 
 
-def is_algorithm(target: Any) -> bool:
-    if isinstance(target, str):
-        return target in _NAMES or target in _FORMER_NAMES
-    module = sys.modules.get("ray.rllib.algorithms.algorithm")
-    return module is not None and isinstance(target, type) and issubclass(target, module.Algorithm)
+def adapted(algorithm: Wrapped, options: Mapping[str, Any]) -> tuple[Wrapped, dict[str, Any]]:
+    """The trainable and the options that run an algorithm, whose config may be an `AlgorithmConfig`."""
+    target = trainable_for(algorithm.target)
+    resources = algorithm.resources
+    if resources is None and options.get("resources_per_trial") is None:
+        resources = _resources_for(target, options.get("executor"))
+    config: Any = options.get("config")
+    space = config.to_dict() if hasattr(config, "to_dict") else config
+    return Wrapped(target, algorithm.parameters, resources), {**options, "config": space}
 
 
 def trainable_for(algorithm: Any) -> Any:
@@ -53,12 +58,7 @@ def trainable_for(algorithm: Any) -> Any:
     return type(algorithm.__name__, (AlgorithmTrainable,), members)
 
 
-def as_dict(config: Any) -> Any:
-    """An `AlgorithmConfig` as a search space."""
-    return config.to_dict() if hasattr(config, "to_dict") else config
-
-
-def resources_for(trainable: Any, executor: Any) -> Callable[[dict[str, Any]], dict[str, float]]:
+def _resources_for(trainable: Any, executor: Any) -> Callable[[dict[str, Any]], dict[str, float]]:
     """What RLlib asks for, but no more CPUs than this machine has: its processes can share them."""
     from tune.executors import LocalExecutor
     from tune.integration._algorithm import resources_needed

@@ -1,12 +1,16 @@
-"""Ray Tune's older options, which `tune.run` and experiment files both take."""
+"""Ray Tune's older spellings of a run: enough to tell that one is there, and to read an experiment file."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
+from tune.core.older import local_path
+from tune.worker.wrappers import Wrapped
 
 RENAMED_OPTIONS = {
     "local_dir": "storage_path",
@@ -34,8 +38,79 @@ OPTIONS_WITHOUT_EFFECT = {
 }
 """Each with the reason."""
 
+REFUSED_OPTIONS = {
+    "resume_config": "Pass resume=True or resume='errored'.",
+    "storage_filesystem": "Set storage_path to a local or mounted folder.",
+    "trial_executor": 'Choose executor="local", "inline" or "ray".',
+}
+"""Each with the way round."""
+
+OLDER_SCHEDULER_METHODS = ("on_trial_result", "on_trial_add", "choose_trial_to_run")
 DRIVER_LIMITS = ("driver_cpu_limit", "driver_gpu_limit")
 RESOURCES_WITHOUT_EFFECT = ("object_store_memory", "extra_object_store_memory")
+
+
+def has_older_options(options: Mapping[str, Any]) -> bool:
+    """Whether a name or a value among the options of a run has to be translated."""
+    names = {*RENAMED_OPTIONS, *OPTIONS_WITHOUT_EFFECT, *REFUSED_OPTIONS, "checkpoint_config"}
+    return (
+        not names.isdisjoint(options)
+        or any(
+            isinstance(options.get(name), str) and options[name] != "errored"
+            for name in ("resume", "fail_fast")
+        )
+        or any(local_path(options.get(name)) is not options.get(name) for name in ("storage_path", "restore"))
+        or any(names_reward_attr(options.get(name)) for name in ("scheduler", "search_alg"))
+        or any(hasattr(options.get("scheduler"), method) for method in OLDER_SCHEDULER_METHODS)
+        or has_logger_classes(options.get("loggers"))
+        or is_older_request(options.get("resources_per_trial"))
+    )
+
+
+def is_older_trainable(trainable: Wrapped) -> bool:
+    """Whether its arguments, or its way to ask for resources, have to be translated."""
+    asks_for_itself = isinstance(trainable.target, type) and hasattr(
+        trainable.target, "default_resource_request"
+    )
+    return asks_for_itself or is_older_request(trainable.resources) or bool(older_arguments(trainable))
+
+
+def older_arguments(trainable: Wrapped) -> list[str]:
+    """Which of `reporter`, `status_reporter` and `checkpoint_dir` a function expects a trial to pass."""
+    inner = trainable.target
+    bound = set(trainable.parameters)
+    while isinstance(inner, functools.partial):
+        bound.update(inner.keywords)
+        inner = inner.func
+    try:
+        parameters = list(inspect.signature(trainable.target).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return []
+    return [
+        each.name
+        for each in parameters
+        if each.name in ("reporter", "status_reporter", "checkpoint_dir")
+        if each.name not in bound and not isinstance(inner, type)
+        if each.default is each.empty or (each.default is None and each.name == "checkpoint_dir")
+    ]
+
+
+def names_reward_attr(policy: Any) -> bool:
+    """Whether a scheduler or searcher is given as a dict that has the older name of its metric."""
+    return isinstance(policy, dict) and "reward_attr" in policy
+
+
+def has_logger_classes(loggers: Any) -> bool:
+    """`loggers` was once a list of classes."""
+    return isinstance(loggers, list | tuple) and any(isinstance(each, type) for each in loggers)
+
+
+def is_older_request(request: Any) -> bool:
+    """Whether a trial's resources have parts such as `extra_cpu`."""
+    return isinstance(request, Mapping) and any(
+        name in (*DRIVER_LIMITS, *RESOURCES_WITHOUT_EFFECT) or str(name).startswith("extra_")
+        for name in request
+    )
 
 
 def refuse_upload(setting: Any) -> None:

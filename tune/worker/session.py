@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import TuneError
 from tune.core.messages import Reply, Report, Saved, Task
+from tune.core.older import in_compat
 from tune.worker.metrics import plain_metrics
 
 _OUR_FILES = re.compile(
@@ -32,13 +33,21 @@ class StopTrial(BaseException):
 
 @dataclass(frozen=True)
 class TrialContext:
-    """Which trial this is."""
+    """Which trial this is.
+
+    Attributes:
+        trial_id: Such as `trial_00003`.
+        trial_name: What the table calls it.
+        experiment_name: The name of the experiment's folder.
+        seed: The same for the whole trial, through pauses and retries.
+        node_id: The machine that it runs on.
+        resources: What it was given, such as `{"cpu": 1}`.
+    """
 
     trial_id: str
     trial_name: str
     experiment_name: str
     seed: int
-    """The same for the whole trial, through pauses and retries."""
     node_id: str
     resources: Mapping[str, float]
     _trial_dir: str = field(repr=False)
@@ -48,6 +57,14 @@ class TrialContext:
         """A folder for this trial's own files."""
         os.makedirs(self._trial_dir, exist_ok=True)
         return self._trial_dir
+
+    # Ray Tune's names.
+    get_trial_id = staticmethod(in_compat("session:get_trial_id"))
+    get_trial_name = staticmethod(in_compat("session:get_trial_name"))
+    get_trial_dir = staticmethod(in_compat("session:get_trial_dir"))
+    get_trial_resources = staticmethod(in_compat("session:get_trial_resources"))
+    get_experiment_name = staticmethod(in_compat("session:get_experiment_name"))
+    get_world_rank = staticmethod(in_compat("session:get_world_rank"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +87,8 @@ class Session:
     """One attempt's line to the runner."""
 
     def __init__(self, task: Task, surroundings: Surroundings) -> None:
-        self.task, self.surroundings = task, surroundings
+        self.task = task
+        self.surroundings = surroundings
         self.context = TrialContext(
             task.trial_id,
             task.name,
@@ -85,6 +103,10 @@ class Session:
         """Whether the latest result has a checkpoint."""
         self.endings = ExitStack()
         """What libraries' integrations have to do when the attempt ends. It sees the attempt's exception."""
+        self.next_checkpoint: str | None = None
+        """A folder in `staging` for the next result, as `with tune.checkpoint_dir()` leaves one."""
+        self.rewrite_result: Callable[[Any], Any] | None = None
+        """Applied to each result. The launcher sets it, to read results as Ray Tune does."""
         self._checkpoint = (
             None if task.checkpoint is None else Checkpoint(task.checkpoint, task.checkpoint_metrics)
         )
@@ -95,6 +117,7 @@ class Session:
         self._step_began = time.perf_counter()
 
     def checkpoint(self) -> Checkpoint | None:
+        """The one to continue from. The runner is told of a trial that never asks for it."""
         self._is_checkpoint_unread = False
         return self._checkpoint
 
@@ -117,29 +140,35 @@ class Session:
         with self._lock:
             if self.is_stopping:
                 raise StopTrial
-            seconds, is_first = time.perf_counter() - self._step_began, self.reports == 0
+            seconds = time.perf_counter() - self._step_began
+            values = plain_metrics(self.rewrite_result(metrics) if self.rewrite_result else metrics)
+            if checkpoint is not None:
+                self.next_checkpoint = self._stage(partial(self._copy, checkpoint))
+            self.is_saved = self.next_checkpoint is not None
             message = Report(
-                plain_metrics(metrics),
+                values,
                 seconds,
-                staged=None if checkpoint is None else self._stage(partial(self._copy, checkpoint)),
+                staged=self.next_checkpoint,
                 can_save=save is not None,
                 is_last=is_last,
                 has_unread_checkpoint=self._is_checkpoint_unread,
-                worker=(socket.gethostname(), self._pid) if is_first else None,
+                worker=(socket.gethostname(), self._pid) if self.reports == 0 else None,
                 ignored_checkpoint=ignored_checkpoint
-                or ((checkpoint is not None or is_last) and self._is_checkpoint_unread),
+                or ((self.is_saved or is_last) and self._is_checkpoint_unread),
             )
             self.reports += 1
-            self.is_saved = checkpoint is not None
+            self.next_checkpoint = None
             reply = self.surroundings.send(message)
-            if reply.save and save is not None:
-                is_stopping = self.surroundings.send(Saved(self._stage(save))).stop
-                self.is_saved = True
-                reply = Reply(stop=reply.stop or is_stopping)
-            if reply.stop:
+            is_told_to_stop = self.save_latest(save) if reply.save and save is not None else False
+            if reply.stop or is_told_to_stop:
                 self.is_stopping = True
                 raise StopTrial
             self._step_began = time.perf_counter()
+
+    def save_latest(self, write: Callable[[str], object]) -> bool:
+        """Gives the latest result the checkpoint that `write` makes. True if the trial is to stop."""
+        self.is_saved = True
+        return self.surroundings.send(Saved(self._stage(write))).stop
 
     def close(self) -> None:
         """Waits for a report that another thread is making, whose reply nobody else may read."""
@@ -149,13 +178,11 @@ class Session:
 
     def _copy(self, checkpoint: Checkpoint, staged: str) -> None:
         """A folder such as `trial_dir` or `.` holds earlier checkpoints, which would double at every step."""
-        if checkpoint._path is None:
+        if checkpoint.is_in_memory:
             checkpoint.to_directory(staged)
             return
-        trial_dir, staging = (
-            os.path.realpath(self.task.trial_dir),
-            os.path.realpath(self.surroundings.staging),
-        )
+        trial_dir = os.path.realpath(self.task.trial_dir)
+        staging = os.path.realpath(self.surroundings.staging)
 
         def ours(folder: str, names: list[str]) -> list[str]:
             folder = os.path.realpath(folder)
@@ -183,8 +210,10 @@ _session: Session | None = None
 
 @contextmanager
 def active(session: Session) -> Iterator[None]:
+    """Meanwhile, `report` and its kin go to this session."""
     global _session
-    outer, _session = _session, session
+    outer = _session
+    _session = session
     try:
         yield
     finally:
@@ -199,6 +228,7 @@ def stop_current_trial() -> NoReturn:
 
 
 def current_session() -> Session | None:
+    """None outside a trial."""
     return _session
 
 
@@ -208,10 +238,18 @@ def report(
     checkpoint: Checkpoint | str | os.PathLike[str] | None = None,
     **more_metrics: Any,
 ) -> None:
-    """Records a result, as a dict or as keywords, with a checkpoint or a folder to make one from.
+    """Records a result of the running trial.
 
-    When it returns, both are stored. If the trial is to stop or pause it does not return, but unwinds
-    the function, so that `finally` blocks run.
+    When it returns, the result and its checkpoint are stored. If the trial is to stop or pause it does not
+    return, but unwinds the function, so that `finally` blocks run.
+
+    Args:
+        metrics: A dict, which may be nested, or a number. `done=True` in it ends the trial.
+        checkpoint: What the trial can continue from: a `Checkpoint`, or a folder, which is copied.
+        more_metrics: Further metrics, as keywords.
+
+    Example:
+        tune.report({"loss": 0.3}, checkpoint=tune.Checkpoint.from_dict({"epoch": 7}))
     """
     if isinstance(checkpoint, str | os.PathLike) and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint.from_directory(checkpoint)
@@ -231,7 +269,12 @@ def report(
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """The checkpoint that this trial should continue from, or None if it starts afresh."""
+    """The checkpoint that this trial should continue from, or None if it starts afresh.
+
+    Example:
+        checkpoint = tune.get_checkpoint()
+        first_epoch = checkpoint.to_dict()["epoch"] + 1 if checkpoint else 0
+    """
     return None if _session is None else _session.checkpoint()
 
 

@@ -9,15 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tune.analysis import experiment
-from tune.compat import histories
-from tune.compat.analysis_attributes import ByTrial, trial_named
+from tune.compat import attributes, histories
 from tune.compat.notices import assumed_mode, refuse_filesystem, warn_once
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import RunStarted
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER
-from tune.core.trial import Status, StopReason, Trial
+from tune.core.trial import ByTrial, Status, StopReason, Trial
 from tune.space.values import flatten
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class ExperimentAnalysis:
         self._native = source
         self.trials = list(trials or source.trials)
         # Read now, because scripts ask after their temporary folder has gone.
-        self._run = histories.reader_of(source.experiment_path).state.run
+        self._run = source.view.state.run
         self._results = {trial.trial_id: histories.results_so_far(trial) for trial in self.trials}
         self._kept = {trial.trial_id: histories.kept_checkpoints(trial) for trial in self.trials}
         self._has_defaults = bool(default_metric or default_mode)
@@ -106,13 +105,8 @@ class ExperimentAnalysis:
         trial = self.get_best_trial(metric, mode, scope)
         return None if trial is None else trial.config
 
-    def get_best_logdir(
-        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
-    ) -> str | None:
-        """The folder of `get_best_trial`."""
-        trial = self.get_best_trial(metric, mode, scope)
-        return None if trial is None else trial.path
-
+    get_best_logdir = attributes.get_best_logdir
+    results = property(attributes.last_results)
     best_trial = property(get_best_trial, doc="The trial with the best last score.")
     best_config = property(get_best_config, doc="The best trial's config.")
     best_logdir = best_path = property(get_best_logdir, doc="The best trial's folder.")
@@ -146,7 +140,9 @@ class ExperimentAnalysis:
         return_path: bool = False,
     ) -> Any:
         """Of the trial's `best_checkpoints`, the first with the best score. By default, the best trial's."""
-        chosen = self.get_best_trial(metric, mode) if trial is None else trial_named(self.trials, trial)
+        chosen = (
+            self.get_best_trial(metric, mode) if trial is None else attributes.trial_named(self.trials, trial)
+        )
         if chosen is None:
             return None
         # A metric that only a scheduler or the journal names is no default in Ray, which goes by the step.
@@ -181,7 +177,7 @@ class ExperimentAnalysis:
     def get_trial_checkpoints_paths(self, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
         """The folders of a trial's `best_checkpoints`, each with its value of the metric."""
         key = metric or (self._has_defaults and self.default_metric) or ITERATION
-        checkpoints = self.best_checkpoints(trial_named(self.trials, trial))
+        checkpoints = self.best_checkpoints(attributes.trial_named(self.trials, trial))
         return [(checkpoint.path, checkpoint.metrics.get(key)) for checkpoint in checkpoints]
 
     def get_all_configs(self, prefix: bool = False) -> dict[str, dict[str, Any]]:
@@ -189,11 +185,6 @@ class ExperimentAnalysis:
         return ByTrial(
             self.trials, lambda trial: flatten(trial.config, "config/") if prefix else trial.config
         )
-
-    @property
-    def results(self) -> dict[str, dict[str, Any]]:
-        """Each trial's last result, by trial id."""
-        return {trial.trial_id: trial.last_result for trial in self.trials}
 
     @property
     def results_df(self) -> pandas.DataFrame:
@@ -221,7 +212,7 @@ class ExperimentAnalysis:
 
     @cached_property
     def _figures(self) -> dict[str, dict[str, dict[str, float]]]:
-        return {trial_id: histories.metric_analysis(results) for trial_id, results in self._results.items()}
+        return {trial_id: histories.figures_of(results) for trial_id, results in self._results.items()}
 
     @property
     def _modes(self) -> dict[str, str]:

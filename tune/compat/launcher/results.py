@@ -1,11 +1,12 @@
-"""`ResultGrid` and `Result` with Ray Tune's rules."""
+"""`run`, `Tuner`, `ResultGrid` and `Result`, with Ray Tune's rules for picking a trial or a checkpoint."""
 
 from __future__ import annotations
 
 from functools import cached_property
 from typing import Any, Self
 
-from tune.compat import results
+from tune.api import run as _run
+from tune.compat import results, tuner
 from tune.compat.histories import kept_checkpoints
 from tune.compat.launcher.analysis import ExperimentAnalysis
 from tune.core.checkpoint import Checkpoint
@@ -49,3 +50,20 @@ class ResultGrid(results.ResultGrid):
 
     def _has_only_one_answer(self, metric: str | None) -> bool:
         return len(self) == 1
+
+
+class Tuner(tuner.Tuner):
+    """Describes a run, which `fit` carries out. Its results compare trials as Ray Tune does."""
+
+    def _grid_of(self, analysis: Any) -> ResultGrid:
+        return ResultGrid(_analysed(analysis, self._options))
+
+
+def run(*arguments: Any, **options: Any) -> ExperimentAnalysis:
+    """Takes what `tune.run` takes, and returns an analysis that compares trials as Ray Tune does."""
+    return _analysed(_run(*arguments, **options), options)
+
+
+def _analysed(analysis: Any, options: dict[str, Any]) -> ExperimentAnalysis:
+    single = {name: value for name, value in options.items() if isinstance(value, str)}
+    return ExperimentAnalysis(analysis, single.get("metric"), single.get("mode"))

@@ -6,14 +6,13 @@ import copy
 import importlib
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import tune
-from tune.compat import paths as _paths
 from tune.compat import runtime as _runtime
+from tune.compat.lacking import lacking_names
 from tune.compat.notices import drop_arguments, warn_of_no_effect, warn_once
 from tune.core.errors import ConfigError, TuneError
-from tune.worker.session import current_session
+from tune.worker.session import current_session, get_context
 
 __all__ = [
     "ObjectRef",
@@ -25,7 +24,6 @@ __all__ = [
     "is_initialized",
     "put",
     "shutdown",
-    "tune",
 ]
 
 __version__ = "2.61.0"
@@ -157,7 +155,8 @@ def cluster_resources() -> dict[str, float]:
 
         executor.capacity({"cpu": 1})  # Connects.
         return dict(ray.cluster_resources())
-    cpus, gpus = getattr(executor, "cpus", None), getattr(executor, "gpus", None)
+    cpus = getattr(executor, "cpus", None)
+    gpus = getattr(executor, "gpus", None)
     amounts = {
         "CPU": machine.available_cpus() if cpus is None else cpus,
         "GPU": len(machine.visible_gpus()) if gpus is None else gpus,
@@ -167,22 +166,19 @@ def cluster_resources() -> dict[str, float]:
     return {name: float(amount) for name, amount in amounts.items() if amount}
 
 
-def available_resources() -> dict[str, float]:
-    """The same as `cluster_resources`, as it is between runs."""
-    return cluster_resources()
+available_resources = cluster_resources
+"""The same, as it is between runs."""
 
 
 def get_gpu_ids() -> list[int | str]:
     """The GPUs of the current trial."""
-    if "gpu" not in tune.get_context().resources:
+    if "gpu" not in get_context().resources:
         return []
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     return [int(name) if name.isdecimal() else name for name in devices if name]
 
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name == "rllib":
-            return importlib.import_module("ray.rllib")
-        return _paths.attribute(__name__, name)
+def __getattr__(name: str) -> Any:
+    if name in ("tune", "rllib"):
+        return importlib.import_module("tune" if name == "tune" else "ray.rllib")
+    return lacking_names(__name__)(name)

@@ -1,0 +1,136 @@
+"""What Ray has and tune lacks. Scripts import more than they use, so these import, and only their use fails.
+
+`ray.tune.x` is `tune.x`, and any other `ray.x` is `tune.compat.ray.x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tune.compat.notices import refuse
+from tune.core.older import lazy_names
+
+RAY = "tune.compat.ray"
+
+_NO_TRAINERS = (
+    "Ray Train's trainers are not included: train in a function that calls tune.report, "
+    "and give it CPUs and GPUs with tune.with_resources."
+)
+_NO_INTERNALS = (
+    "Ray Tune's runner has no counterpart here: follow a run with a tune.Callback, "
+    "and steer it with a tune.Stopper or a tune.schedulers.TrialScheduler."
+)
+_NO_LOGGER = "Write a tune.logger.LoggerCallback, or call that library from inside the trainable."
+_NO_SEARCHER = 'Use search_alg="auto", or wrap that library in a tune.search.Searcher.'
+_NO_REMOTE_CALLS = (
+    "Remote tasks, actors and data sets need Ray itself: call the function directly or through "
+    "concurrent.futures, or keep the real `ray` and change only `from ray import tune` to `import tune`."
+)
+
+
+def _lacking(packages: str, names: str, way_round: str) -> dict[str, str]:
+    return {f"{package}.{name}": way_round for package in packages.split() for name in names.split()}
+
+
+LACKING: dict[str, str] = {
+    **_lacking("tune", "experimental ray_trial_executor trial_executor trial_runner", _NO_INTERNALS),
+    **_lacking("tune.execution", "ray_trial_executor trial_runner tune_controller", _NO_INTERNALS),
+    **_lacking("tune.search tune.suggest", "ax dragonfly flaml hebo sigopt zoopt", _NO_SEARCHER),
+    **_lacking(
+        "tune.search tune.suggest",
+        "Repeater repeater",
+        "Pass seeds_per_config= to tune.run, which trains each config on that many seeds.",
+    ),
+    **_lacking(
+        "tune.schedulers",
+        "ResourceChangingScheduler resource_changing_scheduler",
+        "Give tune.with_resources a function of the config.",
+    ),
+    **_lacking(
+        f"tune.integration tune.logger {RAY}.air.callbacks {RAY}.air.integrations",
+        "aim comet wandb",
+        _NO_LOGGER,
+    ),
+    **_lacking("tune.integration", "horovod ray_train tensorflow torch", _NO_TRAINERS),
+    **_lacking(f"{RAY}.air {RAY}.air.config {RAY}.train", "ScalingConfig", _NO_TRAINERS),
+    **_lacking(f"{RAY}.air.session", "get_dataset_shard", _NO_TRAINERS),
+    **_lacking(
+        f"{RAY}.train",
+        "Trainer base_trainer data_parallel_trainer get_dataset_shard horovod huggingface lightgbm lightning "
+        "sklearn tensorflow torch trainer xgboost",
+        _NO_TRAINERS,
+    ),
+    **_lacking(
+        RAY,
+        "actor cancel cluster_utils data exceptions experimental get_actor get_runtime_context kill method "
+        "nodes remote runtime_env serve services util wait",
+        _NO_REMOTE_CALLS,
+    ),
+    **_lacking(
+        "tune.sample tune.search.sample",
+        "Float Integer LogUniform Quantized Uniform",
+        "Make domains with tune.uniform and its kin, and tell them apart by their .kind.",
+    ),
+    **_lacking(
+        "tune.search.variant_generator tune.suggest.variant_generator",
+        "generate_variants",
+        "Draw values with a domain's sample(), or list a file's configs with tune run --dry-run.",
+    ),
+    "tune.ResumeConfig": "Pass resume=True or resume='errored' to tune.run, or use Tuner.restore.",
+    "tune.logger.UnifiedLogger": "Each trial's folder gets JSON, CSV and TensorBoard files without it.",
+    "tune.result.SHOULD_CHECKPOINT": "Pass checkpoint_freq=, or report a checkpoint from a function.",
+    "tune.utils.mock_trainable": "It is a fixture of Ray's own tests: write a tune.Trainable.",
+    "tune.utils.wait_for_gpu": "A trial's processes have ended before its GPU is handed on: remove the call.",
+}
+"""Modules, with all below them, and single names; each with the way round."""
+
+
+class Missing:
+    """Stands for a name in `LACKING`. Calling it, subclassing it or reading from it gives the way round."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(_rays_name(self._name), way_round_for(self._name))
+
+    __mro_entries__ = __call__
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        self()
+
+    def __repr__(self) -> str:
+        return f"<{_rays_name(self._name)}, which tune does not have>"
+
+
+Repeater = Missing("tune.search.Repeater")
+ResourceChangingScheduler = Missing("tune.schedulers.ResourceChangingScheduler")
+ResumeConfig = Missing("tune.ResumeConfig")
+
+
+def lacking_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for one of Ray's modules. It finds what is lacking there, and the modules below it."""
+
+    def find(name: str) -> Any:
+        full_name = f"{module}.{name}"
+        if name.startswith("_") or not (way_round := way_round_for(full_name)):
+            return lazy_names(module, {})(name)
+        if name.isupper():  # A constant would be used as a key, where nothing could object.
+            raise ImportError(f"tune does not have {_rays_name(full_name)}. {way_round}")
+        return Missing(full_name)
+
+    return find
+
+
+def way_round_for(name: str) -> str:
+    """What to do instead, if tune lacks this name or a module above it. Otherwise it is empty."""
+    while name and name not in LACKING:
+        name = name.rpartition(".")[0]
+    return LACKING.get(name, "")
+
+
+def _rays_name(name: str) -> str:
+    return name.removeprefix("tune.compat.") if name.startswith("tune.compat.") else f"ray.{name}"

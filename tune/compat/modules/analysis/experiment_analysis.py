@@ -1,0 +1,3 @@
+"""`ray.tune.analysis.experiment_analysis`."""
+
+from tune.analysis import Analysis, ExperimentAnalysis

@@ -1,0 +1,3 @@
+"""`ray.tune.async_hyperband`."""
+
+from tune.schedulers import AsyncHyperBandScheduler

@@ -1,0 +1,3 @@
+"""`ray.tune.callback`."""
+
+from tune.loggers.callbacks import Callback

@@ -1,0 +1,3 @@
+"""`ray.tune.error`."""
+
+from tune.core.errors import TuneError

@@ -1,0 +1,3 @@
+"""`ray.tune.execution.placement_groups`."""
+
+from tune.compat.resources import PlacementGroupFactory

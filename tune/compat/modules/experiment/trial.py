@@ -1,0 +1,3 @@
+"""`ray.tune.experiment.trial`."""
+
+from tune.core.trial import Trial

@@ -1,0 +1,3 @@
+"""`ray.tune.result_grid`."""
+
+from tune.compat.results import ResultGrid

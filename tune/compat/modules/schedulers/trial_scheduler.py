@@ -1,0 +1,3 @@
+"""`ray.tune.schedulers.trial_scheduler`."""
+
+from tune.schedulers import FIFOScheduler, TrialScheduler

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.basic_variant`."""
+
+from tune.search import BasicVariantGenerator

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.bayesopt`."""
+
+from tune.search import BayesOptSearch

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.bohb`."""
+
+from tune.search import TuneBOHB

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.hyperopt`."""
+
+from tune.search import HyperOptSearch

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.nevergrad`."""
+
+from tune.search import NevergradSearch

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.optuna`."""
+
+from tune.search import OptunaSearch

@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.search`."""
+
+from tune.search import SearchAlgorithm

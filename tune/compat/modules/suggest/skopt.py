@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.skopt`."""
+
+from tune.search import SkOptSearch

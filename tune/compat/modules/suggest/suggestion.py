@@ -1,0 +1,3 @@
+"""`ray.tune.suggest.suggestion`."""
+
+from tune.search import ConcurrencyLimiter, Searcher

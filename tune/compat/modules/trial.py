@@ -1,0 +1,3 @@
+"""`ray.tune.trial`."""
+
+from tune.core.trial import Trial

@@ -1,0 +1,5 @@
+"""`ray.tune.trial_runner`, which tune lacks."""
+
+from tune.compat.lacking import lacking_names
+
+__getattr__ = lacking_names(__name__)

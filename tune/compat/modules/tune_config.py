@@ -1,0 +1,3 @@
+"""`ray.tune.tune_config`."""
+
+from tune.compat.configs import TuneConfig

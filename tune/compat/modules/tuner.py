@@ -1,0 +1,4 @@
+"""`ray.tune.tuner`."""
+
+from tune.compat.configs import TuneConfig
+from tune.compat.tuner import Tuner

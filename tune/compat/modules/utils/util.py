@@ -1,0 +1,3 @@
+"""`ray.tune.utils.util`."""
+
+from tune.compat.utils import flatten_dict, merge_dicts, unflatten_dict, validate_save_restore

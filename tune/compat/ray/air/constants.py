@@ -1,0 +1,3 @@
+"""`ray.air.constants`."""
+
+from tune.compat.result_keys import *

@@ -1,0 +1,3 @@
+"""`ray.air.integrations.keras`."""
+
+from tune.integration.keras import ReportCheckpointCallback
