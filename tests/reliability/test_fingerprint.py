@@ -18,9 +18,11 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tune
+from tune.fingerprint import values
 from tune.fingerprint.taking import take
+from tune.shipping.wrappers import wrapped
 from tune.space.values import fingerprint
-from tune.worker.wrappers import wrapped
+from tune.testing import SimulatedExecutor
 
 RUN = """
 OPTIONS = dict(metric="loss", mode="min", name="exp", resume=True, executor="inline", verbose=0, loggers=[])
@@ -667,6 +669,24 @@ def test_data_is_the_same_however_it_lies_in_memory():
     grown = pd.DataFrame({"a": array[:, 0]})
     grown["b"] = array[:, 1]
     assert digest(grown) == digest(pd.DataFrame(array[:, :2], columns=["a", "b"]))
+
+
+def test_a_table_is_read_once_however_often_it_is_reached(monkeypatch):
+    read, digest_of_array = [], values._digest_of_array
+    monkeypatch.setattr(
+        values, "_digest_of_array", lambda array: read.append(len(array)) or digest_of_array(array)
+    )
+    digest(pd.DataFrame({"a": np.arange(777.0)}, index=["row"] * 777))
+    assert read.count(777) == 1
+
+
+@pytest.mark.parametrize("base", [tune.Callback, tune.Stopper, SimulatedExecutor])
+def test_the_state_of_a_plug_in_is_no_data(base):
+    class Counting(base):
+        def __init__(self, count):
+            self.count = count
+
+    assert digest([Counting(1)]) == digest([Counting(2)])
 
 
 VALUES = st.recursive(

@@ -7,17 +7,16 @@ import itertools
 import json
 import os
 import re
-import sys
 import tomllib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tune.core.errors import TuneError
 from tune.fingerprint.imports import Imports
 from tune.fingerprint.syntax import FOR_THE_CONFIG, digest_of
 from tune.fingerprint.values import Digests, sampled_digest, without_inherited
-from tune.worker.libraries import is_installed_path
+from tune.shipping.libraries import is_own_path
 from tune.worker.program.line import filled, placeholders
 
 _SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
@@ -39,8 +38,9 @@ class NamedFiles:
     def __init__(self, cwd: str, env: Mapping[str, str]) -> None:
         self.paths: dict[str, str] = {}
         """Where each file that could be an output is or would be, by the name of its part."""
-        self._cwd, self._suffix = cwd, ""
-        self._digests: dict[str, Callable[[Digests], str]] = {}
+        self._cwd = cwd
+        self._suffix = ""
+        self._contents: dict[str, Any] = {}
         self._seen: set[str] = set()
         self._python_path = [
             os.path.join(cwd, folder)
@@ -52,11 +52,11 @@ class NamedFiles:
 
     def parts(self, digests: Digests) -> dict[str, str]:
         """A digest of each file, and of each function and class in those that are Python."""
-        return {**{name: digest(digests) for name, digest in self._digests.items()}, **self._code}
+        return {name: digest_of(digests.of(each)) for name, each in self._contents.items()} | self._code
 
-    def add_command(self, command: Any) -> None:
-        """Call this first."""
-        self._add_words([*command.words, *without_inherited(command.env).values()])
+    def add_program(self, program: Any) -> None:
+        """What `tune.command` runs. Call this first."""
+        self._add_words([*program.words, *without_inherited(program.env).values()])
 
     def add_config(self, values: Mapping[str, Sequence[Any]], words: Sequence[str]) -> None:
         """`values` has what each parameter is listed to be. `words` are a command's, with placeholders."""
@@ -65,7 +65,8 @@ class NamedFiles:
         for word in words:
             names = list({name.replace("/", "."): None for name in placeholders([word])})
             choices = itertools.product(*(values.get(name) or [0] for name in names))
-            before, some = set(self.paths), list(itertools.islice(choices, _MOST_OPTIONS))
+            before = set(self.paths)
+            some = list(itertools.islice(choices, _MOST_OPTIONS))
             for choice in some if values.keys() & names else ():
                 with contextlib.suppress(TuneError):  # The trial will say what is wrong.
                     self._add_words(filled([word], dict(zip(names, choice, strict=True)), {}))
@@ -117,8 +118,9 @@ class NamedFiles:
                         self._add_makefile(os.path.normpath(os.path.join(folder, name)), rest, folder)
 
     def _add_makefile(self, path: str, targets: Sequence[str], folder: str) -> None:
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            if (digest := digest_of(lines := _made(file.read(), targets))) not in self._seen:
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            lines = _rules_for(targets, file.read())
+            if (digest := digest_of(lines)) not in self._seen:
                 self._seen |= {digest, path}
                 self._add_code({f"file {os.path.relpath(path, self._cwd)}": digest})
                 self._add_shell(_words_in(lines), [folder])
@@ -129,9 +131,8 @@ class NamedFiles:
 
     def _add(self, word: str, folder: str) -> None:
         path = os.path.normpath(os.path.join(folder, word))
-        if not word or len(word) > _LONGEST_PATH or "\0" in word:
-            return
-        if path in self._seen or _is_installed(path) or os.path.isdir(path):
+        can_be_path = 0 < len(word) <= _LONGEST_PATH and "\0" not in word
+        if not can_be_path or path in self._seen or not is_own_path(path) or os.path.isdir(path):
             return
         self._seen.add(path)
         shown = os.path.basename(path) if os.path.isabs(word) else os.path.relpath(path, self._cwd)
@@ -147,7 +148,7 @@ class NamedFiles:
             if os.path.isfile(path):
                 # In one part, since it may turn out that trials write it.
                 contents = imports.parts() if is_python else _contents(path)
-                self._digests[name] = lambda digests: digest_of(digests.of(contents))
+                self._contents[name] = contents
                 if path.lower().endswith(_SHELL_SCRIPTS) and isinstance(contents, list):
                     self._add_shell(_words_in(contents), [folder, os.path.dirname(path)])
 
@@ -166,7 +167,7 @@ def _entered(words: Sequence[str], folders: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _made(makefile: str, words: Sequence[str]) -> list[str]:
+def _rules_for(words: Sequence[str], makefile: str) -> list[str]:
     """The lines of the rules that these words ask for, and of the rules and variables that those use."""
     blocks: defaultdict[str, list[str]] = defaultdict(list)
     names: list[str] = []
@@ -189,22 +190,10 @@ def _made(makefile: str, words: Sequence[str]) -> list[str]:
     ]
 
 
-def _is_installed(path: str) -> bool:
-    programs = (os.path.dirname(sys.executable), *os.get_exec_path())
-    is_program = (
-        os.path.basename(os.path.dirname(path)) in ("bin", "sbin") and os.path.dirname(path) in programs
-    )
-    return (
-        is_program
-        or path == sys.executable
-        or path.startswith(("/dev/", "/proc/"))
-        or is_installed_path(path)
-    )
-
-
 def _contents(path: str) -> Any:
     """What a script or a file of settings says, without comments and layout. Of any other file, a digest."""
-    suffix, size = os.path.splitext(path)[1].lower(), os.path.getsize(path)
+    suffix = os.path.splitext(path)[1].lower()
+    size = os.path.getsize(path)
     with open(path, "rb") as file:
         if size <= _LARGEST_PARSED:
             with contextlib.suppress(Exception):  # It is not what its name says, so its bytes count.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,24 +15,30 @@ from tune.fingerprint.syntax import (
     Access,
     Import,
     Uses,
+    callee,
     digest_of,
     digest_of_syntax,
+    steps_of,
     texts_in,
-    uses_in,
 )
-from tune.worker.import_graph import locate
+from tune.shipping.import_graph import locate
+
+_ADDING_FOLDERS = (("sys", ("path", "insert")), ("sys", ("path", "append")))
 
 
 class _Module:
     """One file, and those of its top-level statements that have been reached."""
 
     def __init__(self, name: str, package: str, shown: str, source: Source, file: str) -> None:
-        self.name, self.package, self.shown, self.source, self.file = name, package, shown, source, file
+        self.name = name
+        self.package = package
+        self.shown = shown
+        self.source = source
+        self.file = file
         self.statements = [each for each in source.tree.body if each not in source.search]
         self.reached: set[ast.stmt] = set()
         self.asked: set[Access] = set()
         self.used_imports: set[Import] = set()
-        self.uses = {each: uses_in(each, without=source.search) for each in self.statements}
         self.binders: defaultdict[str, list[ast.stmt]] = defaultdict(list)
         self.imports: defaultdict[str, list[Import]] = defaultdict(list)
         self.effects: list[ast.stmt] = []
@@ -41,11 +48,11 @@ class _Module:
                 self._sort(statement)
 
     def _sort(self, statement: ast.stmt) -> None:
-        uses = self.uses[statement]
         if isinstance(statement, DEFINITIONS):
             self.binders[statement.name].append(statement)
             self.effects += [statement] if statement.decorator_list else []  # It may enter a registry.
             return
+        uses = Uses(statement, without=self.source.search)
         for each in uses.imports:
             self.imports[each.name].append(each)
         if not isinstance(statement, ast.Import | ast.ImportFrom):
@@ -56,20 +63,19 @@ class _Module:
                 self.effects.append(statement)
 
     def parts(self) -> dict[str, str]:
-        grouped: defaultdict[str, list[ast.stmt]] = defaultdict(list)
+        """A digest of each function and class that was reached, and one of the rest."""
+        rest = f"file {self.shown}"
+        grouped: defaultdict[str, list[ast.stmt]] = defaultdict(list, {rest: []})
         for statement in filter(self.reached.__contains__, self.statements):
-            if isinstance(statement, DEFINITIONS):
-                kind = "class" if isinstance(statement, ast.ClassDef) else "function"
-                grouped[f"{kind} {statement.name} in {self.shown}"].append(statement)
-            else:
-                grouped[f"file {self.shown}"].append(statement)
+            kind = "class" if isinstance(statement, ast.ClassDef) else "function"
+            name = f"{kind} {statement.name} in {self.shown}" if isinstance(statement, DEFINITIONS) else rest
+            grouped[name].append(statement)
         found = {
             name: digest_of_syntax(ast.Module(statements, []), self.source.search)
             for name, statements in grouped.items()
         }
-        rest = found.get(f"file {self.shown}") or digest_of_syntax(ast.Module([], []))
         origins = sorted((each.name, each.module, each.access) for each in self.used_imports)
-        return {**found, f"file {self.shown}": digest_of(rest, origins)}
+        return found | {rest: digest_of(found[rest], origins)}
 
 
 def is_main_guard(statement: ast.stmt) -> bool:
@@ -80,6 +86,20 @@ def is_main_guard(statement: ast.stmt) -> bool:
         ):
             return True
     return False
+
+
+def imported_by_name(uses: Uses) -> Iterator[str]:
+    """What each `import_module` is given, up to any part that is computed."""
+    for call in (each for each in uses.calls if callee(each) in ("import_module", "__import__")):
+        match call.args[0] if call.args else None:
+            case (
+                ast.Constant(str(text))
+                | ast.JoinedStr([ast.Constant(str(text)), *_])
+                | ast.BinOp(ast.Constant(str(text)), ast.Add())
+            ):
+                yield text
+            case _:
+                yield ""
 
 
 class Imports:
@@ -93,23 +113,24 @@ class Imports:
         self._added: list[str] = []
         """The folders that the code puts on `sys.path`."""
         self._modules: dict[str, _Module | None] = {}
-        self._places: dict[str, tuple[str | None, Sequence[str]]] = {}
+        self._locations: dict[str, tuple[str | None, Sequence[str]]] = {}
         self._pending: list[tuple[_Module, Access]] = []
 
     def follow(self, uses: Uses, package: str, file: str) -> None:
         """Takes in what the import statements in some code of this file lead to."""
-        for added in uses.import_folders:
-            self._add_folder(added, file)
+        for call in uses.calls:
+            if steps_of(call.func) in _ADDING_FOLDERS and call.args:
+                self._add_folder(call.args[-1], file)
         for each in uses.imports:
             self._import(each, package, uses.accesses(each.name))
-        for name in uses.imported_by_name:
+        for name in imported_by_name(uses):
             self.named(name)
 
     def _add_folder(self, added: ast.expr, file: str) -> None:
         """The code is not run, so its words are tried from the working folder, the file's, and above."""
         source = source_at(file)
         made = [
-            each for name in uses_in(added).read for each in (source.assigned.get(name, ()) if source else ())
+            each for name in Uses(added).read for each in (source.assigned.get(name, ()) if source else ())
         ]
         words = [
             text.lstrip("/") if made else text
@@ -122,14 +143,16 @@ class Imports:
         paths = (os.path.normpath(os.path.join(start, *words)) for start in starts)
         if new := [path for path in paths if os.path.isdir(path) and path not in self._added]:
             self._added += new
-            self._places = {name: place for name, place in self._places.items() if any(place)}
+            self._locations = {name: found for name, found in self._locations.items() if any(found)}
             self._modules = {name: module for name, module in self._modules.items() if module}
 
     def reached(self) -> dict[ast.AST, Source]:
         """The top-level statements that have been reached."""
-        modules = filter(None, self._modules.values())
         return {
-            each: module.source for module in modules for each in module.statements if each in module.reached
+            each: module.source
+            for module in self._followed()
+            for each in module.statements
+            if each in module.reached
         }
 
     def named(self, reference: str) -> None:
@@ -141,32 +164,33 @@ class Imports:
     def run(self, script: str, shown: str, package: str = "") -> bool:
         """Takes in all of a program's file. False if it is not Python."""
         if (source := source_at(script)) is not None:
-            self._pending.append(
-                (self._start(shown, _Module("__main__", package, shown, source, script)), ())
-            )
+            module = _Module("__main__", package, shown, source, script)
+            self._start(shown, module)
+            self._pending.append((module, ()))
         return source is not None
 
     def run_module(self, name: str) -> None:
         """As `python -m` would."""
         for each in (f"{name}.__main__", name):
-            if file := self._find(each):
-                self._load(package := each.rpartition(".")[0])
+            if file := self._location(each)[0]:
+                package = each.rpartition(".")[0]
+                self._load(package)
                 self.run(file, each.replace(".", "/") + ".py", package)
                 return
 
     def parts(self) -> dict[str, str]:
         """A digest of each function and class, and of the rest of each file."""
-        while self._pending:
-            self._look_up(*self._pending.pop())
-        modules = filter(None, self._modules.values())
-        return dict(sorted(part for module in modules for part in module.parts().items()))
+        return dict(sorted(part for module in self._followed() for part in module.parts().items()))
 
-    def read(self) -> Iterator[tuple[str, Access]]:
+    def read(self) -> list[tuple[str, Access]]:
         """Each module's name, with each thing that is looked up in it."""
+        return [(each.name, access) for each in self._followed() for access in sorted(each.asked, key=repr)]
+
+    def _followed(self) -> list[_Module]:
+        """The modules, once all that was asked of them has been looked up."""
         while self._pending:
             self._look_up(*self._pending.pop())
-        for module in filter(None, self._modules.values()):
-            yield from ((module.name, access) for access in sorted(module.asked, key=repr))
+        return list(filter(None, self._modules.values()))
 
     def _import(self, statement: Import, package: str, accesses: Sequence[Access]) -> None:
         try:
@@ -180,7 +204,7 @@ class Imports:
     def _ask(self, name: str, access: Access) -> None:
         if module := self._load(name):
             self._pending.append((module, access))
-        if access and isinstance(access[0], str) and any(self._place(inner := f"{name}.{access[0]}")):
+        if access and isinstance(access[0], str) and any(self._location(inner := f"{name}.{access[0]}")):
             self._ask(inner, access[1:])
 
     def _look_up(self, module: _Module, access: Access) -> None:
@@ -194,48 +218,43 @@ class Imports:
             self._reach(module, statement)
         for each in module.imports.get(name, ()) if name != "*" else ():
             module.used_imports.add(each)
-            # A package may import a module of its own name, so the way must not grow without end.
+            # A package may import a module of its own name, so the access must not grow without end.
             self._import(each, module.package, [access[1:8]])
         if name == "*" or (name not in module.binders and name not in module.imports):
             for each in module.imports.get("*", ()):
-                star = Import("*", each.module, (), ())
-                self._import(star, module.package, [() if name == "*" else access])
+                self._import(Import("*", each.module), module.package, [() if name == "*" else access])
 
     def _reach(self, module: _Module, statement: ast.stmt) -> None:
         if statement not in module.reached:
             module.reached.add(statement)
-            uses = module.uses[statement]
+            uses = Uses(statement, without=module.source.search)
             self.follow(uses, module.package, module.file)
             self._pending += ((module, (name, *access)) for name in uses.read for access in uses.read[name])
 
     def _load(self, name: str) -> _Module | None:
         if name and name not in self._modules:
             self._modules[name] = None
-            self._load(parent := name.rpartition(".")[0])
-            if (file := self._find(name)) and (source := source_at(file)):
+            parent = name.rpartition(".")[0]
+            self._load(parent)
+            if (file := self._location(name)[0]) and (source := source_at(file)):
                 is_package = os.path.basename(file) == "__init__.py"
                 shown = name.replace(".", "/") + ("/__init__.py" if is_package else ".py")
                 self._start(name, _Module(name, name if is_package else parent, shown, source, file))
         return self._modules.get(name)
 
-    def _start(self, key: str, module: _Module) -> _Module:
+    def _start(self, key: str, module: _Module) -> None:
         self._modules[key] = module
         for statement in module.effects:
             self._reach(module, statement)
-        for statements in module.imports.values():
-            for each in statements:
-                self._import(each, module.package, [])
-        return module
+        for each in itertools.chain(*module.imports.values()):
+            self._import(each, module.package, [])
 
-    def _find(self, name: str) -> str | None:
-        """The module's file, if it is the user's."""
-        return self._place(name)[0]
-
-    def _place(self, name: str) -> tuple[str | None, Sequence[str]]:
-        if name not in self._places:
+    def _location(self, name: str) -> tuple[str | None, Sequence[str]]:
+        """The module's file and the folders of its submodules, as far as they are the user's."""
+        if name not in self._locations:
             if parent := name.rpartition(".")[0]:
-                self._places[name] = locate(name, self._place(parent)[1])
+                self._locations[name] = locate(name, self._location(parent)[1])
             else:
                 tried = (locate(name, each) for each in (self._folders, None, self._added))
-                self._places[name] = next(filter(any, tried), (None, ()))
-        return self._places[name]
+                self._locations[name] = next(filter(any, tried), (None, ()))
+        return self._locations[name]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import os
-import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tune.fingerprint.source import Source, cells, is_own, source_at
+from tune.fingerprint.source import Source, cells, own_frames, source_at
 from tune.fingerprint.syntax import callee, digest_of_syntax
-from tune.worker.libraries import namespace_of
+from tune.shipping.libraries import is_own, namespace_of
 
 ORDER = "order of the lists that are made from sets"
 """The name of a part that is no change, but that a trial with a checkpoint depends on."""
@@ -49,25 +48,28 @@ class Incidental:
         self.options: set[str] = set()
         """The attributes and keys that are given as options, which no score depends on."""
         namespaces = [namespace_of(name) for name in {"__main__", *modules} if is_own(name)]
-        places = [(source_at(each.get("__file__") or ""), each) for each in namespaces]
-        places += ((cell, namespace_of("__main__")) for cell in cells())
-        for frame, _ in traceback.walk_stack(None):
-            if is_own(frame.f_globals.get("__name__")):
-                places.append((source_at(frame.f_code.co_filename), {**frame.f_globals, **frame.f_locals}))
-        for source, namespace in places:
+        scopes = [
+            *((source_at(each.get("__file__")), each) for each in namespaces),
+            *((cell, namespace_of("__main__")) for cell in cells()),
+            *(
+                (source_at(each.f_code.co_filename), {**each.f_globals, **each.f_locals})
+                for each in own_frames()
+            ),
+        ]
+        for source, namespace in scopes:
             if source is not None:
                 self._look_at(source, namespace)
-        for source in {source for source, _ in places if source}:
-            for node in (node for call in source.launches for node in ast.walk(call)):
-                match node:
-                    case ast.keyword(
-                        option, ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name)))
-                    ) if option in _OPTIONS_ONLY:
-                        self.options.add(name)
 
     def _look_at(self, source: Source, namespace: Mapping[str, Any]) -> None:
+        for node in (node for call in source.launches for node in ast.walk(call)):
+            match node:
+                case ast.keyword(
+                    option, ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name)))
+                ) if option in _OPTIONS_ONLY:
+                    self.options.add(name)
         for name in source.assigned.keys() & namespace.keys():
-            value, made = namespace[name], source.assigned[name]
+            value = namespace[name]
+            made = source.assigned[name]
             if all(map(is_clock, made)):
                 self.times.add(id(value))
             elif all(_is_temporary(each) for each in made if each) and any(made):

@@ -7,8 +7,8 @@ import os
 from collections.abc import Collection, Mapping
 
 from tune.core import events as ev
+from tune.core.logger import Logger
 from tune.core.trial import Trial
-from tune.core.view import View
 from tune.fingerprint.files import SCRIPTS
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
@@ -25,7 +25,7 @@ def known_outputs(folder: ExperimentFolder) -> set[str]:
         return set()
 
 
-class OutputWatch(View):
+class OutputWatch(Logger):
     """Notes which of the files that are named are written by its trials.
 
     Such a file is new, or has changed when the first trial ends, or keeps changing. One that changes once,
@@ -36,7 +36,8 @@ class OutputWatch(View):
         self, folder: ExperimentFolder, paths: Mapping[str, str], of_options: Collection[str]
     ) -> None:
         self._of_options = of_options
-        self._folder, self._outputs = folder, known_outputs(folder)
+        self._folder = folder
+        self._outputs = known_outputs(folder)
         self._paths = {name: path for name, path in paths.items() if name not in self._outputs}
         self._states = {name: _state_of(path) for name, path in self._paths.items()}
         self._suspects = set(self._paths)

@@ -6,58 +6,51 @@ import ast
 import dis
 import functools
 import linecache
-import sys
+import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from types import CodeType
-from typing import Any
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
-from tune.fingerprint.syntax import (
-    DEFINITIONS,
-    Import,
-    Uses,
-    describing_the_search,
-    digest_of,
-    digest_of_syntax,
-    launches_in,
-    uses_in,
-)
-from tune.worker.libraries import is_installed, source_file
+from tune.fingerprint.syntax import DEFINITIONS, Function, Import, Uses, digest_of, digest_of_syntax
+from tune.shipping.libraries import is_own
+from tune.shipping.sources import contents_of
+from tune.space.constructors import CONSTRUCTORS
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _CONTAINERS = frozenset({"dict", "list", "set", "OrderedDict", "Counter", "WeakValueDictionary"})
-
-
-def is_own(module: object) -> bool:
-    """Whether the module of this name is the user's, and not part of Python or of a library."""
-    if not isinstance(module, str):
-        return True  # Code that `exec` has run.
-    top = module.partition(".")[0]
-    if top == "tune":
-        return False
-    if source_file(module) is None:
-        return top not in sys.stdlib_module_names and not is_installed(top)
-    return not is_installed(module)
+_LAUNCHERS = frozenset({"run", "run_experiments", "Tuner"})
+_RANGES = frozenset({*CONSTRUCTORS, "grid_search", "sample_from"})
 
 
 class Source:
-    """A parsed file or cell."""
+    """A parsed file, from its bytes, or a parsed cell, from its text."""
 
     def __init__(self, text: str | bytes) -> None:
+        self.is_cell = isinstance(text, str)
         with warnings.catch_warnings(action="ignore"):  # Python has given them already.
             self.tree = ast.parse(text)
 
     @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        """All of the tree's. To walk it costs more than to parse it."""
+        return list(ast.walk(self.tree))
+
+    @functools.cached_property
     def search(self) -> set[ast.AST]:
-        """The statements that describe the search, and not a trial."""
-        return describing_the_search(self.tree)
+        """The statements that start a search or write down its ranges, and so describe no trial."""
+        return {
+            statement
+            for statement in self.nodes
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr | ast.Return)
+            and any(_holds_ranges(node) or _is_call_of(node, _LAUNCHERS) for node in ast.walk(statement))
+        }
 
     @functools.cached_property
     def launches(self) -> list[ast.Call]:
         """The calls that start a search."""
-        return launches_in(self.tree)
+        return [node for node in self.nodes if isinstance(node, ast.Call) and _is_call_of(node, _LAUNCHERS)]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -67,61 +60,52 @@ class Source:
         return digest_of_syntax(self.tree, options)
 
     @functools.cached_property
-    def compiled(self) -> dict[str, list[CodeType]]:
-        """Its functions, by their qualified names."""
-        found = defaultdict(list)
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                module = compile(self.tree, "", "exec", dont_inherit=True)
-            except (SyntaxError, RecursionError):
-                return {}
-        for code in _with_inner(module):
-            found[code.co_qualname].append(code)
-        return found
+    def compiled(self) -> list[CodeType]:
+        """The code of its functions, or none if it does not compile."""
+        with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, RecursionError):
+            return list(_with_inner(compile(self.tree, "", "exec", dont_inherit=True)))
+        return []
 
     @functools.cached_property
-    def _functions(self) -> dict[tuple[str, int], list[_Function]]:
-        found: defaultdict[tuple[str, int], list[_Function]] = defaultdict(list)
-        for node in ast.walk(self.tree):
-            if isinstance(node, ast.Lambda):
-                found["<lambda>", node.lineno].append(node)
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                found[node.name, min(each.lineno for each in (node, *node.decorator_list))].append(node)
-        return found
+    def _first_lines(self) -> dict[Function, int]:
+        return {
+            node: min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            for node in self.nodes
+            if isinstance(node, Function)
+        }
 
-    def function_at(self, code: CodeType) -> _Function | None:
+    def function_at(self, code: CodeType) -> Function | None:
         """The function that was compiled to `code` from this very text."""
-        places = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
 
-        def fit(node: _Function) -> tuple[int, int]:
+        def fit(node: Function) -> tuple[int, int]:
             """Several lambdas may share a line."""
             body = node.body if isinstance(node, ast.Lambda) else node
-            start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-            return sum(start <= place < end for place in places), node.col_offset
+            start = body.lineno, body.col_offset
+            end = body.end_lineno, body.end_col_offset
+            positions = ((line, column) for line, _, column, _ in code.co_positions() if line and column)
+            return sum(start <= position < end for position in positions), node.col_offset
 
-        return max(self._functions.get((code.co_name, code.co_firstlineno), ()), key=fit, default=None)
+        namesakes = (
+            node
+            for node, line in self._first_lines.items()
+            if line == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
+        )
+        return max(namesakes, key=fit, default=None)
 
     @functools.cached_property
     def assigned(self) -> dict[str, list[ast.expr | None]]:
         """What each name is set to in the scopes that own it. None stands for any other way to change it."""
         found: defaultdict[str, list[ast.expr | None]] = defaultdict(list)
-        scopes = [node for node in ast.walk(self.tree) if isinstance(node, (ast.Module, *DEFINITIONS))]
-        inner = set(scopes)
+        scopes = [node for node in self.nodes if isinstance(node, (ast.Module, *DEFINITIONS))]
         for scope in scopes:
             statements = list(_statements_of(scope))
             plain = {each: values for each in statements if (values := _assigned_by(each))}
-            shared = {
-                name
-                for each in statements
-                if isinstance(each, ast.Global | ast.Nonlocal)
-                for name in each.names
-            }
-            own = {name for values in plain.values() for name in values} - shared
+            shared = [each.names for each in statements if isinstance(each, ast.Global | ast.Nonlocal)]
+            own = {name for values in plain.values() for name in values}.difference(*shared)
             for values in plain.values():
                 for name in values.keys() & own:
                     found[name].append(values[name])
-            others = uses_in(*scope.body, without=inner | plain.keys())
-            for name in others.written & own:
+            for name in Uses(*scope.body, without={*scopes, *plain}).written & own:
                 found[name].append(None)
         return found
 
@@ -130,15 +114,26 @@ class Source:
         found = [values[name] for each in _statements_of(self.tree) if name in (values := _assigned_by(each))]
         return found or list(filter(None, self.assigned.get(name, ())))
 
-    def literal(self, name: str) -> tuple[Any, ...]:
+    def literal(self, name: str) -> list[Any]:
         """The value that the name is set to, if that is written out and the only one. Otherwise empty."""
-        values = self.assigned.get(name, [])
-        if len(values) == 1 and any(name in _assigned_by(each) for each in self.tree.body):
-            try:
-                return (ast.literal_eval(values[0] or ""),)
-            except (ValueError, TypeError):
-                pass
-        return ()
+        # The cheap tests come first: most variables are not literals, and `assigned` reads the whole file.
+        with suppress(ValueError, TypeError):
+            made = (values[name] for values in map(_assigned_by, self.tree.body) if name in values)
+            return [value for value in map(ast.literal_eval, made) if len(self.assigned.get(name, ())) == 1]
+        return []
+
+
+def _is_call_of(node: ast.AST | None, names: Container[str]) -> bool:
+    match node:
+        case ast.Call(
+            ast.Attribute(ast.Name("tune") | ast.Attribute(_, "tune"), name) | ast.Name("Tuner" as name)
+        ):
+            return name in names
+    return False
+
+
+def _holds_ranges(node: ast.AST) -> bool:
+    return isinstance(node, ast.Dict) and any(_is_call_of(value, _RANGES) for value in node.values)
 
 
 def _statements_of(scope: ast.AST) -> Iterator[ast.AST]:
@@ -150,9 +145,11 @@ def _statements_of(scope: ast.AST) -> Iterator[ast.AST]:
 
 def _assigned_by(statement: ast.AST) -> dict[str, ast.expr]:
     match statement:
-        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-            return {name: value}
-        case ast.withitem(value, ast.Name(name)):
+        case (
+            ast.Assign([ast.Name(name)], value)
+            | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)
+            | ast.withitem(value, ast.Name(name))
+        ):
             return {name: value}
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             pairs = zip(targets, values, strict=True)
@@ -180,22 +177,21 @@ def cells() -> list[Source]:
     return [source for name in names if _cell_text(name) and (source := source_at(name))]
 
 
-def source_at(name: str) -> Source | None:
+def own_frames() -> list[FrameType]:
+    """Those of the user's functions and modules that are running, innermost first."""
+    return [frame for frame, _ in traceback.walk_stack(None) if is_own(frame.f_globals.get("__name__"))]
+
+
+def source_at(name: str | None) -> Source | None:
     """The file or cell of this name as it is now, if it can be read and is Python."""
-    if (text := _cell_text(name)) is not None:
-        return _parsed(text)
-    try:
-        with open(name, "rb") as file:
-            return _parsed(file.read())
-    except (OSError, ValueError):
-        return None
+    text = _cell_text(name) or contents_of(name) if name else None
+    return None if text is None else _parsed(text)
 
 
 def empty_start(name: str, file: str) -> str | None:
     """A digest of what the variable starts as, if that is nothing: None, 0 or an empty container."""
-    source = source_at(file)
-    for each in [*filter(None, [source]), *reversed(cells() if _cell_text(file) else [])]:
-        if values := each.assigned.get(name):
+    for source in filter(None, [source_at(file), *reversed(cells() if _cell_text(file) else [])]):
+        if values := source.assigned.get(name):
             return digest_of_syntax(values[0]) if all(map(_is_empty, values)) else None
     return None
 
@@ -212,54 +208,61 @@ def _is_empty(value: ast.expr | None) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     """A function's code."""
 
     digest: str
     uses: Uses
     globals: list[str]
     """The names that it looks up in its module."""
-    starts_search: bool = False
-    place: tuple[ast.AST, Source] | None = None
-    """Its syntax, and the file or cell of that."""
+    syntax: tuple[ast.AST, Source] | None = None
+    """Its node, and the file or cell of that. None if it has no source."""
+
+    @property
+    def starts_search(self) -> bool:
+        """Whether it calls `tune.run` or the like."""
+        return any(_is_call_of(call, _LAUNCHERS) for call in self.uses.calls)
 
 
-def body_of(code: CodeType, *, is_imported_anew: bool) -> Body:
+def body_of(code: CodeType, *, is_imported_anew: bool = False) -> Body:
     """The file may have been edited since. That is what counts only if trials import it for themselves."""
-    source, written = source_at(code.co_filename), code
-    if source is not None and _cell_text(code.co_filename) is None:
-        namesakes = source.compiled.get(code.co_qualname, [])
-        alike = [each for each in namesakes if each == code] or [
-            each for each in namesakes if _digest_of_bytecode(each) == _digest_of_bytecode(code)
-        ]
-        if not (candidates := alike or (namesakes if is_imported_anew and len(namesakes) == 1 else [])):
-            return _from_bytecode(code)
-        written = candidates[0]
-    node = source.function_at(written) if source else None
-    return _from_syntax(node, source, written) if node and source else _from_bytecode(code)
+    source = source_at(code.co_filename)
+    return (source and _from_source(source, code, is_imported_anew)) or _from_bytecode(code)
 
 
 @functools.lru_cache(maxsize=4096)
-def _from_syntax(node: _Function, source: Source, code: CodeType) -> Body:
-    body: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else [*node.body]
+def _from_source(source: Source, code: CodeType, is_imported_anew: bool) -> Body | None:
+    written = code if source.is_cell else _as_in_file(source, code, is_imported_anew)
+    if written is None or (node := source.function_at(written)) is None:
+        return None
     # What its decorators made of it is in memory, and is followed there.
     digest = digest_of_syntax(node, getattr(node, "decorator_list", ()))
-    return Body(digest, uses_in(*body), _globals_in(code), bool(launches_in(node)), (node, source))
+    uses = Uses(node.body) if isinstance(node, ast.Lambda) else Uses(*node.body)
+    return Body(digest, uses, _globals_in(written), (node, source))
+
+
+def _as_in_file(source: Source, code: CodeType, is_imported_anew: bool) -> CodeType | None:
+    """The function as the file has it now, where it may have moved to other lines."""
+    namesakes = [each for each in source.compiled if each.co_qualname == code.co_qualname]
+    if code in namesakes:
+        return code
+    edited = namesakes[0] if is_imported_anew and len(namesakes) == 1 else None
+    return next((each for each in namesakes if _digest_of_code(each) == _digest_of_code(code)), edited)
 
 
 def _from_bytecode(code: CodeType) -> Body:
     """For code without source, such as that of `python -c`."""
-    uses, names = Uses(), _globals_in(code)
-    for name in (*names, *code.co_freevars):
-        uses.read[name].add(())
+    uses = Uses()
     for inner in _with_inner(code):
         steps = list(dis.get_instructions(inner))
-        for level, step in zip(steps, steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME" and isinstance(level.argval, int):
-                uses.imports.append(Import(step.argval, "." * level.argval + step.argval, (), ()))
-                uses.read[step.argval].add(())
-    return Body(_digest_of_bytecode(code), uses, names)
+        uses.imports += (
+            Import(step.argval, "." * level.argval + step.argval)
+            for level, step in zip(steps, steps[2:], strict=False)
+            if step.opname == "IMPORT_NAME" and isinstance(level.argval, int)
+        )
+    names = _globals_in(code)
+    uses.read.update({name: {()} for name in (*names, *code.co_freevars, *(i.name for i in uses.imports))})
+    return Body(_digest_of_code(code), uses, names)
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -276,7 +279,7 @@ def _globals_in(code: CodeType) -> list[str]:
     )
 
 
-def _digest_of_bytecode(code: CodeType) -> str:
+def _digest_of_code(code: CodeType) -> str:
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
 
     def argument(step: dis.Instruction) -> object:
@@ -284,6 +287,6 @@ def _digest_of_bytecode(code: CodeType) -> str:
             return sum(other.offset < step.argval for other in steps)
         if isinstance(step.argval, frozenset):
             return sorted(map(repr, step.argval))
-        return _digest_of_bytecode(step.argval) if isinstance(step.argval, CodeType) else step.argval
+        return _digest_of_code(step.argval) if isinstance(step.argval, CodeType) else step.argval
 
     return digest_of(code.co_varnames, [(step.opname, argument(step)) for step in steps])

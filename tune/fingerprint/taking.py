@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import ast
+import functools
 import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tune.fingerprint.commands import command_parts, words_of
+from tune.fingerprint.command_lines import program_parts, reads_arguments, script_arguments, word_digests
 from tune.fingerprint.files import NamedFiles
 from tune.fingerprint.flow import Flow
 from tune.fingerprint.incidental import ORDER, Incidental
 from tune.fingerprint.reach import Reach
-from tune.fingerprint.source import cells, is_own, source_at
-from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in, uses_in
-from tune.fingerprint.values import Paths
+from tune.fingerprint.source import cells, source_at
+from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in
+from tune.fingerprint.values import Memo, Paths
 from tune.fingerprint.writes import ScriptWrites
-from tune.space.domains import Choice
-from tune.space.tree import Path, as_domain, children, holds_domain, path_name
+from tune.shipping.libraries import Place, own_file, source_file
+from tune.shipping.sources import contents_of
+from tune.shipping.wrappers import Wrapped
+from tune.space.domains import Choice, as_domain
+from tune.space.paths import Path, children, path_name
+from tune.space.tree import holds_domain
 from tune.spec.command_checks import is_command
-from tune.worker.libraries import Place, is_installed_path, source_file
-from tune.worker.sources import contents_of
-from tune.worker.wrappers import Wrapped
 
 _OR = "|"
 """Between the digest with paths as they are and the one with paths from the project's folder."""
 
-_FLAGS_OF_A_RESUME = re.compile(r"\0--(resume(=[^\0]*)?|on[-_]change[=\0][^\0]*)(?=\0|$)")
 _STARTERS = frozenset({"subprocess", "Popen", "check_call", "check_output", "system", "popen", "run_path"})
 _CHANCE = re.compile(
     r"'(time(_ns)?|strftime|(utc)?now|today|getpid|mkdtemp|shuffle|sample)'|uuid|rand|rng|_split"
@@ -101,13 +102,11 @@ def versions_of(digest: str) -> list[str]:
 
 def places_in(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """A space's constants and outermost domains, with their paths."""
-    is_branch = as_domain(tree) is None and (
-        holds_domain(tree) or (type(tree) is dict and (tree or not path))
-    )
-    if not is_branch:
+    if as_domain(tree) is None and (holds_domain(tree) or (type(tree) is dict and (tree or not path))):
+        for key, child in children(tree):
+            yield from places_in(child, (*path, key))
+    else:
         yield path, tree
-    for key, child in children(tree) if is_branch else ():
-        yield from places_in(child, (*path, key))
 
 
 def _options_in(tree: Any) -> Iterator[Any]:
@@ -124,54 +123,63 @@ def _options_in(tree: Any) -> Iterator[Any]:
 def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: bool) -> Fingerprint:
     """Without a trainable, of the config alone. `in_processes` says that trials import their own modules."""
     target = trainable and trainable.target
-    places = {path_name(path): value for path, value in places_in(dict(config))}
-    constants = {name: value for name, value in places.items() if as_domain(value) is None}
-    values = {name: [value] if name in constants else [*_options_in(value)] for name, value in places.items()}
-    options = [each for name in places.keys() - constants.keys() for each in values[name]]
-    arrays: dict[int, tuple[Any, str]] = {}
+    function, parameters = (
+        _unwrapped(target, trainable.parameters) if trainable and not is_command(target) else (None, {})
+    )
+    leaves = {path_name(path): value for path, value in places_in(dict(config))}
+    constants = {name: value for name, value in leaves.items() if as_domain(value) is None}
+    values = {name: [value] if name in constants else [*_options_in(value)] for name, value in leaves.items()}
+    options = [each for name in leaves if name not in constants for each in values[name]]
+    costly: Memo = {}
     home = _home(target)
 
-    def walk(paths: Paths, is_set_by_script: Callable[[Place], bool], flow: Flow | None) -> Reach:
-        reach = Reach(paths, arrays, in_processes=in_processes, is_set_by_script=is_set_by_script, flow=flow)
-        if trainable is not None and not is_command(target):
-            reach.trainable(target, trainable.parameters)
-        reach.config(constants, options)
+    def walk(
+        is_set: Callable[[Place], bool], flow: Flow | None = None, *, is_relative: bool = False
+    ) -> Reach:
+        paths = Paths(home, flow.incidental.temporary if flow else {}, is_relative=is_relative)
+        reach = Reach(paths, costly, in_processes=in_processes, is_set_by_script=is_set, flow=flow)
+        if function is not None:
+            reach.add_trainable(function, parameters)
+        reach.add_config(constants, options)
         return reach
 
     # The first walk finds the code that may run, which tells the later ones what is read.
-    whole = walk(Paths(home, {}, is_relative=False), lambda _: False, None)
-    writes = ScriptWrites(whole.target, whole.functions, whole.read)
+    whole = walk(lambda _: False)
+    writes = ScriptWrites(function, whole.functions, whole.read)
     if any(map(writes.may_have_set, whole.read)):
-        whole = walk(Paths(home, {}, is_relative=False), writes.may_have_set, None)
+        whole = walk(writes.may_have_set)
     flow = Flow(whole.syntax, Incidental(whole.functions.values()))
-    if target is None or is_command(target):
+    if function is None:
         flow.options.clear()
-    uses = {node: uses_in(node) for node in whole.syntax}
+    uses = {node: Uses(node) for node in whole.syntax}
     files = _named_files(target, values, flow, uses)
-    arguments = _arguments(flow.incidental.options, uses.values())
 
     def parts_of(reach: Reach) -> dict[str, str]:
-        found = command_parts(target, reach.digests) if is_command(target) else {}
-        if arguments is not None:
-            found["script's command line, which the trainable reads"] = "".join(
-                words_of(arguments, reach.digests)
-            )
+        found = program_parts(target, reach.digests) if is_command(target) else {}
+        if any(map(reads_arguments, uses.values())) and own_file("__main__"):
+            words = word_digests(script_arguments(without=flow.incidental.options), reach.digests)
+            found["script's command line, which the trainable reads"] = "".join(words)
         if reach.digests.orders:
             found[ORDER] = digest_of(sorted(reach.digests.orders))
         return found | files.parts(reach.digests) | reach.parts
 
-    # A path that is written out stays when the project moves. One that is computed moves along.
-    temporary = flow.incidental.temporary
-    first = parts_of(
-        reach := walk(paths := Paths(home, temporary, is_relative=False), writes.may_have_set, flow)
-    )
-    moved = first
-    if paths.were_found:
-        moved = parts_of(walk(Paths(home, temporary, is_relative=True), writes.may_have_set, flow))
-    parts = {
-        name: _OR.join(dict.fromkeys([digest, moved.get(name, digest)])) for name, digest in first.items()
-    }
-    return Fingerprint(parts, reach.remade, whole.files, files.paths, files.of_options, whole.read, writes)
+    reach = walk(writes.may_have_set, flow)
+    parts = parts_of(reach)
+    if reach.digests.paths.were_found:
+        # A path that is written out stays when the project moves. One that is computed moves along.
+        moved = parts_of(walk(writes.may_have_set, flow, is_relative=True))
+        parts = {name: _OR.join(dict.fromkeys([each, moved.get(name, each)])) for name, each in parts.items()}
+    reached = {code.co_filename for code in whole.functions}
+    return Fingerprint(parts, reach.remade, reached, files.paths, files.of_options, whole.read, writes)
+
+
+def _unwrapped(target: Any, parameters: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """The user's function or class inside partials and our own adapters, with the keywords that it gets."""
+    if type(target) is functools.partial and not target.args:
+        return _unwrapped(target.func, {**target.keywords, **parameters})
+    if type(target).__module__.startswith("tune.compat") and hasattr(target, "function"):
+        return _unwrapped(target.function, parameters)
+    return target, parameters
 
 
 def _named_files(
@@ -179,12 +187,12 @@ def _named_files(
 ) -> NamedFiles:
     if is_command(target):
         files = NamedFiles(target.cwd, target.env)
-        files.add_command(target)
+        files.add_program(target)
         files.add_config(values, target.words)
         return files
     files = NamedFiles(os.getcwd(), {})
     for node, used in uses.items():
-        if _STARTERS & {used_import.module for used_import in used.imports}.union(used.read, used.called):
+        if _STARTERS & {*used.read, *used.called, *(each.module for each in used.imports)}:
             files.add_started(texts_in(node), _home(target))
     # A name that the trainable never asks for is the script's, such as where it saves its results.
     asked = (name for name in values if target is None or name.rpartition("/")[2] in flow.mentioned)
@@ -192,49 +200,24 @@ def _named_files(
     return files
 
 
-def _arguments(options: Collection[str], uses: Iterable[Uses]) -> list[str] | None:
-    """The script's arguments but those that set options, if trials read them."""
-    is_read = any(
-        each.reads_arguments or any(access[:1] == ("argv",) for access in each.read.get("sys", ()))
-        for each in uses
-    )
-    if not is_read or not _own_file("__main__"):
-        return None
-    kept, is_option = [], False
-    for word in _FLAGS_OF_A_RESUME.sub("", "\0".join(["", *sys.argv[1:]])).split("\0")[1:]:
-        is_value = is_option and not word.startswith("-")
-        is_option = word.startswith("-") and word.lstrip("-").partition("=")[0].replace("-", "_") in options
-        kept += [] if is_option or is_value else [word]
-        is_option &= "=" not in word
-    return kept
-
-
 def _home(target: Any) -> str:
     """A folder that moves with the project."""
     if is_command(target):
         return str(target.cwd)
-    file = _own_file("__main__") or _own_file(getattr(getattr(target, "func", target), "__module__", None))
+    file = own_file("__main__") or own_file(str(getattr(getattr(target, "func", target), "__module__", "")))
     return os.path.dirname(os.path.abspath(file)) if file else os.getcwd()
-
-
-def _own_file(module: object) -> str | None:
-    file = source_file(module) if isinstance(module, str) and is_own(module) else None
-    ours = os.path.dirname(source_file("tune") or "") + os.sep, os.path.dirname(sys.executable) + os.sep
-    return file if file and not is_installed_path(file) and not file.startswith(ours) else None
 
 
 def _is_drawn(file: str, variable: str) -> bool:
     """Whether a module's variable is computed from the clock or by chance, as far as names tell."""
     source = source_at(file)
-    statements = [uses_in(each) for each in source.tree.body] if source else []
-    names, pending = {variable}, [variable]
-    while pending:
-        name = pending.pop()
-        for uses in (each for each in statements if name in each.written):
-            if _CHANCE.search(repr(dict(uses.read))):
-                return True
-            pending += uses.read.keys() - names
-            names |= uses.read.keys()
+    statements = [Uses(each) for each in source.tree.body] if source else []
+    names = {variable}
+    while makers := [uses for uses in statements if uses.written & names]:
+        if any(_CHANCE.search(repr(dict(uses.read))) for uses in makers):
+            return True
+        names = {name for uses in makers for name in uses.read}
+        statements = [uses for uses in statements if uses not in makers]
     return False
 
 
@@ -247,8 +230,8 @@ def source_digest(reached: Collection[str], described: Any) -> str | None:
     if notebook := cells():
         program: object = sorted({cell.digest for cell in notebook})
     elif script is not None and os.path.isfile(script):
-        is_our_command = described is not None and not _own_file("__main__")
-        program = is_our_command or _FLAGS_OF_A_RESUME.sub("", "\0".join(["", *sys.argv[1:]]))
+        is_our_command = described is not None and not own_file("__main__")
+        program = is_our_command or script_arguments()
     elif "-c" in sys.orig_argv:
         program = sys.orig_argv[1:]
     else:
@@ -261,5 +244,5 @@ def source_digest(reached: Collection[str], described: Any) -> str | None:
         return hashlib.sha256(contents_of(file) or b"").hexdigest()
 
     names = [name for name in list(sys.modules) if name.partition(".")[0] not in sys.stdlib_module_names]
-    files = set(filter(None, map(_own_file, names)))
+    files = set(filter(None, map(own_file, names)))
     return digest_of(sys.version_info[:2], program, described, sorted(map(digest, files)))
