@@ -83,6 +83,7 @@ def test_all_mistakes_are_listed_with_their_lines():
         ("a:\n  seed: [1]\n \trun: x", 3, "indented with a tab"),
         ("a:\n\xa0\xa0run: x", 2, "no-break space"),
         ("run: x\nseed:\xa01", 2, "no-break space"),
+        ("command: sh\xa0fit.sh", 1, "no-break space"),
         ("run: x\nconfig: {a: {choice: [b,\xa0c]}}", 2, "no-break space"),
         ("run: x\nconfig:\n  a: 1\xa0# one", 3, "no-break space"),
         ("run: x\nconfig:\n  a\u200b: 1", 3, "invisible character"),

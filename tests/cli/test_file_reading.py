@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 import tune
 from tune.space.constructors import CONSTRUCTORS
-from tune.spec.options import OPTIONS, parse_options
+from tune.spec.options import OPTIONS, ExperimentSpec
 from tune.specfile.experiments import read_file
 from tune.specfile.expression import Expression
 
@@ -33,13 +33,13 @@ study:
 def options_of(text):
     reading = read_file(write("e.yaml", text))
     reading.mistakes.raise_if_any()
-    return parse_options(reading.experiments[0].options)
+    return vars(ExperimentSpec.from_options(None, reading.experiments[0].options))
 
 
 def meaning(data):
     reading = read_file(write("e.yaml", data), imports=False)
     reading.mistakes.raise_if_any()
-    options = parse_options(reading.experiments[0].options)
+    options = vars(ExperimentSpec.from_options(None, reading.experiments[0].options))
     kept = {name: options[name] for name in ("mode", "fail_fast", "stop", "name")}
     return kept, options["scheduler"].describe(), dry_run(data)
 
@@ -144,6 +144,14 @@ def test_every_domain_is_the_one_that_python_makes(name):
     found = options_of(f"run: x\nconfig: {{a: {{{name}: {arguments}}}}}")["config"]["a"]
     expected = getattr(tune, name)(*([arguments] if is_listed else arguments))
     assert (found.kind, found.args) == (expected.kind, expected.args)
+
+
+def test_an_option_takes_what_it_needs_from_any_spelling():
+    options = options_of(
+        "run: x\nconfirm: {top: '2'}\nverbose: '2'\nresume: no\nmetric: [1.10]\nlog_to_file: yes"
+    )
+    assert (options["confirm"].top, options["verbose"], options["resume"]) == (2, 2, False)
+    assert (options["metric"], options["log_to_file"]) == (["1.10"], True)
 
 
 def test_conditions_expressions_and_literals():

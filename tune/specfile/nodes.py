@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError
-from tune.space.domains import SpaceError
+from tune.space.errors import SpaceError
 
 DEEPEST = 64
 _LONGEST_MESSAGE = 3000

@@ -17,7 +17,6 @@ from tune.spec.named import construct, load_reference, reference_for, refuse_unk
 from tune.spec.options import STOPPERS, parse_option
 from tune.specfile import references
 from tune.specfile.nodes import Node
-from tune.specfile.scalars import as_flag, as_number
 from tune.specfile.values import NotLoaded, ValueReader
 from tune.stopper import CombinedStopper, FunctionStopper
 
@@ -90,30 +89,22 @@ def _argument(reader: ValueReader, node: Node, name: str, annotation: str | None
     """Reads a constructor's argument as its annotation asks."""
     if annotation is None or node.value is None:
         return reader.fixed(node)
-    wanted = set(re.findall(r"\w+", annotation))
+    wanted = set(re.findall(r"\w+", annotation.replace("[str,", "[")))  # A mapping's keys aside.
     if name in _SPACES and node.is_mapping:
         return reader.parameters(node)
     if "SearchAlgorithm" in wanted:
         return read_object(reader, node, "search_alg", SEARCHERS)
     if "Callable" in wanted and references.is_reference(node.value):
         return reader.load(node)
+    if name == "hyperparam_bounds" or (wanted & {"bool", "int", "float"} and "str" not in wanted):
+        value = reader.typed(node, takes_flag="bool" in wanted)
+        is_whole = (
+            "int" in wanted and "float" not in wanted and isinstance(value, float) and value.is_integer()
+        )
+        return int(value) if is_whole else value
     value = reader.fixed(node)
-    if isinstance(value, str) and "Path" in annotation:
-        return references.path_from(node.source.folder, value)
-    if name == "hyperparam_bounds" or "float]" in annotation:
-        return _numbers(value)
-    if "str" in wanted:
-        return value
-    value = as_flag(value) if "bool" in wanted else value
-    value = as_number(value) if wanted & {"int", "float"} else value
-    is_whole = "int" in wanted and "float" not in wanted and isinstance(value, float) and value.is_integer()
-    return int(value) if is_whole else value
-
-
-def _numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _numbers(item) for key, item in value.items()}
-    return [_numbers(item) for item in value] if isinstance(value, list) else as_number(value)
+    is_path = isinstance(value, str) and "Path" in annotation
+    return references.path_from(node.source.folder, value) if is_path else value
 
 
 @dataclass
@@ -143,7 +134,7 @@ def read_stop(reader: ValueReader, node: Node) -> Any:
     limits: dict[str, float] = {}
     for key, child in node.value.items():
         with reader.mistakes.at(child):
-            limits |= parse_option("stop", {key: as_number(reader.fixed(child))})
+            limits |= parse_option("stop", {key: reader.typed(child)})
     return limits
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -11,9 +12,9 @@ from typing import Any
 
 from tune.core.errors import ConfigError, TuneError, near_miss_hint
 from tune.core.resources import parse_resources
-from tune.space.domains import SpaceError
+from tune.space.errors import SpaceError
 from tune.spec.command_checks import check_command
-from tune.spec.kinds import FUNCTION, PATH, TEXT, Kind
+from tune.spec.kinds import FUNCTION, PATH, TEXT
 from tune.spec.misplaced import where_it_goes
 from tune.spec.named import refuse_unknown
 from tune.spec.older_names import RESOURCES_WITHOUT_EFFECT, total_resources
@@ -23,7 +24,6 @@ from tune.specfile.expression import Expression
 from tune.specfile.nodes import Mistakes, Node
 from tune.specfile.objects import build, read_object, read_stop
 from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
-from tune.specfile.scalars import as_number
 from tune.specfile.values import COMPUTED, NotLoaded, ValueReader, domain_key
 from tune.views.overview import ProgressReporter
 from tune.worker.command import command
@@ -107,7 +107,7 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
             options["name"] = parse_option("name", name)
     trainable = _trainable(reader, node, given)
     with mistakes.at(given.get("command", node)):
-        check_command(trainable, options, on_this_machine=False)
+        check_command(trainable, options)
     return Described(options.get("name", name), trainable, options, node, reader.places | given)
 
 
@@ -125,7 +125,7 @@ def _unknown(key: Any, given: Mapping[Any, Node], config: Mapping[str, Any]) -> 
 
 
 def _option(reader: ValueReader, name: str, node: Node) -> Any:
-    kind: Kind = OPTIONS[name].metadata["kind"]
+    kind = OPTIONS[name].kind
     if name in _READERS:
         value = _READERS[name](reader, node)
     elif kind.registry is not None:
@@ -133,7 +133,8 @@ def _option(reader: ValueReader, name: str, node: Node) -> Any:
     elif kind is FUNCTION:
         value = reader.load(node)
     else:
-        value = reader.typed(node, kind.schema or {})
+        types = json.dumps(kind.schema)  # No option takes both text and numbers, at any depth.
+        value = reader.typed(node, takes_flag='"boolean"' in types, takes_text='"string"' in types)
     if kind is PATH and isinstance(value, str) and value and "://" not in value:
         value = references.path_from(node.source.folder, value)
     if not node.source.is_python and not isinstance(value, NotLoaded):
@@ -179,9 +180,9 @@ def _resources(reader: ValueReader, node: Node) -> Any:
             elif key in COMPUTED and reader.varies(expression := reader.expression(child.value[key])):
                 amounts[name] = expression
             elif child.is_mapping and key is None:
-                amounts[name] = {each: as_number(amount) for each, amount in reader.fixed(child).items()}
+                amounts[name] = reader.typed(child)
             elif child.value is not None:
-                parse_resources({"any": 1, name: (amount := as_number(reader.fixed(child)))})
+                parse_resources({"any": 1, name: (amount := reader.typed(child))})
                 amounts[name] = amount
     is_computed = any(isinstance(amount, Expression) for amount in amounts.values())
     return _ComputedResources(amounts) if is_computed else total_resources(amounts)

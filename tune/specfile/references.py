@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
+from tune.shipping.interpreter import LOADING_VARIABLE
+from tune.shipping.libraries import is_installed, source_file
 from tune.spec.named import load_reference
 from tune.views.text import users_frames
 from tune.worker.attempt import describe_error
-from tune.worker.libraries import is_installed, source_file
-from tune.worker.process import LOADING_VARIABLE
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w./\\-]*):([^\W\d][\w.]*)")
 

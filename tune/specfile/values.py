@@ -6,8 +6,8 @@ import difflib
 import inspect
 import re
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
@@ -194,30 +194,16 @@ class ValueReader:
             return isinstance(error, _Searched)
         return False
 
-    def typed(self, node: Node, schema: Mapping[str, Any]) -> Any:
-        """A value in the type that the schema asks for, where it was only spelled as another."""
-        forms = [schema, *schema.get("anyOf", ())]
-        if node.is_list:
-            items: Mapping[str, Any] = next((form["items"] for form in forms if "items" in form), {})
-            return [self.typed(item, items) for item in node.value]
-        if node.is_mapping and domain_key(node) is None:
-            known = {key: each for form in forms for key, each in form.get("properties", {}).items()}
-            other = schema.get("additionalProperties") or {}
-            return {key: self.typed(child, known.get(key, other)) for key, child in node.value.items()}
+    def typed(self, node: Node, *, takes_flag: bool = False, takes_text: bool = False) -> Any:
+        """As `fixed`, but `yes` may be a flag, and a number is text or a quoted one a number, as wanted."""
+        if node.has_children and domain_key(node) is None:
+            return node.rebuilt(partial(self.typed, takes_flag=takes_flag, takes_text=takes_text))
         value = self.fixed(node)
-        types = _types_in(forms)
-        if "boolean" in types and isinstance(flag := as_flag(value), bool):
+        if takes_flag and isinstance(flag := as_flag(value), bool):
             return flag
-        if types & {"integer", "number"}:
-            return as_number(value)
-        return node.spelling if types == {"string"} and value is not None and node.spelling else value
-
-
-def _types_in(forms: list[Mapping[str, Any]]) -> set[str]:
-    names = {bool: "boolean", int: "integer", str: "string"}
-    listed = {names[type(choice)] for form in forms for choice in form.get("enum", ())}
-    given = (form.get("type", ()) for form in forms)
-    return listed.union(*([each] if isinstance(each, str) else each for each in given)) - {"array", "object"}
+        if takes_text:
+            return node.spelling if node.spelling and value is not None else value
+        return as_number(value)
 
 
 class _Searched(Exception):

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
@@ -25,7 +25,7 @@ from tune.worker.exits import describe_exit
 from tune.worker.program.booleans import boolean_spellings
 from tune.worker.program.checkpoints import RestoreFolder, SavedFolders
 from tune.worker.program.line import as_json, filled, placeholders, split
-from tune.worker.program.numbers import whole_number
+from tune.worker.program.numbers import lone_number
 from tune.worker.program.output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.program.process import ProgramProcess
 from tune.worker.program.results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
@@ -69,6 +69,9 @@ def command(
             JSON lines and `name=value` or `name: value` pairs are read from lines that have the metric.
         cwd: The folder that it runs in. By default, the current one.
         env: More environment variables. Their values stay out of the journal and the logs.
+
+    Example:
+        tune.run(tune.command("python train.py {args}"), config=space, metric="loss", mode="min")
     """
     if not isinstance(env, Mapping | None) or any(not name or "=" in str(name) for name in env or ()):
         raise ConfigError("The command's env must map names of variables to values, like {'LC_ALL': 'C'}.")
@@ -83,7 +86,7 @@ def command(
 
 @dataclass(frozen=True)
 class Program(NamesFiles):
-    """What `command` returns."""
+    """The trainable that `command` returns. Experiments store it, so its fields keep their names."""
 
     words: tuple[str, ...]
     patterns: tuple[re.Pattern[str], ...]
@@ -161,41 +164,32 @@ class Program(NamesFiles):
                     for word in words[:2]
                 ]
                 cwd = os.getcwd()
-            variables = {f"TUNE_{name.upper()}": value for name, value in built_in.items()}
             environment = {
                 **os.environ,
                 **_PLAIN_OUTPUT,
                 **self.env,
-                **variables,
+                **{f"TUNE_{name.upper()}": value for name, value in built_in.items()},
                 "PATH": self._search_path(),
             }
+            metrics = surroundings.metrics if surroundings else ()
             finder = ResultFinder(
-                surroundings.metrics if surroundings else (),
+                metrics,
                 self.patterns,
                 Notes(staging),
                 is_watched=not session or session.task.is_watched,
                 time_limit_s=session.task.time_limit_s if session else None,
             )
-            follower = _Follower(
-                self.__name__, finder, SavedFolders(built_in["checkpoint_dir"], cwd), restore
-            )
+            saved = SavedFolders(built_in["checkpoint_dir"], cwd)
+            secrets = _secrets(environment, needed=[*metrics, cwd, saved.checkpoint_dir])
+            has_two_logs = bool(surroundings and surroundings.has_two_logs)
             print(f"$ {shlex.join(words)}", flush=True)
-            with as_at_start(words, cwd, environment) as (words, environment):
-                self._run(words, cwd, environment, follower)
-
-    def _run(self, words: list[str], cwd: str, environment: dict[str, str], follower: _Follower) -> None:
-        session = current_session()
-        has_two_logs = bool(session and session.surroundings.has_two_logs)
-        metrics = session.surroundings.metrics if session else ()
-        secrets = _secrets(environment, needed=[*metrics, cwd, environment["TUNE_CHECKPOINT_DIR"]])
-        try:
-            program = ProgramProcess(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
-        except (OSError, ValueError) as error:
-            raise CommandError(f"{words[0]} could not be started: {error}") from None
-        try:
-            follower.follow(program)
-        finally:
-            program.end()
+            with (
+                as_at_start(words, cwd, environment) as (words, environment),
+                closing(
+                    ProgramProcess(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
+                ) as process,
+            ):
+                _Follower(self.__name__, process, finder, saved, restore).follow()
 
     @staticmethod
     def _prepare(scratch: str, config: dict[str, Any]) -> dict[str, str]:
@@ -229,7 +223,7 @@ def _secrets(environment: Mapping[str, str], needed: Sequence[str]) -> set[str]:
 
 
 def _can_mask(secret: str, needed: Sequence[str]) -> bool:
-    is_needed = whole_number(secret) or any(secret in text for text in needed)
+    is_needed = lone_number(secret) or any(secret in text for text in needed)
     return len(secret) >= _SHORTEST_SECRET and not is_needed
 
 
@@ -244,51 +238,57 @@ def _is_own_file(path: str) -> bool:
     return os.path.isfile(path) and is_own_path(path)
 
 
+@dataclass
 class _Follower:
     """Reports a program's results as they come, and says what is wrong when it ends badly."""
 
-    def __init__(self, name: str, finder: ResultFinder, saved: SavedFolders, restore: RestoreFolder | None):
-        self._name, self._finder, self._saved, self._restore = name, finder, saved, restore
-        self._last_lines: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
+    name: str
+    process: ProgramProcess
+    finder: ResultFinder
+    saved: SavedFolders
+    restore: RestoreFolder | None
+    last_lines: deque[str] = field(default_factory=lambda: deque(maxlen=_LINES_IN_AN_ERROR))
 
-    def follow(self, program: ProgramProcess) -> None:
-        steps = self._steps(program)
-        first, is_ignored = list(islice(steps, 1)), False
-        if first and self._restore and self._restore.is_ignored(first[0].result):
-            if first[0].checkpoint is None:
-                first += islice(steps, 1)  # It may print a baseline before it loads.
-            is_ignored = self._restore.is_ignored(first[0].result)
+    def follow(self) -> None:
+        steps = self._steps()
+        first = list(islice(steps, 1))
+        if self._ignores_checkpoint(first) and first[0].checkpoint is None:
+            first += islice(steps, 1)  # It may print a baseline before it loads.
+        is_ignored = self._ignores_checkpoint(first)
         for step in chain(first, steps):
             self._report(step, is_ignored)
-        self._check_ending(program.exit_code(), has_reported=bool(first))
+        self._check_ending(has_reported=bool(first))
 
-    def _steps(self, program: ProgramProcess) -> Iterator[Step]:
-        for line in program.lines():
+    def _ignores_checkpoint(self, first: list[Step]) -> bool:
+        return bool(first and self.restore and self.restore.is_ignored(first[0].result))
+
+    def _steps(self) -> Iterator[Step]:
+        for line in self.process.lines():
             if text := as_displayed(line):
-                self._last_lines.append(text[:LONGEST_SHOWN])
-            yield from self._finder.read(line)
-        yield from self._finder.end(has_failed=program.exit_code() != 0, was_restored=bool(self._restore))
+                self.last_lines.append(text[:LONGEST_SHOWN])
+            yield from self.finder.read(line)
+        yield from self.finder.end(has_failed=self.process.exit_code() != 0, was_restored=bool(self.restore))
 
     def _report(self, step: Step, is_ignored: bool) -> None:
-        folder = None if step.checkpoint is None else self._saved.find(step.checkpoint)
+        folder = None if step.checkpoint is None else self.saved.find(step.checkpoint)
         if session := current_session():
             checkpoint = None if folder is None else Checkpoint.from_directory(folder)
             session.report(step.result, checkpoint, ignored_checkpoint=is_ignored)
         else:
             report(step.result)
         if folder is not None:
-            self._saved.discard(folder)
+            self.saved.discard(folder)
 
-    def _check_ending(self, code: int, *, has_reported: bool) -> None:
-        lines = "".join(f"\n  {line}" for line in self._last_lines)
+    def _check_ending(self, *, has_reported: bool) -> None:
+        lines = "".join(f"\n  {line}" for line in self.last_lines)
         ending = f"The program's last lines:{lines}" if lines else "The program printed nothing."
-        if code:
+        if code := self.process.exit_code():
             hints = "".join(f"\n{hint}" for refusal, hint in _HINTS.items() if re.search(refusal, ending))
-            raise CommandError(f"{self._name} {describe_exit(code)}. {ending}{hints}")
-        if not has_reported and self._restore is None and (wanted := self._finder.wanted()):
-            raise NoResultError(f"{ending}\n{self._name} ended without printing {wanted}")
-        if self._finder.checkpoint is not None:
+            raise CommandError(f"{self.name} {describe_exit(code)}. {ending}{hints}")
+        if not has_reported and self.restore is None and (wanted := self.finder.wanted()):
+            raise NoResultError(f"{ending}\n{self.name} ended without printing {wanted}")
+        if self.finder.checkpoint is not None:
             raise CommandError(
-                f"{self._name} printed {CHECKPOINT_KEY}= after its last result. "
+                f"{self.name} printed {CHECKPOINT_KEY}= after its last result. "
                 "Print it before the result that it belongs to, or at the end of that line."
             )

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from tune.core.checkpoint import Checkpoint
@@ -16,16 +17,18 @@ from tune.worker.program.results import CommandError
 _COUNTER = re.compile(r"(?i)(?:\w+[_/])?(?:epoch|step|iter|iteration|round)s?")
 
 
+@dataclass
 class SavedFolders:
     """The program runs on while a checkpoint is copied, so each must have a folder of its own."""
 
-    def __init__(self, folder: str, cwd: str) -> None:
-        self._folder, self._cwd = folder, cwd
-        self._used: set[str] = set()
+    checkpoint_dir: str
+    cwd: str
+    _used: set[str] = field(default_factory=set)
 
     def find(self, name: str) -> str:
-        places = [os.path.normpath(os.path.join(base, name)) for base in (self._folder, self._cwd)]
-        if self._folder in places or self._used.intersection(places):
+        """The path of the folder that the program has named. One that was named before is refused."""
+        places = [os.path.normpath(os.path.join(base, name)) for base in (self.checkpoint_dir, self.cwd)]
+        if self.checkpoint_dir in places or self._used.intersection(places):
             raise CommandError(
                 f"{CHECKPOINT_KEY}={name} could be overwritten while it is copied. "
                 "Save each checkpoint to a new folder, such as $TUNE_CHECKPOINT_DIR/$epoch."
@@ -38,7 +41,8 @@ class SavedFolders:
         return path
 
     def discard(self, path: str) -> None:
-        if path.startswith(self._folder + os.sep):
+        """Removes a stored checkpoint's folder, unless the program put it somewhere of its own."""
+        if path.startswith(self.checkpoint_dir + os.sep):
             shutil.rmtree(path, ignore_errors=True)
 
 
@@ -50,7 +54,8 @@ class RestoreFolder:
 
     def __init__(self, checkpoint: Checkpoint, scratch: str, is_known: Callable[[], bool]) -> None:
         """`is_known` says whether the program's text refers to the folder."""
-        self._saved_with, self._is_known = checkpoint.metrics, is_known
+        self._saved_with = checkpoint.metrics
+        self._is_known = is_known
         self._link = os.path.join(scratch, "given")
         self.path = checkpoint.to_directory(os.path.join(scratch, "restore"))
         self._shows_use = False
@@ -60,12 +65,14 @@ class RestoreFolder:
             os.stat(path := os.path.join(self._link, "restore"))
             if self.was_used():
                 self._reset()
-                self.path, self._shows_use = path, True
+                self.path = path
+                self._shows_use = True
 
     def _reset(self) -> None:
         os.utime(self._link, (0, 0), follow_symlinks=False)
 
     def was_used(self) -> bool:
+        """Whether the link has been followed. False where the file system cannot tell."""
         return os.path.islink(self._link) and os.lstat(self._link).st_atime > 0
 
     def is_ignored(self, first_result: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 
 DATA = r"(?i:train(?:ing)?|val|valid(?:ation|ating)?|dev|test(?:ing)?|eval(?:uation|uating)?|holdout)"
 """A word for the data that a value was measured on."""
@@ -33,11 +34,13 @@ class Quotes:
             self._is_in_warning = True
             return text[: warning.start()]
         if frame := _FRAME.match(text):
-            self._is_in_warning, self._under_frame = False, f"{frame[1]} "
+            self._is_in_warning = False
+            self._under_frame = f"{frame[1]} "
             return ""
         if self._under_frame and text.startswith(self._under_frame):
             return ""
-        ends_traceback, self._under_frame = self._under_frame and _EXCEPTION.match(text), None
+        ends_traceback = self._under_frame and _EXCEPTION.match(text)
+        self._under_frame = None
         if self._is_in_warning and _indent(text) == 2:  # The message before it may have several lines.
             self._is_in_warning = False
             return ""
@@ -48,26 +51,28 @@ class Quotes:
         self._is_in_warning = False
 
 
-class Headings:
-    """A line such as `Validation:` or `=== Test ===` labels the values beneath it."""
+@dataclass
+class Heading:
+    """A line such as `Validation:` or `=== Test ===`, which labels the values beneath it."""
 
-    def __init__(self) -> None:
-        self._data: list[str] = []
-        self._indent: int | None = None
-        self._names: set[str] = set()
+    data: str
+    _indent: int | None = None
+    _names: set[str] = field(default_factory=set)
 
-    def over(self, text: str, names: set[str]) -> list[str]:
-        """The label for the next line, which has values of these names."""
-        if not names and (heading := _HEADING.search(text[-100:])):
-            self._data, self._indent, self._names = [heading[1]], None, set()
-        elif self._data and text:
-            self._indent = _indent(text) if self._indent is None else self._indent
-            # An evaluation gives each name once, so a second value is the training loop's again.
-            repeats = names & self._names and not self._data[0].lower().startswith("train")
-            if repeats or _indent(text) < self._indent or _COUNTER.search(text):
-                self._data = []
-            self._names |= names
-        return self._data
+    def covers(self, text: str, names: set[str]) -> bool:
+        """Whether the next line, which has values of these names, still stands beneath it."""
+        self._indent = _indent(text) if self._indent is None else self._indent
+        # An evaluation gives each name once, so a second value is the training loop's again.
+        repeats = names & self._names and not self.data.lower().startswith("train")
+        self._names |= names
+        return not (repeats or _indent(text) < self._indent or _COUNTER.search(text))
+
+
+def heading_over(text: str, names: set[str], earlier: Heading | None) -> Heading | None:
+    """The heading that holds once a line with values of these names is read."""
+    if not names and (found := _HEADING.search(text[-100:])):
+        return Heading(found[1])
+    return earlier if earlier and (not text or earlier.covers(text, names)) else None
 
 
 def _indent(text: str) -> int:

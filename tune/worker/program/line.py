@@ -11,12 +11,12 @@ from decimal import Decimal
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError, did_you_mean
-from tune.space.domains import Choice, Function
-from tune.space.tree import as_domain, children
+from tune.space.domains import Choice, Function, as_domain
+from tune.space.paths import children
 from tune.space.values import flatten, label, native
 
-ALL_PARAMETERS = "{args}"
-ALL_WITH_FLAGS = "{args:flags}"
+_ALL_PARAMETERS = "{args}"
+_ALL_WITH_FLAGS = "{args:flags}"
 BUILT_IN = ("args", "config_file", "trial_dir", "trial_id", "seed", "checkpoint_dir", "restore_dir")
 
 _NAME = r"[^\W\d][\w./-]*"
@@ -26,25 +26,14 @@ _PLACEHOLDER = re.compile(
 )
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|[\w./]*)|<|&>")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-
-
 # YAML folds a backslash and its line break into a backslash and a space.
 _CONTINUATION = re.compile(rf"\\\n|(?<=\s)\\ |(?P<quoted>{_QUOTED.pattern})", re.DOTALL)
 
 
 def split(line: str | Sequence[Any]) -> tuple[str, ...]:
+    """The words of a line, by a shell's quoting rules. It refuses what only a shell could run."""
     if isinstance(line, str):
-        line = _CONTINUATION.sub(lambda found: found["quoted"] or " ", line)
-        try:
-            words = shlex.split(line)
-        except ValueError as error:
-            raise ConfigError(f"The command cannot be split into words: {str(error).lower()}.") from None
-        for word in _QUOTED.sub("_", line).split():
-            if _SHELL_OPERATOR.fullmatch(word):
-                raise ConfigError(
-                    f"The command has {word!r}, but no shell runs it. Put the steps in a script, or in "
-                    """sh -c '... "$1"' sh {name}. Its output is saved without redirection."""
-                )
+        words = _shell_words(_CONTINUATION.sub(lambda found: found["quoted"] or " ", line))
     elif isinstance(line, list | tuple) and all(
         isinstance(word, str | int | float | os.PathLike) for word in line
     ):
@@ -61,18 +50,38 @@ def split(line: str | Sequence[Any]) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _shell_words(line: str) -> list[str]:
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise ConfigError(f"The command cannot be split into words: {str(error).lower()}.") from None
+    unquoted = _QUOTED.sub("_", line)
+    if "\N{NO-BREAK SPACE}" in unquoted:
+        raise ConfigError(
+            "The command has a no-break space, as text pasted from a web page does. "
+            "Type a plain space, or put quotes around the word that needs it."
+        )
+    if operator := next(filter(_SHELL_OPERATOR.fullmatch, unquoted.split()), None):
+        raise ConfigError(
+            f"The command has {operator!r}, but no shell runs it. Put the steps in a script, or in "
+            """sh -c '... "$1"' sh {name}. Its output is saved without redirection."""
+        )
+    return words
+
+
 def _check_form(found: re.Match[str], word: str) -> None:
-    name, is_flag = found["name"], found["format"] in ("flag", "flags")
-    if name == "args" and found[0] not in (ALL_PARAMETERS, ALL_WITH_FLAGS):
-        raise ConfigError(f"The command has {found[0]}. Write {ALL_PARAMETERS} or {ALL_WITH_FLAGS}.")
+    name = found["name"]
+    if name == "args" and found[0] not in (_ALL_PARAMETERS, _ALL_WITH_FLAGS):
+        raise ConfigError(f"The command has {found[0]}. Write {_ALL_PARAMETERS} or {_ALL_WITH_FLAGS}.")
     if name != "args" and found["format"] == "flags":
         raise ConfigError(f"The command has {found[0]}. Write {{{name}:flag}}.")
-    if (name == "args" or is_flag or found["format"] == "words") and word != found[0]:
-        amount = "one argument or none" if is_flag and name != "args" else "several arguments"
+    if (name == "args" or found["format"] in ("flag", "words")) and word != found[0]:
+        amount = "one argument or none" if found["format"] == "flag" else "several arguments"
         raise ConfigError(f"In a command, {found[0]} gives {amount}, so it must be a word of its own.")
 
 
 def placeholders(words: Sequence[str]) -> list[str]:
+    """The names in braces, in order."""
     return [found["name"] for word in words for found in _PLACEHOLDER.finditer(word) if found["name"]]
 
 
@@ -94,7 +103,7 @@ def _names_in(tree: Any, prefix: str = "") -> Iterator[str]:
 
 
 def check_placeholders(words: Sequence[str], space: Mapping[str, Any], added: Collection[str] = ()) -> None:
-    """`added` are parameters that a searcher or a scheduler brings."""
+    """Refuses one that names no parameter. `added` are those that a searcher or a scheduler brings."""
     names = {*_names_in(space), *map(_dotted, added)}
     known = [*BUILT_IN, *(name for name in names if not name.endswith("."))]
     open_ended = tuple(name for name in names if name.endswith("."))
@@ -114,10 +123,12 @@ def check_placeholders(words: Sequence[str], space: Mapping[str, Any], added: Co
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
-    def plain(other: Any) -> Any:
-        return other.tolist() if hasattr(other, "tolist") else label(other)
+    """JSON for any value: an array becomes a list, and another object its label."""
+    return json.dumps(value, default=_as_data, ensure_ascii=False, indent=indent)
 
-    return json.dumps(value, default=plain, ensure_ascii=False, indent=indent)
+
+def _as_data(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else label(value)
 
 
 def _as_text(value: Any) -> str:
@@ -164,13 +175,17 @@ def filled(
             raise TuneError(f"The command has {found[0]}, which cannot format {label(value)}.") from None
 
     def arguments(word: str) -> list[str]:
-        if word in (ALL_PARAMETERS, ALL_WITH_FLAGS):
-            return _options(flatten(config), spellings, as_flags=word == ALL_WITH_FLAGS)
+        if word in (_ALL_PARAMETERS, _ALL_WITH_FLAGS):
+            return [
+                each
+                for key, value in flatten(config).items()
+                for each in _option(key, native(value), spellings, as_flags=word == _ALL_WITH_FLAGS)
+            ]
         found = _PLACEHOLDER.fullmatch(word)
         if found and found["format"] == "flag":
             if not isinstance(value := value_of(found), bool | None):
                 raise TuneError(f"The command has {word}, which needs true or false, not {label(value)}.")
-            return _options({found["name"]: value}, spellings, as_flags=True)
+            return _option(found["name"], value, spellings, as_flags=True)
         if found and found["format"] == "words":
             items = _items(value := value_of(found))
             return [] if value is None else list(map(_as_word, [value] if items is None else items))
@@ -195,24 +210,14 @@ def _respelled(
     return kept
 
 
-def _options(
-    values: Mapping[str, Any], spellings: Mapping[str, tuple[str, str]], *, as_flags: bool
-) -> list[str]:
-    words = []
-    for key, given in values.items():
-        option, value = f"--{_dotted(key)}", native(given)
-        if isinstance(value, bool) and option in spellings:
-            words.append(spellings[option][value])
-        else:
-            words += _as_flag(key, value) if as_flags else [f"{option}={_as_text(value)}"]
-    return words
-
-
-def _as_flag(key: str, value: Any) -> list[str]:
-    """As argparse takes it, with `action="store_true"` for a boolean and `nargs` for a list."""
-    option, items = f"--{_dotted(key)}", _items(value)
-    if value is None or isinstance(value, bool):
+def _option(key: str, value: Any, spellings: Mapping[str, tuple[str, str]], *, as_flags: bool) -> list[str]:
+    """With `as_flags`, as argparse takes `action="store_true"` for a boolean and `nargs` for a list."""
+    option = f"--{_dotted(key)}"
+    if isinstance(value, bool) and option in spellings:
+        return [spellings[option][value]]
+    if as_flags and isinstance(value, bool | None):
         return [option] if value else []
+    items = _items(value) if as_flags else None
     if items is None or any(isinstance(item, dict) or _items(item) is not None for item in items):
         return [f"{option}={_as_text(value)}"]
     words = list(map(_as_word, items))

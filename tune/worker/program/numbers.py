@@ -50,6 +50,8 @@ _UNIT = re.compile(rf" ?(%)| (?!min [a-z])({'|'.join(UNITS[1:])})(?![\w/-]|\s*[=
 
 
 class Number(NamedTuple):
+    """A number in a line, with the unit that follows it, if any."""
+
     value: int | float
     unit: str
     end: int
@@ -65,21 +67,17 @@ def number_at(text: str, start: int = 0) -> Number | None:
         return Number(float(found["word"].translate(_PLAIN).replace("∞", "inf")), "", found.end())
     if _SPACED_THOUSANDS.match(text, found.start("digits")):
         return None
-    digits = found["digits"].translate(_PLAIN)
     power = found["power"] or found["typed"] or found["caret"] or found["raised"]
+    written = (f"{found['digits']}e{power}" if power else found["digits"]).translate(_PLAIN)
     try:
-        value: int | float
-        if power:
-            value = float(f"{digits}e{power.translate(_PLAIN)}")
-        else:
-            value = float(digits) if "." in digits else int(digits)
-    except ValueError:
+        value = float(written) if power or "." in written else int(written)
+    except ValueError:  # It has more digits than Python reads.
         return None
     unit = _UNIT.match(text, found.end())
     return Number(value, unit[1] or unit[2], unit.end()) if unit else Number(value, "", found.end())
 
 
-def whole_number(text: str) -> Number | None:
+def lone_number(text: str) -> Number | None:
     """The number, if `text` has nothing else but the punctuation around it."""
     number = number_at(text := text.strip())
     return number if number and not text[number.end :].strip("\"')],;") else None

@@ -10,8 +10,8 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.result import RETURNED_NUMBER, lookup
-from tune.worker.program.context import DATA, Headings, Quotes
-from tune.worker.program.numbers import number_at, whole_number
+from tune.worker.program.context import DATA, Heading, Quotes, heading_over
+from tune.worker.program.numbers import lone_number, number_at
 
 CHECKPOINT_KEY = "tune_checkpoint"
 BAR = "bar"
@@ -60,6 +60,7 @@ def as_displayed(line: str) -> str:
 
 
 def compiled(regex: str) -> re.Pattern[str]:
+    """A user's regex, which must have a group to take a value from."""
     try:
         pattern = re.compile(regex)
     except (re.error, TypeError) as error:
@@ -73,6 +74,8 @@ def compiled(regex: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Pair:
+    """A name on a line, with its value."""
+
     name: str
     value: int | float | str
     """Text where it is no number."""
@@ -95,6 +98,8 @@ class Pair:
 
 @dataclass(slots=True)
 class Line:
+    """What one printed line holds."""
+
     text: str
     pairs: list[Pair] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
@@ -111,18 +116,22 @@ class LineReader:
     """One program's lines, in order."""
 
     def __init__(self, metrics: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> None:
-        self._metrics, self._patterns = metrics, patterns
+        self._metrics = metrics
+        self._patterns = patterns
         self._names = {metric.rpartition(" ")[2] for metric in metrics}
         names = "|".join([*map(re.escape, sorted(self._names, key=len, reverse=True)), _NAME])
         self._name = re.compile(rf"""(?<![^\W\d]|[/@-])(?<!\w\.)({names})["']?\s*[=:]\s*""")
-        self._quotes, self._headings = Quotes(), Headings()
+        self._quotes = Quotes()
+        self._heading: Heading | None = None
         self._keras_epoch = 0
         self._keras_steps: str | None = ""
 
     def read(self, printed: str) -> Line:
+        """Takes the next line apart."""
         text = self._quotes.removed_from(as_displayed(printed))
         if _KERAS_EPOCH.fullmatch(text):
-            self._keras_epoch, self._keras_steps = self._keras_epoch + 1, None
+            self._keras_epoch += 1
+            self._keras_steps = None
         line = Line(text, keras_epoch=self._keras_epoch)
         rest, label = (text, ()) if self._patterns else self._outside_bars(line, printed)
         fields = _json_object(rest)
@@ -130,7 +139,8 @@ class LineReader:
             checkpoint = fields.pop(CHECKPOINT_KEY, None)
             line.checkpoint = None if checkpoint is None else str(checkpoint)
         elif named := _CHECKPOINT.search(rest):
-            rest, line.checkpoint = rest[: named.start()], named[1]
+            line.checkpoint = named[1]
+            rest = rest[: named.start()]
         if self._patterns:
             self._read_matches(line, rest)
         elif fields is not None:
@@ -162,74 +172,87 @@ class LineReader:
             line.fields |= {name: value for name, value in groups.items() if value is not None}
         for name, value in list(line.fields.items()):
             if name in self._metrics:
-                line.pairs.append(_whole_pair(name, line.fields.pop(name)))
-            elif number := whole_number(value):
+                line.pairs.append(_lone_pair(name, line.fields.pop(name)))
+            elif number := lone_number(value):
                 line.fields[name] = number.value
 
     def _read_json(self, line: Line, fields: dict[str, Any], text: str) -> None:
-        line.fields, label = fields, tuple(_DATA_AS_VALUE.findall(text)[:1])
+        line.fields = fields
+        label = tuple(_DATA_AS_VALUE.findall(text)[:1])
         for name in dict.fromkeys([*self._metrics, *self._names]):
             if (value := lookup(fields, name, fields)) is fields:
                 continue
             if isinstance(value, int | float):
                 line.pairs.append(Pair(name, value, label=label))
             else:
-                line.pairs.append(_whole_pair(name, json.dumps(value, ensure_ascii=False), label))
+                line.pairs.append(_lone_pair(name, json.dumps(value, ensure_ascii=False), label))
 
     def _pairs(self, line: Line, text: str, label: tuple[str, ...]) -> Iterator[Pair]:
         named = list(self._name.finditer(text))
-        heading = self._headings.over(text, {found[1] for found in named if number_at(text, found.end())})
-        at_end, batch = _DATA_AT_END.findall(text[-100:]), _BATCH.search(text)
-        labels, position = _Labels(_DATA_AS_VALUE.findall(text)[:1] or at_end or heading), 0
+        numbered = {found[1] for found in named if number_at(text, found.end())}
+        self._heading = heading_over(text, numbered, self._heading)
+        at_end = _DATA_AT_END.findall(text[-100:])
+        batch = _BATCH.search(text)
+        labels = _Labels(
+            _DATA_AS_VALUE.findall(text)[:1] or at_end or ([self._heading.data] if self._heading else [])
+        )
+        position = 0
         for found in named:
-            number, name = number_at(text, found.end()), found[1]
+            name = found[1]
+            number = number_at(text, found.end())
             if found.start() < position or not (number or name in self._names):
                 continue
             before = text[max(position, found.start() - 500) : found.start()]
             if batch and batch.end() <= found.start() and not label:
-                line.batch, label = batch[1], (BATCH,)
+                line.batch = batch[1]
+                label = (BATCH,)
             after = _DATA_AFTER.match(text, number.end) if number else None
             # In `[train] loss=1 [val] loss=2`, the word is the next value's.
             data = [after[1]] if after and (at_end or not after["more"]) else []
             words = tuple(dict.fromkeys([*label, *labels.of(name, before, data)]))
-            if number:
-                yield Pair(name, number.value, number.unit, words, before)
-            else:
-                yield Pair(
-                    name, "".join(_TEXT.findall(text, found.end(), found.end() + 100)[:1]), "", words, before
-                )
+            value = number.value if number else _TEXT.findall(text, found.end(), found.end() + 100)[0]
+            yield Pair(name, value, number.unit if number else "", words, before)
             position = number.end if number else found.end()
 
 
+@dataclass
 class _Labels:
     """The words that tell one value of a name from another, from left to right on a line."""
 
-    def __init__(self, data: list[str]) -> None:
-        self._data = data
-        self._occasion: list[str] = []
-        self._names: set[str] = set()
-        self._is_first = True
+    _data: list[str]
+    _occasion: list[str] = field(default_factory=list)
+    _names: set[str] = field(default_factory=set)
 
     def of(self, name: str, before: str, data_after: list[str]) -> list[str]:
         """`before` is the text since the previous value. `data_after` is as in `0.5 (val)`."""
+        is_first = not self._names
         if name in self._names:
-            self._data, self._occasion, self._names = [], [], set()
+            self._data = []
+            self._occasion = []
+            self._names = set()
         before = before[prefix.end() :] if (prefix := _LOG_PREFIX.match(before)) else before
         words = list(_WORD.finditer(before))
         if data := [word[0] for word in words if re.fullmatch(DATA, word[0])]:
-            self._data, self._names = data, set()
+            self._data = data
+            self._names = set()
         self._names.add(name)
-        own: list[str] = []
-        end = len(before)
-        for word in reversed(words):
-            is_next = not before[word.end() : end].strip(" ") and word.end() < end
-            if not is_next or _NO_LABEL.fullmatch(word[0]) or before[: word.start()].endswith("="):
-                break
-            own[:0], end = word[0].split(), word.start()
-        sentence, self._is_first = _sentence(before[:end]) if self._is_first else [], False
+        start = _start_of_label(before, words)
+        own = before[start:].split()
+        sentence = _sentence(before[:start]) if is_first else []
         self._occasion += [*sentence, *(word[0] for word in words if _OCCASION.fullmatch(word[0]))]
         inherited = [*self._occasion, *(() if _DATA_WORD.search(name) else data_after or self._data)]
         return [*(word for word in inherited if word not in own), *own]
+
+
+def _start_of_label(before: str, words: list[re.Match[str]]) -> int:
+    """Where the words begin that stand just before a name, with only spaces between them."""
+    start = len(before)
+    for word in reversed(words):
+        is_next = not before[word.end() : start].strip(" ") and word.end() < start
+        if not is_next or _NO_LABEL.fullmatch(word[0]) or before[: word.start()].endswith("="):
+            break
+        start = word.start()
+    return start
 
 
 def _sentence(opening: str) -> list[str]:
@@ -252,8 +275,8 @@ def _is_bar(printed: str, text: str) -> bool:
     return bool(_DRAWN.search(text)) or _WORD.findall(as_displayed(earlier)) == _WORD.findall(text)
 
 
-def _whole_pair(name: str, text: str, label: tuple[str, ...] = ()) -> Pair:
-    number = whole_number(text)
+def _lone_pair(name: str, text: str, label: tuple[str, ...] = ()) -> Pair:
+    number = lone_number(text)
     return Pair(name, number.value, number.unit, label) if number else Pair(name, text, label=label)
 
 

@@ -16,6 +16,8 @@ from typing import TextIO
 
 import psutil
 
+from tune.worker.program.results import CommandError
+
 _GRACE_S = 5.0
 _QUIET_S = 0.2
 _LONGEST_LINE = 2_000_000
@@ -65,7 +67,7 @@ def _terminal() -> tuple[int, int]:
 
 
 class ProgramProcess:
-    """It stays in the trial's process group, so it ends with the trial however that ends."""
+    """A running program. It stays in the trial's process group, and so ends whenever the trial does."""
 
     def __init__(
         self,
@@ -89,9 +91,9 @@ class ProgramProcess:
                 stdout=their_output,
                 stderr=their_errors,
             )
-        except BaseException:
+        except (OSError, ValueError) as error:
             self._close_streams()
-            raise
+            raise CommandError(f"{words[0]} could not be started: {error}") from None
         finally:
             for descriptor in {their_output, their_errors}:
                 os.close(descriptor)
@@ -104,7 +106,7 @@ class ProgramProcess:
         reads_left = _MOST_READS_AFTER_EXIT
         while self._streams and reads_left:
             has_ended = self._process.poll() is not None
-            ready = self._ready()
+            ready = self._ready(_QUIET_S)
             reads_left = (reads_left - 1 if ready else 0) if has_ended else reads_left
             if not ready:
                 yield ""
@@ -113,8 +115,8 @@ class ProgramProcess:
         for stream in self._streams.values():
             yield from stream.lines(b"")
 
-    def _ready(self) -> list[int]:
-        return select.select(list(self._streams), [], [], _QUIET_S)[0]
+    def _ready(self, timeout_s: float) -> list[int]:
+        return select.select(list(self._streams), [], [], timeout_s)[0]
 
     def _read(self, descriptor: int) -> list[str]:
         try:
@@ -128,9 +130,10 @@ class ProgramProcess:
         return lines
 
     def exit_code(self) -> int:
+        """Waits for its end. Negative if a signal ended it."""
         return self._process.wait()
 
-    def end(self) -> None:
+    def close(self) -> None:
         """SIGTERM for it and its children, then SIGKILL for those that have not left."""
         family = []
         with suppress(psutil.Error):
@@ -142,7 +145,7 @@ class ProgramProcess:
                     member.terminate()
             deadline = time.monotonic() + _GRACE_S
             while any(map(_is_alive, family)) and time.monotonic() < deadline:
-                for descriptor in select.select(list(self._streams), [], [], 0.005)[0]:
+                for descriptor in self._ready(0.005):
                     self._read(descriptor)
         finally:
             for member in family:

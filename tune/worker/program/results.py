@@ -44,26 +44,30 @@ class NoResultError(CommandError, NoMetricError):
 
 
 class Step(NamedTuple):
+    """One result, with the checkpoint folder that the program named for it."""
+
     result: dict[str, Any]
     checkpoint: str | None
 
 
+@dataclass(frozen=True)
 class Notes:
     """What a run's trials have found out about its program, as empty files in a folder that they share."""
 
-    def __init__(self, folder: str | None) -> None:
-        self._folder = folder
+    folder: str | None
 
     def add(self, *fact: str) -> None:
-        if self._folder:
+        """Tells the other trials, if the folder can be written."""
+        if self.folder:
             with suppress(OSError), open(self._path(fact), "w"):
                 pass
 
     def has(self, *fact: str) -> bool:
-        return bool(self._folder) and os.path.exists(self._path(fact))
+        """Whether any trial has added this."""
+        return bool(self.folder) and os.path.exists(self._path(fact))
 
     def _path(self, fact: tuple[str, ...]) -> str:
-        return f"{self._folder}/note_{hashlib.blake2b(ascii(fact).encode(), digest_size=12).hexdigest()}"
+        return f"{self.folder}/note_{hashlib.blake2b(ascii(fact).encode(), digest_size=12).hexdigest()}"
 
 
 @dataclass
@@ -104,7 +108,9 @@ class ResultFinder:
         """`is_watched` says that something may stop the program, which then may never end by itself."""
         self._metrics = [_Metric(metric) for metric in metrics if metric != RETURNED_NUMBER]
         self._reader = LineReader([metric.name for metric in self._metrics], patterns)
-        self._patterns, self._notes, self._is_watched = patterns, notes or Notes(None), is_watched
+        self._patterns = patterns
+        self._notes = notes or Notes(None)
+        self._is_watched = is_watched
         # What is still held when the time is up is lost, and so is the error that it would have given.
         self._longest_wait = min(LONG_PATIENCE_S, (time_limit_s or math.inf) / 2)
         self._held: deque[Line] = deque()
@@ -152,20 +158,20 @@ class ResultFinder:
             return f"a line that matches {self._patterns[0].pattern!r}."
         if not self._metrics:
             return None
-        name, labels = self._metrics[0].name, self._metrics[0].counts
-        if labels:
+        name = self._metrics[0].name
+        if labels := self._metrics[0].counts:
             return f"{name!r} without a label, as other trials did. It has only {_names(name, labels)}."
         hint = did_you_mean(name, [other for other in self._other_names if other != name])
         return f"a number as `{name}=0.5`, `{name}: 0.5` or JSON.{hint} For other forms, give a regex."
 
     def _note_label(self, metric: _Metric, label: str, line: Line) -> None:
         if not metric.counts:
-            metric.first_seen, metric.first_batch = time.monotonic(), line.batch
+            metric.first_seen = time.monotonic()
+            metric.first_batch = line.batch
         elif label == BATCH and line.batch == metric.first_batch:
             metric.has_had_epoch = True
-        is_new = label not in metric.counts
         metric.counts[label] += 1
-        if not is_new or metric.label == _BARE:
+        if metric.counts[label] > 1 or metric.label == _BARE:
             return
         metric.examples[label] = line.text[:LONGEST_SHOWN]
         if metric.label is not None:
@@ -218,8 +224,9 @@ class ResultFinder:
             line = self._held.popleft()
             self.checkpoint = self.checkpoint if line.checkpoint is None else line.checkpoint
             if (result := self._result_in(line)) is not None:
-                checkpoint, self.checkpoint = self.checkpoint, None
-                yield Step(result, checkpoint)
+                step = Step(result, self.checkpoint)
+                self.checkpoint = None
+                yield step
 
     def _result_in(self, line: Line) -> dict[str, Any] | None:
         scores = {metric.name: pair for metric in self._metrics if (pair := self._score_in(metric, line))}
@@ -263,7 +270,8 @@ class ResultFinder:
         pair = numbers[0]
         assert not isinstance(pair.value, str)
         self._check_unit(metric, pair, line)
-        earlier, metric.last = metric.last, (line, pair.value)
+        earlier = metric.last
+        metric.last = (line, pair.value)
         adds_nothing_else = self.checkpoint is None and len(self._metrics) == 1
         return None if earlier and adds_nothing_else and _repeats(*earlier, *metric.last) else pair
 
@@ -332,7 +340,8 @@ def _names(metric: str, labels: Iterable[str]) -> str:
 
 
 def _ambiguous(metric: _Metric, *, has_ended: bool) -> str:
-    name, choices = metric.name, _names(metric.name, metric.examples)
+    name = metric.name
+    choices = _names(name, metric.examples)
     lines = "".join(f"  {text}\n" for text in list(dict.fromkeys(metric.examples.values()))[:20])
     regex = f"a regex such as '^{re.escape(name)}[=:] *(\\S+)'"
     if _BARE in metric.examples:
