@@ -14,6 +14,7 @@ import tune
 from tune.cli import findings
 from tune.driver.interrupts import Interrupts
 from tune.driver.launch import Launch
+from tune.spec.options import ExperimentSpec
 from tune.storage.folder import existing_folder
 from tune.testing import SimulatedExecutor, SimulatedTrainable, check_invariants
 
@@ -83,7 +84,8 @@ def test_a_search_that_was_cut_short_resumes_alike_after_a_confirmation(tmp_path
         path = simulate(tmp_path, model, space, time_budget_s=5.5, **options(name)).experiment_path
         if name == "confirmed":
             given = {**options(name), "config": space, "confirm": True, "storage_path": str(tmp_path)}
-            launch = Launch(SimulatedTrainable(model), given, folder=existing_folder(path), only_confirm=True)
+            spec = ExperimentSpec(SimulatedTrainable(model), **given)
+            launch = Launch(spec, folder=existing_folder(path), only_confirm=True)
             assert launch.run(Interrupts()).best_result["training_iteration"] == 9
         trials = simulate(tmp_path, model, space, resume=True, **options(name)).trials
         searches.append(

@@ -26,11 +26,11 @@ def debug(directory: str, trial: str, from_start: bool, as_it_ran: bool) -> None
     stored trainable, so use it only on experiments that you trust.
     """
     from tune.cli.rerun import rerun
+    from tune.shipping.context import read_context
+    from tune.shipping.log_setup import restore
     from tune.shipping.stored import load_stored, modules_as_they_ran
     from tune.storage.objects import ObjectStore
     from tune.storage.reader import JournalReader
-    from tune.worker.context import read_context
-    from tune.worker.log_setup import restore
 
     folder = ExperimentFolder(directory)
     trial_id = trial_in(JournalReader(folder).read_all().state, trial).trial_id

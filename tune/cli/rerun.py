@@ -10,8 +10,6 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
-from typing import Any
 
 from tune.cli.output import FAILED, complain, say
 from tune.core.checkpoint import Checkpoint
@@ -26,29 +24,7 @@ from tune.spec.options import ExperimentSpec
 from tune.views.text import pairs
 from tune.worker.attempt import AttemptRunner
 from tune.worker.command import CommandError
-from tune.worker.session import Session, Surroundings
-
-
-class _DebuggedRunner(AttemptRunner):
-    """Keeps the exception, of which a run only needs the text."""
-
-    failure: BaseException | None = None
-
-    @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.failure = error
-            raise
-
-    def _run_function(self, session: Session, parameters: dict[str, Any]) -> None:
-        with self._watched():
-            super()._run_function(session, parameters)
-
-    def _run_class(self, session: Session, parameters: dict[str, Any]) -> None:
-        with self._watched():
-            super()._run_class(session, parameters)
+from tune.worker.session import Surroundings
 
 
 class _Listener:
@@ -90,7 +66,7 @@ def _terminate(*_: object) -> None:
 
 
 def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start: bool) -> int:
-    """Returns the exit code."""
+    """Prints each result, opens pdb on a failure, and returns the exit code."""
     saved = None if from_start else trial.saved
     start = saved.progress if saved else Progress()
     source = saved.under(state.path).path if saved else stored.options.get("restore")
@@ -121,26 +97,24 @@ def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start
             metrics=tuple(objective.metric for objective in state.objectives),
             chdir_to_trial_dir=bool(stored.options.get("chdir_to_trial_dir")),
         )
-        runner = _DebuggedRunner(stored.trainable.target, surroundings)
+        errors: list[BaseException] = []
+        runner = AttemptRunner(stored.trainable.target, surroundings, on_error=errors.append)
         try:
-            outcome = runner.run(task, stored.trainable.parameters)
+            exited = runner.run(task, stored.trainable.parameters)
         except _Terminated:
             return 128 + signal.SIGTERM
-        if outcome.error is None:
+        if exited.error is None:
             say(
                 f"It did not fail this time. In the run:\n{trial.error}"
                 if trial.error
                 else "It ended without an error."
             )
             return 0
-        if not isinstance(runner.failure, bdb.BdbQuit):
-            complain(outcome.error)
-            _post_mortem(runner.failure)
+        failure = errors[0] if errors else None
+        if not isinstance(failure, bdb.BdbQuit):
+            complain(exited.error)
+        # A command's failure is in another process, so there is no frame to look at.
+        if not isinstance(failure, bdb.BdbQuit | CommandError | None):
+            sys.stdout.flush()
+            pdb.post_mortem(failure.__traceback__)
     return FAILED
-
-
-def _post_mortem(failure: BaseException | None) -> None:
-    """A command's failure is in another process, so there is no frame to look at."""
-    if failure is not None and not isinstance(failure, CommandError):
-        sys.stdout.flush()
-        pdb.post_mortem(failure.__traceback__)

@@ -84,7 +84,7 @@ def run(
 
 
 def _exit_code(name: str, ending: AnalysisOrError, is_one_of_several: bool) -> int:
-    from tune.space.domains import SpaceError
+    from tune.space.errors import SpaceError
     from tune.worker.attempt import describe_error
 
     if not isinstance(ending, Exception):

@@ -24,7 +24,7 @@ from tune.spec.trainables import default_name as default_name
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder, create_folder
 from tune.storage.reader import JournalReader
-from tune.worker.process import refuse_restart
+from tune.worker.restarts import refuse_restart
 
 
 class Launch:

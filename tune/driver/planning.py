@@ -19,6 +19,7 @@ from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import Stopper, tightest
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
+from tune.shipping.wrappers import name_of
 from tune.space.space import Space
 from tune.space.tree import holds_domain
 from tune.space.values import fingerprint, label
@@ -29,7 +30,6 @@ from tune.spec.space_checks import refuse_foreign_domains, refuse_hidden_domains
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 from tune.worker.trainable import overrides
-from tune.worker.wrappers import name_of
 
 _PASSED_ON = (
     "time_budget_s",

@@ -18,7 +18,11 @@ from tune.fingerprint.incidental import ORDER
 from tune.fingerprint.outputs import known_outputs
 from tune.fingerprint.taking import Fingerprint, places_in, take, versions_of
 from tune.runner.growth import shown
-from tune.space.tree import as_domain, children, path_name, rebuilt
+from tune.shipping.context import read_context
+from tune.shipping.libraries import source_file
+from tune.shipping.wrappers import Wrapped, name_of
+from tune.space.domains import as_domain
+from tune.space.paths import children, path_name, rebuilt
 from tune.space.values import Opaque
 from tune.spec.command_checks import is_command
 from tune.spec.options import ExperimentSpec
@@ -27,9 +31,6 @@ from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader, runs_of
-from tune.worker.context import read_context
-from tune.worker.libraries import source_file
-from tune.worker.wrappers import Wrapped, name_of
 
 WANTS_NEW = "+new"
 """Ends the source's digest under `on_change="new"`, so that to add the option is no mere restart."""

@@ -67,16 +67,16 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, *
     if len(executors) < len(experiments):
         mistakes.raise_if_any()
     local = [each for each in executors if isinstance(each, LocalExecutor)]
-    declared = [each for each in local if _declaration(each) != _declaration(LocalExecutor())]
+    declared = [each for each in local if each.settings != LocalExecutor().settings]
     launches = []
     for experiment, executor in zip(experiments, executors, strict=True):
         with experiment.checked(mistakes):
-            if executor in declared and _declaration(executor) != _declaration(declared[0]):
+            if executor in declared and executor.settings != declared[0].settings:
                 raise ConfigError(
                     "Experiments share the machine, so each local executor must describe it alike."
                 )
             if len(local) > 1 and executor in local:
-                executor = (declared or local)[0]._sibling()
+                executor = (declared or local)[0].sibling()
             prefix = f"[{experiment.name}] " if len(experiments) > 1 else ""
             options = {**experiment.options, "executor": executor}
             own = {**how, "prefix": prefix, "resume_hint": resume_hint}
@@ -90,7 +90,3 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, *
     mistakes.raise_if_any()
     take_turns = len(launches) == 1 or any(executor.shares_terminal for executor in executors)
     return Group([experiment.name for experiment in experiments], launches, take_turns)
-
-
-def _declaration(executor: LocalExecutor) -> tuple[object, ...]:
-    return executor.__reduce__()[1]

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.space.tree import domains_in, path_name
+from tune.shipping.wrappers import Wrapped
+from tune.space.paths import path_name
+from tune.space.tree import domains_in
 from tune.spec.options import ExperimentSpec
-from tune.worker.wrappers import Wrapped
 
 _BRING_PARAMETERS = (
     ("scheduler", "hyperparam_mutations"),
@@ -55,7 +56,7 @@ def check_before_running(spec: ExperimentSpec) -> None:
     from tune.worker.program.line import placeholders
 
     check_command(command, vars(spec))
-    if getattr(spec.executor, "is_on_this_machine", type(spec.executor).__name__ != "RayExecutor"):
+    if spec.executor.is_on_this_machine:
         command.check_program()
     used = [f"{name.replace('.', '/')}/" for name in placeholders(command.words)]
     searched = (f"{path_name(path).replace('.', '/')}/" for path, _ in domains_in(spec.config))

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.space.domains import SpaceError
-from tune.space.tree import children
+from tune.space.errors import SpaceError
+from tune.space.paths import children
 from tune.spec.options import OPTIONS, ExperimentSpec
 from tune.storage.codec import decode, encode
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
+from tune.shipping.wrappers import Wrapped, wrapped
 from tune.spec.kinds import REFERENCE, Kind, instance_of
-from tune.worker.wrappers import Wrapped, wrapped
 
 _TRAINABLES: dict[str, Any] = {}
 

@@ -29,6 +29,7 @@ from tune.loggers.trial_files import FORMATS
 from tune.runner.plan import Confirmation
 from tune.schedulers._registry import SCHEDULERS
 from tune.search._registry import SEARCHERS
+from tune.shipping.wrappers import Resources
 from tune.space.values import native
 from tune.spec.kinds import FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
 from tune.spec.named import named_schema, plug_in, refuse_unknown
@@ -36,7 +37,6 @@ from tune.spec.older_names import refuse_upload
 from tune.spec.trainables import checked_trainable, default_name
 from tune.storage.folder import plain_folder_name
 from tune.views.overview import ProgressReporter
-from tune.worker.wrappers import Resources
 
 STOPPERS = {
     "maximum_iteration": "tune.stopper:MaximumIterationStopper",

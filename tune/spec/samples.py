@@ -13,8 +13,9 @@ from tune.core.stopper import Stopper
 from tune.search.basic_variant import BasicVariantGenerator
 from tune.space.domains import Grid
 from tune.space.grid import GridPoint, expand
+from tune.space.paths import Path, path_name
 from tune.space.space import Space
-from tune.space.tree import Path, holds_domain, path_name
+from tune.space.tree import holds_domain
 from tune.space.values import fingerprint
 from tune.spec.options import ExperimentSpec
 

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError
-from tune.space.tree import Path, as_domain, children, hidden_domain, holds_domain, path_name
+from tune.space.domains import as_domain
+from tune.space.paths import Path, children, path_name
+from tune.space.tree import hidden_domain, holds_domain
 from tune.space.values import label
 
 _LONGEST_QUOTED = 60

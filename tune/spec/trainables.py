@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from tune.core.errors import ConfigError
+from tune.shipping.wrappers import Wrapped, name_of, wrapped
 from tune.spec.named import looked_up
 from tune.storage.folder import plain_folder_name
 from tune.worker.trainable import Trainable, overrides
-from tune.worker.wrappers import Wrapped, name_of, wrapped
 
 
 def default_name(trainable: Any) -> str:
