@@ -1,5 +1,6 @@
 """The typed spec: without a trainable, as plain data, and as the source of `tune.run`'s signature."""
 
+import inspect
 import json
 import math
 from datetime import timedelta
@@ -13,7 +14,7 @@ from tune.driver.planning import make_plan
 from tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from tune.search import ConcurrencyLimiter, TPESearch
 from tune.spec.data import from_data, to_data
-from tune.spec.options import ExperimentSpec
+from tune.spec.options import OPTIONS, ExperimentSpec
 from tune.stopper import TrialPlateauStopper
 
 SPACE = {
@@ -126,3 +127,11 @@ def test_a_spec_with_code_says_where_it_is(options, message):
 def test_data_is_checked_and_cannot_name_code(data, message):
     with pytest.raises(ValueError, match=message):
         from_data(data)
+
+
+def test_help_follows_from_the_table():
+    parameters = inspect.signature(tune.run).parameters
+    assert list(parameters) == ["trainable", *OPTIONS]
+    assert parameters["scheduler"].default == "fifo"
+    assert parameters["scheduler"].annotation == "TrialScheduler | str | Mapping[str, Any]"
+    assert all(option.doc in tune.run.__doc__ for option in OPTIONS.values())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
@@ -19,8 +18,7 @@ from tune.driver.wiring import job_for, loggers_for
 from tune.executors.base import Job
 from tune.loggers.console import Printer
 from tune.spec.command_checks import check_before_running
-from tune.spec.options import QUIRKS, ExperimentSpec
-from tune.spec.trainables import default_name as default_name
+from tune.spec.options import ExperimentSpec
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder, create_folder
 from tune.storage.reader import JournalReader
@@ -32,8 +30,7 @@ class Launch:
 
     def __init__(
         self,
-        spec: Any,
-        given: Mapping[str, Any] | None = None,
+        spec: ExperimentSpec,
         *,
         prefix: str = "",
         resume_hint: str = "run it again with resume=True",
@@ -55,13 +52,9 @@ class Launch:
             described: What an experiment file says of the trainable and the config.
         """
         refuse_restart()
-        if given is not None:
-            spec = ExperimentSpec.from_options(spec, given)
         if spec.trainable is None:
             raise ConfigError("tune.run needs a trainable: a function, a Trainable subclass or a name.")
-        if getattr(spec.trainable.target, "_is_launched", False):
-            spec = spec.changed(quirks=QUIRKS)
-        self._spec: ExperimentSpec = spec
+        self._spec = spec
         self._resume_hint = resume_hint
         self._printer = Printer(spec.verbose, prefix)
         self._notify = Notices(self._printer.notify)

@@ -351,7 +351,6 @@ class ExperimentSpec:
 
 _FIELDS = {name: each for name, each in vars(ExperimentSpec).items() if isinstance(each, Option)}
 OPTIONS = {name: option for name, option in _FIELDS.items() if option.doc}
-Options = ExperimentSpec
 
 
 def parse_option(name: str, value: Any) -> Any:
