@@ -280,7 +280,8 @@ class Author:
 
     def write(self, kind, *fields, **more):
         self._time += 1
-        trial = self._journal.append(event := kind(self._time, *fields, **more))
+        trial = self.reader.state.apply(event := kind(self._time, *fields, **more))
+        self._journal.append(event)
         if self.table:
             self.table.observe(event, trial)
             self.table.best_line()

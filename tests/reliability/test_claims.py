@@ -239,7 +239,7 @@ def test_a_driver_whose_folder_was_deleted_leaves_the_next_one_alone(folder, tmp
             first.delete_folder()
         first.release()
         second.folder.check_claim()
-        assert os.path.isdir(second.folder.staging) and os.path.isdir(folder.stop_requests)
+        assert os.path.isdir(second.folder.staging) and os.path.isdir(folder.inbox)
 
 
 def test_a_driver_in_another_container_is_refused_and_lapses(folder, tmp_path, run_script, require):

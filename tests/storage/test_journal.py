@@ -209,9 +209,9 @@ def test_repair_leaves_a_sound_journal_alone_and_parts_joined_lines(experiment, 
 def test_a_newer_format_is_refused_by_name(experiment, tmp_path):
     experiment()
     journal = tmp_path / "exp/journal.jsonl"
-    journal.write_bytes(journal.read_bytes().replace(b'"format":1', b'"format":2'))
+    journal.write_bytes(journal.read_bytes().replace(b'"format":2', b'"format":3'))
     for attempt in (experiment, lambda: repair(ExperimentFolder(str(journal.parent)))):
-        with pytest.raises(tune.TuneError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(tune.TuneError, match=r"format version 3.*Upgrade"):
             attempt()
 
 

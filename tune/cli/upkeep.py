@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import time
-from contextlib import suppress
 
 import click
 
 from tune.cli.lookup import trial_in
 from tune.cli.output import complain, json_option, print_json, say
+from tune.core.commands import EndTrial, StopRun
 from tune.core.errors import TuneError
 from tune.storage.files import cannot_write
 from tune.storage.folder import ExperimentFolder
+from tune.storage.inbox import NotRunningError, send
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 from tune.views.text import counted
@@ -30,24 +30,18 @@ def stop(directory: str, trial: str | None) -> None:
     folder = ExperimentFolder(directory)
     reader = JournalReader(folder)
     trial_id = None if trial is None else trial_in(reader.read_all().state, trial).trial_id
-    if (driver := live_driver(folder)) is None:
-        raise TuneError(f"{folder.path} is not running, so there is nothing to stop.")
-    if trial_id and reader.state[trial_id].is_finished:
-        raise TuneError(f"{trial_id} has already ended.")
-
-    def is_over() -> bool:
-        return live_driver(folder) is None or bool(trial_id and reader.read_all().state[trial_id].is_finished)
-
-    deadline, request = time.monotonic() + _PATIENCE_S, os.path.join(folder.stop_requests, trial_id or "all")
-    while not is_over():
+    try:
+        send(reader, EndTrial(trial_id) if trial_id else StopRun(), _PATIENCE_S)
+    except NotRunningError:
+        raise TuneError(f"{folder.path} is not running, so there is nothing to stop.") from None
+    deadline = time.monotonic() + _PATIENCE_S
+    run = reader.state.run
+    while driver := live_driver(folder):
+        state = reader.read_all().state
+        if state.run is not run or (trial_id and trial_id not in state.to_end):
+            break
         if time.monotonic() > deadline:
-            raise TuneError(f"It was asked to stop, and has not yet. It is run by {driver}.")
-        # Again and again, since a driver that is still starting clears its requests.
-        try:
-            with suppress(FileNotFoundError):
-                os.close(os.open(request, os.O_CREAT | os.O_WRONLY, 0o666))
-        except OSError as error:
-            raise cannot_write(folder.path, error) from None
+            raise TuneError(f"It has agreed to stop, and has not yet. It is run by {driver}.")
         time.sleep(_POLL_S)
     say(
         f"{trial_id} has ended."

@@ -6,17 +6,23 @@ from typing import Any, Literal
 
 import msgspec
 
+from tune.core.commands import Command
 from tune.core.ranking import Constraint, Objective
 from tune.core.trial import Decision, Role, Status, StopReason
 
-Outcome = Literal["finished", "time_budget", "stop_all", "fail_fast", "interrupted", "user"]
+RunEndReason = Literal["finished", "time_budget", "stop_all", "fail_fast", "interrupted", "user"]
 """Why a run ended."""
 
-Cause = Literal["failure", "lost_node", "driver"]
+RESUMABLE: tuple[RunEndReason, ...] = ("interrupted", "user")
+"""After these, unfinished trials are left as they are."""
+
+Cause = Literal["failure", "lost_node", "lost_lease", "ignored_checkpoint", "driver"]
 """Why an attempt was interrupted. Only a failure counts towards `max_failures`."""
 
 
 class Event(msgspec.Struct, frozen=True, tag_field="type", omit_defaults=True, gc=False):
+    """The base of every event."""
+
     time: float
     """Seconds since 1970, on the executor's clock."""
 
@@ -51,14 +57,64 @@ class SearchEnded(Event, frozen=True, tag="search_ended"):
 
 
 class RunEnded(Event, frozen=True, tag="run_ended"):
-    reason: Outcome
+    """The driver stopped in order. After a crash there is none of these."""
+
+    reason: RunEndReason
+
+
+class Notice(Event, frozen=True, tag="notice"):
+    """The run warned its user."""
+
+    text: str
+
+
+class Commanded(Event, frozen=True, tag="command"):
+    """A command came from outside. This is also its answer."""
+
+    key: str
+    """Chosen by the sender. A command that comes again with this key is not carried out again."""
+    command: Command | None
+    """None if it could not be read."""
+    refusal: str | None = None
+    """Why it was not accepted."""
+
+
+class VersionChanged(Event, frozen=True, tag="version"):
+    """The trainable has another version from now on, within the same run. The fields are `RunStarted`'s."""
+
+    fingerprint: dict[str, str]
+    kept_changes: list[str] = msgspec.field(default_factory=list)
+
+
+class JobChanged(Event, frozen=True, tag="job"):
+    """A batch job that runs workers is about to be submitted, has its id, or is gone."""
+
+    tag: str
+    """Chosen before it is submitted, so that a job whose id never came back can be found."""
+    state: Literal["wanted", "submitted", "gone"]
+    job_id: str | None = None
+
+
+class Lease(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Who holds an attempt that runs outside the driver's executor."""
+
+    holder: str
+    key: str
+    """That of the request which got it, so that a repeat gets the same trial."""
+    term_s: float | None = None
+    """How long it lasts without being renewed. None for a trial that was asked for by hand."""
+    job_tag: str | None = None
 
 
 class TrialEvent(Event, frozen=True):
+    """The base of the events that belong to one trial."""
+
     trial_id: str
 
 
 class TrialCreated(TrialEvent, frozen=True, tag="created"):
+    """A new trial is pending."""
+
     config: dict[str, Any]
     seed: int
     config_id: int
@@ -74,11 +130,14 @@ class TrialCreated(TrialEvent, frozen=True, tag="created"):
 
 
 class TrialStarted(TrialEvent, frozen=True, tag="started"):
+    """An attempt began. They are numbered from 1."""
+
     attempt: int
     config: dict[str, Any] | None = None
     """Its config from now on, if a resume added a parameter or edited a constant."""
     resources: dict[str, float] | None = None
     """Its needs from now on, if they have changed."""
+    lease: Lease | None = None
 
 
 class Reported(TrialEvent, frozen=True, tag="result"):
@@ -106,11 +165,13 @@ class CheckpointSaved(TrialEvent, frozen=True, tag="saved"):
 
 
 class CheckpointDeleted(TrialEvent, frozen=True, tag="deleted"):
+    """A checkpoint is no longer kept."""
+
     checkpoint: str
 
 
 class TrialPaused(TrialEvent, frozen=True, tag="paused"):
-    pass
+    """A trial has given its worker back, and waits for the scheduler."""
 
 
 class TrialCloned(TrialEvent, frozen=True, tag="cloned"):
@@ -142,10 +203,14 @@ class TrialRewound(TrialEvent, frozen=True, tag="rewound"):
 
 
 class TrialEnded(TrialEvent, frozen=True, tag="ended"):
+    """A trial has finished or failed."""
+
     reason: StopReason
     error: str | None = None
     results: int | None = None
     """How many it has, by which a repair knows whether the last is lost."""
+    lacks_metric: bool = False
+    """Whether the error is that it came to its end without the metric."""
 
 
 class TrialReopened(TrialEvent, frozen=True, tag="reopened"):
@@ -158,6 +223,10 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     RunStarted,
     SearchEnded,
     RunEnded,
+    Notice,
+    Commanded,
+    VersionChanged,
+    JobChanged,
     TrialCreated,
     TrialStarted,
     Reported,

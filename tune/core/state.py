@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from tune.core import events as ev
+from tune.core.commands import EndTrial
 from tune.core.conditions import Conditions, conditions_of
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result, updated
@@ -30,18 +31,21 @@ _MOST_KEYS_CARRIED = 1000
 
 
 def trial_id_for(number: int) -> str:
+    """The id of the trial with this number, from 0."""
     return f"trial_{number:05d}"
 
 
 def number_of(trial_id: str) -> int:
+    """The reverse of `trial_id_for`."""
     digits = trial_id.rpartition("_")[2]
     return int(digits) if digits.isdecimal() else 0
 
 
 def full_result(trial: Trial, event: ev.Reported) -> Result:
     """What was reported, with the added fields. `trial` is the snapshot from before the event."""
-    progress, start = trial.progress, trial.started_from
-    seconds, iteration = progress.seconds + event.seconds, progress.iteration + 1 + event.skipped
+    start = trial.started_from
+    seconds = trial.progress.seconds + event.seconds
+    iteration = trial.progress.iteration + 1 + event.skipped
     hostname, pid = event.worker or (trial.hostname, trial.pid)
     result = Result(event.metrics)
     # A trainable that counts its own steps or time is believed.
@@ -70,7 +74,8 @@ class ExperimentState:
         objectives: Sequence[Objective] = (),
         results_of: Callable[[Trial], Sequence[Result]] = lambda _: (),
     ) -> None:
-        self.path, self.results_of = path, results_of
+        self.path = path
+        self.results_of = results_of
         self.objectives = list(objectives)
         self.trials: list[Trial] = []
         self.counts: Counter[Status] = Counter()
@@ -83,6 +88,20 @@ class ExperimentState:
         self.latest_time = 0.0
         self.carried_s = 0.0
         """How long the interrupted runs just before this one took, which counts against a time budget."""
+        self.pending: OrderedDict[str, None] = OrderedDict()
+        """The trials that wait to start, in the order in which they began to wait."""
+        self.notices: list[ev.Notice] = []
+        """The latest run's."""
+        self.answers: dict[str, ev.Commanded] = {}
+        """Every command so far, by its key."""
+        self.to_end: set[str] = set()
+        """The trials that a command has ordered to end, and that have not yet."""
+        self.losses: Counter[str] = Counter()
+        """How often each trial has lost its machine since it last saved a checkpoint."""
+        self.ignoring_checkpoints: set[str] = set()
+        """The trials that have ignored a checkpoint in the latest run."""
+        self.lacking_metric: set[str] = set()
+        """The trials that stand as failed for ending without the metric."""
         self._numbers: dict[str, int] = {}
         self._checkpoints: dict[str, dict[str, SavedPoint]] = {}
         self._superseded: dict[str, dict[str, SavedPoint]] = {}
@@ -130,35 +149,77 @@ class ExperimentState:
 
     def apply(self, event: ev.Event) -> Trial | None:
         """Returns the event's trial, as it is afterwards."""
-        previous_time, self.latest_time = self.latest_time, event.time
-        if isinstance(event, ev.TrialCreated):
-            return self._create(event)
-        if isinstance(event, ev.TrialEvent):
-            number = self._numbers[event.trial_id]
-            before = self.trials[number]
-            after = self.trials[number] = self._advance(before, event)
-            if after.status is not before.status:
-                self.counts[before.status] -= 1
-                self.counts[after.status] += 1
-            return after
-        if isinstance(event, ev.RunStarted):
-            if self.run is not None and not self.run.only_confirms:
-                was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
-                self.carried_s = self.carried_s + previous_time - self.run.time if was_cut else 0.0
-            self.run, self.objectives, self.ended, self.search_ended = event, event.objectives, None, False
-            self.conditions = conditions_of(event.fingerprint, event.settings)
-        elif isinstance(event, ev.SearchEnded):
-            self.search_ended = True
-        elif isinstance(event, ev.RunEnded):
-            self.ended = event
-        return None
-
-    def _create(self, event: ev.TrialCreated) -> Trial:
-        trial = new_trial(event, self.path, self.conditions)
-        self._numbers[trial.trial_id] = len(self.trials)
-        self.trials.append(trial)
-        self.counts[trial.status] += 1
+        trial = self._apply_to_trial(event) if isinstance(event, ev.TrialEvent) else None
+        if trial is None:
+            self._apply_to_run(event)
+        self.latest_time = event.time
         return trial
+
+    def _apply_to_run(self, event: ev.Event) -> None:
+        match event:
+            case ev.RunStarted():
+                self._begin_run(event)
+            case ev.SearchEnded():
+                self.search_ended = True
+            case ev.RunEnded():
+                self.ended = event
+            case ev.Notice():
+                self.notices.append(event)
+            case ev.Commanded():
+                self.answers[event.key] = event
+                if isinstance(event.command, EndTrial) and event.refusal is None:
+                    self.to_end.add(event.command.trial_id)
+            case ev.VersionChanged() if self.run is not None:
+                self.conditions = conditions_of(event.fingerprint, self.run.settings)
+
+    def _begin_run(self, event: ev.RunStarted) -> None:
+        if self.run is not None and not self.run.only_confirms:
+            was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
+            self.carried_s = self.carried_s + self.latest_time - self.run.time if was_cut else 0.0
+        self.run = event
+        self.objectives = event.objectives
+        self.conditions = conditions_of(event.fingerprint, event.settings)
+        self.ended = None
+        self.search_ended = False
+        self.notices = []
+        self.ignoring_checkpoints.clear()  # The trainable may have been put right.
+
+    def _apply_to_trial(self, event: ev.TrialEvent) -> Trial:
+        if isinstance(event, ev.TrialCreated):
+            self._numbers[event.trial_id] = len(self.trials)
+            self.trials.append(new_trial(event, self.path, self.conditions))
+            self._count(self.trials[-1], 1)
+            return self.trials[-1]
+        number = self._numbers[event.trial_id]
+        before = self.trials[number]
+        after = self.trials[number] = self._advance(before, event)
+        if after.status is not before.status:
+            self._count(before, -1)
+            self._count(after, 1)
+            self._note_cause(event)
+        return after
+
+    def _count(self, trial: Trial, change: int) -> None:
+        self.counts[trial.status] += change
+        if trial.status is Status.PENDING and change > 0:
+            self.pending[trial.trial_id] = None
+        elif trial.status is Status.PENDING:
+            del self.pending[trial.trial_id]
+
+    def _note_cause(self, event: ev.TrialEvent) -> None:
+        """Keeps what later decisions need to know of why a trial's status changed."""
+        match event:
+            case ev.TrialInterrupted(cause="lost_node" | "lost_lease"):
+                self.losses[event.trial_id] += 1
+            case ev.TrialInterrupted(cause="ignored_checkpoint"):
+                self.ignoring_checkpoints.add(event.trial_id)
+            case ev.TrialEnded():
+                self.to_end.discard(event.trial_id)
+                self.losses.pop(event.trial_id, None)
+                if event.lacks_metric:
+                    self.lacking_metric.add(event.trial_id)
+            case ev.TrialReopened():
+                self.lacking_metric.discard(event.trial_id)
 
     def _advance(self, trial: Trial, event: ev.TrialEvent) -> Trial:
         match event:
@@ -223,7 +284,8 @@ class ExperimentState:
         return replace(trial, saved=_last(self.checkpoints(trial.trial_id)), earlier=earlier)
 
     def _report(self, trial: Trial, event: ev.Reported) -> Trial:
-        result, before = full_result(trial, event), trial.progress
+        result = full_result(trial, event)
+        before = trial.progress
         has_metric = not self.objectives or self.objectives[0].value(result) is not None
         scored = result if has_metric else before.scored
         progress = Progress(
@@ -256,6 +318,7 @@ class ExperimentState:
         stop_reason = None if borrowed else trial.stop_reason
         point = SavedPoint(path, trial.progress, metrics, borrowed, stop_reason, trial.attempt)
         self._checkpoints.setdefault(trial.trial_id, {})[path] = point
+        self.losses.pop(trial.trial_id, None)
         return replace(trial, saved=point)
 
 
@@ -287,6 +350,7 @@ def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:
 
 
 def new_trial(event: ev.TrialCreated, experiment_path: str, conditions: Conditions | None = None) -> Trial:
+    """The pending trial that the event creates."""
     return Trial(
         trial_id=event.trial_id,
         number=number_of(event.trial_id),

@@ -22,7 +22,7 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self.listeners: list[Callable[[], None]] = []
+        self._listeners: list[Callable[[], None]] = []
 
     @contextmanager
     def caught(self) -> Iterator[None]:
@@ -40,6 +40,17 @@ class Interrupts:
         if self.received is not None:
             raise _exception_for(self.received)
 
+    @contextmanager
+    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, calls the listener from the signal's handler. It also hears of one that came before."""
+        self._listeners.append(listener)
+        try:
+            if self.received is not None:
+                listener()
+            yield
+        finally:
+            self._listeners.remove(listener)
+
     def sleep(self, seconds: float) -> None:
         """For a wait before the run has begun, which a signal ends."""
         time.sleep(seconds)
@@ -50,7 +61,7 @@ class Interrupts:
         if self.received is not None and number == signal.SIGINT:
             raise _exception_for(number)
         self.received = self.received or number
-        for listener in self.listeners:
+        for listener in list(self._listeners):
             listener()
 
 

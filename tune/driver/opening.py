@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+from tune.core import events as ev
 from tune.core.errors import TuneError
-from tune.core.view import View
+from tune.core.logger import Logger
+from tune.core.trial import Trial
 from tune.driver.interrupts import Interrupts
+from tune.driver.logger_group import LoggerGroup
+from tune.driver.loop import Driver
 from tune.driver.notices import Notices
 from tune.executors.base import Executor, Job
-from tune.runner.ledger import Audience
 from tune.runner.plan import Plan
-from tune.runner.recovery import replay
 from tune.runner.runner import TrialRunner
+from tune.storage.checkpoints import CheckpointStore, FolderStore, NoStore
 from tune.storage.files import keep_private
 from tune.storage.folder import ExperimentFolder
+from tune.storage.inbox import Inbox
 from tune.storage.journal import Journal
 from tune.storage.lock import DriverLock
 from tune.storage.objects import ObjectStore
@@ -30,7 +34,7 @@ def drive(
     notify: Notices,
     *,
     resumes: dict[str, str] | None,
-    prepare: Callable[[JournalReader], tuple[Job, list[View]]],
+    prepare: Callable[[JournalReader], tuple[Job, list[Logger]]],
 ) -> JournalReader:
     """Runs the plan to its end, and returns the reader that has followed the journal.
 
@@ -52,14 +56,47 @@ def drive(
 
         cleanup.push(delete_if_unused)
         keep_private(folder.bundle, folder.objects)
-        audience = Audience(plan)
-        past = replay(reader, plan, audience)
-        if resumes is not None and past.runs and past.runs[-1].fingerprint != resumes:
-            raise TuneError(f"Another run has changed {folder.path} since this one began. Run it again.")
+        store = FolderStore(folder) if executor.has_files else NoStore()
+        runner = TrialRunner(plan, reader.state, _replayed(reader, store, resumes), executor, store.exists)
         journal = Journal(reader, objects)
         cleanup.callback(journal.close)
         if journal.torn_bytes:
             notify("The journal's last record had been cut short by a crash, and was removed.")
-        job, views = prepare(reader)
-        TrialRunner(plan, executor, reader, journal, audience, past, views, interrupts).run(job)
+        job, loggers = prepare(reader)
+        Driver(
+            runner=runner,
+            searcher=plan.searcher,
+            executor=executor,
+            clock=executor.now,
+            journal=journal,
+            store=store,
+            inbox=Inbox(folder),
+            loggers=LoggerGroup(loggers, notify),
+            notices=notify,
+            check_claim=folder.check_claim,
+        ).run(job, interrupts)
     return reader
+
+
+def _replayed(
+    reader: JournalReader, store: CheckpointStore, resumes: dict[str, str] | None
+) -> Iterator[tuple[ev.Event, Trial | None]]:
+    """The journal's events. Once they have been read, it removes the checkpoints that a crash left behind."""
+    fingerprint = resumes
+    deleted: list[ev.CheckpointDeleted] = []
+    for event, trial in reader.read():
+        if isinstance(event, ev.CheckpointDeleted):
+            deleted.append(event)
+        elif isinstance(event, ev.RunStarted | ev.RunEnded):
+            deleted.clear()
+        if isinstance(event, ev.RunStarted) and not event.only_confirms:
+            fingerprint = event.fingerprint
+        yield event, trial
+    if resumes not in (None, fingerprint):
+        raise TuneError(f"Another run has changed {reader.folder.path} since this one began. Run it again.")
+    state = reader.state
+    leftovers = [
+        each.checkpoint for each in deleted if not state.has_checkpoint(each.trial_id, each.checkpoint)
+    ]
+    for path in [*store.unrecorded(state), *leftovers]:
+        store.delete(path)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from tune.core import events as ev
-from tune.core.messages import Began, Exited, Message, Reply, Report, Saved, Task
+from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
 from tune.core.result import RETURNED_NUMBER
-from tune.core.state import full_result
+from tune.core.state import ExperimentState, full_result
 from tune.core.trial import Decision, StopReason, Trial
-from tune.runner.attempt_state import AttemptState
+from tune.runner import advice
 from tune.runner.endings import Endings
+from tune.runner.instructions import KillAttempt, SendReply, StartAttempt, StoreCheckpoint
 from tune.runner.ledger import Ledger
+from tune.runner.phases import Exit, Phase, Trigger, ending_of, next_phase
+from tune.runner.plan import Plan
 from tune.runner.referee import Referee
 from tune.space.values import flatten
 from tune.storage.checkpoints import new_checkpoint_path
@@ -25,213 +30,312 @@ UNWIND_S = 3.0
 """How long a trial that is ended from outside has for `finally` blocks, or to finish its step and save."""
 
 _REPORTS_BEFORE_PAUSE_WARNING = 25
-_GO_ON, _STOP = Reply(), Reply(stop=True)
+_STOP = Reply(stop=True)
 
-_CANNOT_PAUSE = "The scheduler wants to pause trials, but they give no checkpoint, so they keep running."
-_HOW_COMMANDS_SAVE = """\
-In the program:
-    at the start, load the state from $TUNE_RESTORE_DIR if that is not empty
-    after each step, save it to a new folder under $TUNE_CHECKPOINT_DIR
-    then print tune_checkpoint=FOLDER, before the result or at the end of its line"""
-_HOW_PYTHON_SAVES = """\
-In a function:
-    checkpoint = tune.get_checkpoint()    # at the start
-    state = checkpoint.to_dict() if checkpoint else {"step": 0}
-    tune.report(metrics, checkpoint=tune.Checkpoint.from_dict(state))    # after each step
-In a Trainable class, define save_checkpoint and load_checkpoint."""
-_IGNORED_CHECKPOINT = """\
-A trial had a checkpoint to continue from but did not ask for it, so it trains from its start again. Add:
-    checkpoint = tune.get_checkpoint()    # before the first report; None for a new trial"""
-_COMMAND_IGNORED_CHECKPOINT = (
-    "A trial had a checkpoint to continue from, but its program did not read $TUNE_RESTORE_DIR, "
-    f"so it trains from its start again. {_HOW_COMMANDS_SAVE}"
-)
+
+@dataclass(slots=True)
+class _Attempt:
+    """What the runner knows of a running attempt beyond the journal."""
+
+    had_own_checkpoint: bool
+    phase: Phase = Phase.RUNNING
+    is_interrupted: bool = False
+    """Whether it is being ended from outside."""
+    cancelled_for: StopReason = StopReason.USER
+    fault: str | None = None
+    deadline: float | None = None
+    last_report: Report = field(default_factory=lambda: Report({}, 0.0))
+    owes_checkpoint: bool = False
+    reports_awaiting_pause: int = 0
+    reported_keys: dict[str, None] = field(default_factory=dict)
+    """What it has reported, for as long as that lacks the metric."""
+
+    def advance(self, trigger: Trigger) -> None:
+        self.phase = next_phase(self.phase, trigger)
+
+
+@dataclass(slots=True)
+class _Storing:
+    """A message that waits until its checkpoint is stored."""
+
+    message: Report | Saved
+    path: str
+    exited: Exited | None = None
+    """The attempt's end, if that has come meanwhile."""
 
 
 class Attempts:
+    """Moves each attempt through the table of phases. `is_stored` tells whether a checkpoint still exists."""
+
     def __init__(
-        self, ledger: Ledger, referee: Referee, endings: Endings, is_interrupted: Callable[[], bool]
+        self,
+        plan: Plan,
+        state: ExperimentState,
+        ledger: Ledger,
+        referee: Referee,
+        endings: Endings,
+        is_stored: Callable[[str], bool],
     ) -> None:
-        self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
-        self._referee, self._endings, self._is_interrupted = referee, endings, is_interrupted
+        self._plan = plan
+        self._state = state
+        self._ledger = ledger
+        self._referee = referee
+        self._endings = endings
+        self._is_stored = is_stored
         self._has_seen_checkpoint = False
-        self._forgetful: set[str] = set()
-        """The trials that have ignored a checkpoint. Pausing one would lose its work."""
-        self.running: dict[str, AttemptState] = {}
+        self._storing: dict[str, _Storing] = {}
+        self.running: dict[str, _Attempt] = {}
+        self.next_deadline = math.inf
+        """No attempt's deadline is earlier."""
+
+    @property
+    def holds_an_exit(self) -> bool:
+        """Whether a worker is free whose trial still runs, as far as the journal knows."""
+        return any(storing.exited for storing in self._storing.values())
 
     def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
-        """From its latest checkpoint. Results after that are superseded."""
+        """Starts an attempt from the trial's latest checkpoint. Results after that are superseded."""
         ledger = self._ledger
         if trial.decision is Decision.STOP and trial.is_saved and trial.saved and trial.saved.stop_reason:
             # It failed while it was ending, with nothing left to train.
             self._endings.finish(trial, trial.saved.stop_reason)
             return
-        while trial.saved is not None and not ledger.files.exists(trial.saved.path):
+        while trial.saved is not None and not self._is_stored(trial.saved.path):
             ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
-            trial = ledger.record(ev.CheckpointDeleted(ledger.now(), trial.trial_id, trial.saved.path))
+            trial = ledger.record(ev.CheckpointDeleted(ledger.now, trial.trial_id, trial.saved.path))
         kept = trial.saved.progress.results if trial.saved and self._may_continue(trial) else 0
         if kept != trial.progress.results:
-            ledger.record(ev.TrialRewound(ledger.now(), trial.trial_id, kept))
+            ledger.record(ev.TrialRewound(ledger.now, trial.trial_id, kept))
         new_needs = None if resources == trial.resources else resources
         trial = ledger.record(
-            ev.TrialStarted(ledger.now(), trial.trial_id, trial.attempt + 1, config, new_needs)
+            ev.TrialStarted(ledger.now, trial.trial_id, trial.attempt + 1, config, new_needs)
         )
-        self.running[trial.trial_id] = AttemptState(had_own_checkpoint=trial.saved is not None)
-        task = Task(
-            trial_id=trial.trial_id,
-            attempt=trial.attempt,
-            name=trial.name,
-            config=trial.config,
-            seed=trial.seed,
-            resources=trial.resources,
-            trial_dir=trial.path,
-            checkpoint=os.path.join(trial.experiment_path, trial.saved.path)
-            if trial.saved
-            else self._plan.restore,
-            checkpoint_metrics=trial.saved.own_metrics() if trial.saved else {},
-            iteration=trial.progress.iteration,
-            is_watched=self._plan.may_end_trials,
-            time_limit_s=self._plan.time_limit_s,
-        )
-        self._ledger.executor.start(task)
+        self.running[trial.trial_id] = _Attempt(had_own_checkpoint=trial.saved is not None)
+        ledger.instructions.append(StartAttempt(_task_for(trial, self._plan)))
 
     def _may_continue(self, trial: Trial) -> bool:
         """A fresh run that is continued on other code would be like no other."""
-        then, now = trial.conditions, self._state.conditions
+        then = trial.conditions
+        now = self._state.conditions
         if trial.role == "confirmation" and then and now and then.fingerprint != now.fingerprint:
             return False
-        return trial.trial_id not in self._forgetful
+        return trial.trial_id not in self._state.ignoring_checkpoints
 
-    def handle(self, trial_id: str, attempt_number: int, message: Message) -> Reply:
-        trial, attempt = self._state[trial_id], self.running.get(trial_id)
-        if attempt is None or attempt_number != trial.attempt:
-            return _STOP  # A late word from an attempt that was given up.
+    def take(self, trial_id: str, attempt_number: int, message: Message) -> None:
+        """Acts on a worker's message. One that brings a checkpoint waits for `take_stored`."""
+        trial = self._state[trial_id]
+        attempt = self.running.get(trial_id)
+        if attempt is None or attempt_number != trial.attempt:  # A late word from one that was given up.
+            self._ledger.instructions.append(SendReply(trial_id, attempt_number, _STOP))
+            return
         if attempt.deadline is None:
-            attempt.deadline = (
-                self._ledger.now() + (self._plan.trial_timeout_s or math.inf) - trial.progress.seconds
-            )
+            self._set_deadline(attempt, (self._plan.trial_timeout_s or math.inf) - trial.progress.seconds)
         match message:
             case Report():
-                return self._take_result(trial, attempt, message)
+                self._take_report(trial, attempt, self._named(trial, message))
             case Saved():
-                return self._take_checkpoint(trial, attempt, message)
+                self._store(trial, message, message.staged, trial.progress.results - 1)
+            case Exited() if trial_id in self._storing:
+                self._storing[trial_id].exited = message
             case Exited():
                 self._take_exit(trial, attempt, message)
-            case Began():
-                pass
-        return _GO_ON
 
-    def _take_result(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
-        ledger = self._ledger
-        attempt.has_unread_checkpoint = report.has_unread_checkpoint
-        if report.ignored_checkpoint and self._starts_over(trial, attempt):
-            return _STOP
-        index, metrics = trial.progress.results, self._named(trial, report.metrics)
-        event = ev.Reported(
-            ledger.now(), trial.trial_id, trial.attempt, index, metrics, report.seconds, worker=report.worker
-        )
-        result = full_result(trial, event)
-        if fault := self._referee.fault_in(result):
+    def take_stored(self, trial_id: str) -> None:
+        """Records the message that waited for its checkpoint, and then the attempt's end if that has come."""
+        storing = self._storing.pop(trial_id)
+        attempt = self.running[trial_id]
+        if isinstance(storing.message, Report):
+            self._judge(self._state[trial_id], attempt, storing.message, storing.path)
+        else:
+            trial = self._ledger.record(ev.CheckpointSaved(self._ledger.now, trial_id, storing.path))
+            self._ledger.trim_checkpoints(trial)
+            self._reply(trial, attempt, can_save=False)
+        if storing.exited:
+            self._take_exit(self._state[trial_id], attempt, storing.exited)
+
+    def _take_report(self, trial: Trial, attempt: _Attempt, report: Report) -> None:
+        attempt.last_report = report
+        if report.ignored_checkpoint and self._restarts(attempt):
+            self._send(trial, _STOP)
+        elif fault := self._referee.fault_in(report.metrics):
             attempt.fault = fault
-            return _STOP
-        decision, reason = self._referee.judge(trial, result, report)
-        if decision is Decision.STOP and report.has_unread_checkpoint and self._starts_over(trial, attempt):
-            return _STOP
-        path = self._commit(report.staged, trial, index) if report.staged else None
-        trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=path))
-        if path:
+            attempt.advance(Trigger.REJECT)
+            self._send(trial, _STOP)
+        elif report.staged:
+            self._store(trial, report, report.staged, trial.progress.results)
+        else:
+            self._judge(trial, attempt, report, None)
+
+    def _store(self, trial: Trial, message: Report | Saved, staged: str, index: int) -> None:
+        self._has_seen_checkpoint = True
+        path = new_checkpoint_path(self._state, trial, index)
+        self._storing[trial.trial_id] = _Storing(message, path)
+        self._ledger.instructions.append(StoreCheckpoint(trial.trial_id, staged, path))
+
+    def _judge(self, trial: Trial, attempt: _Attempt, report: Report, checkpoint: str | None) -> None:
+        ledger = self._ledger
+        event = ev.Reported(
+            ledger.now,
+            trial.trial_id,
+            trial.attempt,
+            trial.progress.results,
+            report.metrics,
+            report.seconds,
+            worker=report.worker,
+        )
+        decision, reason = self._referee.judge(trial, full_result(trial, event), report)
+        if decision is Decision.STOP and report.has_unread_checkpoint and self._restarts(attempt):
+            self._send(trial, _STOP)
+            return
+        trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=checkpoint))
+        if checkpoint:
             ledger.trim_checkpoints(trial)
         if not trial.progress.scored:
-            attempt.reported_keys.update(dict.fromkeys(flatten(metrics)))
-        return self._reply(trial, attempt, report)
+            attempt.reported_keys.update(dict.fromkeys(flatten(report.metrics)))
+        self._reply(trial, attempt, can_save=report.can_save)
 
-    def _starts_over(self, trial: Trial, attempt: AttemptState) -> bool:
-        """For a trial that has ignored its checkpoint, whose steps would count twice."""
-        self._ledger.notify(_COMMAND_IGNORED_CHECKPOINT if self._plan.is_command else _IGNORED_CHECKPOINT)
+    def _restarts(self, attempt: _Attempt) -> bool:
+        """For an attempt that has ignored its checkpoint. One from `restore` is only warned of."""
+        self._ledger.notify(advice.ignored_checkpoint(self._plan))
         if attempt.had_own_checkpoint:
-            attempt.starts_over = True
-            self._forgetful.add(trial.trial_id)
-        return attempt.starts_over
+            attempt.advance(Trigger.RESTART)
+        return attempt.had_own_checkpoint
 
-    def _reply(self, trial: Trial, attempt: AttemptState, report: Report) -> Reply:
-        attempt.can_save = report.can_save
-        if trial.decision is Decision.PAUSE and trial.trial_id not in self._forgetful:
-            attempt.is_pausing = report.can_save or report.staged is not None
-            attempt.reports_awaiting_pause += not attempt.is_pausing
-            if attempt.reports_awaiting_pause == _REPORTS_BEFORE_PAUSE_WARNING:
-                self._warn_if_unpausable()
-        is_recalled = self._is_recalled(attempt)
-        attempt.is_saving = report.can_save and (is_recalled or self._referee.wants_save(trial))
-        return Reply(trial.decision is Decision.STOP or attempt.is_pausing or is_recalled, attempt.is_saving)
+    def _reply(self, trial: Trial, attempt: _Attempt, *, can_save: bool) -> None:
+        stops = attempt.is_interrupted or trial.decision is Decision.STOP
+        if self._is_to_pause(trial):
+            if can_save or trial.is_saved:
+                stops = True
+            else:
+                attempt.reports_awaiting_pause += 1
+                if attempt.reports_awaiting_pause == _REPORTS_BEFORE_PAUSE_WARNING:
+                    self._warn_if_unpausable()
+        attempt.owes_checkpoint = can_save and (attempt.is_interrupted or self._referee.wants_save(trial))
+        attempt.advance(self._trigger_for(trial, is_saving=attempt.owes_checkpoint))
+        self._send(trial, Reply(stops, attempt.owes_checkpoint))
 
-    def _take_checkpoint(self, trial: Trial, attempt: AttemptState, saved: Saved) -> Reply:
-        path = self._commit(saved.staged, trial, trial.progress.results - 1)
-        self._ledger.trim_checkpoints(
-            self._ledger.record(ev.CheckpointSaved(self._ledger.now(), trial.trial_id, path))
-        )
-        attempt.is_saving = False
-        is_recalled = self._is_recalled(attempt)
-        return Reply(stop=trial.decision is Decision.STOP or attempt.is_pausing or is_recalled)
+    def _is_to_pause(self, trial: Trial) -> bool:
+        """Pausing a trial that ignores its checkpoints would lose its work."""
+        return trial.decision is Decision.PAUSE and trial.trial_id not in self._state.ignoring_checkpoints
 
-    def _commit(self, staged: str, trial: Trial, index: int) -> str:
-        self._has_seen_checkpoint = True
-        self._ledger.files.commit(staged, path := new_checkpoint_path(self._state, trial, index))
-        return path
+    def _trigger_for(self, trial: Trial, *, is_saving: bool) -> Trigger:
+        """A decision to stop or to pause takes effect once the checkpoint that it needs is there."""
+        if trial.decision is Decision.STOP and not self._referee.lacks_final_save(trial):
+            return Trigger.STOP
+        if self._is_to_pause(trial) and trial.is_saved:
+            return Trigger.PAUSE
+        return Trigger.SAVE if is_saving else Trigger.CONTINUE
 
-    def _named(self, trial: Trial, metrics: dict[str, Any]) -> dict[str, Any]:
+    def _send(self, trial: Trial, reply: Reply) -> None:
+        self._ledger.instructions.append(SendReply(trial.trial_id, trial.attempt, reply))
+
+    def _named(self, trial: Trial, report: Report) -> Report:
         """A bare number is the metric, unless the trial has been reporting that by name."""
-        objectives, scored = self._state.objectives, trial.progress.scored
-        if (
-            len(metrics) == len(objectives) == 1
-            and RETURNED_NUMBER in metrics
-            and (not scored or RETURNED_NUMBER in scored)
-        ):
-            return {objectives[0].metric: metrics[RETURNED_NUMBER], **metrics}
-        return metrics
+        objectives = self._state.objectives
+        scored = trial.progress.scored
+        is_bare = RETURNED_NUMBER in report.metrics and len(report.metrics) == len(objectives) == 1
+        if is_bare and (not scored or RETURNED_NUMBER in scored):
+            return replace(
+                report, metrics={objectives[0].metric: report.metrics[RETURNED_NUMBER], **report.metrics}
+            )
+        return report
 
-    def _take_exit(self, trial: Trial, attempt: AttemptState, exited: Exited) -> None:
+    def _take_exit(self, trial: Trial, attempt: _Attempt, exited: Exited) -> None:
         del self.running[trial.trial_id]
-        if exited.returned and attempt.has_unread_checkpoint:
-            self._starts_over(trial, attempt)
-        if attempt.reports_awaiting_pause and not attempt.is_pausing:
+        if exited.disk_full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if exited.returned and attempt.last_report.has_unread_checkpoint:
+            self._restarts(attempt)
+        if attempt.reports_awaiting_pause:
             self._warn_if_unpausable()
-        self._endings.settle(trial, attempt, exited, is_recalled=self._is_recalled(attempt))
+        self._endings.must_end_run |= exited.is_fatal
+        self._endings.settle(
+            trial,
+            ending_of(attempt.phase, _exit_of(exited, is_interrupted=attempt.is_interrupted)),
+            error=attempt.fault or exited.error or "",
+            cancelled_for=attempt.cancelled_for,
+            reported_keys=attempt.reported_keys,
+        )
 
-    def _is_recalled(self, attempt: AttemptState) -> bool:
-        """A signal counts at once, before the loop has recalled anything."""
-        return attempt.is_recalled or self._is_interrupted()
+    def settle_orphan(self, trial: Trial) -> None:
+        """For a trial that was running when its driver died. What was decided on its last result stands."""
+        phase = next_phase(Phase.RUNNING, self._trigger_for(trial, is_saving=False))
+        self._endings.settle(trial, ending_of(phase, Exit.KILLED))
 
     def _warn_if_unpausable(self) -> None:
         if not self._has_seen_checkpoint:
-            how = _HOW_COMMANDS_SAVE if self._plan.is_command else _HOW_PYTHON_SAVES
-            self._ledger.notify(f"{_CANNOT_PAUSE} {how}")
+            self._ledger.notify(advice.cannot_pause(self._plan))
 
-    def recall(self, trial_id: str, reason: StopReason | None = None) -> None:
+    def cancel(self, trial_id: str, reason: StopReason) -> None:
+        """Ends an attempt from outside, and its trial with it."""
+        attempt = self.running[trial_id]
+        attempt.cancelled_for = reason
+        attempt.advance(Trigger.CANCEL)
+        self.interrupt(trial_id, may_save=reason is not StopReason.TIMEOUT)
+
+    def interrupt(self, trial_id: str, *, may_save: bool = True) -> None:
         """Ends an attempt from outside. A class trainable first gets a moment to finish its step and save."""
         attempt = self.running[trial_id]
-        if attempt.is_recalled:
+        if attempt.is_interrupted:
             return
-        attempt.is_recalled, attempt.recall_reason = True, reason
-        if attempt.can_save and reason is not StopReason.TIMEOUT:
-            attempt.deadline = self._ledger.now() + UNWIND_S * (10 if attempt.is_saving else 1)
+        attempt.is_interrupted = True
+        if may_save and attempt.last_report.can_save:
+            self._set_deadline(attempt, UNWIND_S * (10 if attempt.owes_checkpoint else 1))
         else:
             self._kill(trial_id, UNWIND_S)
 
-    def enforce_deadlines(self, now: float) -> None:
+    def enforce_deadlines(self) -> None:
+        """Ends the attempts that have run past `trial_timeout_s`, or past their moment to save."""
         for trial_id, attempt in self.running.items():
-            if attempt.deadline is None or now < attempt.deadline:
+            if attempt.deadline is None or self._ledger.now < attempt.deadline:
                 continue
-            if attempt.is_recalled:
+            if attempt.is_interrupted:
                 self._kill(trial_id, 1.0)
-            elif self._state[trial_id].decision is not Decision.STOP:
-                self._ledger.notify(
-                    f"Trials that run for over {self._plan.trial_timeout_s:g} "
-                    "s (trial_timeout_s) are being ended."
-                )
-                self.recall(trial_id, StopReason.TIMEOUT)
+            elif self._state[trial_id].decision is Decision.STOP:
+                self.interrupt(trial_id)
             else:
-                self.recall(trial_id)
+                self._ledger.notify(
+                    f"Trials that run for over {self._plan.trial_timeout_s:g} s (trial_timeout_s) are being ended."
+                )
+                self.cancel(trial_id, StopReason.TIMEOUT)
+        deadlines = (each.deadline for each in self.running.values() if each.deadline is not None)
+        self.next_deadline = min(deadlines, default=math.inf)
 
-    def _kill(self, trial_id: str, grace: float) -> None:
+    def _set_deadline(self, attempt: _Attempt, seconds: float) -> None:
+        attempt.deadline = self._ledger.now + seconds
+        self.next_deadline = min(self.next_deadline, attempt.deadline)
+
+    def _kill(self, trial_id: str, grace_s: float) -> None:
         self.running[trial_id].deadline = math.inf
-        self._ledger.executor.kill(trial_id, grace)
+        self._ledger.instructions.append(KillAttempt(trial_id, grace_s))
+
+
+def _exit_of(exited: Exited, *, is_interrupted: bool) -> Exit:
+    if exited.is_fatal:
+        return Exit.FATAL
+    if exited.lacks_metric:
+        return Exit.NO_METRIC
+    if exited.lost_node:
+        return Exit.LOST
+    if exited.returned:
+        return Exit.RETURNED
+    if is_interrupted:
+        return Exit.KILLED
+    return Exit.FAILED if exited.error else Exit.UNWOUND
+
+
+def _task_for(trial: Trial, plan: Plan) -> Task:
+    return Task(
+        trial_id=trial.trial_id,
+        attempt=trial.attempt,
+        name=trial.name,
+        config=trial.config,
+        seed=trial.seed,
+        resources=trial.resources,
+        trial_dir=trial.path,
+        checkpoint=os.path.join(trial.experiment_path, trial.saved.path) if trial.saved else plan.restore,
+        checkpoint_metrics=trial.saved.own_metrics() if trial.saved else {},
+        iteration=trial.progress.iteration,
+        is_watched=plan.may_end_trials,
+        time_limit_s=plan.time_limit_s,
+    )

@@ -20,7 +20,8 @@ class ConfigUpdates:
     """An unfinished trial keeps the values drawn for it, and takes new parameters and edited constants."""
 
     def __init__(self, past_runs: Sequence[RunStarted], plan: Plan, first_new_trial: int) -> None:
-        self._space, self._first_new_trial = plan.context.space, first_new_trial
+        self._space = plan.context.space
+        self._first_new_trial = first_new_trial
         self._past_trees = [
             run.space for run in past_runs if not codec.stored_alike(run.space, self._space.tree)
         ]
@@ -30,7 +31,8 @@ class ConfigUpdates:
         """None if its config stands."""
         if not self._past_trees or trial.number >= self._first_new_trial:
             return None
-        tree, config = self._space.tree, trial.config
+        tree = self._space.tree
+        config = trial.config
         updated = _with_todays_constants(config, tree, self._past_trees)
         if self._space.has_functions and not codec.stored_alike(updated, config):
             before, after = (
@@ -45,6 +47,7 @@ class ConfigUpdates:
         return updated
 
     def check_loaded(self, trial: Trial) -> None:
+        """Raises ConfigError if the trial's stored config holds an object that could not be loaded."""
         if trial.number < self._first_new_trial and (
             lost := _first_placeholder(self.config_for(trial) or trial.config)
         ):

@@ -11,25 +11,26 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.core.errors import ConfigError
 from tune.core.finalists import fresh_runs, missing_runs
-from tune.core.searcher import NoSuggestion, Suggestion
+from tune.core.searcher import Suggestion
 from tune.core.seeds import trial_seed
 from tune.core.standings import Leaderboard
-from tune.core.state import new_trial, trial_id_for
-from tune.core.trial import Role, Trial
+from tune.core.state import ExperimentState, new_trial, trial_id_for
+from tune.core.trial import Role
 from tune.runner.config_updates import ConfigUpdates
 from tune.runner.ledger import Ledger
-from tune.runner.plan import Confirmation
-from tune.runner.suggestions import Suggestions
+from tune.runner.plan import Confirmation, Plan
 from tune.storage.folder import RESERVED_NAMES, plain_folder_name
 
 
 class TrialMaker:
-    def __init__(self, ledger: Ledger, suggestions: Suggestions) -> None:
-        self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
-        self._suggestions = suggestions
-        searched = [trial for trial in self._state.trials if trial.role == "search"]
-        self._latest = searched[-1] if searched else None
-        self._folders = {trial.folder.lower() for trial in self._state.trials} | RESERVED_NAMES
+    """Creates trials, and ends the search when it has all of them."""
+
+    def __init__(self, plan: Plan, state: ExperimentState, ledger: Ledger) -> None:
+        self._plan = plan
+        self._state = state
+        self._ledger = ledger
+        self._latest = next((trial for trial in reversed(state.trials) if trial.role == "search"), None)
+        self._folders = {trial.folder.lower() for trial in state.trials} | RESERVED_NAMES
 
     @property
     def _configs(self) -> int:
@@ -40,45 +41,45 @@ class TrialMaker:
         return self._latest is not None and self._latest.replicate + 1 < self._plan.seeds_per_config
 
     def end_search_if_complete(self) -> None:
+        """Ends the search if it has as many configs as the searcher allows."""
         limit = self._plan.searcher._most_configs()
         if limit is not None and self._configs >= limit and not self._owes_replicate:
             self.end_search()
 
     def end_search(self) -> None:
+        """Records that this run creates no more trials for the search."""
         if not self._state.search_ended:
-            self._ledger.record_run(ev.SearchEnded(self._ledger.now()))
+            self._ledger.record_run(ev.SearchEnded(self._ledger.now))
 
-    def next_trial(self, schedule_note: Mapping[str, Any]) -> Trial | NoSuggestion | None:
-        """None while the searcher is thinking."""
-        number = len(self._state.trials)
-        if self._latest is not None and self._owes_replicate:
-            suggestion, config_id, replicate = (
-                Suggestion(self._latest.config),
-                self._latest.config_id,
-                self._latest.replicate + 1,
-            )
-        elif isinstance(answer := self._suggestions.take(number), Suggestion):
-            suggestion = Suggestion(self._plan.scheduler.prepare(answer.config, number), answer.note)
-            config_id, replicate = self._configs, 0
-        else:
-            if answer is NoSuggestion.EXHAUSTED:
-                self._note_early_end()
-                self.end_search()
-            return answer
-        self._latest = self._create(suggestion, config_id, replicate, "search", schedule_note)
-        self.end_search_if_complete()
-        return self._latest
+    def create_replicate(self, schedule_note: Mapping[str, Any]) -> bool:
+        """Repeats the latest config on its next seed. False if it has had all of them."""
+        latest = self._latest
+        if latest is None or not self._owes_replicate:
+            return False
+        self._create(
+            Suggestion(latest.config), latest.config_id, latest.replicate + 1, "search", schedule_note
+        )
+        return True
 
-    def _note_early_end(self) -> None:
+    def create_suggested(self, suggestion: Suggestion, schedule_note: Mapping[str, Any]) -> None:
+        """Creates the first trial of a config that the searcher has proposed."""
+        config = self._plan.scheduler.prepare(suggestion.config, len(self._state.trials))
+        self._create(Suggestion(config, suggestion.note), self._configs, 0, "search", schedule_note)
+
+    def end_exhausted_search(self) -> None:
+        """For a searcher that has no more configs."""
         if not self._plan.searcher.counts_samples:
             self._ledger.notify(
                 f"The search ends after {self._configs} configs: the searcher has no new ones."
             )
+        self.end_search()
 
     def create_confirmations(self, confirmation: Confirmation, updates: ConfigUpdates) -> None:
         """The fresh runs that the finalists still lack, with today's constants."""
-        state, sets = self._state, fresh_runs(self._state)
-        board, missing = Leaderboard.of(state), missing_runs(state, confirmation.top, confirmation.repeats)
+        state = self._state
+        sets = fresh_runs(state)
+        board = Leaderboard.of(state)
+        missing = missing_runs(state, confirmation.top, confirmation.repeats)
         if not sets and not missing:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
         elif missing and sets and state.conditions not in sets:
@@ -97,10 +98,11 @@ class TrialMaker:
         replicate: int,
         role: Role,
         schedule_note: Mapping[str, Any],
-    ) -> Trial:
-        plan, config = self._plan, suggestion.config
+    ) -> None:
+        plan = self._plan
+        config = suggestion.config
         event = ev.TrialCreated(
-            self._ledger.now(),
+            self._ledger.now,
             trial_id_for(len(self._state.trials)),
             config,
             trial_seed(plan.context.seed, role, config_id, replicate, plan.seeds_per_config),
@@ -121,7 +123,10 @@ class TrialMaker:
                     plan.trial_dirname_creator(new_trial(event, self._state.path)), event
                 ),
             )
-        return self._ledger.record(event)
+        trial = self._ledger.record(event)
+        if role == "search":
+            self._latest = trial
+            self.end_search_if_complete()
 
     def _folder_for(self, wanted: object, event: ev.TrialCreated) -> str:
         if not isinstance(wanted, str | os.PathLike):

@@ -2,101 +2,151 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Mapping
 from enum import Enum, auto
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from tune.core import events as ev
 from tune.core.errors import ConfigError, TuneError
 from tune.core.scheduler import Clone, Resume, Start, Stop, Work
-from tune.core.searcher import NoSuggestion
+from tune.core.searcher import NoSuggestion, Suggestion
+from tune.core.state import ExperimentState
 from tune.core.trial import Status, StopReason, Trial
 from tune.runner.attempts import Attempts
 from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
 from tune.runner.endings import Endings
+from tune.runner.instructions import AskSearcher, CopyCheckpoint, DeleteCheckpoint, ExpectTrials
 from tune.runner.ledger import Ledger
+from tune.runner.phases import Ending
+from tune.runner.plan import Plan
 from tune.storage.checkpoints import new_checkpoint_path
 
 _ANY_ROOM = {"cpu": 1e-6}
 _UNBOUNDED = 10**9
 
 
+class Room(Protocol):
+    """What the runner may ask about the workers. Every executor answers both."""
+
+    def has_room(self, resources: Mapping[str, float]) -> bool:
+        """Whether such a trial could start now."""
+
+    def capacity(self, resources: Mapping[str, float]) -> object:
+        """Raises ConfigError if such a trial can never start."""
+
+
 class Step(Enum):
+    """What came of looking for work."""
+
     DONE_SOMETHING = auto()
     NOTHING_TO_DO = auto()
-    NO_ROOM = auto()
-    SEARCHER_THINKS = auto()
+    MUST_WAIT = auto()
+    """For room, for the searcher or for a copy."""
+    SEARCHER_ASKED = auto()
     SEARCHER_DECLINES = auto()
 
 
 class Dispatcher:
+    """Hands out one piece of work a step, since each start changes what there is room for."""
+
     def __init__(
         self,
+        plan: Plan,
+        state: ExperimentState,
         ledger: Ledger,
+        room: Room,
         attempts: Attempts,
         endings: Endings,
-        pending: deque[str],
         maker: TrialMaker,
         updates: ConfigUpdates,
     ) -> None:
-        self._ledger, self._plan, self._state = ledger, ledger.plan, ledger.state
-        self._attempts, self._maker, self._updates = attempts, maker, updates
-        self._endings, self._pending = endings, pending
-        self._usual_needs = _ANY_ROOM if callable(self._plan.resources) else self._plan.resources
-        self.asks_scheduler = True
+        self._plan = plan
+        self._state = state
+        self._ledger = ledger
+        self._room = room
+        self._attempts = attempts
+        self._endings = endings
+        self._maker = maker
+        self._updates = updates
+        self._asked: tuple[Start, int] | None = None
+        """The work for which the searcher was asked, and how many events there had been by then."""
+        self._answer: Suggestion | NoSuggestion | None = None
+        self.cloning: ev.TrialCloned | None = None
+        """To be recorded once its checkpoint has been copied."""
 
-    def step(self) -> Step:
-        if self._pending:
-            if not self._can_start(trial := self._state[self._pending[0]]):
-                return Step.NO_ROOM
-            self._pending.popleft()
-            if trial.status is Status.PENDING:
-                self._start(trial)
-            return Step.DONE_SOMETHING
-        if not self.asks_scheduler:
+    def step(self, *, only_confirms: bool) -> Step:
+        """Starts a pending trial, or does what the scheduler wants."""
+        waiting = (self._state[trial_id] for trial_id in self._state.pending)
+        trial = next((each for each in waiting if each.role == "confirmation" or not only_confirms), None)
+        if trial is not None:
+            return self._start(trial)
+        if only_confirms:
             return Step.NOTHING_TO_DO
-        if not self._has_room(self._usual_needs):
-            return Step.NO_ROOM
-        step = self._do(self._plan.scheduler.next_work(not self._state.search_ended))
+        needs = _ANY_ROOM if callable(self._plan.resources) else self._plan.resources
+        # The scheduler has not heard of a clone that is under way, and would ask for it again.
+        if self.cloning or not self._has_room(needs):
+            return Step.MUST_WAIT
+        if self._asked and self._asked[1] == self._ledger.events:
+            step = self._do(self._asked[0])  # Nothing has happened that could change its mind.
+        else:
+            step = self._do(self._plan.scheduler.next_work(not self._state.search_ended))
         if step is Step.SEARCHER_DECLINES and (other := self._plan.scheduler.next_work(False)) is not None:
             return self._do(other)
         return step
 
+    def take_proposal(self, answer: Suggestion | NoSuggestion) -> None:
+        """Keeps the searcher's answer until the scheduler next wants a new trial."""
+        self._answer = answer
+
+    def take_copy(self) -> None:
+        """Records the clone whose checkpoint has been copied."""
+        cloned = self.cloning
+        assert cloned is not None
+        self.cloning = self._ledger.being_copied = None
+        if self._state[cloned.trial_id].is_finished:  # A command has ended it meanwhile.
+            self._ledger.instructions.append(DeleteCheckpoint(cloned.trial_id, cloned.checkpoint))
+        else:
+            self._ledger.trim_checkpoints(self._ledger.record(replace(cloned, time=self._ledger.now)))
+        self._ledger.trim_checkpoints(self._state[cloned.donor_id])
+
     def _has_room(self, needs: dict[str, float]) -> bool:
-        if not (running := len(self._attempts.running)):
+        running = len(self._attempts.running)
+        if not running:
             return True
         allowed = (self._plan.max_concurrent or _UNBOUNDED) - running
-        if allowed <= 0:
+        if allowed <= 0 or self._attempts.holds_an_exit:
             return False
-        if self._ledger.executor.has_room(needs):
+        if self._room.has_room(needs):
             return True
-        self._ledger.executor.expect(needs, min(self._trials_waiting(), allowed))
+        self._ledger.instructions.append(ExpectTrials(needs, min(self._trials_waiting(), allowed)))
         return False
 
     def _trials_waiting(self) -> int:
-        state, planned = self._state, self._plan.planned
-        to_create = 0 if state.search_ended else max((planned or _UNBOUNDED) - len(state.trials), 0)
-        return len(self._pending) + state.counts[Status.PAUSED] + to_create
-
-    def _needs(self, trial: Trial) -> dict[str, float]:
-        """Today's, which a resume or a mutation may have changed."""
-        resources = self._plan.resources
-        return (
-            resources(self._updates.config_for(trial) or trial.config) if callable(resources) else resources
+        state = self._state
+        to_create = (
+            0 if state.search_ended else max((self._plan.planned or _UNBOUNDED) - len(state.trials), 0)
         )
+        return len(state.pending) + state.counts[Status.PAUSED] + to_create
 
-    def _can_start(self, trial: Trial) -> bool:
-        return self._has_room(self._needs(trial))
-
-    def _start(self, trial: Trial) -> None:
+    def _start(self, trial: Trial) -> Step:
+        """With today's config and needs, which a resume or a mutation may have changed."""
+        config = self._updates.config_for(trial)
+        resources = self._plan.resources
+        needs = resources(config or trial.config) if callable(resources) else resources
+        if not self._has_room(needs):
+            return Step.MUST_WAIT
         try:
-            if callable(self._plan.resources):
-                self._ledger.executor.capacity(self._needs(trial))
+            if callable(resources):
+                self._room.capacity(needs)
             self._updates.check_loaded(trial)
         except ConfigError as error:
-            self._endings.fail(trial, str(error))
+            self._endings.settle(trial, Ending.FAIL, error=str(error))
         else:
-            self._attempts.start(trial, self._updates.config_for(trial), self._needs(trial))
+            self._attempts.start(trial, config, needs)
+        return Step.DONE_SOMETHING
 
     def _do(self, work: Work | None) -> Step:
         match work:
@@ -105,9 +155,7 @@ class Dispatcher:
             case Start() if not self._state.search_ended:
                 return self._create(work)
             case Resume():
-                if not self._can_start(trial := self._paused(work)):
-                    return Step.NO_ROOM
-                self._start(trial)
+                return self._start(self._paused(work))
             case Clone():
                 self._clone(self._paused(work), work)
             case Stop():
@@ -117,13 +165,23 @@ class Dispatcher:
         return Step.DONE_SOMETHING
 
     def _create(self, work: Start) -> Step:
-        made = self._maker.next_trial(work.note)
-        if made is None:
-            return Step.SEARCHER_THINKS
-        if made is NoSuggestion.NOT_NOW:
+        if self._maker.create_replicate(work.note):
+            return Step.DONE_SOMETHING
+        if self._asked is None:
+            self._asked = (work, self._ledger.events)
+            self._ledger.instructions.append(AskSearcher(len(self._state.trials)))
+            return Step.SEARCHER_ASKED
+        answer = self._answer
+        if answer is None:
+            return Step.MUST_WAIT
+        has_news = self._asked[1] != self._ledger.events
+        self._asked = self._answer = None
+        if isinstance(answer, Suggestion):
+            self._maker.create_suggested(answer, work.note)
+        elif answer is NoSuggestion.EXHAUSTED:
+            self._maker.end_exhausted_search()
+        elif not has_news:
             return Step.SEARCHER_DECLINES
-        if isinstance(made, Trial):
-            self._pending.append(made.trial_id)
         return Step.DONE_SOMETHING
 
     def _paused(self, work: Resume | Clone | Stop) -> Trial:
@@ -131,29 +189,29 @@ class Dispatcher:
             raise self._refusal(work, "names no trial")
         trial = self._state[work.trial_id]
         if trial.stop_reason is StopReason.NOT_PROMOTED:  # The experiment has grown since.
-            return self._ledger.record(ev.TrialReopened(self._ledger.now(), trial.trial_id, Status.PAUSED))
+            return self._ledger.record(ev.TrialReopened(self._ledger.now, trial.trial_id, Status.PAUSED))
         if trial.status is not Status.PAUSED:
             raise self._refusal(work, f"needs a paused trial, and this one is {trial.status}")
         return trial
 
     def _clone(self, trial: Trial, work: Clone) -> None:
-        if work.donor_id not in self._state or (point := (donor := self._state[work.donor_id]).saved) is None:
+        donor = self._state[work.donor_id] if work.donor_id in self._state else None
+        if donor is None or (point := donor.saved) is None:
             raise self._refusal(work, "needs a donor that has a checkpoint")
-        path = new_checkpoint_path(self._state, trial, trial.progress.results, donor)
-        self._ledger.files.copy(point.path, path)
-        cloned = ev.TrialCloned(
-            self._ledger.now(),
+        self.cloning = ev.TrialCloned(
+            self._ledger.now,
             trial.trial_id,
             donor_id=donor.trial_id,
             donor_checkpoint=point.path,
             donor_results=point.progress.results,
-            checkpoint=path,
+            checkpoint=new_checkpoint_path(self._state, trial, trial.progress.results, donor),
             iteration=point.progress.iteration,
             seconds=point.progress.seconds,
             metrics=point.own_metrics(),
             config=work.config,
         )
-        self._ledger.trim_checkpoints(self._ledger.record(cloned))
+        self._ledger.being_copied = point.path
+        self._ledger.instructions.append(CopyCheckpoint(trial.trial_id, point.path, self.cloning.checkpoint))
 
     def _refusal(self, work: object, problem: str) -> TuneError:
         return TuneError(

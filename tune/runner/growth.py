@@ -47,7 +47,8 @@ def impossible_changes(past: RunStarted, plan: Plan) -> list[str]:
         "seed": (past.seed, plan.context.seed),
         "seeds_per_config": (past.settings.get("seeds_per_config", 1), plan.seeds_per_config),
     }
-    old, new = without_secrets(past.settings.get("scheduler", {})), plan.settings["scheduler"]
+    old = without_secrets(past.settings.get("scheduler", {}))
+    new = plan.settings["scheduler"]
     if old.get("type") != new["type"]:
         fixed["scheduler"] = old.get("type"), new["type"]
     for name, before, after in _differences(old, new) if "scheduler" not in fixed else ():
@@ -70,6 +71,7 @@ def impossible_changes(past: RunStarted, plan: Plan) -> list[str]:
 
 
 def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
+    """A line for each option or range that differs from that run's."""
     old = flatten({**without_secrets(past.settings), "config": past.space})
     new = flatten({**plan.settings, "config": plan.context.space.tree})
     changes = _differences(old, new)
@@ -78,17 +80,16 @@ def describe_changes(past: RunStarted, plan: Plan) -> list[str]:
     for key, before, after in changes:
         if key == "name" or (key.startswith(retyped) and not key.endswith("/type")):
             continue
-        title, was, now = (
-            key.removesuffix("/type") if key.startswith(retyped) else key,
-            shown(before),
-            shown(after),
-        )
+        title = key.removesuffix("/type") if key.startswith(retyped) else key
+        was = shown(before)
+        now = shown(after)
         if was != now or was != _NOT_SET:
             lines.append(f"{title}: {was} -> {now if now != was else 'other values inside'}")
     return lines
 
 
 def asks_for_other_trials(past: RunStarted, plan: Plan) -> bool:
+    """Whether the space or the number of samples differs from that run's."""
     return not _same(
         [past.space, past.settings.get("num_samples")],
         [plan.context.space.tree, plan.settings["num_samples"]],
@@ -96,6 +97,7 @@ def asks_for_other_trials(past: RunStarted, plan: Plan) -> bool:
 
 
 def limits_differ(past: RunStarted, plan: Plan) -> bool:
+    """Whether `stop` or the scheduler's settings differ from that run's."""
     return not all(
         _same(without_secrets(past.settings.get(key)), plan.settings.get(key))
         for key in ("stop", "scheduler")

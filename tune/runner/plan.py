@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tune.core.events import RunStarted
 from tune.core.policy import RunContext
 from tune.core.retention import Retention
 from tune.core.scheduler import TrialScheduler
@@ -25,6 +26,8 @@ class Confirmation:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """One run's policies and limits."""
+
     context: RunContext
     scheduler: TrialScheduler
     searcher: SearchAlgorithm
@@ -71,3 +74,22 @@ class Plan:
         """Whether a scheduler, a limit or a budget can end a trial before its own end."""
         decides = type(self.scheduler).decide is not TrialScheduler.decide
         return decides or bool(self.context.limits or self.time_limit_s) or self.stopper is not None
+
+    def started(self, now: float) -> RunStarted:
+        """The record with which a run of this plan begins."""
+        return RunStarted(
+            now,
+            seed=self.context.seed,
+            objectives=list(self.context.objectives),
+            space=self.context.space.tree,
+            settings=self.settings,
+            planned=self.planned,
+            parallelism=self.context.parallelism,
+            mutated=list(self.scheduler.mutated_keys()),
+            constraints=list(self.context.constraints),
+            environment=self.environment,
+            only_confirms=not self.searches,
+            fingerprint=self.fingerprint,
+            kept_changes=self.kept_changes,
+            source_digest=self.source_digest,
+        )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from tune.core.errors import TuneError, did_you_mean, near_miss_hint
 from tune.core.messages import Report
@@ -13,14 +14,14 @@ from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
 from tune.runner.plan import Plan
 from tune.space.values import label
 
-NO_METRIC = "The trial ended without reporting"
-
+_NO_METRIC = "The trial ended without reporting"
 _RESULTS_BEFORE_WARNING = 50
 _MOST_KEYS_REMEMBERED = 500
 _STEPS_BEFORE_NOTICE = 100
 
 
 def stopper_ends(plan: Plan, trial_id: str, result: Result) -> bool:
+    """Whether the run's stopper, if it has one, ends the trial at this result."""
     try:
         return plan.stopper is not None and bool(plan.stopper(trial_id, result))
     except KeyError as error:  # A report may lack any key.
@@ -31,8 +32,11 @@ def stopper_ends(plan: Plan, trial_id: str, result: Result) -> bool:
 
 
 class Referee:
-    def __init__(self, plan: Plan) -> None:
+    """Applies the run's limits and asks the scheduler. `notify` takes its warnings."""
+
+    def __init__(self, plan: Plan, notify: Callable[[str], None]) -> None:
         self._plan = plan
+        self._notify = notify
         self._max_t = dict(plan.scheduler.limits())
         takes_limit = hasattr(plan.scheduler, "max_t")
         self._has_no_limit = takes_limit and not plan.context.limits and plan.stopper is None
@@ -54,7 +58,8 @@ class Referee:
         self._reported: dict[str, None] = {}
         self._results = 0
 
-    def fault_in(self, result: Result) -> str | None:
+    def fault_in(self, result: Mapping[str, Any]) -> str | None:
+        """The error for a result whose metric is no number."""
         for metric in self._metrics:
             if not isinstance(value := lookup(result, metric), int | float | None):
                 return (
@@ -64,6 +69,7 @@ class Referee:
         return None
 
     def judge(self, trial: Trial, result: Result, report: Report) -> tuple[Decision, StopReason | None]:
+        """What the trial does after this result, and why if it stops."""
         plan = self._plan
         if self._unseen:
             self._look_for_keys(result)
@@ -76,7 +82,7 @@ class Referee:
         if self._is_at_limit(result):
             return Decision.STOP, StopReason.MAX_T
         if trial.progress.iteration == _STEPS_BEFORE_NOTICE and self._has_no_limit:
-            plan.context.notify(
+            self._notify(
                 f"A trial has passed step {_STEPS_BEFORE_NOTICE}, and the run has no limit. If the trainable "
                 "never ends by itself, set one: max_t on the scheduler, or stop."
             )
@@ -100,7 +106,7 @@ class Referee:
         if not is_scored and not reaches(result, {key: limit * 100 for key, limit in self._max_t.items()}):
             return False
         (limit,) = self._max_t.values()
-        self._plan.context.notify(
+        self._notify(
             f"Trials are being ended at max_t={limit:g}, a limit that you did not set. "
             f"To train them for longer or shorter, give {type(scheduler).__name__} a max_t."
         )
@@ -115,6 +121,11 @@ class Referee:
             return trial.stop_reason in FULLY_TRAINED if at_end is None else at_end
         return trial.decision is not Decision.CONTINUE
 
+    def lacks_final_save(self, trial: Trial) -> bool:
+        """Whether a class was trained in full but has not saved yet, so that its model would be lost."""
+        is_due = self._plan.can_save and trial.stop_reason in FULLY_TRAINED and self.wants_save(trial)
+        return is_due and not trial.is_saved
+
     def missing_metric(self, trial: Trial, reported: Iterable[str]) -> str | None:
         """The error for a trial that has ended without a score."""
         missing = [metric for metric in self._metrics if lookup(trial.progress.scored, metric) is None]
@@ -122,16 +133,16 @@ class Referee:
             return None
         keys = list(dict.fromkeys([*reported, *reported_values(trial.last_result)]))
         if not keys and self._plan.is_command:
-            return f"{NO_METRIC} anything. Print a line such as {missing[0]}=0.5."
+            return f"{_NO_METRIC} anything. Print a line such as {missing[0]}=0.5."
         if not keys:
-            return f"{NO_METRIC} anything. Call tune.report({{{missing[0]!r}: value}}), or return that dict."
+            return f"{_NO_METRIC} anything. Call tune.report({{{missing[0]!r}: value}}), or return that dict."
         if trial.progress.scored:
             return (
                 f"The trial's last result with {self._metrics[0]!r} lacks {missing[0]!r}. "
                 "Report all the objectives together."
             )
         hint = near_miss_hint(missing[0], keys) if missing[0] not in keys else " Its value was always None."
-        return f"{NO_METRIC} the metric {missing[0]!r}. It reported: {', '.join(keys)}.{hint}"
+        return f"{_NO_METRIC} the metric {missing[0]!r}. It reported: {', '.join(keys)}.{hint}"
 
     def _look_for_keys(self, result: Result) -> None:
         self._unseen = {key: user for key, user in self._unseen.items() if lookup(result, key) is None}
@@ -142,10 +153,9 @@ class Referee:
             self.warn_of_unseen_keys()
 
     def warn_of_unseen_keys(self) -> None:
+        """Names, once, the keys that an option waits for and no result has had."""
         if self._results:
             for key, user in self._unseen.items():
                 hint = did_you_mean(key, [*self._reported, "training_iteration", "time_total_s"])
-                self._plan.context.notify(
-                    f"No result so far has the key {key!r}, which {user} waits for.{hint}"
-                )
+                self._notify(f"No result so far has the key {key!r}, which {user} waits for.{hint}")
             self._unseen = {}

@@ -3,162 +3,220 @@
 from __future__ import annotations
 
 import math
-import os
-from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
 
 from tune.core import events as ev
-from tune.core.messages import Message, Reply
-from tune.core.trial import Status, StopReason
-from tune.core.view import View
-from tune.executors.base import Executor, Job
+from tune.core.commands import Command, EndTrial, StopRun
+from tune.core.state import ExperimentState
+from tune.core.trial import StopReason, Trial
 from tune.runner.attempts import Attempts
 from tune.runner.config_updates import ConfigUpdates
 from tune.runner.creation import TrialMaker
-from tune.runner.dispatch import Dispatcher, Step
+from tune.runner.dispatch import Dispatcher, Room, Step
 from tune.runner.endings import Endings
 from tune.runner.growth import asks_for_other_trials
-from tune.runner.ledger import Audience, Ledger
+from tune.runner.instructions import Abort, AnswerCommand, Instruction, Wait
+from tune.runner.ledger import Ledger
 from tune.runner.plan import Plan
+from tune.runner.policy_feed import PolicyFeed
 from tune.runner.recovery import Past, recover
 from tune.runner.referee import Referee
-from tune.runner.suggestions import ThreadedSuggestions
-from tune.storage.journal import Journal
-from tune.storage.reader import JournalReader
+from tune.runner.stimuli import FromOutside, FromWorker, Noticed, Proposed, Signalled, Stimulus, Stored, Tick
 
-_TICK_S = 0.25
 _RETRY_SEARCHER_S = 0.05
 _MOST_IDLE_DECLINES = 100
-_RESUMABLE: tuple[ev.Outcome, ...] = ("interrupted", "user")
+
+
+class _Stage(Enum):
+    """Ticks take a run through these in order."""
+
+    NEW = auto()
+    RECOVERING = auto()
+    SEARCHING = auto()
+    CHOOSING_FINALISTS = auto()
+    CONFIRMING = auto()
+    ENDING = auto()
+    OVER = auto()
 
 
 class TrialRunner:
+    """Decides everything about a run, and does nothing: it has no clock, no thread and no file.
+
+    A driver gives it one stimulus at a time, beginning with a `Tick`, and carries out what it returns.
+
+    Args:
+        plan: The run's policies and limits.
+        state: The experiment's state, which `past_events` bring up to date as they are read.
+        past_events: The journal so far. The policies hear of it, and nothing is decided again.
+        room: Answers whether a trial fits.
+        is_stored: Answers whether a checkpoint's files exist.
+    """
+
     def __init__(
         self,
         plan: Plan,
-        executor: Executor,
-        reader: JournalReader,
-        journal: Journal,
-        audience: Audience,
-        past: Past,
-        views: Sequence[View],
-        interrupts: Any,
+        state: ExperimentState,
+        past_events: Iterable[tuple[ev.Event, Trial | None]],
+        room: Room,
+        is_stored: Callable[[str], bool],
     ) -> None:
-        self._plan, self._state, self._executor = plan, reader.state, executor
-        self._audience, self._past, self._interrupts = audience, past, interrupts
+        self._plan = plan
+        self._state = state
+        self._past = Past()
+        feed = PolicyFeed(plan.scheduler)
+        for event, trial in past_events:
+            self._past.note(event, trial, plan)
+            if feed.tell_scheduler(event, trial, is_past=True):
+                plan.searcher.observe(event, trial)
         plan.searcher.caught_up()
-        if plan.searcher.slow and executor.sends_trainable:
-            audience.suggestions = ThreadedSuggestions(plan.searcher, executor.wake)
-        self._ledger = Ledger(plan, executor, reader, journal, audience, views)
-        self._pending: deque[str] = deque()
-        """The trials that wait to start, in order."""
-        referee = Referee(plan)
-        self._endings = Endings(self._ledger, referee, self._pending)
-        self._attempts = Attempts(
-            self._ledger, referee, self._endings, lambda: interrupts.received is not None
-        )
-        self._maker = TrialMaker(self._ledger, audience.suggestions)
-        self._updates = ConfigUpdates(past.runs, plan, len(self._state.trials))
+        self._ledger = Ledger(state, feed, plan.retention)
+        referee = Referee(plan, self._ledger.notify)
+        self._endings = Endings(plan, state, self._ledger, referee)
+        self._attempts = Attempts(plan, state, self._ledger, referee, self._endings, is_stored)
+        self._maker = TrialMaker(plan, state, self._ledger)
+        self._updates = ConfigUpdates(self._past.runs, plan, len(state.trials))
         self._dispatcher = Dispatcher(
-            self._ledger, self._attempts, self._endings, self._pending, self._maker, self._updates
+            plan, state, self._ledger, room, self._attempts, self._endings, self._maker, self._updates
         )
-        self._outcome: ev.Outcome | None = None
-        self._is_confirming = False
+        self._stage = _Stage.NEW
+        self._stop_order: ev.RunEndReason | None = None
+        """From a signal or a command. It holds for every stage."""
+        self._stopping_for: ev.RunEndReason | None = None
+        """Why this stage starts no more attempts."""
+        self._end_reason: ev.RunEndReason = "finished"
         self._budget_ends = math.inf
-        self._next_tick = 0.0
         self._idle_declines = 0
+        self._trials_at_start = len(state.trials)
+        self._had_work_at_start = False
 
-    def run(self, job: Job) -> None:
-        is_orderly = False
-        self._interrupts.listeners.append(self._executor.interrupt)
+    @property
+    def is_over(self) -> bool:
+        """Whether the run's end has been recorded."""
+        return self._stage is _Stage.OVER
+
+    def handle(self, stimulus: Stimulus, now: float) -> list[Instruction]:
+        """Returns the records and instructions that follow from the stimulus. `now` is in seconds."""
+        instructions = self._ledger.instructions = []
+        self._ledger.now = now
         try:
-            self._executor.open(job)
-            self._begin()
-            outcome = self._search() if self._plan.searches else "finished"
-            if outcome not in (*_RESUMABLE, "fail_fast") and (confirmed := self._confirm()) != "finished":
-                outcome = confirmed
-            self._ledger.record_run(ev.RunEnded(self._executor.now(), outcome))
-            is_orderly = outcome not in _RESUMABLE
-        finally:
-            self._interrupts.listeners.remove(self._executor.interrupt)
-            try:
-                self._executor.close()
-                self._audience.suggestions.close(wait=is_orderly)
-            finally:
-                self._ledger.close_views()
+            self._take(stimulus)
+        except Exception as error:
+            instructions.append(Abort(error))
+        return instructions
 
-    def _loop(self) -> ev.Outcome:
-        """Hands out work and takes in messages, until there is none of either."""
-        while True:
-            self._watch()
-            step = Step.NOTHING_TO_DO if self._outcome else self._dispatcher.step()
-            if step is Step.DONE_SOMETHING:
-                self._idle_declines = 0
-            elif self._attempts.running or step is Step.SEARCHER_THINKS:
-                self._executor.poll(max(self._next_tick - self._executor.now(), 0.001), self._handle)
-            elif step is Step.SEARCHER_DECLINES:
-                self._wait_for_searcher()
-            else:
-                break
-        outcome, self._outcome = self._outcome or "finished", None
-        if outcome not in _RESUMABLE:
-            self._end_leftovers(StopReason.NOT_PROMOTED if outcome == "finished" else StopReason(outcome))
-        return outcome
+    def _take(self, stimulus: Stimulus) -> None:
+        match stimulus:
+            case FromWorker():
+                self._watch()  # Here too, since no tick comes while an inline trial runs.
+                self._attempts.take(stimulus.trial_id, stimulus.attempt, stimulus.message)
+            case Tick():
+                self._tick()
+            case Proposed():
+                self._dispatcher.take_proposal(stimulus.answer)
+            case Stored() if stimulus.trial_id in self._attempts.running:
+                self._attempts.take_stored(stimulus.trial_id)
+            case Stored():
+                self._dispatcher.take_copy()
+            case FromOutside():
+                self._take_command(stimulus.key, stimulus.command)
+            case Noticed():
+                self._ledger.notify(stimulus.text)
+            case Signalled():
+                self._stop_order = "interrupted"
 
-    def _handle(self, trial_id: str, attempt: int, message: Message) -> Reply:
-        self._watch()  # Here too, since the inline executor's `poll` lasts a whole trial.
-        return self._attempts.handle(trial_id, attempt, message)
+    def _take_command(self, key: str, command: Command | None) -> None:
+        if key not in self._state.answers:
+            refusal = self._refusal_of(command)
+            self._ledger.record_run(ev.Commanded(self._ledger.now, key, command, refusal))
+            match None if refusal else command:
+                case StopRun():
+                    self._stop_order = self._stop_order or "user"
+                case EndTrial(trial_id) if trial_id in self._attempts.running:
+                    self._attempts.cancel(trial_id, StopReason.USER)
+        self._ledger.instructions.append(AnswerCommand(self._state.answers[key]))
+
+    def _refusal_of(self, command: Command | None) -> str | None:
+        match command:
+            case None:
+                return (
+                    "The run does not know this command. It may have been started by another release of tune."
+                )
+            case EndTrial(trial_id) if trial_id not in self._state:
+                return f"There is no trial {trial_id!r}."
+            case EndTrial(trial_id) if self._state[trial_id].is_finished:
+                return f"{trial_id} has already ended."
+        return None
+
+    def _tick(self) -> None:
+        match self._stage:
+            case _Stage.SEARCHING | _Stage.CONFIRMING:
+                self._work()
+            case _Stage.NEW:
+                self._begin()
+            case _Stage.RECOVERING:
+                recover(self._plan, self._state, self._past, self._ledger, self._attempts)
+                self._maker.end_search_if_complete()
+                self._had_work_at_start = bool(self._state.pending)
+                self._stage = _Stage.SEARCHING if self._plan.searches else _Stage.CHOOSING_FINALISTS
+            case _Stage.CHOOSING_FINALISTS:
+                self._choose_finalists()
+            case _Stage.ENDING:
+                self._ledger.record_run(ev.RunEnded(self._ledger.now, self._end_reason))
+                self._stage = _Stage.OVER
+
+    def _begin(self) -> None:
+        self._ledger.record_run(self._plan.started(self._ledger.now))
+        if self._plan.time_budget_s is not None:
+            self._budget_ends = self._ledger.now + self._plan.time_budget_s - self._state.carried_s
+        self._stage = _Stage.RECOVERING
+
+    def _work(self) -> None:
+        """Hands out one piece of work, or waits, or ends the stage if there is nothing to wait for."""
+        self._watch()
+        for trial_id in sorted(self._state.to_end):
+            if trial_id not in self._attempts.running:
+                self._ledger.end(self._state[trial_id], StopReason.USER)
+        if self._stopping_for:
+            step = Step.MUST_WAIT if self._dispatcher.cloning else Step.NOTHING_TO_DO
+        else:
+            step = self._dispatcher.step(only_confirms=self._stage is _Stage.CONFIRMING)
+        if step is Step.SEARCHER_ASKED:
+            return
+        if step is Step.DONE_SOMETHING:
+            self._idle_declines = 0
+        elif self._attempts.running or step is Step.MUST_WAIT:
+            budget_ends = math.inf if self._stopping_for else self._budget_ends
+            self._ledger.instructions.append(Wait(min(budget_ends, self._attempts.next_deadline)))
+        elif step is Step.SEARCHER_DECLINES:
+            self._wait_for_searcher()
+        else:
+            self._end_stage()
 
     def _watch(self) -> None:
-        """Looks out for what ends trials or the run, and does what is due by the clock."""
-        self._ledger.folder.check_claim()
-        now = self._executor.now()
-        if self._outcome is None and (outcome := self._reason_to_stop(now)):
-            self._stop(outcome)
-        if now >= self._next_tick:
-            self._next_tick = now + _TICK_S
-            if self._outcome is None and now < self._budget_ends:
-                self._next_tick = min(self._next_tick, self._budget_ends)
-            if self._executor.has_files:
-                self._obey_stop_requests()
-            if self._plan.trial_timeout_s or self._executor.has_files:
-                self._attempts.enforce_deadlines(now)
-            self._ledger.each_view(lambda view: view.tick(now))
+        """Looks out for what ends the stage, or an attempt."""
+        if self._stopping_for is None and (reason := self._reason_to_stop()):
+            self._stopping_for = reason
+            for trial_id in self._attempts.running:
+                self._attempts.interrupt(trial_id)
+        if self._ledger.now >= self._attempts.next_deadline:
+            self._attempts.enforce_deadlines()
 
-    def _reason_to_stop(self, now: float) -> ev.Outcome | None:
-        if self._interrupts.received is not None:
-            return "interrupted"
+    def _reason_to_stop(self) -> ev.RunEndReason | None:
+        if self._stop_order:
+            return self._stop_order
         if self._endings.must_end_run:
             return "fail_fast"
-        if self._is_confirming:  # Budgets are the search's.
-            return None
-        if now >= self._budget_ends:
+        if self._ledger.now >= self._budget_ends:
             return "time_budget"
-        return "stop_all" if self._plan.stopper is not None and self._plan.stopper.stop_all() else None
-
-    def _stop(self, outcome: ev.Outcome) -> None:
-        self._outcome = outcome
-        for trial_id in self._attempts.running:
-            self._attempts.recall(trial_id)
-
-    def _obey_stop_requests(self) -> None:
-        folder = self._ledger.folder.stop_requests
-        for name in os.listdir(folder) if os.path.isdir(folder) else ():
-            self._ledger.folder.check_claim()
-            os.remove(os.path.join(folder, name))
-            if name == "all":
-                self._stop(self._outcome or "user")
-            elif name in self._attempts.running:
-                self._attempts.recall(name, StopReason.USER)
-            elif name in self._state and not self._state[name].is_finished:
-                self._ledger.end(self._state[name], StopReason.USER)
+        stopper = self._plan.stopper if self._stage is _Stage.SEARCHING else None
+        return "stop_all" if stopper is not None and stopper.stop_all() else None
 
     def _wait_for_searcher(self) -> None:
         """With nothing running, no result can change its mind, so it is not waited for long."""
         self._idle_declines += 1
         if self._idle_declines < _MOST_IDLE_DECLINES:
-            self._executor.poll(_RETRY_SEARCHER_S, self._handle)
+            self._ledger.instructions.append(Wait(self._ledger.now + _RETRY_SEARCHER_S))
             return
         name = type(self._plan.searcher).__name__
         self._ledger.notify(
@@ -166,66 +224,42 @@ class TrialRunner:
         )
         self._maker.end_search()
 
-    def _begin(self) -> None:
-        plan, context, now = self._plan, self._plan.context, self._executor.now()
-        started = ev.RunStarted(
-            now,
-            seed=context.seed,
-            objectives=list(context.objectives),
-            space=context.space.tree,
-            settings=plan.settings,
-            planned=plan.planned,
-            parallelism=context.parallelism,
-            mutated=list(plan.scheduler.mutated_keys()),
-            constraints=list(context.constraints),
-            environment=plan.environment,
-            only_confirms=not plan.searches,
-            fingerprint=plan.fingerprint,
-            kept_changes=plan.kept_changes,
-            source_digest=plan.source_digest,
-        )
-        self._ledger.record_run(started)
-        if plan.time_budget_s is not None:
-            self._budget_ends = now + plan.time_budget_s - self._state.carried_s
-        recover(self._ledger, self._endings, self._pending, self._past)
-        self._maker.end_search_if_complete()
+    def _end_stage(self) -> None:
+        role = "search" if self._stage is _Stage.SEARCHING else "confirmation"
+        self._end_reason = self._stopping_for or self._end_reason
+        if self._stopping_for not in ev.RESUMABLE:
+            reason = StopReason(self._stopping_for or StopReason.NOT_PROMOTED)
+            for trial in [
+                trial for trial in self._state.trials if trial.role == role and not trial.is_finished
+            ]:
+                self._ledger.end(trial, reason)
+        if role == "search" and len(self._state.trials) == self._trials_at_start:
+            self._explain_no_new_trials()
+        goes_on = role == "search" and self._stopping_for not in (*ev.RESUMABLE, "fail_fast")
+        self._stage = _Stage.CHOOSING_FINALISTS if goes_on else _Stage.ENDING
+        self._stopping_for = None
 
-    def _search(self) -> ev.Outcome:
-        before, past = len(self._state.trials), self._past.runs
-        had_work = bool(self._pending)
-        outcome = self._loop()
-        if len(self._state.trials) == before and outcome == "stop_all":
+    def _explain_no_new_trials(self) -> None:
+        past_runs = self._past.runs
+        if self._end_reason == "stop_all":
             self._ledger.notify("The stopper ended the run before any new trial had started.")
         elif (
-            len(self._state.trials) == before
-            and outcome == "finished"
-            and not had_work
-            and past
-            and asks_for_other_trials(past[-1], self._plan)
+            self._end_reason == "finished"
+            and not self._had_work_at_start
+            and past_runs
+            and asks_for_other_trials(past_runs[-1], self._plan)
         ):
             searched = sum(trial.role == "search" for trial in self._state.trials)
             self._ledger.notify(
                 f"No trial was added: the {searched} so far already cover num_samples. Raise it to run more."
             )
-        return outcome
 
-    def _confirm(self) -> ev.Outcome:
+    def _choose_finalists(self) -> None:
         if self._plan.confirmation is None:
-            return "finished"
-        self._is_confirming, self._dispatcher.asks_scheduler = True, False
+            self._stage = _Stage.ENDING
+            return
         if self._plan.searches:
             self._maker.end_search()
         self._maker.create_confirmations(self._plan.confirmation, self._updates)
-        self._pending.clear()
-        self._pending.extend(
-            trial.trial_id
-            for trial in self._state.trials
-            if trial.role == "confirmation" and trial.status is Status.PENDING
-        )
-        return self._loop()
-
-    def _end_leftovers(self, reason: StopReason) -> None:
-        self._pending.clear()
-        for trial in list(self._state.trials):
-            if not trial.is_finished and (trial.role == "confirmation") == self._is_confirming:
-                self._ledger.end(trial, reason)
+        self._budget_ends = math.inf  # The budget is the search's.
+        self._stage = _Stage.CONFIRMING

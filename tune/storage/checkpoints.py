@@ -1,4 +1,4 @@
-"""Checkpoint folders. Each appears and disappears by a rename, so none is ever seen half written."""
+"""The checkpoint store. A checkpoint appears and disappears by a rename, never half written."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from tune.core.state import ExperimentState
@@ -24,8 +25,35 @@ def new_checkpoint_path(state: ExperimentState, trial: Trial, index: int, donor:
     return path
 
 
-class CheckpointFiles:
-    """Paths are relative to the experiment's folder."""
+class CheckpointStore(ABC):
+    """Where an experiment's checkpoints are kept, by their paths in its folder.
+
+    Calls for different trials can come from several threads at once.
+    """
+
+    @abstractmethod
+    def commit(self, staged: str, path: str) -> None:
+        """Takes over a staged folder. When this returns, the checkpoint is whole and outlasts a power cut."""
+
+    @abstractmethod
+    def copy(self, source: str, path: str) -> None:
+        """As `commit`, from another checkpoint."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Removes a checkpoint, if it is there. Its deletion has been journalled."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool:
+        """Whether a trial could start from it."""
+
+    def unrecorded(self, state: ExperimentState) -> Iterator[str]:
+        """Checkpoints that the journal does not have: a crash came between the files and their record."""
+        return iter(())
+
+
+class FolderStore(CheckpointStore):
+    """Keeps checkpoints as folders within the experiment's."""
 
     def __init__(self, folder: ExperimentFolder) -> None:
         self._folder = folder
@@ -50,15 +78,15 @@ class CheckpointFiles:
     def delete(self, path: str) -> None:
         self._folder.check_claim()
         if self.exists(path):
-            doomed = self._scratch()
-            os.rename(self._absolute(path), doomed)
-            shutil.rmtree(doomed, ignore_errors=True)
+            fsync_path(self._folder.journal)  # Or a power cut could leave a journal that needs what is gone.
+            removed = self._scratch()
+            os.rename(self._absolute(path), removed)
+            shutil.rmtree(removed, ignore_errors=True)
 
     def exists(self, path: str) -> bool:
         return os.path.isdir(self._absolute(path))
 
     def unrecorded(self, state: ExperimentState) -> Iterator[str]:
-        """Checkpoints that the journal does not have: a crash came between the files and their record."""
         for trial in state.trials:
             if trial.is_finished or not os.path.isdir(trial.path):
                 continue
@@ -76,7 +104,7 @@ class CheckpointFiles:
         return os.path.join(self._folder.staging, uuid.uuid4().hex)
 
 
-class NoCheckpointFiles(CheckpointFiles):
+class NoStore(CheckpointStore):
     """For a simulation, whose checkpoints are mere names."""
 
     def commit(self, staged: str, path: str) -> None:

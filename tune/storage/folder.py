@@ -51,9 +51,9 @@ class ExperimentFolder:
         return os.path.join(self.path, _STAGING)
 
     @property
-    def stop_requests(self) -> str:
-        """Holds an empty file named after each trial that should stop, or `all`."""
-        return os.path.join(self.path, _STAGING, "stop")
+    def inbox(self) -> str:
+        """Holds the commands that the driver has yet to answer."""
+        return os.path.join(self.path, _STAGING, "commands")
 
     def check_claim(self) -> None:
         """Comes before each write. A driver's folder raises ClaimLostError here once its claim is lost."""

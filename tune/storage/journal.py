@@ -7,17 +7,17 @@ import threading
 from contextlib import suppress
 
 from tune.core.events import Event
-from tune.core.trial import Trial
 from tune.storage.files import cannot_write, fsync_path
+from tune.storage.folder import ExperimentFolder
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader
-from tune.storage.records import header_line, to_line
+from tune.storage.records import FORMAT, format_in, header_line, to_line
 
 _SYNC_EVERY_S = 1.0
 
 
 class Journal:
-    """Continues where `reader` stopped, and keeps its state current.
+    """Continues where `reader` stopped, and tells it where each new record lies.
 
     An event is with the kernel when `append` returns, so it survives the death of this process. A side
     thread syncs it to the disk within a second. A driver that takes over from one that may still be alive
@@ -25,7 +25,8 @@ class Journal:
     """
 
     def __init__(self, reader: JournalReader, objects: ObjectStore) -> None:
-        self._reader, self._objects = reader, objects
+        self._reader = reader
+        self._objects = objects
         self._descriptor = os.open(reader.folder.journal, os.O_WRONLY | os.O_APPEND)
         self._synced = -1
         self._sync_error: OSError | None = None
@@ -41,11 +42,14 @@ class Journal:
                 self._write(header_line())
                 reader.size = len(header_line())
                 fsync_path(reader.folder.path)
+            else:
+                _upgrade_header(reader.folder)
         except BaseException:
             self.close()
             raise
 
-    def append(self, event: Event) -> Trial | None:
+    def append(self, event: Event) -> None:
+        """Writes the event. Folding it into the state is the caller's job."""
         folder = self._reader.folder
         folder.check_claim()
         try:
@@ -56,7 +60,7 @@ class Journal:
         except OSError as error:
             raise cannot_write(folder.path, error) from None
         folder.check_claim()  # A successor may not have this record, and then nothing may act on it.
-        return self._reader.take(event, len(line))
+        self._reader.pass_over(event, len(line))
 
     def _write(self, line: bytes) -> None:
         try:
@@ -67,7 +71,7 @@ class Journal:
                 os.ftruncate(self._descriptor, self._reader.size)
             raise
 
-    def sync(self) -> None:
+    def _sync(self) -> None:
         if (size := self._reader.size) != self._synced:
             os.fsync(self._descriptor)
             self._synced = size
@@ -75,14 +79,27 @@ class Journal:
     def _sync_regularly(self) -> None:
         try:
             while not self._closing.wait(_SYNC_EVERY_S):
-                self.sync()
+                self._sync()
         except OSError as error:
             self._sync_error = error
 
     def close(self) -> None:
+        """Syncs what has been written."""
         self._closing.set()
         self._syncer.join()
         try:
-            self.sync()
+            self._sync()
         finally:
             os.close(self._descriptor)
+
+
+def _upgrade_header(folder: ExperimentFolder) -> None:
+    """Before a record of today's format is added, so that an earlier release refuses the journal by name.
+
+    The line keeps its length, so no record moves and the write is within one sector.
+    """
+    with open(folder.journal, "r+b", buffering=0) as file:
+        first = file.readline().rstrip(b"\r\n")
+        if format_in(first) != FORMAT:
+            os.pwrite(file.fileno(), header_line().rstrip().ljust(len(first))[-len(first) :], 0)
+            os.fsync(file.fileno())

@@ -173,7 +173,7 @@ class DriverLock:
         for path in leftovers:
             if path != self.folder.staging:
                 shutil.rmtree(path, ignore_errors=True)
-        os.makedirs(self.folder.stop_requests, exist_ok=True)
+        os.makedirs(self.folder.inbox, exist_ok=True)
 
     def delete_folder(self) -> None:
         """Deletes the whole experiment and releases it. Raises ClaimLostError if it is no longer ours."""
@@ -191,7 +191,7 @@ class DriverLock:
             if self._is_held:
                 with suppress(OSError, ClaimLostError):
                     self._claim.confirm()
-                    shutil.rmtree(self.folder.stop_requests, ignore_errors=True)
+                    shutil.rmtree(self.folder.inbox, ignore_errors=True)
                     os.rmdir(self._shared.staging)
         finally:
             self._is_held = False

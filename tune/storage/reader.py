@@ -22,7 +22,7 @@ from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line, starts_run
 
-TrialHistory = list[tuple[ev.TrialEvent, Trial]]
+TrialEvents = list[tuple[ev.TrialEvent, Trial]]
 
 
 class JournalReader:
@@ -47,7 +47,8 @@ class JournalReader:
                 if not line.endswith(b"\n"):
                     return
                 if line.isspace():
-                    self.size, self._lines = self.size + len(line), self._lines + 1
+                    self.size += len(line)
+                    self._lines += 1
                     continue
                 try:
                     event = from_line(line, self._load)
@@ -58,26 +59,27 @@ class JournalReader:
                     raise self._damage(str(error)) from None
                 if problem := inconsistency(self.state, event):
                     raise self._damage(problem)
-                yield event, self.take(event, len(line))
+                self.pass_over(event, len(line))
+                yield event, self.state.apply(event)
 
     def again(self) -> JournalReader:
         """A reader at the start of the same journal."""
         return JournalReader(self.folder, self._load)
 
     def read_all(self) -> JournalReader:
+        """Brings the state up to date, and returns this reader."""
         for _ in self.read():
             pass
         return self
 
-    def take(self, event: ev.Event, length: int) -> Trial | None:
-        """Folds in the event that lies next in the file."""
+    def pass_over(self, event: ev.Event, length: int) -> None:
+        """Notes where the event that lies next in the file is, without folding it into the state."""
         if isinstance(event, ev.TrialEvent):
             self._offsets[event.trial_id].append(self.size)
         self.size += length
         self._lines += 1
-        return self.state.apply(event)
 
-    def history(self, trial_id: str, *, superseded: bool = False) -> TrialHistory:
+    def history(self, trial_id: str, *, superseded: bool = False) -> TrialEvents:
         """One trial's events, each with the trial as it was then. Superseded results only on request."""
         return self._histories(trial_id, superseded)[0]
 
@@ -87,11 +89,11 @@ class JournalReader:
         results = [then.last_result for event, then in history if isinstance(event, ev.Reported)]
         return [*results[:-1], trial.last_result] if results else []
 
-    def _histories(self, trial_id: str, superseded: bool) -> tuple[TrialHistory, TrialHistory]:
+    def _histories(self, trial_id: str, superseded: bool) -> tuple[TrialEvents, TrialEvents]:
         """Up to now, and up to the trial's `earlier`."""
         state = ExperimentState(self.folder.path, self.state.objectives)
-        history: TrialHistory = []
-        earlier: TrialHistory = []
+        history: TrialEvents = []
+        earlier: TrialEvents = []
         for event in self._events_at(self._offsets[trial_id]):
             trial = state.apply(event)
             assert trial is not None and isinstance(event, ev.TrialEvent)
@@ -124,7 +126,8 @@ class JournalReader:
         check_format(self.folder, line)
         if format_in(line) is None:
             raise self._damage("it is not a journal's first line")
-        self.size, self._lines = len(line), 1
+        self.size = len(line)
+        self._lines = 1
         return True
 
     def _damage(self, problem: str) -> StorageError:
@@ -140,6 +143,7 @@ def _ended_at(trial: Trial) -> int | None:
 
 
 def check_format(folder: ExperimentFolder, first_line: bytes) -> None:
+    """Raises StorageError for a journal of a later format than this release reads."""
     if (found := format_in(first_line) or 0) > FORMAT:
         raise StorageError(
             f"{folder.journal} has format version {found}, and this release of tune reads up to version "

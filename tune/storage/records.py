@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.space.values import Opaque
 from tune.storage import codec
+from tune.storage.migration import migrated
 
-FORMAT = 1
+FORMAT = 2
 
 _PREFIX = len(b'{"crc":"00000000",')
 _HEADER = re.compile(rb'"type":\s*"journal",\s*"format":\s*(\d+)')
@@ -27,6 +28,12 @@ _VALUE_FIELDS: dict[type[ev.Event], tuple[str, ...]] = {
     ev.Reported: ("metrics",),
     ev.TrialCloned: ("metrics", "config"),
 }
+_TEXT_FIELDS: dict[type[ev.Event], str] = {
+    ev.TrialEnded: "error",
+    ev.TrialInterrupted: "error",
+    ev.Notice: "text",
+}
+"""These can quote file names that are not Unicode."""
 _NEVER_PICKLED = ("settings", "space", "metrics")
 
 _encoder = msgspec.json.Encoder()
@@ -34,7 +41,7 @@ _decoder = msgspec.json.Decoder(functools.reduce(operator.or_, ev.EVENT_TYPES))
 
 
 class BadRecordError(Exception):
-    pass
+    """A line is no sound record. The message says why."""
 
 
 def _sealed(body: bytes) -> bytes:
@@ -42,6 +49,7 @@ def _sealed(body: bytes) -> bytes:
 
 
 def header_line() -> bytes:
+    """A journal's first line, which gives its format."""
     return _sealed(b'"type":"journal","format":%d}' % FORMAT)
 
 
@@ -57,23 +65,26 @@ def starts_run(line: bytes) -> bool:
 
 
 def to_line(event: ev.Event, store: codec.StoreObject | None = None) -> bytes:
+    """The event's record. `store` keeps the config values that JSON cannot hold."""
     for name in _VALUE_FIELDS.get(type(event), ()):
         values = getattr(event, name)
         if values and not codec.is_plain(values):
             event = replace(
                 event, **{name: codec.encode(dict(values), None if name in _NEVER_PICKLED else store)}
             )
-    if error := getattr(event, "error", None):
-        event = replace(event, error=error.encode(errors="backslashreplace").decode())
+    if name := _TEXT_FIELDS.get(type(event), ""):
+        text = getattr(event, name)
+        event = replace(event, **{name: text and text.encode(errors="backslashreplace").decode()})
     return _sealed(_encoder.encode(event)[1:])
 
 
 def from_line(line: bytes, load: Callable[[str, Opaque], Any] | None = None) -> ev.Event:
+    """The reverse of `to_line`, for a record of any format. Raises BadRecordError."""
     line = line.rstrip(b"\r\n")
     if line[:_PREFIX] != b'{"crc":"%08x",' % zlib.crc32(line[_PREFIX:]):
         raise BadRecordError("its checksum does not match")
     try:
-        event: ev.Event = _decoder.decode(line)
+        event = migrated(_decoder.decode(line))
         if b'{"$' not in line:
             return event
         fields = _VALUE_FIELDS.get(type(event), ())

@@ -18,7 +18,7 @@ from tune.core.seeds import trial_seed
 from tune.core.standings import by_config
 from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
 from tune.core.trial import FULLY_TRAINED, Decision, Role, Status, StopReason, Trial
-from tune.storage.checkpoints import CheckpointFiles
+from tune.storage.checkpoints import FolderStore
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import DriverLock
@@ -59,7 +59,7 @@ def _replace_journal(folder: ExperimentFolder, mender: _Mender) -> None:
     mender.report.original = next(name for name in names if not os.path.exists(name))
     shutil.copy2(folder.journal, mender.report.original)
     # A resume would take these for leftovers of a crash, and delete them.
-    for path in list(CheckpointFiles(folder).unrecorded(mender.state)):
+    for path in list(FolderStore(folder).unrecorded(mender.state)):
         os.rename(os.path.join(folder.path, path), os.path.join(folder.path, f"{path}.unrecorded"))
     write_atomically(folder.journal, *mender.lines, staging=folder.staging)
 
@@ -137,9 +137,7 @@ class _Mender:
         if event.reason in FULLY_TRAINED and (lacks_last or name in self._lost_score):
             return ev.TrialInterrupted(event.time, name, "driver")
         path = self._path_of_last_result(trial)
-        is_unrecorded = CheckpointFiles(self.folder).exists(path) and not self.state.has_checkpoint(
-            name, path
-        )
+        is_unrecorded = FolderStore(self.folder).exists(path) and not self.state.has_checkpoint(name, path)
         if name in self._before_damage and is_unrecorded and not lacks_last:
             self._append(ev.CheckpointSaved(event.time, name, path))  # A class's last save.
         if event.results in (None, trial.progress.results):

@@ -59,14 +59,18 @@ class _Audit:
         self._last: ev.Event | None = None
 
     def problem_with(self, event: ev.Event, trial: Trial | None) -> str | None:
-        self._last = event
+        if not isinstance(event, ev.Notice):
+            self._last = event
         if isinstance(event, ev.RunStarted):
-            self._parallelism, self._planned, self._search_ended = event.parallelism, event.planned, False
+            self._parallelism = event.parallelism
+            self._planned = event.planned
+            self._search_ended = False
             self._can_grow = event.settings.get("executor") == "RayExecutor"  # Nodes may join.
         self._search_ended |= isinstance(event, ev.SearchEnded)
         if trial is None:
             return None
-        before, self._trials[trial.trial_id] = self._trials.get(trial.trial_id), trial
+        before = self._trials.get(trial.trial_id)
+        self._trials[trial.trial_id] = trial
         self._counts[trial.status] += 1
         if before is None:
             return self._problem_with_creation(trial)

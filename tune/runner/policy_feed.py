@@ -1,0 +1,31 @@
+"""Which events the scheduler and the searcher hear of."""
+
+from __future__ import annotations
+
+from tune.core import events as ev
+from tune.core.scheduler import TrialScheduler
+from tune.core.trial import CUT_SHORT, StopReason, Trial
+
+_ABOUT_THE_SEARCH = (ev.RunStarted, ev.SearchEnded, ev.RunEnded)
+
+
+class PolicyFeed:
+    """Follows every event of an experiment, past and present."""
+
+    def __init__(self, scheduler: TrialScheduler) -> None:
+        self._scheduler = scheduler
+        self._cut_short: dict[str, StopReason] = {}
+
+    def tell_scheduler(self, event: ev.Event, trial: Trial | None, *, is_past: bool = False) -> bool:
+        """Shows the scheduler an event that concerns it. Returns whether it concerns the searcher."""
+        if trial.role != "search" if trial else not isinstance(event, _ABOUT_THE_SEARCH):
+            return False
+        # A trial that the run's end cut short is taken up by a resume, so to the scheduler it never ended.
+        reason = None
+        if isinstance(event, ev.TrialEnded) and event.reason in CUT_SHORT:
+            reason = self._cut_short[event.trial_id] = event.reason
+        elif isinstance(event, ev.TrialReopened):
+            reason = self._cut_short.pop(event.trial_id, None)
+        if reason is None:
+            self._scheduler.observe(event, trial)
+        return reason in (None, StopReason.NOT_PROMOTED) or (isinstance(event, ev.TrialEnded) and not is_past)
