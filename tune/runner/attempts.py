@@ -295,7 +295,8 @@ class Attempts:
                 self.interrupt(trial_id)
             else:
                 self._ledger.notify(
-                    f"Trials that run for over {self._plan.trial_timeout_s:g} s (trial_timeout_s) are being ended."
+                    f"Trials that run for over {self._plan.trial_timeout_s:g} s (trial_timeout_s) "
+                    "are being ended."
                 )
                 self.cancel(trial_id, StopReason.TIMEOUT)
         deadlines = (each.deadline for each in self.running.values() if each.deadline is not None)

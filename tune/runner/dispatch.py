@@ -195,8 +195,7 @@ class Dispatcher:
         return trial
 
     def _clone(self, trial: Trial, work: Clone) -> None:
-        donor = self._state[work.donor_id] if work.donor_id in self._state else None
-        if donor is None or (point := donor.saved) is None:
+        if work.donor_id not in self._state or (point := (donor := self._state[work.donor_id]).saved) is None:
             raise self._refusal(work, "needs a donor that has a checkpoint")
         self.cloning = ev.TrialCloned(
             self._ledger.now,

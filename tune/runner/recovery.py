@@ -52,7 +52,7 @@ class Past:
 
 
 def recover(plan: Plan, state: ExperimentState, past: Past, ledger: Ledger, attempts: Attempts) -> None:
-    """Says what has changed, settles the trials that a crash left running, and reopens those that can go on."""
+    """Says what has changed, settles the trials that a crash left running, and reopens ended ones."""
     if past.runs and plan.searches and (changes := describe_changes(past.runs[-1], plan)):
         ledger.notify("Changed since the last run:\n" + "\n".join(f"  {change}" for change in changes))
     if state.trials and _may_learn_in_decide(plan.scheduler):

@@ -10,7 +10,7 @@ _NO_METRIC_IN_FORMAT_1 = "The trial ended without reporting"
 
 
 def migrated(event: ev.Event) -> ev.Event:
-    """A record as today's format would have it. One of format 1 stays in the file as it is, even after a resume."""
+    """A record as today's format would have it. In the file it stays as it is, even after a resume."""
     # Format 1 did not count a trial's results, and had only the error's text to tell its kind by.
     if isinstance(event, ev.TrialEnded) and event.results is None and event.error:
         return replace(event, lacks_metric=event.error.startswith(_NO_METRIC_IN_FORMAT_1))
