@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 
 import tune
+from tune.core import events as ev
+from tune.core.commands import EndTrial
 from tune.core.events import EVENT_TYPES
-from tune.storage.records import FORMAT
+from tune.storage.records import FORMAT, from_line, to_line
 from tune.testing import check_invariants, read_events
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+HEIGHTS = [[1, 2, 10, 12, 14], [2, 4, 6, 8, 10], [4, 8, 12, 16, 20]]
 
 
 class Climber(tune.Trainable):
@@ -29,7 +32,7 @@ class Climber(tune.Trainable):
         self.height = checkpoint["height"]
 
 
-def run(trainable, storage_path, steps, **options):
+def run(trainable, storage_path, steps, name="format_1", **options):
     mutations = {"rate": tune.randint(1, 9)}
     return tune.run(
         trainable,
@@ -44,7 +47,7 @@ def run(trainable, storage_path, steps, **options):
         },
         stop={"training_iteration": steps},
         keep_checkpoints_num=1,
-        name="format_1",
+        name=name,
         storage_path=storage_path,
         resume=True,
         executor="inline",
@@ -86,4 +89,40 @@ def test_format_1_resumes_and_grows(stored, capsys):
         assert list(grown.trial_dataframes[trial_id]["height"])[: len(frame)] == list(frame["height"])
     assert {trial.config["f"] for trial in grown.trials} == {math.sqrt}
     assert "config/" not in capsys.readouterr().err
+    check_invariants(stored)
+
+
+def test_only_a_resume_marks_format_1_as_format_2_and_no_record_moves(stored):
+    before = (stored / "journal.jsonl").read_bytes()
+    assert len(tune.ExperimentAnalysis(stored).trials) == 3
+    assert (stored / "journal.jsonl").read_bytes() == before
+    run(Climber, stored.parent, 6)
+    header, records = (stored / "journal.jsonl").read_bytes().split(b"\n", 1)
+    assert header == (FIXTURES / "format_2/journal.jsonl").read_bytes().split(b"\n", 1)[0]
+    assert records.startswith(before.split(b"\n", 1)[1])
+
+
+def test_format_1_told_a_missing_metric_by_its_text():
+    error = "The trial ended without reporting the metric 'loss'."
+    assert from_line(to_line(ev.TrialEnded(0.0, "trial_00000", "error", error))).lacks_metric
+    assert not from_line(to_line(ev.TrialEnded(0.0, "trial_00000", "error", error, results=1))).lacks_metric
+
+
+def test_format_2_opens_whole(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format_2", tmp_path / "format_2")
+    analysis = tune.ExperimentAnalysis(stored)
+    assert [list(frame["height"]) for frame in analysis.trial_dataframes.values()] == HEIGHTS
+    assert analysis.best_checkpoint.to_dict() == {"height": 20}
+    events = {type(event): event for event, _ in reversed(read_events(stored))}
+    assert set(events) == set(EVENT_TYPES)
+    assert events[ev.Commanded].command == EndTrial("trial_00009") and events[ev.Commanded].refusal
+    assert events[ev.TrialStarted].lease.job_tag == events[ev.JobChanged].tag
+    assert events[ev.VersionChanged].fingerprint and events[ev.Notice].text
+
+
+def test_format_2_resumes_and_grows(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format_2", tmp_path / "format_2")
+    grown = run(Climber, tmp_path, 6, name="format_2", on_change="keep")
+    assert [list(frame["height"])[:5] for frame in grown.trial_dataframes.values()] == HEIGHTS
+    assert [trial.last_result["training_iteration"] for trial in grown.trials] == [6, 6, 6]
     check_invariants(stored)

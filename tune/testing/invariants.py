@@ -38,7 +38,7 @@ def check_invariants(experiment_path: str | os.PathLike[str], *, has_files: bool
     fit. No result is lost, doubled, or taken after an order to stop. A pause loses no work. No checkpoint
     is deleted while it is needed. Pass `has_files=False` for a simulation.
     """
-    audit = _Audit()
+    audit = Audit()
     for line, (event, trial) in enumerate(read_events(experiment_path), start=2):
         if problem := audit.problem_with(event, trial):
             raise AssertionError(f"Line {line} of the journal in {experiment_path}: {problem}: {event!r}")
@@ -46,7 +46,9 @@ def check_invariants(experiment_path: str | os.PathLike[str], *, has_files: bool
         raise AssertionError(f"The experiment in {experiment_path} ended badly: {problem}.")
 
 
-class _Audit:
+class Audit:
+    """Checks a journal's events one by one."""
+
     def __init__(self) -> None:
         self._trials: dict[str, Trial] = {}
         self._counts: Counter[Status] = Counter()
@@ -59,6 +61,7 @@ class _Audit:
         self._last: ev.Event | None = None
 
     def problem_with(self, event: ev.Event, trial: Trial | None) -> str | None:
+        """Why the event should not have come next."""
         if not isinstance(event, ev.Notice):
             self._last = event
         if isinstance(event, ev.RunStarted):
@@ -119,6 +122,7 @@ class _Audit:
         return None
 
     def problem_at_end(self, has_files: bool) -> str | None:
+        """What is wrong if the journal ends here."""
         if not isinstance(self._last, ev.RunEnded):
             return "its last run never ended"
         for trial in self._trials.values():
