@@ -14,7 +14,7 @@ from tune.storage.records import FORMAT, from_line, to_line
 from tune.testing import check_invariants, read_events
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-HEIGHTS = [[1, 2, 10, 12, 14], [2, 4, 6, 8, 10], [4, 8, 12, 16, 20]]
+HEIGHTS = [[1, 2, 10, 12, 14], [2, 4, 6, 8, 19], [4, 8, 12, 16, 20]]
 
 
 class Climber(tune.Trainable):

@@ -76,6 +76,8 @@ Message = Began | Report | Saved | Exited
 
 
 class Reply(msgspec.Struct, frozen=True):
+    """The runner's answer to a `Report` or a `Saved`."""
+
     stop: bool = False
     """Unwind and exit; a class trainable saves first if asked."""
     save: bool = False

@@ -23,6 +23,7 @@ _MODES: dict[str, Mode] = {
 
 
 def parse_mode(mode: object) -> Mode:
+    """Checks that it is "min" or "max"."""
     if (parsed := _MODES.get(str(mode).strip().lower())) is None:
         raise ConfigError(f"mode must be 'min' or 'max', not {mode!r}.{did_you_mean(mode, ('min', 'max'))}")
     return parsed
@@ -68,6 +69,7 @@ class Constraint(msgspec.Struct, frozen=True):
 
 
 def parse_constraint(text: object) -> Constraint:
+    """Reads a bound such as "size <= 1e6"."""
     match = re.fullmatch(
         r"\s*([^<>=]*[^<>=\s])\s*([<>]=?)\s*([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", str(text)
     )
@@ -88,7 +90,8 @@ def pareto_ranks(losses: Sequence[Sequence[float]]) -> list[int]:
     ranks = [0] * len(losses)
     fronts: list[list[Sequence[float]]] = []
     for row in sorted(range(len(losses)), key=lambda row: (math.inf in losses[row], tuple(losses[row]))):
-        low, high = 0, len(fronts)
+        low = 0
+        high = len(fronts)
         if math.inf in losses[row]:
             ranks[row] = high
             continue

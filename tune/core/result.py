@@ -69,4 +69,5 @@ class Result(dict[str, Any]):
         return value
 
     def get(self, key: str, default: Any = None, /) -> Any:
+        """As for a dict, but the key may be a path."""
         return lookup(self, key, default)

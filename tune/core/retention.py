@@ -14,6 +14,8 @@ _NEVER_CONTINUED = (StopReason.COMPLETED, StopReason.SCHEDULER)
 
 @dataclass(frozen=True)
 class Retention:
+    """Keeps `keep` checkpoints of each trial, and the one that it may go on from."""
+
     keep: int
     score: Objective | None = None
     """Keep the best by this. Without it the latest are kept, and the best by the run's objective."""

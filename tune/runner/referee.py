@@ -114,7 +114,8 @@ class Referee:
 
     def wants_save(self, trial: Trial) -> bool:
         """Whether a class trainable should save after the result just recorded."""
-        every, at_end = self._plan.checkpoint_freq, self._plan.checkpoint_at_end
+        every = self._plan.checkpoint_freq
+        at_end = self._plan.checkpoint_at_end
         if every and trial.progress.iteration % every == 0:
             return True
         if trial.decision is Decision.STOP:

@@ -134,7 +134,8 @@ class OwnClaim:
     """This driver's claim, and the heartbeat that keeps it alive."""
 
     def __init__(self, folder: ExperimentFolder) -> None:
-        self._folder, self.name = folder, os.urandom(8).hex()
+        self._folder = folder
+        self.name = os.urandom(8).hex()
         self._path = os.path.join(folder.claims, self.name)
         self._heartbeat: subprocess.Popen[bytes] | None = None
         self._seen_at = 0.0
@@ -149,7 +150,8 @@ class OwnClaim:
             os.mkdir(self._folder.claims)
         # It appears whole, so that no cache can remember it as empty.
         with open(partial := f"{self._path}.partial", "xb") as file:
-            status, path = os.fstat(file.fileno()), _printable(os.path.realpath(self._path))
+            status = os.fstat(file.fileno())
+            path = _printable(os.path.realpath(self._path))
             holder = Holder(
                 self.description, _this_machine(), os.getpid(), path, status.st_dev, status.st_ino
             )
@@ -168,7 +170,8 @@ class OwnClaim:
         )
 
     def _stop_heartbeat(self) -> None:
-        process, self._heartbeat = self._heartbeat, None
+        process = self._heartbeat
+        self._heartbeat = None
         if process is not None:
             with process:
                 process.kill()
@@ -183,7 +186,8 @@ class OwnClaim:
         """As `check`, but it always looks."""
         now = time.time()
         if self._is_lost or read_claim(self._path) is None:
-            self._is_lost, self._seen_at = True, 0.0
+            self._is_lost = True
+            self._seen_at = 0.0
             raise ClaimLostError(
                 f"This run has lost its claim on {self._folder.path}, and has stopped without writing more. "
                 "Another run took over while it was suspended or cut off, or the folder was moved or deleted."

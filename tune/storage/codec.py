@@ -33,6 +33,7 @@ def is_plain(values: dict[str, Any]) -> bool:
 
 
 def encode(value: Any, store: StoreObject | None = None) -> Any:
+    """The value as JSON can hold it. Without `store`, other objects leave only a name and a digest."""
     kind = type(value)
     if kind in _SCALARS:
         return value

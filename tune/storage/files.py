@@ -16,6 +16,7 @@ class StorageError(TuneError):
 
 
 def cannot_write(folder: str, error: OSError) -> StorageError:
+    """The error to raise for a failed write, with the way out."""
     if error.errno in FULL_DISK_ERRORS:
         return StorageError(
             f"The disk that holds {folder} is full ({error.strerror}). Every recorded result is safe: "
@@ -25,6 +26,7 @@ def cannot_write(folder: str, error: OSError) -> StorageError:
 
 
 def fsync_path(path: str) -> None:
+    """Makes a file, or the list of a folder's entries, outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

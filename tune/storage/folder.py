@@ -19,18 +19,23 @@ _LONGEST_NAME = 180
 
 @dataclass(frozen=True)
 class ExperimentFolder:
+    """Knows every path within one experiment."""
+
     path: str
 
     @property
     def name(self) -> str:
+        """The folder's own name, which may end in a number that sets it apart."""
         return os.path.basename(self.path)
 
     @property
     def journal(self) -> str:
+        """The file that holds the truth."""
         return os.path.join(self.path, JOURNAL)
 
     @property
     def lock(self) -> str:
+        """The file that the driver locks, and in which it names itself."""
         return os.path.join(self.path, ".lock")
 
     @property
@@ -40,14 +45,17 @@ class ExperimentFolder:
 
     @property
     def objects(self) -> str:
+        """Holds the config values that JSON cannot."""
         return os.path.join(self.path, "objects")
 
     @property
     def bundle(self) -> str:
+        """Holds the latest run's trainable, options and modules."""
         return os.path.join(self.path, "trainable")
 
     @property
     def staging(self) -> str:
+        """Holds files on their way in or out. Each run empties it."""
         return os.path.join(self.path, _STAGING)
 
     @property
@@ -82,6 +90,7 @@ def existing_folder(path: str | os.PathLike[str]) -> ExperimentFolder:
 
 
 def experiments_in(storage_path: str) -> list[ExperimentFolder]:
+    """The experiments directly within a folder, by name."""
     names = sorted(os.listdir(storage_path)) if os.path.isdir(storage_path) else []
     folders = (ExperimentFolder(os.path.join(storage_path, name)) for name in names)
     return [folder for folder in folders if os.path.isfile(folder.journal)]

@@ -70,8 +70,12 @@ class DriverLock:
         notify: Callable[[str], None] = lambda _: None,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
-        self._shared, self._notify, self._sleep = ExperimentFolder(folder.path), notify, sleep
-        self._claim, self._descriptor, self._pid = OwnClaim(self._shared), -1, os.getpid()
+        self._shared = ExperimentFolder(folder.path)
+        self._notify = notify
+        self._sleep = sleep
+        self._claim = OwnClaim(self._shared)
+        self._descriptor = -1
+        self._pid = os.getpid()
         self._is_held = False
         self.folder: ExperimentFolder = _ClaimedFolder(folder.path, self._claim)
         """The folder to write through. Its `check_claim` is real, and its `staging` is this driver's own."""

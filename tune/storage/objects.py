@@ -14,6 +14,8 @@ from tune.storage.files import write_privately
 
 
 class ObjectStore:
+    """Pickles each such value once, and finds it again by its file or by its fingerprint."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._stored: dict[int, tuple[Any, tuple[str, str | None]]] = {}

@@ -30,6 +30,8 @@ _RECORD_START = b'{"crc":"'
 
 @dataclass
 class RepairReport:
+    """What a repair has kept, dropped and mended."""
+
     dropped_lines: list[int] = field(default_factory=list)
     mended: int = 0
     """Records that were renumbered or made up to bridge the dropped ones."""
@@ -129,7 +131,8 @@ class _Mender:
 
     def _bridged_ending(self, event: ev.TrialEnded) -> ev.Event:
         """A trial whose last score is lost is not complete: an earlier one would pass for its final one."""
-        trial, name = self.state[event.trial_id], event.trial_id
+        trial = self.state[event.trial_id]
+        name = event.trial_id
         if event.results is None:  # The first release did not count them.
             lacks_last = name in self._before_damage and trial.decision is not Decision.STOP
         else:
@@ -185,7 +188,8 @@ class _Mender:
 
     def _place_of_next(self, config: dict[str, Any], seeds_per_config: int) -> tuple[Role, int, int]:
         """Its role, config id and replicate. Wrong ones would put its score into another config's mean."""
-        run, trials = self.state.run, self.state.trials
+        run = self.state.run
+        trials = self.state.trials
         searched = [trial for trial in trials if trial.role == "search"]
         if run is None or not searched:
             return "search", len(trials), 0

@@ -1,0 +1,79 @@
+"""Commands and notices, between real processes and the journal."""
+
+import os
+
+import pytest
+
+import tune
+from tune.core import events as ev
+from tune.core.commands import EndTrial, StopRun
+from tune.storage.folder import ExperimentFolder
+from tune.storage.inbox import NotRunningError, send
+from tune.storage.lock import DriverLock
+from tune.storage.reader import JournalReader
+from tune.testing import check_invariants, read_events
+
+ENDLESS = """
+    import sys, time, tune
+    from tune.testing import SimulatedExecutor, SimulatedTrainable
+
+    def train(config):
+        while True:
+            tune.report(loss=1)
+            time.sleep(0.02)
+
+    executor = sys.argv[1]
+    if executor == "simulated":
+        train = SimulatedTrainable(lambda *_: time.sleep(0.02) or {"loss": 1})
+        executor = SimulatedExecutor()
+    tune.run(train, name="exp", num_samples=3, max_concurrent_trials=1, executor=executor)
+"""
+
+
+@pytest.mark.parametrize("executor", ["local", "inline", "simulated"])
+def test_commands_are_answered_in_the_journal(start_script, wait_for, tmp_path, executor):
+    driver, folder = start_script(ENDLESS, executor), ExperimentFolder(str(tmp_path / "tune_results/exp"))
+    reader = JournalReader(folder)
+    wait_for(lambda: os.path.exists(folder.journal) and reader.read_all().state.trials)
+    (tmp_path / folder.inbox / ("0" * 32)).write_bytes(b'{"type": "from_a_later_release"}')
+    with pytest.raises(tune.TuneError, match="no trial 'trial_00009'"):
+        send(reader, EndTrial("trial_00009"), 100)
+    send(reader, EndTrial("trial_00000"), 100)
+    wait_for(lambda: len(reader.read_all().state.trials) == 2)
+    send(reader, StopRun(), 100)
+    assert driver.wait() == 0
+    answers = reader.read_all().state.answers.values()
+    assert [(each.command, each.refusal is None) for each in answers] == [
+        (None, False),
+        (EndTrial("trial_00009"), False),
+        (EndTrial("trial_00000"), True),
+        (StopRun(), True),
+    ]
+    assert [trial.stop_reason for trial in reader.state.trials] == ["user", None]
+    with pytest.raises(NotRunningError):
+        send(reader, StopRun(), 100)
+
+
+def test_a_command_that_is_not_answered_is_taken_back(run_here, tmp_path):
+    run_here(lambda config: 1, executor="inline")
+    folder = ExperimentFolder(str(tmp_path / "exp"))
+    with DriverLock(folder):
+        with pytest.raises(tune.TuneError, match="has not answered"):
+            send(JournalReader(folder), StopRun(), 0.1)
+        assert not os.listdir(folder.inbox)
+
+
+def test_notices_from_before_during_and_after_the_run_are_journalled(run_here, capsys):
+    class Clumsy(tune.Callback):
+        def on_experiment_end(self, trials, **info):
+            raise ValueError("bad key 1234")
+
+    options = {"checkpoint_score_attr": "loss", "stop": {"epoch": 3}, "callbacks": [Clumsy()]}
+    analysis = run_here(lambda config: {"loss": 1}, executor="inline", **options)
+    events = read_events(analysis.experiment_path)
+    notices = [event.text for event, _ in events if isinstance(event, ev.Notice)]
+    printed = capsys.readouterr().err
+    for notice, words in zip(notices, ["has no effect", "'epoch'", "end failed"], strict=True):
+        assert words in notice and printed.count(words) == 1
+    assert "1234" in printed and "1234" not in notices[-1]
+    check_invariants(analysis.experiment_path)
