@@ -112,6 +112,10 @@ class ExperimentState:
     def __contains__(self, trial_id: str) -> bool:
         return trial_id in self._numbers
 
+    def is_unfinished(self, trial_id: str) -> bool:
+        """Whether there is such a trial, and it has not ended."""
+        return trial_id in self and not self[trial_id].is_finished
+
     def checkpoints(self, trial_id: str) -> list[SavedPoint]:
         """The trial's kept checkpoints, oldest first."""
         return list(self._checkpoints.get(trial_id, {}).values())
@@ -167,7 +171,7 @@ class ExperimentState:
                 self.notices.append(event)
             case ev.Commanded():
                 self.answers[event.key] = event
-                if isinstance(event.command, EndTrial) and event.refusal is None:
+                if isinstance(event.command, EndTrial) and self.is_unfinished(event.command.trial_id):
                     self.to_end.add(event.command.trial_id)
             case ev.VersionChanged() if self.run is not None:
                 self.conditions = conditions_of(event.fingerprint, self.run.settings)
