@@ -9,9 +9,10 @@ from tune.core.errors import ConfigError
 from tune.core.events import RunStarted
 from tune.core.trial import Trial
 from tune.runner.plan import Plan
-from tune.space.domains import Function
+from tune.space.domains import Function, as_domain
+from tune.space.paths import children
 from tune.space.space import Space
-from tune.space.tree import as_domain, children, holds_domain
+from tune.space.tree import holds_domain
 from tune.space.values import Opaque
 from tune.storage import codec
 
