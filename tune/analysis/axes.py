@@ -30,6 +30,8 @@ _MOST_CATEGORIES = 256
 
 @dataclass(frozen=True)
 class Axis:
+    """One parameter, scaled to [0, 1]."""
+
     name: str
     places: Array
     """Each config's place in [0, 1], evenly by probability. NaN where the parameter was not in use."""
@@ -91,8 +93,8 @@ def _value_or_none(config: dict[str, Any], path: tuple[Any, ...]) -> Any:
 
 
 def _declared(parameter: Parameter, points: Sequence[Point]) -> Axis:
-    name, domain = parameter.name, parameter.domain
-    values = [point.get(name) for point in points]
+    domain = parameter.domain
+    values = [point.get(parameter.name) for point in points]
     link: dict[str, Any] = {"parent": parameter.parent, "option": parameter.option}
     if isinstance(domain, Numeric):
         pool = np.array([domain.to_unit(domain.from_unit((index + 0.5) / _POOL)) for index in range(_POOL)])
@@ -100,19 +102,22 @@ def _declared(parameter: Parameter, points: Sequence[Point]) -> Axis:
         is_discrete = domain.count is not None and domain.count <= _MOST_LISTED
         marks = sorted(set(map(domain.from_unit, pool.tolist()))) if is_discrete else _round_values(domain)
         ticks = {domain.to_unit(value): _tick(value) for value in marks}
-        return Axis(name, places, pool, ticks, is_discrete=is_discrete, **link)
-    return _listed(name, domain, values, link)
+        return Axis(parameter.name, places, pool, ticks, is_discrete=is_discrete, **link)
+    return _listed(parameter.name, domain, values, link)
 
 
 def _listed(name: str, choice: Choice, indices: Sequence[float | None], link: dict[str, Any]) -> Axis:
-    options, count = choice.categories, choice.count
+    options = choice.categories
+    count = choice.count
     is_ordered = are_numbers(options)
     if isinstance(options, range):  # It may be too long to list.
         order: Sequence[int] = range(count)
-        places, pool = [], (np.linspace(0, count - 1, min(count, _POOL)).round() + 0.5) / count
+        places = []
+        pool = (np.linspace(0, count - 1, min(count, _POOL)).round() + 0.5) / count
     else:
         order = sorted(range(count), key=options.__getitem__) if is_ordered else range(count)
-        places, pool = ((np.argsort(order) + 0.5) / count).tolist(), (np.arange(count) + 0.5) / count
+        places = ((np.argsort(order) + 0.5) / count).tolist()
+        pool = (np.arange(count) + 0.5) / count
     shown = range(
         0, count, math.ceil(count / (5 if is_ordered and count > _MOST_LISTED else 2 * _MOST_LISTED))
     )

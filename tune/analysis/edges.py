@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Parameter, Point, Space
+from tune.space.tree import value_at
 from tune.views.experiment import ExperimentView
 from tune.views.text import short
 
@@ -19,7 +20,8 @@ _FALSE_ALARMS = 0.05
 _LEAST_OUTER_TREND = 1.0
 """In standard errors. A best value inside the range gives a trend too, but one that turns before the edge."""
 _LEAST_VALUES = 3
-_MOST_CONFIGS, _MOST_CATEGORIES = 500, 20
+_MOST_CONFIGS = 500
+_MOST_CATEGORIES = 20
 
 
 def edge_notes(view: ExperimentView) -> list[str]:
@@ -44,12 +46,12 @@ def edge_notes(view: ExperimentView) -> list[str]:
     scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
     notes = []
     for parameter, wider in advice:
-        name, domain, is_upper = parameter.name, parameter.domain, places[parameter.name] > 0.5
+        is_upper = places[parameter.name] > 0.5
         if _improves_to_edge(space, parameter, is_upper, scores, edges=2 * len(ranged)):
-            value = domain.categories[int(point[name])] if isinstance(domain, Choice) else point[name]
+            value = value_at(best.config, parameter.path)
             notes.append(
-                f"The best {short(name)}, {short(value)}, is at the {'upper' if is_upper else 'lower'} edge "
-                f"of its range. Try {wider}."
+                f"The best {short(parameter.name)}, {short(value)}, is at the "
+                f"{'upper' if is_upper else 'lower'} edge of its range. Try {wider}."
             )
     return notes
 
@@ -67,7 +69,8 @@ def _improves_to_edge(
     scores = [(point, loss) for point, loss in scores if parameter.name in point]
     if not scores:
         return False
-    points, losses = [point for point, _ in scores], np.array([loss for _, loss in scores])
+    points = [point for point, _ in scores]
+    losses = np.array([loss for _, loss in scores])
     places = np.array([_place(parameter.domain, point[parameter.name]) for point in points])
     outward = places if is_upper else 1 - places
     if outward[losses == losses.min()].min() < 1 - _EDGE:
@@ -75,7 +78,8 @@ def _improves_to_edge(
     columns = [
         column for other in space.parameters if other is not parameter for column in _columns(other, points)
     ]
-    others, outer = np.array(columns, dtype=float).reshape(-1, len(points)).T, outward >= 0.5
+    others = np.array(columns, dtype=float).reshape(-1, len(points)).T
+    outer = outward >= 0.5
     return (
         falling_trend(outward, losses, others) > NormalDist().inv_cdf(1 - _FALSE_ALARMS / edges)
         and falling_trend(outward[outer], losses[outer], others[outer]) > _LEAST_OUTER_TREND
@@ -84,16 +88,16 @@ def _improves_to_edge(
 
 def _columns(parameter: Parameter, points: list[Point]) -> list[list[float]]:
     """Its values as numbers: one column if they have an order, or else one for each common option."""
-    name, domain = parameter.name, parameter.domain
-    if not isinstance(domain, Choice):
-        return [[point.get(name, math.nan) for point in points]]
-    if are_numbers(options := domain.categories):
-        return [[options[int(point[name])] if name in point else math.nan for point in points]]
-    taken = [point.get(name) for point in points]
+    taken = [point.get(parameter.name) for point in points]
+    if not isinstance(parameter.domain, Choice):
+        return [[math.nan if each is None else each for each in taken]]
+    if are_numbers(options := parameter.domain.categories):
+        return [[math.nan if each is None else options[int(each)] for each in taken]]
     return [[each == option for each in taken] for option, _ in Counter(taken).most_common(_MOST_CATEGORIES)]
 
 
 def are_numbers(options: Sequence[Any]) -> TypeGuard[Sequence[float]]:
+    """Whether all are finite numbers, and so have an order. True and False are none."""
     return isinstance(options, range) or all(
         isinstance(option, int | float) and not isinstance(option, bool) and abs(option) < math.inf
         for option in options
@@ -112,8 +116,8 @@ def _place(domain: Numeric | Choice, value: float) -> float:
     if isinstance(domain, Choice):
         options = sorted(set(domain.categories))
         return options.index(domain.categories[int(value)]) / (len(options) - 1)
-    first, last = domain.to_unit(domain.lower), domain.to_unit(domain.upper)
-    return (domain.to_unit(value) - first) / (last - first)
+    first = domain.to_unit(domain.lower)
+    return (domain.to_unit(value) - first) / (domain.to_unit(domain.upper) - first)
 
 
 def _wider(domain: Numeric | Choice, is_upper: bool) -> str | None:
@@ -122,9 +126,9 @@ def _wider(domain: Numeric | Choice, is_upper: bool) -> str | None:
         options = sorted(set(domain.categories))
         edge, inner = (options[-1], options[-2]) if is_upper else (options[0], options[1])
         is_log = options[0] > 0 and options[-1] - options[-2] > 1.5 * (options[1] - options[0])
-        is_whole, beyond = all(isinstance(each, int) for each in options), 2 * edge - inner
+        beyond = edge * edge / inner if is_log else 2 * edge - inner
         bound = _sensible(
-            options[0], options[-1], edge * edge / inner if is_log else beyond, is_whole, is_log
+            options[0], options[-1], beyond, all(isinstance(each, int) for each in options), is_log
         )
         return None if bound is None else f"adding {bound!r}"
     lower, upper, *step = domain.args

@@ -15,7 +15,6 @@ from tune.core.older import also_takes, in_compat, local_path
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import reported_values
 from tune.core.trial import ByTrial, Trial
-from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 from tune.views import best
 from tune.views.experiment import ExperimentView
@@ -53,7 +52,7 @@ class ExperimentAnalysis:
             self.view = experiment_path
             """The read model that answers. It is internal, and may change in any release."""
         else:
-            self.view = ExperimentView(JournalReader(existing_folder(local_path(experiment_path))).read_all())
+            self.view = ExperimentView.open(local_path(experiment_path))
         modes = self._modes
         is_implied = default_metric is None and len(modes) == 1
         self.default_metric = next(iter(modes)) if is_implied else _checked(default_metric)

@@ -32,14 +32,17 @@ def _row(trial: Trial, result: Mapping[str, Any], with_role: bool) -> dict[str, 
 
 
 def results_frame(results: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
+    """A row for each result, with nested keys as `a/b`."""
     return pandas.DataFrame(map(flatten, results))
 
 
 def verdict_frame(rows: list[dict[str, Any]]) -> pandas.DataFrame:
+    """From `Verdict.rows`, by trial id."""
     return pandas.DataFrame(rows).set_index("trial_id")
 
 
 def schedule_frame(schedule: Schedule) -> pandas.DataFrame:
+    """A row for each stage. `attrs["last_step"]` is where training ended."""
     frame = pandas.DataFrame(
         {
             "step": [stage.step for stage in schedule.stages],

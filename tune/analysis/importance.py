@@ -25,19 +25,26 @@ from tune.views.timeline import Curve, Timeline
 if TYPE_CHECKING:
     import pandas
 
-_LEAST_TO_FIT, _LEAST_TO_TRUST, _LEAST_PER_PARAMETER = 5, 20, 3
+_LEAST_TO_FIT = 5
+_LEAST_TO_TRUST = 20
+_LEAST_PER_PARAMETER = 3
 _LEAST_R2 = 0.25
 _MOST_CONFIGS = 400
 _MOST_LEVELS = 40
 _GRID = 33
-_DEVIATIONS, _PER_CROWDING, _SLACK = 3.0, 6.0, 0.6
-"""Two of the model's deviations hold the truth only 85% of the time, as no real loss comes from its prior.
-They hold less still where a search has left the poor regions to be guessed. The slack is for the error in
-ranks that come from few configs. All were chosen on the problems of benchmarks/random_problems.py."""
+_DEVIATIONS = 3.0
+_PER_CROWDING = 6.0
+_SLACK = 0.6
+"""These three widen the intervals. Two of the model's deviations hold the truth only 85% of the time, as
+no real loss comes from its prior. They hold less still where a search has left the poor regions to be
+guessed. The slack is for the error in ranks that come from few configs. All were chosen on the problems
+of benchmarks/random_problems.py."""
 
 
 @dataclass(frozen=True)
 class RankedConfigs:
+    """The configs of a search, placed in the space and ranked by one objective."""
+
     axes: list[Axis]
     trials: list[Trial]
     """One for each config that has a score."""
@@ -49,6 +56,8 @@ class RankedConfigs:
 
 @dataclass
 class Importance:
+    """Each parameter's share in the variation of the configs' ranks, and its effect on them."""
+
     axes: list[Axis]
     shares: Array
     """A row for each axis: its share, and the ends of its interval. NaN if no model was fitted."""
@@ -61,9 +70,11 @@ class Importance:
 
     @property
     def notes(self) -> list[str]:
+        """Why the shares may be wrong, then what they leave out."""
         return [*self.doubts, *self.remarks]
 
     def frame(self) -> pandas.DataFrame:
+        """What `ExperimentAnalysis.importance` returns."""
         import pandas
 
         index = pandas.Index([axis.name for axis in self.axes], name="parameter")
@@ -74,6 +85,7 @@ class Importance:
 
 
 def ranked_configs(state: ExperimentState, objective: Objective, timeline: Timeline) -> RankedConfigs:
+    """Failed trials are left out. Raises ConfigError if no other has a score."""
     curves = timeline.curves[objective.metric]
     scored = [
         trial
@@ -90,32 +102,32 @@ def ranked_configs(state: ExperimentState, objective: Objective, timeline: Timel
 
 
 def importance_of(state: ExperimentState, objective: Objective, configs: RankedConfigs) -> Importance:
+    """Raises ConfigError if no parameter varies, or if a scheduler changed them."""
     if state.run is not None and state.run.mutated:
         raise ConfigError(
             "Importance compares fixed configs, and this run's scheduler changed them as they trained. "
             "See pbt_schedule(), or run a search with fixed configs."
         )
-    axes, merits = configs.axes, configs.merits
-    if not axes:
+    if not configs.axes:
         raise ConfigError("The config has no parameters that vary, so there is nothing to compare.")
-    found = Importance(axes, np.full((len(axes), 3), math.nan))
+    found = Importance(configs.axes, np.full((len(configs.axes), 3), math.nan))
     rows = np.flatnonzero(configs.is_inside)
-    if left_out := len(merits) - len(rows):
+    if left_out := len(configs.merits) - len(rows):
         found.remarks.append(
             f"Importance leaves out {counted(left_out, 'config')} outside the present space."
         )
     if len(rows) > _MOST_CONFIGS:
         rows = np.random.default_rng(0).choice(rows, _MOST_CONFIGS, replace=False)
     found.used = len(rows)
-    if len(rows) < (enough := max(_LEAST_TO_TRUST, _LEAST_PER_PARAMETER * len(axes))):
+    if len(rows) < (enough := max(_LEAST_TO_TRUST, _LEAST_PER_PARAMETER * len(configs.axes))):
         found.doubts.append(
             f"Too few trials to tell what mattered: {len(rows)} configs have a score, and "
-            f"{counted(len(axes), 'parameter')} would need about {enough}."
+            f"{counted(len(configs.axes), 'parameter')} would need about {enough}."
         )
-    if len(rows) >= _LEAST_TO_FIT and np.ptp(merits[rows]) == 0:
+    if len(rows) >= _LEAST_TO_FIT and np.ptp(configs.merits[rows]) == 0:
         found.doubts.append(f"Every trial has the same {objective.metric}, so no parameter mattered.")
     elif len(rows) >= _LEAST_TO_FIT:
-        _fit(found, merits, rows.tolist())
+        _fit(found, configs.merits, rows.tolist())
     return found
 
 
@@ -124,9 +136,9 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
     numbers = {axis.name: number for number, axis in enumerate(axes)}
     inputs = []
     for axis in axes:
-        parent, option = None, 0.0
-        if axis.parent is not None and axis.option is not None:
-            parent = numbers[axis.parent]
+        parent = None if axis.parent is None else numbers[axis.parent]
+        option = 0.0
+        if parent is not None and axis.option is not None:
             option = float(_coded(axes[parent], np.array(axes[parent].options))[axis.option])
         inputs.append(Input(_coded(axis, axis.pool), axis.categories, parent, option))
     grids = list(map(_grid, axes))
@@ -134,7 +146,8 @@ def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
     with one_blas_thread():
         fit = sensitivity(inputs, x, merits[rows], list(map(_coded, axes, grids)))
     widening = _DEVIATIONS + _PER_CROWDING * fit.crowding, _SLACK / math.sqrt(len(rows))
-    found.shares, found.held_out_r2 = _with_interval(fit.shares, *widening).T, fit.held_out_r2
+    found.shares = _with_interval(fit.shares, *widening).T
+    found.held_out_r2 = fit.held_out_r2
     found.effects = [
         (grid, _with_interval(draws, *widening)) for grid, draws in zip(grids, fit.effects, strict=True)
     ]
@@ -161,7 +174,8 @@ def _with_interval(draws: Array, deviations: float, slack: float) -> Array:
     It is even on the arcsine scale, where a proportion's error is alike at any size. So it can reach 0.
     """
     angles = np.arcsin(np.sqrt(np.clip(draws, 0, 1)))
-    middle, deviation = angles.mean(axis=0), angles.std(axis=0)
+    middle = angles.mean(axis=0)
+    deviation = angles.std(axis=0)
     # A lone parameter has the whole share for certain, and one with a single value has none.
     reach = np.hypot(deviations * deviation, slack * (deviation > 1e-6))
     low, high = np.sin(np.clip([middle - reach, middle + reach], 0, math.pi / 2)) ** 2

@@ -25,20 +25,22 @@ def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[
 
 
 def _peak(state: ExperimentState, best: Trial, objective: Objective) -> str:
-    last, word = objective.loss(best.progress.scored), "lowest" if objective.mode == "min" else "highest"
+    last = objective.loss(best.progress.scored)
     peak = min(state.results_of(best), key=objective.loss)
     if objective.loss(peak) >= last:
         return ""
-    text = f"Its {short(objective.metric)} was {word} at step {short(peak[ITERATION])}"
-    text += f", with {short(objective.value(peak))}."
+    text = (
+        f"Its {short(objective.metric)} was {'lowest' if objective.mode == 'min' else 'highest'} "
+        f"at step {short(peak[ITERATION])}, with {short(objective.value(peak))}."
+    )
     point = best_scored_checkpoint(state, best, objective)
     if point is None or objective.loss(point.metrics) >= last or why_gone(state, point):
         return text
     path = point.under(state.path).path
     if objective.loss(point.metrics) == objective.loss(peak):
         return f"{text} That checkpoint: {path}"
-    step, score = short(point.metrics[ITERATION]), short(objective.value(point.metrics))
-    return f"{text} Its best checkpoint, with {score} at step {step}: {path}"
+    score = short(objective.value(point.metrics))
+    return f"{text} Its best checkpoint, with {score} at step {short(point.metrics[ITERATION])}: {path}"
 
 
 def _not_finished(state: ExperimentState, best: Trial) -> str:
@@ -79,10 +81,14 @@ def _early_score(board: Leaderboard, leaders: list[Standing]) -> str:
 
 def _other_limit(state: ExperimentState, board: Leaderboard, leaders: list[Standing]) -> str:
     """A resume may have changed the limit, so that finished trials had different amounts of training."""
-    best, curves = leaders[0].trials[0], Curves(state.results_of)
+    best = leaders[0].trials[0]
     rivals = (each.trials[0] for each in leaders if each.is_final and is_shorter(each, leaders[0]))
     rival = next((trial for trial in rivals if _limits_of(trial) != _limits_of(best)), None)
-    if rival is None or board.by_last_score or not curves.lead(rival, best, board.objective) > 0:
+    if (
+        rival is None
+        or board.by_last_score
+        or not Curves(state.results_of).lead(rival, best, board.objective) > 0
+    ):
         return ""
     return (
         f"{short(rival.name)} was ahead of it at step {short(exact_step(rival.progress.scored))}, but had a "
@@ -96,7 +102,7 @@ def _limits_of(trial: Trial) -> str | None:
 
 def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:
     """The configs that have a better mean than the winner, from fewer seeds."""
-    objective, winner = board.objective, leaders[0]
+    winner = leaders[0]
     remarks: list[str] = []
     lost = [each for each in leaders if each.scored < winner.scored and each.loss < winner.loss]
     for entry in sorted(lost, key=lambda each: each.loss)[:_MOST_NAMED]:
@@ -105,7 +111,8 @@ def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:
         why = f"{', '.join(failed)} failed" if failed else "its others diverged or did not finish"
         retry = ' To retry, run it again with resume="errored".' if failed else ""
         remarks.append(
-            f"The config of {short(entry.trials[0].name)} has a better mean, {short(entry.score(objective))} "
-            f"on {counted(entry.scored, 'seed')}, but ranks below those with more seeds: {why}.{retry}"
+            f"The config of {short(entry.trials[0].name)} has a better mean, "
+            f"{short(entry.score(board.objective))} on {counted(entry.scored, 'seed')}, "
+            f"but ranks below those with more seeds: {why}.{retry}"
         )
     return remarks

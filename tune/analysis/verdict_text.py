@@ -26,7 +26,8 @@ def headline(verdict: Verdict) -> str:
 
 def explanation(verdict: Verdict) -> list[str]:
     """The sentences after the headline: the score to expect, and the luck in the search's."""
-    best, (low, high) = verdict.finalists[0], verdict.intervals[0]
+    best = verdict.finalists[0]
+    low, high = verdict.intervals[0]
     if not best.can_win:
         return ["The best trial is the search's, and is not confirmed."]
     is_tie = sum(verdict.tied) > 1
@@ -43,10 +44,12 @@ def explanation(verdict: Verdict) -> list[str]:
 
 
 def in_words(verdict: Verdict) -> str:
+    """The headline and its explanation, as one paragraph."""
     return " ".join([f"{headline(verdict)}.", *explanation(verdict)])
 
 
 def cautions(verdict: Verdict) -> list[str]:
+    """A sentence for each reason to doubt the verdict, or a finalist in it."""
     notes = [note for finalist in verdict.finalists for note in _mishaps(finalist, verdict.seeds)]
     if verdict.ignores_seed:
         notes.append(
@@ -81,9 +84,11 @@ def _luck(verdict: Verdict) -> list[str]:
             "The search did not train it in full, or not alike, so its score there cannot be compared."
         ]
     else:
-        luck, score = _luck_of(verdict, best), _search_score(verdict, best)
+        luck = _luck_of(verdict, best)
         unflattered = f"was unlucky by about {-luck:.2g}" if luck else "held up"
-        sentences = [f"Its search score of {score} {_owed(luck) if luck > 0 else unflattered}."]
+        sentences = [
+            f"Its search score of {_search_score(verdict, best)} {_owed(luck) if luck > 0 else unflattered}."
+        ]
     compared = (each for each in verdict.finalists if each.search_was_full)
     leader = min(compared, key=lambda each: verdict.sign * each.search_score, default=best)
     if leader is not best:
@@ -100,7 +105,8 @@ def _why_behind(verdict: Verdict, leader: Finalist) -> str:
         return "but it broke a constraint"
     if len(leader.scores) < len(best.scores):
         return "but not all of its fresh runs gave a score"
-    luck, score = _luck_of(verdict, leader), _search_score(verdict, leader)
+    luck = _luck_of(verdict, leader)
+    score = _search_score(verdict, leader)
     if luck > 0:
         return f"whose {score} {_owed(luck)}"
     return f"whose {score} held up, but {short(best.trial.name)} did better on the fresh seeds"
@@ -121,7 +127,7 @@ def _search_score(verdict: Verdict, finalist: Finalist) -> str:
 
 
 def _mishaps(finalist: Finalist, seeds: int) -> list[str]:
-    name, of_all = short(finalist.trial.name), f"of its {seeds} fresh runs"
+    name = short(finalist.trial.name)
     notes = [
         f"{name} broke the constraint {bound} on a fresh seed, so it cannot win." for bound in finalist.broken
     ]
@@ -130,5 +136,8 @@ def _mishaps(finalist: Finalist, seeds: int) -> list[str]:
         (finalist.unfinished, "did not finish"),
     ):
         if count:
-            notes.append(f"{name} {what} {count} {of_all}, so it ranks below finalists with more scores.")
+            notes.append(
+                f"{name} {what} {count} of its {seeds} fresh runs, "
+                "so it ranks below finalists with more scores."
+            )
     return notes

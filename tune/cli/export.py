@@ -17,7 +17,6 @@ from tune.core.errors import ConfigError
 from tune.core.events import Reported
 from tune.space.values import flatten
 from tune.storage.folder import ExperimentFolder
-from tune.storage.reader import JournalReader
 from tune.views.experiment import ExperimentView
 from tune.views.text import json_ready, spreadsheet_cell
 
@@ -70,7 +69,7 @@ def export(
     is_json = (
         as_json or file_format == "json" or (not file_format and (output or "").lower().endswith(".json"))
     )
-    records = list(_records(ExperimentView(JournalReader(folder).read_all()), every_result))
+    records = list(_records(ExperimentView.open(directory), every_result))
     text = json.dumps(json_ready(records), indent=2) + "\n" if is_json else _as_csv(records)
     data = text.encode(errors="backslashreplace")
     if output in (None, "-"):

@@ -6,23 +6,20 @@ import contextlib
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from tune.analysis.experiment import ExperimentAnalysis
 from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
 from tune.core.errors import ConfigError, TuneError
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.space.values import flatten, label
 from tune.storage.folder import existing_folder
-from tune.storage.reader import JournalReader
 from tune.views.best import checkpoint_of_best
 from tune.views.experiment import ExperimentView
 from tune.views.text import pairs
-
-if TYPE_CHECKING:
-    from tune.analysis.experiment import ExperimentAnalysis
 
 _SHAPE_TRAINING = ("config", "scheduler", "stop", "resources_per_trial", "restore")
 
@@ -30,10 +27,6 @@ _metric_option = click.option(
     "--metric", metavar="NAME", help="Rank by this result, not by the experiment's."
 )
 _mode_option = click.option("--mode", metavar="min|max", help="Whether lower or higher is better.")
-
-
-def _opened(directory: str | os.PathLike[str]) -> ExperimentView:
-    return ExperimentView(JournalReader(existing_folder(directory)).read_all())
 
 
 def _objective(view: ExperimentView, metric: str | None, mode: str | None) -> Objective:
@@ -74,7 +67,7 @@ def best_record(view: ExperimentView) -> dict[str, Any] | None:
 @json_option
 def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Show the best trial, with its config, metrics and checkpoint."""
-    opened = _opened(directory)
+    opened = ExperimentView.open(directory)
     view = opened.ranked_by(objective := _objective(opened, metric, mode))
     record = best_record(view)
     if record is None or (trial := view.best) is None:
@@ -168,9 +161,7 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 @click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
 def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
-    from tune.analysis.experiment import ExperimentAnalysis
-
-    view = _opened(directory)
+    view = ExperimentView.open(directory)
     if metric or mode:
         _objective(view, metric, mode)
     path = ExperimentAnalysis(view, metric, mode).report(output)
@@ -186,5 +177,5 @@ def export_best(
     """Writes the best checkpoint and what is known of it to the new folder `out`, and returns its path."""
     from tune.analysis.export import hand_over
 
-    view = _opened(directory)
+    view = ExperimentView.open(directory)
     return hand_over(view.ranked_by(_objective(view, metric, mode)), out, complain)

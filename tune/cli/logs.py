@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -25,22 +25,18 @@ _FOLLOW_S = 0.25
 
 class _Log:
     def __init__(self, path: str) -> None:
-        self._path, self._position, self._partial = path, 0, ""
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._path = path
+        self._position = 0
 
     def new_lines(self, *, to_the_end: bool) -> Iterator[str]:
-        if not os.path.isfile(self._path):
-            return
-        with open(self._path, "rb") as file:
+        """A last line without its end is left for later, unless nothing more is to come."""
+        with suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._position)
-            for data in file:
-                self._position += len(data)
-                self._partial += self._decoder.decode(data)
-                if data.endswith(b"\n"):
-                    line, self._partial = self._partial, ""
-                    yield as_displayed(line)
-        if to_the_end and self._partial:
-            yield as_displayed(self._partial)
+            for line in file:
+                if not (to_the_end or line.endswith(b"\n")):
+                    return
+                self._position += len(line)
+                yield as_displayed(line.decode(errors="replace"))
 
 
 @click.command()
@@ -58,7 +54,8 @@ def logs(directory: str, trial: str, follow: bool, tail: int | None, as_json: bo
     own_names = reader.state.run and reader.state.run.settings.get("log_to_file")
     names = dict.fromkeys([*_USUAL_FILES, *(own_names if isinstance(own_names, list | tuple) else ())])
     paths = [os.path.join(chosen.path, name) for name in names]
-    files, lines = [_Log(path) for path in paths], []
+    files = [_Log(path) for path in paths]
+    lines = []
     while True:
         goes_on = follow and live_driver(reader.folder) is not None
         chosen = reader.read_all().state[chosen.trial_id]

@@ -23,10 +23,9 @@ from tune.loggers.console import print_table
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.lock import live_driver
-from tune.storage.reader import JournalReader
 from tune.views.columns import row_kinds, width_of
 from tune.views.experiment import ExperimentView
-from tune.views.rows import Summary, Winner, encodable
+from tune.views.rows import Summary, Winner
 from tune.views.text import counted, pairs, short
 
 _WATCH_S = 1.0
@@ -59,15 +58,15 @@ def ls(storage: str | None, as_json: bool) -> None:
 
 
 def _summary_of(folder: ExperimentFolder) -> Summary:
-    view = ExperimentView(JournalReader(folder))
     try:
+        view = ExperimentView.open(folder.path)
         view.refresh()
         return view.summary()
     except (StorageError, OSError) as error:
         complain(str(error))
         return Summary(
-            encodable(folder.name),
-            encodable(folder.path),
+            folder.name,
+            folder.path,
             "unreadable",
             None,
             None,
@@ -127,11 +126,11 @@ def status(
     """Show an experiment's trials. It may still be running."""
     if columns and as_json:
         raise ConfigError("--columns is for the table. With --json, every value is printed.")
-    view = ExperimentView(JournalReader(ExperimentFolder(directory)))
     click.get_current_context().call_on_close(gc.enable)
+    gc.disable()  # Reading makes millions of objects and no cycles, so looking for those only costs time.
+    view = ExperimentView.open(directory)
     shown = None
     while True:
-        gc.disable()  # Reading makes millions of objects and no cycles, so looking for those only costs time.
         view.refresh()
         if view.version != shown:
             shown = view.version

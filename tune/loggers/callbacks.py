@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,8 +22,10 @@ _HOOK_PREFIXES = ("on_trial_", "on_experiment_")
 
 _QUICK_S = 0.005
 """The run always waits this long for a callback that has kept up."""
-_MOST_SPARE_S, _SPARE_SHARE = 0.25, 0.02
-"""Longer waits come out of an allowance of this size, which refills by this share of the passing time."""
+_MOST_SPARE_S = 0.25
+"""Longer waits come out of an allowance of this size."""
+_SPARE_SHARE = 0.02
+"""The share of the passing time by which that refills."""
 _SILENT_WAIT_S = 3.0
 
 
@@ -35,6 +37,13 @@ class Callback:
 
     Its methods are called in order, on a thread of its own. The run waits only for quick calls, so a slow
     callback falls behind. It has heard of everything by the time the run returns.
+
+    Example:
+        class PrintLoss(tune.Callback):
+            def on_trial_result(self, iteration, trials, trial, result, **info):
+                print(trial.trial_id, result["loss"])
+
+        tune.run(train, callbacks=[PrintLoss()])
     """
 
     blocking = False
@@ -108,11 +117,12 @@ class _Listener:
     """One callback in one run, with the calls that it has yet to take."""
 
     def __init__(self, callback: Callback, notify: Callable[[str], None]) -> None:
-        self.callback, self._notify = callback, notify
+        self.callback = callback
+        self._notify = notify
         self.backlog: deque[_Call] = deque()
         """The first is in progress."""
-        self.unread: Counter[str] = Counter()
-        """How many of those calls tell of each checkpoint."""
+        self.unread: dict[str, _Call] = {}
+        """By checkpoint, the last of those calls that tells of it."""
         self.exit: BaseException | None = None
         """A `sys.exit` or a KeyboardInterrupt in the callback, for the run's thread to raise."""
         self._name = type(callback).__name__
@@ -120,7 +130,8 @@ class _Listener:
         self._thread: threading.Thread | None = None
         self._is_closed = False
         self._faults: set[str] = set()
-        self._spare_s, self._waited_at = _MOST_SPARE_S, time.monotonic()
+        self._spare_s = _MOST_SPARE_S
+        self._waited_at = time.monotonic()
 
     def tell(self, call: _Call) -> None:
         if not _defines(self.callback, call.method):
@@ -137,7 +148,7 @@ class _Listener:
         with self._changed:
             self.backlog.append(call)
             if call.checkpoint:
-                self.unread[call.checkpoint] += 1
+                self.unread[call.checkpoint] = call
             self._changed.notify_all()
             if len(self.backlog) == 1:
                 self._wait_briefly()
@@ -177,10 +188,8 @@ class _Listener:
                 self.exit = error
             with self._changed:
                 self.backlog.popleft()
-                if call.checkpoint:
-                    self.unread[call.checkpoint] -= 1
-                    if self.unread[call.checkpoint] <= 0:
-                        del self.unread[call.checkpoint]
+                if call.checkpoint and self.unread.get(call.checkpoint) is call:
+                    del self.unread[call.checkpoint]
                 self._changed.notify_all()
 
     def _make(self, call: _Call) -> None:
@@ -195,11 +204,15 @@ class _Listener:
 
 
 class Callbacks(Logger):
+    """Turns a run's events into calls of the users' callbacks."""
+
     def __init__(
         self, callbacks: Sequence[Callback], state: ExperimentState, stop: Any, notify: Callable[[str], None]
     ) -> None:
         self._listeners = [_Listener(callback, notify) for callback in callbacks]
-        self._state, self._stop, self._notify = state, stop, notify
+        self._state = state
+        self._stop = stop
+        self._notify = notify
         self._iteration = 0
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
@@ -220,9 +233,8 @@ class Callbacks(Logger):
         )
 
     def close(self) -> None:
-        is_patient = not isinstance(
-            sys.exception(), KeyboardInterrupt
-        )  # The second Ctrl-C ends a run at once.
+        # The second Ctrl-C ends a run at once.
+        is_patient = not isinstance(sys.exception(), KeyboardInterrupt)
         try:
             for listener in self._listeners:
                 listener.tell(_Call("on_experiment_end", {"trials": self._state.trials}))

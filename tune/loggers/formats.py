@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -24,20 +25,23 @@ _encoder = msgspec.json.Encoder()
 class TrialWriter(ABC):
     """Writes one format for one trial. It holds no file open, so thousands of trials cost no handles."""
 
+    FILES: ClassVar[re.Pattern[str]]
+    """Matches the names of the files that it writes."""
+
     def __init__(self, folder: str, parameters: Parameters) -> None:
-        self.folder, self.parameters = folder, parameters
-
-    @staticmethod
-    @abstractmethod
-    def owns(file_name: str) -> bool: ...
+        self.folder = folder
+        self.parameters = parameters
 
     @abstractmethod
-    def add(self, event: ev.TrialEvent, trial: Trial) -> None: ...
+    def add(self, event: ev.TrialEvent, trial: Trial) -> None:
+        """Holds what the event adds to the files, until `flush`."""
 
     @abstractmethod
-    def flush(self) -> None: ...
+    def flush(self) -> None:
+        """What fails to be written is not tried again."""
 
     def write(self, name: str, data: bytes, *, append: bool = True) -> None:
+        """In as few system calls as can be, since every trial pays for them."""
         flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
         try:
             descriptor = os.open(f"{self.folder}/{name}", flags, 0o666)
@@ -52,23 +56,23 @@ class TrialWriter(ABC):
 
 
 class JsonWriter(TrialWriter):
+    """The config, and a line for each result."""
+
+    FILES = re.compile(r"(params|result)\.json")
+
     def __init__(self, folder: str, parameters: Parameters) -> None:
         super().__init__(folder, parameters)
         self._config: dict[str, Any] | None = None
-        self._params, self._config_json = b"", msgspec.Raw()
-        self._has_new_config = False
+        self._config_json = msgspec.Raw()
+        self._unwritten_config = b""
         self._lines: list[bytes] = []
-
-    @staticmethod
-    def owns(file_name: str) -> bool:
-        return file_name in ("params.json", "result.json")
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if trial.config is not self._config:
-            self._config, self._has_new_config = trial.config, True
-            self._params = _to_json(trial.config)
-            is_short = len(self._params) <= _LONGEST_REPEATED
-            self._config_json = msgspec.Raw(self._params if is_short else _to_json(_abridged(trial.config)))
+            self._config = trial.config
+            whole = self._unwritten_config = _to_json(trial.config)
+            is_short = len(whole) <= _LONGEST_REPEATED
+            self._config_json = msgspec.Raw(whole if is_short else _to_json(_abridged(trial.config)))
         if isinstance(event, ev.Reported):
             result = trial.last_result
             try:
@@ -77,10 +81,11 @@ class JsonWriter(TrialWriter):
                 self._lines.append(_to_json(result))
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        if self._has_new_config:
-            self._has_new_config = False
-            self.write("params.json", msgspec.json.format(self._params) + b"\n", append=False)
+        lines = self._lines
+        self._lines = []
+        if config := self._unwritten_config:
+            self._unwritten_config = b""
+            self.write("params.json", msgspec.json.format(config) + b"\n", append=False)
         if lines:
             self.write("result.json", b"\n".join(lines) + b"\n")
 
@@ -97,17 +102,16 @@ def _to_json(value: Any) -> bytes:
 
 
 class CsvWriter(TrialWriter):
+    """A row for each result. The file is written anew when a column appears."""
+
     _FILE = "progress.csv"
+    FILES = re.compile(re.escape(_FILE))
 
     def __init__(self, folder: str, parameters: Parameters) -> None:
         super().__init__(folder, parameters)
         self._columns: dict[str, None] = {}
         self._columns_written = 0
         self._rows: list[dict[str, Any]] = []
-
-    @staticmethod
-    def owns(file_name: str) -> bool:
-        return file_name == CsvWriter._FILE
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if isinstance(event, ev.Reported):
@@ -122,8 +126,10 @@ class CsvWriter(TrialWriter):
     def flush(self) -> None:
         if not (rows := self._rows):
             return
-        self._rows, text = [], io.StringIO()
-        writer, has_new_columns = csv.writer(text), len(self._columns) > self._columns_written
+        self._rows = []
+        text = io.StringIO()
+        writer = csv.writer(text)
+        has_new_columns = len(self._columns) > self._columns_written
         if has_new_columns:
             writer.writerow(map(spreadsheet_cell, self._columns))
             writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in self._rows_written())

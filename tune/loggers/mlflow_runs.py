@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 import threading
@@ -20,7 +21,8 @@ OWN_RUN_FILE = "mlflow_own_run"
 """The note of a run that the trial started by itself."""
 
 PATIENCE_S = 60.0
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 10.0
 _SILENT_WAIT_S = 3.0
 _AS_PLANNED = FULLY_TRAINED | {StopReason.SCHEDULER, StopReason.NOT_PROMOTED}
 
@@ -36,6 +38,7 @@ class RunNote(NamedTuple):
 
     @classmethod
     def read(cls, path: str) -> RunNote | None:
+        """None if the trial has no run yet."""
         try:
             with open(path, encoding="utf-8") as file:
                 lines = file.read().splitlines()
@@ -44,6 +47,7 @@ class RunNote(NamedTuple):
         return cls(*lines) if lines else None
 
     def write(self, path: str) -> RunNote:
+        """Whole or not at all. Returns itself."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(f"{path}.partial", "w", encoding="utf-8") as file:
             file.write("\n".join(self))
@@ -73,9 +77,11 @@ class Outbox:
         self._current: tuple[str, ...] = ()
         self._refused: set[str] = set()
         """Trials whose last try the server turned down, as for a wrong token. Waiting would not help."""
-        self._idle, self.given_up = threading.Event(), threading.Event()
+        self._idle = threading.Event()
+        self.given_up = threading.Event()
         self._idle.set()
-        self._succeeded_at, self._is_uploading = 0.0, False
+        self._succeeded_at = 0.0
+        self._is_uploading = False
         self._error: Exception | None = None
         self._has_failed = False
 
@@ -105,8 +111,9 @@ class Outbox:
         began = time.monotonic()
         while not self._idle.wait(0.1) and not self.given_up.is_set():
             with self._lock:
-                now, behind = time.monotonic(), {*self._jobs, *self._current}
+                behind = {*self._jobs, *self._current}
                 is_refused = behind <= self._refused
+            now = time.monotonic()
             is_overdue = now > max(began, self._succeeded_at) + patience_s and not self._is_uploading
             if behind and (is_refused or is_overdue):
                 self.given_up.set()
@@ -132,7 +139,8 @@ class Outbox:
                     self._notify(
                         f"Logging to MLflow failed, and is being tried again. Trials go on.\n{error}"
                     )
-                self._error, self._has_failed = error, True
+                self._error = error
+                self._has_failed = True
                 with self._lock:
                     self._jobs.setdefault(trial_id, job)
                     if http_status(error) < 500:
@@ -140,7 +148,9 @@ class Outbox:
                 self.given_up.wait(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_S)
             else:
-                self._succeeded_at, self._error, pause = time.monotonic(), None, _FIRST_PAUSE_S
+                self._succeeded_at = time.monotonic()
+                self._error = None
+                pause = _FIRST_PAUSE_S
                 with self._lock:
                     self._current = ()
                     self._refused.discard(trial_id)
@@ -152,6 +162,8 @@ class OwnRunStatuses(Logger):
     def __init__(self, notify: Callable[[str], None]) -> None:
         self._outbox = Outbox(notify)
         self._unfinished: dict[str, Trial] = {}
+        # Without MLflow nothing could be corrected, so no trial's folder is searched for a note.
+        self._has_mlflow = "mlflow" in sys.modules or importlib.util.find_spec("mlflow") is not None
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         if trial is not None and isinstance(event, ev.TrialStarted):
@@ -173,6 +185,8 @@ class OwnRunStatuses(Logger):
         self._outbox.given_up.set()
 
     def _correct(self, trial: Trial) -> None:
+        if not self._has_mlflow:
+            return
         note = RunNote.read(path := os.path.join(trial.path, OWN_RUN_FILE))
         if note is None or note.status == (status := final_status(trial)):
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import re
 import struct
 import sys
 import time
@@ -20,7 +21,6 @@ from tune.loggers.parameters import Parameters
 from tune.space.values import flatten, label, native
 from tune.views.text import printable
 
-_FILE_PREFIX, _FILE_SUFFIX = "events.out.tfevents.", ".tune"
 _NOT_CURVES = ("done", "training_iteration", "timestamp", "pid")
 
 
@@ -31,7 +31,7 @@ def _protos() -> types.SimpleNamespace:
     if spec is not None:
         sys.modules["tensorboardX"] = importlib.util.module_from_spec(spec)
     try:
-        names = ("event", "plugin_hparams", "api")
+        names = ("event", "plugin_hparams")
         return types.SimpleNamespace(
             **{name: importlib.import_module(f"tensorboardX.proto.{name}_pb2") for name in names}
         )
@@ -52,16 +52,16 @@ def _record_header(size: int) -> bytes:
 
 
 class TensorBoardWriter(TrialWriter):
+    """Writes the records itself, as a `SummaryWriter` for each trial would cost two threads."""
+
+    FILES = re.compile(r"events\.out\.tfevents\..*\.tune")
+
     def __init__(self, folder: str, parameters: Parameters) -> None:
         super().__init__(folder, parameters)
         self._protos = _protos()
         # TensorBoard reads files in the order of their names, and a rewritten one needs a new name.
-        self._name = f"{_FILE_PREFIX}{time.time():.6f}{_FILE_SUFFIX}"
+        self._name = f"events.out.tfevents.{time.time():.6f}.tune"
         self._chunks: list[bytes] = []
-
-    @staticmethod
-    def owns(file_name: str) -> bool:
-        return file_name.startswith(_FILE_PREFIX) and file_name.endswith(_FILE_SUFFIX)
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if isinstance(event, ev.Reported):
@@ -93,28 +93,26 @@ class TensorBoardWriter(TrialWriter):
         data = self._protos.plugin_hparams.HParamsPluginData()
         data.session_start_info.start_time_secs = now
         for key, value in flatten(trial.config).items():
-            cell, value = data.session_start_info.hparams[printable(key)], native(value)
+            cell = data.session_start_info.hparams[printable(key)]
             kind = self.parameters.column_type(key, value)
             if kind is bool:
-                cell.bool_value = value
+                cell.bool_value = native(value)
             elif kind is float:
-                cell.number_value = value
+                cell.number_value = native(value)
             else:
-                cell.string_value = printable(label(value))
+                cell.string_value = printable(label(native(value)))
         self._add_hparams(now, "session_start_info", data)
 
     def _add_session_end(self, now: float, trial: Trial) -> None:
-        data, statuses = self._protos.plugin_hparams.HParamsPluginData(), self._protos.api
+        data = self._protos.plugin_hparams.HParamsPluginData()
         data.session_end_info.end_time_secs = now
-        data.session_end_info.status = (
-            statuses.STATUS_FAILURE if trial.status is Status.ERROR else statuses.STATUS_SUCCESS
-        )
+        data.session_end_info.status = "STATUS_FAILURE" if trial.status is Status.ERROR else "STATUS_SUCCESS"
         self._add_hparams(now, "session_end_info", data)
 
     def _add_hparams(self, now: float, tag: str, data: Any) -> None:
         record = self._protos.event.Event(wall_time=now)
-        plugin = record.summary.value.add(tag=f"_hparams_/{tag}").metadata.plugin_data
-        plugin.plugin_name, plugin.content = "hparams", data.SerializeToString()
+        plugin = {"plugin_name": "hparams", "content": data.SerializeToString()}
+        record.summary.value.add(tag=f"_hparams_/{tag}", metadata={"plugin_data": plugin})
         self._keep(record)
 
     def _keep(self, record: Any) -> None:

@@ -17,7 +17,7 @@ from tune.storage.files import FULL_DISK_ERRORS
 from tune.storage.reader import JournalReader
 
 FORMATS = ("json", "csv", "tensorboard")
-ERROR_FILE = "error.txt"
+_ERROR_FILE = "error.txt"
 
 _ONLY_FOR_WRITERS = (ev.Reported, ev.TrialCreated, ev.TrialStarted)
 _FLUSH_EVERY_S = 1.0
@@ -36,7 +36,8 @@ class TrialFiles(Logger):
     """Files are appended to once a second, and written anew from the journal when a trial goes back."""
 
     def __init__(self, reader: JournalReader, formats: Sequence[str], notify: Callable[[str], None]) -> None:
-        self._reader, self._notify = reader, notify
+        self._reader = reader
+        self._notify = notify
         self._formats = formats
         self._writers: dict[str, list[TrialWriter]] = {}
         self._unflushed: set[str] = set()
@@ -62,7 +63,7 @@ class TrialFiles(Logger):
             self._note_types(event.space, self._reader.state.trials)
             self._catch_up()
         elif isinstance(event, ev.RunEnded):
-            self._make_up_for_full_disk()
+            self._write_anew(map(self._reader.state.__getitem__, self._lacked_room))
         if trial is None or not isinstance(event, ev.TrialEvent) or isinstance(event, ev.CheckpointDeleted):
             return
         if self._types:
@@ -84,9 +85,7 @@ class TrialFiles(Logger):
 
     def _note_types(self, tree: dict[str, Any], earlier: Iterable[Trial]) -> None:
         if "tensorboard" in self._formats and self._parameters.note(tree):
-            for trial in earlier:
-                self._rewrite(trial)
-                self._flush(trial)
+            self._write_anew(earlier)
 
     def _open(self, trial: Trial) -> None:
         self._writers[trial.trial_id] = [kind(trial.path, self._parameters) for kind in self._types]
@@ -113,8 +112,8 @@ class TrialFiles(Logger):
                 else:
                     self._note_fault(writer, error)
 
-    def _make_up_for_full_disk(self) -> None:
-        for trial in map(self._reader.state.__getitem__, self._lacked_room):
+    def _write_anew(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
             self._rewrite(trial)
             self._flush(trial)
 
@@ -127,7 +126,7 @@ class TrialFiles(Logger):
     def _rewrite(self, trial: Trial) -> None:
         self._reader.folder.check_claim()
         for name in _names_in(trial.path):
-            if any(kind.owns(name) for kind in self._types):
+            if any(kind.FILES.fullmatch(name) for kind in self._types):
                 os.remove(os.path.join(trial.path, name))
         self._open(trial)
         history = self._reader.history(trial.trial_id)
@@ -142,20 +141,18 @@ class TrialFiles(Logger):
         events = (event for event, _ in self._reader.history(trial.trial_id))
         errors = [error for event in events if (error := getattr(event, "error", None))]
         os.makedirs(trial.path, exist_ok=True)
-        with open(os.path.join(trial.path, ERROR_FILE), "w", encoding="utf-8") as file:
+        with open(os.path.join(trial.path, _ERROR_FILE), "w", encoding="utf-8") as file:
             file.write("\n\nThe trial was started again.\n\n".join(errors) + "\n")
 
     def _catch_up(self) -> None:
-        lagging = set(self._lagging)
         for trial in self._reader.state.trials:
             names = _names_in(trial.path)
             is_missing = trial.progress.results and not all(
-                any(map(kind.owns, names)) for kind in self._types
+                any(map(kind.FILES.fullmatch, names)) for kind in self._types
             )
-            if self._types and (is_missing or trial.trial_id in lagging):
-                self._rewrite(trial)
-                self._flush(trial)
-            if trial.error and ERROR_FILE not in names:
+            if self._types and (is_missing or trial.trial_id in self._lagging):
+                self._write_anew([trial])
+            if trial.error and _ERROR_FILE not in names:
                 self._write_errors(trial)
 
     def tick(self, now: float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import os
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -17,11 +18,13 @@ from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import Status, Trial
+from tune.storage.folder import existing_folder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
 from tune.views.best import why_no_winner
-from tune.views.rows import Mean, RunState, Summary, TrialRow, Winner, encodable
+from tune.views.rows import Mean, RunState, Summary, TrialRow, Winner
 from tune.views.scopes import scored_in_scope
+from tune.views.text import json_ready
 from tune.views.timeline import Timeline
 from tune.views.verdict import Verdict, verdict_of
 
@@ -49,6 +52,11 @@ class ExperimentView:
         self._rows: dict[str, TrialRow] = {}
         self._board: Leaderboard | None = None
         self._timeline: Timeline | None = None
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> ExperimentView:
+        """The experiment in that folder, as it stands. It takes no lock, and unpickles nothing."""
+        return cls(JournalReader(existing_folder(path)).read_all())
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         """Takes an event that the reader has just folded into its state."""
@@ -103,8 +111,8 @@ class ExperimentView:
             counts[Status.RUNNING] = 0
         ending = "crashed" if state.ended is None else _ENDINGS.get(state.ended.reason, "finished")
         return Summary(
-            name=encodable(self.reader.folder.name),
-            path=encodable(state.path),
+            name=json_ready(self.reader.folder.name),
+            path=json_ready(state.path),
             state="running" if self.is_live else ending,
             updated=state.latest_time or None,
             planned=state.run.planned if state.run else None,
@@ -134,8 +142,8 @@ class ExperimentView:
     @property
     def leader(self) -> Trial | None:
         """The verdict's winner, or else the search's by the first objective. It may be an `earlier`."""
-        if self.verdict is not None and self.verdict.winner is not None:
-            return self.verdict.winner.trial
+        if self.verdict is not None and (finalist := self.verdict.winner):
+            return finalist.trial
         standing = self.board.winner if self.state.objectives else None
         return None if standing is None else self.state.own_snapshot(standing.trials[0])
 
@@ -148,7 +156,8 @@ class ExperimentView:
     def why_no_best(self) -> str:
         """A sentence for when `best` is None."""
         if len(self.state.objectives) != 1:
-            return "The run has no metric and mode, so its trials are not ranked."
+            lack = "several objectives" if self.state.objectives else "no metric and mode"
+            return f"The run has {lack}, so its trials are not ranked."
         return why_no_winner(self.board, self.state)
 
     @property
@@ -160,8 +169,8 @@ class ExperimentView:
         is_final = trial.is_trained_in_full and not (self.state.is_population or self.state.is_earlier(trial))
         return Winner(
             trial.trial_id,
-            encodable({goal.metric: goal.value(result) for goal in self.state.objectives}),
-            step=None if is_final else encodable(result[ITERATION]),
+            {json_ready(goal.metric): goal.value(result) for goal in self.state.objectives},
+            step=None if is_final else json_ready(result[ITERATION]),
             mean=self._winning_mean(trial),
         )
 

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import msgspec
 
 from tune.core.trial import Role, Status, StopReason, Trial
-from tune.storage.codec import is_plain
 from tune.views.text import counted, json_ready, pairs, short
 
 RunState = Literal["running", "finished", "stopped", "failed", "crashed", "unreadable"]
@@ -29,17 +28,6 @@ def status_word(trial: Trial) -> str:
     if trial.is_finished and trial.stop_reason is not None:
         return _ENDINGS.get(trial.stop_reason, "cut short")
     return trial.status.lower()
-
-
-def encodable(value: Any) -> Any:
-    """With objects by their names. Unlike `json_ready` it keeps NaN and tuples, which tables show."""
-    if isinstance(value, dict):
-        if is_plain(value):
-            return value
-        return {json_ready(str(key)): encodable(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(encodable, value))
-    return float(value) if isinstance(value, float) else json_ready(value)
 
 
 class TrialRow(msgspec.Struct, frozen=True, gc=False):
@@ -73,8 +61,8 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
             status_word="interrupted" if was_cut else status_word(trial),
             stop_reason=trial.stop_reason,
             role=trial.role,
-            config=encodable(trial.config),
-            metrics=encodable(metrics),
+            config=json_ready(trial.config, keeps_nan=True),
+            metrics=json_ready(metrics, keeps_nan=True),
             seconds=trial.progress.seconds,
             checkpoint=trial.saved.path if trial.saved else None,
             error=json_ready(trial.error),

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.space.values import flatten, label, native
+from tune.storage.codec import is_plain
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -55,25 +56,27 @@ def users_frames(error: str) -> str:
     return printable(trimmed if '  File "' in trimmed else error)
 
 
-def json_ready(value: Any) -> Any:
-    """For strict JSON that any program can read: NaN and infinities as null, objects by their names."""
+def json_ready(value: Any, *, keeps_nan: bool = False) -> Any:
+    """For strict JSON that any program can read: NaN and infinities as null, objects by their names.
+
+    `keeps_nan` leaves those for a table to show, and for msgspec to write as null.
+    """
     kind = type(value)
     if kind is float:
-        return value if math.isfinite(value) else None
+        return value if keeps_nan or math.isfinite(value) else None
     if kind is str:
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if value is None or kind is int or kind is bool:
+    if value is None or kind is int or kind is bool or (kind is dict and is_plain(value)):
         return value
     if isinstance(value, dict):
-        return {json_ready(str(key)): json_ready(item) for key, item in value.items()}
+        return {json_ready(str(key)): json_ready(item, keeps_nan=keeps_nan) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    if (
-        kind.__module__ == "numpy"
-        and getattr(value, "size", math.inf) <= 100_000
-        and value.dtype.kind in "biufU"
-    ):
-        return json_ready(value.astype(float).tolist() if value.dtype.kind == "f" else value.tolist())
+        items = [json_ready(item, keeps_nan=keeps_nan) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    is_array = kind.__module__ == "numpy" and getattr(value, "size", math.inf) <= 100_000
+    if is_array and value.dtype.kind in "biufU":
+        plain = value.astype(float) if value.dtype.kind == "f" else value
+        return json_ready(plain.tolist(), keeps_nan=keeps_nan)
     return json_ready(label(value))
 
 
