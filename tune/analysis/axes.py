@@ -14,8 +14,9 @@ from tune.analysis.edges import are_numbers
 from tune.core.events import RunStarted
 from tune.core.result import lookup
 from tune.space.domains import Choice, Function, Numeric
+from tune.space.paths import Path, path_name, value_at
 from tune.space.space import Parameter, Point, Space, unused_name
-from tune.space.tree import Path, conditional_options, domains_in, holds_domain, path_name, value_at
+from tune.space.tree import conditional_options, domains_in, holds_domain
 from tune.space.values import fingerprint, flatten, native
 from tune.views.text import short
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from tune.space.domains import Choice, Normal, Numeric, Stepped
+from tune.space.paths import value_at
 from tune.space.space import Parameter, Point, Space
-from tune.space.tree import value_at
 from tune.views.experiment import ExperimentView
 from tune.views.text import short
 

@@ -18,6 +18,7 @@ from tune.core.events import Reported
 from tune.space.values import flatten
 from tune.storage.folder import ExperimentFolder
 from tune.views.experiment import ExperimentView
+from tune.views.rows import TrialRow
 from tune.views.text import json_ready, spreadsheet_cell
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml", ".html", ".pkl")
@@ -96,7 +97,7 @@ def _write(path: str, data: bytes) -> None:
 
 def _records(view: ExperimentView, every_result: bool) -> Iterator[dict[str, Any]]:
     for trial in view.state.trials:
-        about = view.row(trial.trial_id).state_fields()
+        about = TrialRow.of(trial, view.is_live).state_fields()
         history = view.reader.history(trial.trial_id) if every_result else []
         results = [then.last_result for event, then in history if isinstance(event, Reported)]
         for result in results if every_result else [{**trial.progress.scored, **trial.last_result}]:

@@ -66,6 +66,8 @@ class Listing:
 
     def column(self, word: str) -> str:
         """A result's name wins over a parameter's, which is always there as `config/name`."""
+        if word in self._goals:  # The usual one, without a look at every row.
+            return word
         for name in (word, word.replace(".", "/")):
             for key in (name, f"config/{name}"):
                 if key in self._keys:

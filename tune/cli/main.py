@@ -15,7 +15,7 @@ import tune
 from tune.cli.lookup import experiment_at
 from tune.cli.output import FAILED, MISTAKE, complain
 from tune.core.errors import ConfigError, TuneError, did_you_mean
-from tune.space.domains import SpaceError
+from tune.space.errors import SpaceError
 
 _HOMES = {
     "run": "run",

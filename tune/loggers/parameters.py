@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tune.space.domains import Choice, Numeric
-from tune.space.tree import as_domain
+from tune.space.domains import Choice, Numeric, as_domain
 from tune.space.values import native
 
 _LARGEST_EXACT_INT = 2**53

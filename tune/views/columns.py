@@ -8,7 +8,8 @@ from typing import Any
 from tune.core.result import ITERATION, RETURNED_NUMBER, lookup, reported_values
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.space.tree import domains_in, path_name
+from tune.space.paths import path_name
+from tune.space.tree import domains_in
 from tune.space.values import flatten
 from tune.views.experiment import ExperimentView
 from tune.views.rows import TrialRow, Winner
