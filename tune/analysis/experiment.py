@@ -15,7 +15,6 @@ from tune.core.older import also_takes, in_compat, local_path
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import reported_values
 from tune.core.trial import ByTrial, Trial
-from tune.storage.reader import JournalReader
 from tune.views import best
 from tune.views.experiment import ExperimentView
 from tune.views.scopes import result_in_scope
@@ -83,13 +82,13 @@ class ExperimentAnalysis:
     @property
     def best_result(self) -> dict[str, Any] | None:
         """The best trial's last result that has the metric."""
-        trial = self._winner()
+        trial = self._best()
         return None if trial is None else trial.progress.scored
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
-        trial = self._winner()
+        trial = self._best()
         return None if trial is None else best.checkpoint_of_best(self.view.state, trial, _warn)
 
     @also_takes("filter_nan_and_inf", through="keywords:get_best_trial")
@@ -103,7 +102,7 @@ class ExperimentAnalysis:
             mode: `"min"` or `"max"`. Needed for a metric that is not the experiment's.
             scope: `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`.
         """
-        trial = self._winner(metric, mode, scope)
+        trial = self._best(metric, mode, scope)
         return None if trial is None else self.view.state.own_snapshot(trial)
 
     def get_best_config(
@@ -257,13 +256,6 @@ class ExperimentAnalysis:
     get_trial_checkpoints_paths = in_compat("attributes:get_trial_checkpoints_paths")
     fetch_trial_dataframes = in_compat("attributes:fetch_trial_dataframes")
 
-    @classmethod
-    def _from_reader(cls, reader: JournalReader) -> ExperimentAnalysis:  # Until the launch has moved.
-        return cls(ExperimentView(reader))
-
-    def _best(self) -> Any:  # Until `tune run` has moved.
-        return type("Best", (), {"trial": self.view.best})
-
     def __repr__(self) -> str:
         return f"ExperimentAnalysis({self.experiment_path!r}, {len(self.view.state.trials)} trials)"
 
@@ -283,9 +275,7 @@ class ExperimentAnalysis:
         has_defaults = self.default_metric is not None or self.default_mode is not None
         return self.view.ranked_by(self._objective(None, None)) if has_defaults else self.view
 
-    def _winner(
-        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
-    ) -> Trial | None:
+    def _best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Trial | None:
         """With the result that it won by as its score."""
         view = self.view.ranked_by(self._objective(metric, mode), scope)
         if (trial := view.best) is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from typing import Any
 
 from tune.analysis.edges import edge_notes
 from tune.analysis.remarks import remarks_on
@@ -33,9 +32,8 @@ _MOST_PARAMETERS = 60
 _MOST_OF_FRONT = 10
 
 
-def closing_summary(view: ExperimentView | Any, *, has_tensorboard: bool) -> str:
+def closing_summary(view: ExperimentView, *, has_tensorboard: bool) -> str:
     """How the run ended, and what it found."""
-    view = getattr(view, "view", view)  # Until the launch has moved.
     lines = [_tally(view.state)]
     if view.verdict is not None:
         lines += _verdict(view.verdict)

@@ -287,7 +287,7 @@ def _calls_for(event: ev.Event, trial: Trial) -> list[_Call]:
             ]
         case ev.Reported():
             calls = [_Call("on_trial_result", about | {"result": Result(trial.last_result)})]
-        case ev.TrialInterrupted() if event.cause != "driver":
+        case ev.TrialInterrupted() if event.cause not in ("driver", "ignored_checkpoint"):
             calls = [_Call("on_trial_recover", about)]
         case ev.TrialEnded():
             calls = [_Call("on_trial_error" if trial.status is Status.ERROR else "on_trial_complete", about)]

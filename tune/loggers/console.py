@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tune.core import events as ev
 from tune.core.logger import Logger
@@ -70,15 +70,13 @@ class Progress(Logger):
 
     def __init__(
         self,
-        reader: JournalReader | Any,
+        reader: JournalReader,
         printer: Printer,
         reporter: ProgressReporter,
         why_parallel: str,
         *,
         may_draw: bool,
     ) -> None:
-        if not isinstance(reader, JournalReader):  # Until the launch hands over its reader, not its state.
-            reader = reader.results_of.__self__
         self._view = ExperimentView(reader)
         self._printer = printer
         self._reporter = reporter
