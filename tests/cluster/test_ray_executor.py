@@ -250,9 +250,9 @@ def test_a_transfer_that_fails_on_the_node_gives_one_error(tmp_path):
             line.send("from", folders.whole("from"), "/dev/null/to")
         except NotADirectoryError:
             print("refused")
-        ray.get(actor.close.remote())
+        ray.get(actor.__ray_ready__.remote())
         gc.collect()
-        ray.get(actor.close.remote())
+        ray.get(actor.__ray_ready__.remote())
     """
     write(tmp_path, {"send.py": script, "from/weights": "x" * (10 << 20)})
     output = run_script(tmp_path, "send.py")

@@ -42,6 +42,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Capacity:
+    """What an executor has room for, with trials of given needs."""
+
     trials: int
     """How many trials fit at once."""
     reason: str
@@ -49,7 +51,11 @@ class Capacity:
 
 
 class Executor(ABC):
-    """Runs attempts and carries their messages. One object can serve several runs, one after another."""
+    """Runs attempts and carries their messages. One object can serve several runs, one after another.
+
+    Only `wake` and `interrupt` are called from outside the runner's thread. To test an executor of your own,
+    subclass `tune.testing.executors.ExecutorContract`.
+    """
 
     sends_trainable = True
     """Whether trials run elsewhere, from the pickled bundle, and so can be ended from outside."""
@@ -71,7 +77,8 @@ class Executor(ABC):
         """Raises ConfigError if a trial with these needs can never run. May be called before `open`."""
 
     @abstractmethod
-    def open(self, job: Job) -> None: ...
+    def open(self, job: Job) -> None:
+        """Begins a run. `close` follows, however the run ends."""
 
     @abstractmethod
     def has_room(self, resources: Mapping[str, float]) -> bool:

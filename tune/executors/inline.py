@@ -42,7 +42,6 @@ class InlineExecutor(Executor):
     def open(self, job: Job) -> None:
         self._job = job
         self._task: Task | None = None
-        self._is_killed = False
         self._runner_error: BaseException | None = None
         surroundings = Surroundings(
             send=self._send,
@@ -57,20 +56,22 @@ class InlineExecutor(Executor):
         return self._task is None
 
     def start(self, task: Task) -> None:
-        self._task, self._is_killed = replace(task, config=copy_containers(task.config)), False
+        self._task = replace(task, config=copy_containers(task.config))
+        self._is_killed = False
 
     def poll(self, timeout: float, handle: Handler) -> None:
         if (task := self._task) is None:
             self._woken.wait(timeout)
             self._woken.clear()
             return
-        self._handle, self._terminal = handle, (sys.stdout, sys.stderr)
+        self._handle = handle
+        self._terminal = sys.stdout, sys.stderr
         handle(task.trial_id, task.attempt, Began())
-        outcome = Exited() if self._is_killed else self._run(task)
+        exited = Exited() if self._is_killed else self._run(task)
         self._task = None
         if self._runner_error is not None:
             raise self._runner_error
-        handle(task.trial_id, task.attempt, outcome)
+        handle(task.trial_id, task.attempt, exited)
 
     def _run(self, task: Task) -> Exited:
         assert self._runner is not None
@@ -115,8 +116,8 @@ class InlineExecutor(Executor):
             stop_current_trial()
 
     def close(self) -> None:
-        runner, self._runner = self._runner, None
-        if runner is not None:
+        if (runner := self._runner) is not None:
+            self._runner = None
             runner.close()
 
 
@@ -133,7 +134,8 @@ def _marked_as_trial() -> Iterator[None]:
 
 class _Tee:
     def __init__(self, stream: TextIO, copy: TextIO) -> None:
-        self._stream, self._copy = stream, copy
+        self._stream = stream
+        self._copy = copy
 
     def write(self, text: str) -> int:
         if not self._copy.closed:  # A logging handler may keep this stream after the trial.

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import socket
 from collections.abc import Mapping
 
+from tune.core.checks import NonNegative, Whole, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.messages import Exited, Message, Reply, Task
 from tune.executors import machine
 from tune.executors.base import Capacity, Executor, Handler, Job
-from tune.executors.pool import Allocation, ResourcePool
+from tune.executors.pool import Allocation, ResourcePool, checked_amounts
 from tune.executors.workers import WorkerProcesses, worker_setup
 from tune.shipping.context import read_context
 from tune.shipping.packing import pack
@@ -28,23 +28,25 @@ class LocalExecutor(Executor):
         gpus: How many GPUs. By default, those in `CUDA_VISIBLE_DEVICES` or AMD's like of it, or all.
         resources: Amounts of custom resources, or of `memory` in bytes.
         grace_s: How long a stopped trial may take to unwind before it is killed.
+
+    Example:
+        tune.run(train, resources_per_trial={"licence": 1}, executor=LocalExecutor(resources={"licence": 2}))
     """
 
     is_concurrent = True
 
+    @checks_arguments
     def __init__(
         self,
-        cpus: float | None = None,
-        gpus: int | None = None,
+        cpus: NonNegative | None = None,
+        gpus: Whole | None = None,
         resources: Mapping[str, float] | None = None,
-        grace_s: float = 10.0,
+        grace_s: NonNegative = 10.0,
     ) -> None:
-        self.cpus, self.gpus, self.resources, self.grace_s = cpus, gpus, dict(resources or {}), grace_s
-        for name, amount in {"cpus": cpus, "gpus": gpus, "grace_s": grace_s, **self.resources}.items():
-            if amount is not None and (not isinstance(amount, int | float) or not 0 <= amount < math.inf):
-                raise ConfigError(f"LocalExecutor's {name} must be a number, 0 or more, not {amount!r}.")
-        if gpus is not None and gpus != int(gpus):
-            raise ConfigError(f"LocalExecutor's gpus counts whole devices, so it cannot be {gpus}.")
+        self.cpus = cpus
+        self.gpus = gpus
+        self.resources = checked_amounts(resources)
+        self.grace_s = grace_s
         totals = {
             "cpu": machine.available_cpus() if cpus is None else cpus,
             "memory": machine.available_memory(),
@@ -74,7 +76,6 @@ class LocalExecutor(Executor):
     def open(self, job: Job) -> None:
         self._allocations: dict[str, Allocation] = {}
         self._waiting: list[Task] = []
-        self._never_started: list[tuple[Task, Exited]] = []
         context = read_context(job.bundle)
         sources = completed(context.sources, named_paths(job.trainable.target), with_data=False)
         setup = worker_setup(job, context, socket.gethostname(), write_snapshot(sources, job.staging))
@@ -91,7 +92,7 @@ class LocalExecutor(Executor):
         try:
             packed = pack(task.config).pickled
         except Exception as error:
-            self._never_started.append((task, Exited(f"The config cannot be sent to a trial: {error}")))
+            self._processes.post(task, Exited(f"The config cannot be sent to a trial: {error}"))
             return
         if (allocation := self._pool.acquire(task.resources)) is None:
             self._waiting.append(task)  # Another experiment was quicker.
@@ -104,17 +105,12 @@ class LocalExecutor(Executor):
         assert self._processes is not None
 
         def release_and_handle(trial_id: str, attempt: int, message: Message) -> Reply | None:
-            if isinstance(message, Exited):
+            if isinstance(message, Exited) and trial_id in self._allocations:
                 self._pool.release(self._allocations.pop(trial_id))
             return handle(trial_id, attempt, message)
 
-        waiting, self._waiting = self._waiting, []
-        for task in waiting:
-            self.start(task)
-        while self._never_started:
-            task, outcome = self._never_started.pop(0)
-            handle(task.trial_id, task.attempt, outcome)
-            timeout = 0
+        for _ in range(len(self._waiting)):
+            self.start(self._waiting.pop(0))
         if self._pool.devices and len(self._pool.listeners) > 1:
             self._processes.retire_idle()  # Nothing took them, and another experiment may need their GPUs.
         self._processes.poll(timeout, release_and_handle)
@@ -125,8 +121,9 @@ class LocalExecutor(Executor):
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
         assert self._processes is not None
-        self._never_started += [(task, Exited()) for task in self._waiting if task.trial_id == trial_id]
-        self._waiting = [task for task in self._waiting if task.trial_id != trial_id]
+        for task in [task for task in self._waiting if task.trial_id == trial_id]:
+            self._waiting.remove(task)
+            self._processes.post(task, Exited())
         self._processes.kill(trial_id, grace)
 
     def wake(self) -> None:
@@ -134,9 +131,9 @@ class LocalExecutor(Executor):
             processes.wake()
 
     def close(self) -> None:
-        processes, self._processes = self._processes, None
-        if processes is None:
+        if (processes := self._processes) is None:
             return
+        self._processes = None
         try:
             processes.close()
         finally:
@@ -148,10 +145,10 @@ class LocalExecutor(Executor):
 def _devices(gpus: int | None) -> list[str]:
     found = [] if gpus == 0 else machine.visible_gpus()
     if gpus is None or gpus <= len(found):
-        return found[: None if gpus is None else int(gpus)]
+        return found[:gpus]
     if found:
         raise ConfigError(
             f"LocalExecutor(gpus={gpus}) asks for more than the {len(found)} visible here. "
             'To share a GPU between trials, use resources_per_trial={"gpu": 0.5}.'
         )
-    return [str(index) for index in range(int(gpus))]
+    return [str(index) for index in range(gpus)]

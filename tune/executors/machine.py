@@ -33,6 +33,7 @@ def available_cpus(
 def available_memory(
     cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int:
+    """The machine's memory in bytes, or its container's limit if that is less."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for group in _groups(cgroups, membership, "memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -58,7 +59,7 @@ def _numbers(*files: Path) -> list[int]:
 
 def _text(file: Path) -> str:
     try:
-        return file.read_text()
+        return file.read_text(encoding="utf-8")
     except OSError:
         return ""
 
@@ -77,7 +78,8 @@ def visible_gpus() -> list[str]:
 
 def device_variables(devices: Sequence[str]) -> dict[str, str]:
     """The environment in which a child sees only these of the visible GPUs."""
-    variable, listed = _device_variable(), ",".join(devices)
+    variable = _device_variable()
+    listed = ",".join(devices)
     if variable == _ROCR:
         # CUDA's variable, which ROCm reads too, counts within the devices that this one leaves.
         return {_ROCR: listed, _CUDA: ",".join(map(str, range(len(devices))))}

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tune.core.checks import NonNegative, checked
 from tune.core.errors import ConfigError, did_you_mean
 from tune.executors.base import Capacity
 
@@ -16,11 +17,27 @@ _WHOLE = 1_000_000
 
 
 @functools.lru_cache(maxsize=256)
-def _units(amount: float) -> int:
-    return max(1, math.floor(amount * _WHOLE + 1e-6)) if amount else 0
+def _units(amount: float, whole: int = _WHOLE) -> int:
+    return max(1, math.floor(amount * whole + 1e-6)) if amount > 0 else 0
+
+
+def checked_amounts(resources: Mapping[str, float] | None) -> dict[str, float]:
+    """An executor's `resources` argument as a dict, or a ConfigError that names the bad amount."""
+    return {
+        name: checked(f"resources[{name!r}]", each, NonNegative) for name, each in (resources or {}).items()
+    }
+
+
+def times_fitting(name: str, amount: float, total: float, whole: int = _WHOLE) -> int:
+    """How often `amount` of a resource fits into `total`, counting in parts of 1 / `whole`."""
+    if name == "gpu" and amount < 1:  # A share of a GPU cannot straddle two devices.
+        devices, rest = divmod(_units(total, whole), whole)
+        return devices * (whole // _units(amount, whole)) + rest // _units(amount, whole)
+    return _units(total, whole) // _units(amount, whole)
 
 
 def describe_amount(name: str, amount: float) -> str:
+    """Such as "2 CPUs" or "4 GB of memory"."""
     if name == "memory":
         return f"{amount / 1e9:.3g} GB of memory"
     return (
@@ -43,6 +60,8 @@ def explain_limit(name: str, needs: Mapping[str, float], totals: Mapping[str, fl
 
 @dataclass(frozen=True)
 class Allocation:
+    """What one attempt holds, with the names of its GPUs."""
+
     resources: Mapping[str, float]
     devices: tuple[str, ...]
 
@@ -50,7 +69,16 @@ class Allocation:
 class ResourcePool:
     """Safe to share between the executors of experiments that run side by side."""
 
-    def __init__(self, totals: Mapping[str, float], devices: Sequence[str]) -> None:
+    def __init__(
+        self,
+        totals: Mapping[str, float],
+        devices: Sequence[str],
+        place: str = "this machine",
+        executor: str = "LocalExecutor",
+    ) -> None:
+        """Messages say that `place` has the resources, and that more can be declared with `executor`."""
+        self._place = place
+        self._executor = executor
         self.devices = tuple(devices)
         self.listeners: set[Callable[[], None]] = set()
         self._totals = {**totals, "gpu": len(devices)}
@@ -59,23 +87,21 @@ class ResourcePool:
         self._lock = threading.Lock()
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
-        fits = {name: self._how_many(name, amount) for name, amount in resources.items()}
+        """As `Executor.capacity`, with nothing in use."""
+        fits = {
+            name: times_fitting(name, amount, self._totals.get(name, 0)) for name, amount in resources.items()
+        }
         name = min(fits, key=lambda name: (fits[name], name == "cpu"))
         if fits[name] == 0:
             raise ConfigError(self._explain_shortage(name, resources[name]))
         return Capacity(fits[name], explain_limit(name, resources, self._totals))
 
-    def _how_many(self, name: str, amount: float) -> int:
-        if name == "gpu" and amount < 1:
-            return len(self.devices) * (_WHOLE // _units(amount))
-        return _units(self._totals.get(name, 0)) // _units(amount)
-
     def _explain_shortage(self, name: str, amount: float) -> str:
         needs = f"Each trial needs {describe_amount(name, amount)}"
         if name not in self._totals:
             return (
-                f"{needs}, which is no resource of this machine.{did_you_mean(name, self._totals)} "
-                f"To declare it, pass executor=LocalExecutor(resources={{{name!r}: {amount:g}}})."
+                f"{needs}, which is no resource of {self._place}.{did_you_mean(name, self._totals)} "
+                f"To declare it, pass executor={self._executor}(resources={{{name!r}: {amount:g}}})."
             )
         declare = (
             f"{name}s={math.ceil(amount)}"
@@ -83,11 +109,12 @@ class ResourcePool:
             else f"resources={{{name!r}: {amount:g}}}"
         )
         return (
-            f"{needs}, but this machine has {describe_amount(name, self._totals[name])}. "
-            f"Lower resources_per_trial, or declare more with executor=LocalExecutor({declare})."
+            f"{needs}, but {self._place} has {describe_amount(name, self._totals[name])}. "
+            f"Lower resources_per_trial, or declare more with executor={self._executor}({declare})."
         )
 
     def fits(self, resources: Mapping[str, float]) -> bool:
+        """Whether that much is free now. Another thread may take it first."""
         for name, amount in resources.items():
             if self._free.get(name, 0) < _units(amount):
                 return False
@@ -102,6 +129,7 @@ class ResourcePool:
         return tuple(roomy[: math.ceil(gpus)]) if len(roomy) >= gpus else None
 
     def acquire(self, resources: Mapping[str, float]) -> Allocation | None:
+        """Takes the resources, or gives None if they are not free."""
         with self._lock:
             if not self.fits(resources):
                 return None
@@ -110,6 +138,7 @@ class ResourcePool:
             return allocation
 
     def release(self, allocation: Allocation) -> None:
+        """Gives them back, and wakes the executors that share this pool."""
         with self._lock:
             self._count(allocation, +1)
         if len(self.listeners) > 1:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
-import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+from tune.core.checks import OR_INFINITE, NonNegative, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.messages import Reply, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
@@ -27,13 +27,20 @@ class RayExecutor(Executor):
             `RAY_ADDRESS`, else the cluster that `ray start` began on this machine.
         wait_for_nodes_s: How long to wait for a node to join when none could hold a trial.
         grace_s: How long a stopped trial may take to unwind before it is killed.
+
+    Example:
+        tune.run(train, resources_per_trial={"gpu": 1}, executor=RayExecutor("head:6379"))
     """
 
     is_concurrent = True
     is_on_this_machine = False
 
+    @checks_arguments
     def __init__(
-        self, address: str | None = None, wait_for_nodes_s: float = 600.0, grace_s: float = 10.0
+        self,
+        address: str | None = None,
+        wait_for_nodes_s: Annotated[NonNegative, OR_INFINITE] = 600.0,
+        grace_s: NonNegative = 10.0,
     ) -> None:
         if importlib.util.find_spec("ray") is None:
             raise ConfigError("The Ray executor needs Ray, which is not installed. Run: pip install ray")
@@ -41,12 +48,9 @@ class RayExecutor(Executor):
 
         if address not in (None, "auto"):
             host_and_port(address, "RayExecutor's address")
-        for name, seconds in {"wait_for_nodes_s": wait_for_nodes_s, "grace_s": grace_s}.items():
-            if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-                raise ConfigError(f"RayExecutor's {name} must be a number, 0 or more, not {seconds!r}.")
-        if math.isinf(grace_s):
-            raise ConfigError("RayExecutor's grace_s must be finite, or a stopped trial might never end.")
-        self.address, self.wait_for_nodes_s, self.grace_s = address, wait_for_nodes_s, grace_s
+        self.address = address
+        self.wait_for_nodes_s = wait_for_nodes_s
+        self.grace_s = grace_s
         self._fleet: Fleet | None = None
 
     def __reduce__(self) -> tuple[type[RayExecutor], tuple[object, ...]]:
@@ -99,6 +103,6 @@ class RayExecutor(Executor):
             fleet.mailbox.post(None)
 
     def close(self) -> None:
-        fleet, self._fleet = self._fleet, None
-        if fleet is not None:
+        if (fleet := self._fleet) is not None:
+            self._fleet = None
             fleet.close()

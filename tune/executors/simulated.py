@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
-import math
 import queue
 import traceback
 from collections.abc import Callable, Generator, Mapping
@@ -14,11 +13,12 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
+from tune.core.checks import NonNegative, Probability, Whole, checked, checks_arguments
 from tune.core.errors import ConfigError, TuneError
 from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
 from tune.core.seeds import derive_unit
 from tune.executors.base import Capacity, Executor, Handler, Job
-from tune.executors.pool import Allocation, ResourcePool
+from tune.executors.pool import Allocation, ResourcePool, checked_amounts
 from tune.space.values import copy_containers
 
 __all__ = ["SimulatedExecutor", "SimulatedTrainable"]
@@ -37,6 +37,9 @@ class SimulatedTrainable:
 
     `model(config, step, previous)` gets the step's number, from 1, and the previous result, which is empty
     at first and the donor's after a clone. It returns the step's result, or None when training is over.
+
+    Example:
+        SimulatedTrainable(lambda config, step, previous: {"loss": config["x"] / step})
     """
 
     def __init__(self, model: Callable[..., dict[str, Any] | None]) -> None:
@@ -75,42 +78,35 @@ class SimulatedExecutor(Executor):
     sends_trainable = False
     has_files = False
 
+    @checks_arguments
     def __init__(
         self,
-        cpus: float = 1,
-        gpus: int = 0,
+        cpus: NonNegative = 1,
+        gpus: Whole = 0,
         resources: Mapping[str, float] | None = None,
         *,
         step_time: float | Callable[[dict[str, Any]], float] = 1.0,
-        startup_time: float = 0.0,
-        stragglers: float = 0.0,
-        failure_rate: float = 0.0,
-        checkpoint_every: int | None = None,
+        startup_time: NonNegative = 0.0,
+        stragglers: NonNegative = 0.0,
+        failure_rate: Probability = 0.0,
+        checkpoint_every: Whole | None = None,
         seed: int = 0,
     ) -> None:
-        amounts = {"cpus": cpus, "gpus": gpus, **(resources or {})}
-        times = {"startup_time": startup_time, "step_time": 0 if callable(step_time) else step_time}
-        others = {"stragglers": stragglers, "failure_rate": failure_rate}
-        for name, value in {**amounts, **times, **others, "checkpoint_every": checkpoint_every or 0}.items():
-            if not isinstance(value, int | float) or not 0 <= value < math.inf:
-                raise ConfigError(f"{name} must be a number of at least 0, not {value!r}.")
-        if failure_rate > 1:
-            raise ConfigError(f"failure_rate is a probability, so it is at most 1, not {failure_rate!r}.")
-        self._totals, self._devices = {"cpu": cpus, **(resources or {})}, list(map(str, range(int(gpus))))
-        self._step_time, self._startup_time = step_time, startup_time
-        self._stragglers, self._failure_rate = stragglers, failure_rate
-        self._checkpoint_every, self._seed = checkpoint_every, seed
+        self._totals = {"cpu": cpus, **checked_amounts(resources)}
+        self._devices = list(map(str, range(gpus)))
+        self._step_time = step_time if callable(step_time) else checked("step_time", step_time, NonNegative)
+        self._startup_time = startup_time
+        self._stragglers = stragglers
+        self._failure_rate = failure_rate
+        self._checkpoint_every = checkpoint_every
+        self._seed = seed
         self._now = 0.0
         self._tickets = itertools.count(1)
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # Its put is safe in a signal handler.
         self.close()
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
-        try:
-            real = self._pool.capacity(resources)
-        except ConfigError as error:
-            advice = str(error).replace("this machine", "the simulation").replace("Local", "Simulated")
-            raise ConfigError(advice) from None
+        real = self._pool.capacity(resources)
         return Capacity(real.trials, f"simulated: {real.reason}")
 
     def open(self, job: Job) -> None:
@@ -140,7 +136,8 @@ class SimulatedExecutor(Executor):
             time, _, ticket, attempt, message = heapq.heappop(self._queue)
             if ticket == attempt.ticket:
                 break
-        self._now, task = time, attempt.task
+        self._now = time
+        task = attempt.task
         if isinstance(message, Exited):
             self._pool.release(self._attempts.pop(task.trial_id).allocation)
         reply = handle(task.trial_id, task.attempt, message)
@@ -156,7 +153,7 @@ class SimulatedExecutor(Executor):
             self._wakes.put(None)
 
     def close(self) -> None:
-        self._pool = ResourcePool(self._totals, self._devices)
+        self._pool = ResourcePool(self._totals, self._devices, "the simulation", "SimulatedExecutor")
         self._attempts: dict[str, _Attempt] = {}
         self._queue: list[tuple[float, bool, int, _Attempt, Message]] = []
 
@@ -170,7 +167,9 @@ class SimulatedExecutor(Executor):
         heapq.heappush(self._queue, entry)
 
     def _script(self, task: Task) -> _Script:
-        config, delay, every = copy_containers(task.config), self._startup_time, self._checkpoint_every
+        config = copy_containers(task.config)
+        delay = self._startup_time
+        every = self._checkpoint_every
         result: dict[str, Any] | None = task.checkpoint_metrics
         for step in itertools.count(task.iteration + 1):
             try:
@@ -188,7 +187,8 @@ class SimulatedExecutor(Executor):
                 return
             staged = _TOKEN if every and step % every == 0 else None
             reply = yield delay + seconds, Report(dict(result), seconds, staged, can_save=every is None)
-            delay, stop = 0.0, reply.stop
+            delay = 0.0
+            stop = reply.stop
             if reply.save and every is None:
                 if self._dies(task, step, "save"):
                     yield 0.0, Exited(f"{WORKER_DIED} while saving.")
@@ -203,7 +203,7 @@ class SimulatedExecutor(Executor):
         if not self._stragglers:
             return float(seconds)
         unit = derive_unit(self._seed, "straggler", task.trial_id, task.attempt)
-        return seconds * (1 + self._stragglers * NormalDist().inv_cdf(0.5 + unit * 0.499999))
+        return float(seconds) * (1 + self._stragglers * NormalDist().inv_cdf(0.5 + unit * 0.499999))
 
     def _dies(self, task: Task, step: int, during: str) -> bool:
         rate = self._failure_rate

@@ -58,10 +58,12 @@ class Template:
                     "TUNE_ORIG_WORKING_DIR": os.getcwd(),
                 },
             )
-        self.channel, self.threads = Channel(ours), threads
+        self.channel = Channel(ours)
+        self.threads = threads
         self._imported: set[str] = set()
 
     def preload(self, names: Sequence[str]) -> None:
+        """Has it import these modules, for the workers that it forks afterwards."""
         if not self._imported.issuperset(names):
             self._command("import", [name for name in names if name not in self._imported])
             self._imported.update(names)
@@ -74,6 +76,7 @@ class Template:
         return Channel(ours)
 
     def signal(self, worker_id: int, number: int) -> None:
+        """The template sends it, since only a parent knows that a process id is still its child's."""
         self._command("signal", worker_id, int(number))
 
     def _command(self, *command: object, descriptor: int | None = None) -> None:

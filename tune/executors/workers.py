@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tune.core.messages import Began, Exited, Reply, Task
+from tune.core.messages import Began, Exited, Message, Reply, Task
 from tune.executors.base import Handler, Job
 from tune.executors.templates import Template
 from tune.shipping.context import ScriptContext
@@ -58,19 +59,28 @@ class _Worker:
     order_file: str
     pid: int | None = None
     task: Task | None = None
-    outcome: Exited | None = None
+    exited: Exited | None = None
     """How its attempt ended, if that is known before the process has gone."""
     kill_at: float = math.inf
     is_reply_due: bool = False
     is_listening: bool = True
     is_signalled: bool = False
+    """Whether this driver has signalled it."""
+    had_sigterm: bool = False
+    """Whether it ended by anyone's SIGTERM."""
+
+    def send(self, message: Setup | Order | Reply) -> None:
+        with suppress(ConnectionError):  # Its template will tell of its death.
+            self.channel.send(message)
 
 
 class WorkerProcesses:
     """Runs whatever it is given; resources are its owner's concern. Only `wake` is for other threads."""
 
     def __init__(self, setup: Setup, libraries: Sequence[str], grace_s: float) -> None:
-        self._setup, self._libraries, self._grace_s = setup, list(libraries), grace_s
+        self._setup = setup
+        self._libraries = list(libraries)
+        self._grace_s = grace_s
         self._selector = selectors.DefaultSelector()
         self._wakeups, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -79,25 +89,27 @@ class WorkerProcesses:
         self._workers: dict[int, _Worker] = {}
         self._by_trial: dict[str, _Worker] = {}
         self._idle: list[_Worker] = []
-        self._doomed: set[_Worker] = set()
-        self._began: list[Task] = []
-        self._held: list[tuple[float, Task, Exited]] = []
+        self._to_kill: set[_Worker] = set()
+        self._posted: deque[tuple[float, Task, Message]] = deque()
+        """Messages for `poll` to pass on, in the order of the times at which they are due."""
         self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
+        """Gives the task to an idle worker that has its threads and `environment`, or else to a new one."""
         threads = _threads(task.resources)
-        worker = self._take_idle(threads, environment)
-        setup = self._setup if worker is None else None
-        if worker is None:
+        if (worker := self._take_idle(threads, environment)) is None:
             self.retire_idle()
             worker = self._fork(threads, environment, plain="gpu" in task.resources)
         else:
-            self._began.append(task)
-        worker.task, worker.outcome = task, None
+            self.post(task, Began())
+        worker.task = task
+        worker.exited = None
         self._by_trial[task.trial_id] = worker
-        environment = {**environment, ORDER_VARIABLE: worker.order_file}
-        with suppress(ConnectionError):
-            worker.channel.send(Order(setup, replace(task, config={}), packed_config, environment))
+        worker.send(Order(replace(task, config={}), packed_config))
+
+    def post(self, task: Task, message: Message) -> None:
+        """Has the next `poll` pass on a message that no worker sends."""
+        self._posted.appendleft((0, task, message))
 
     def warm_up(self, resources: Mapping[str, float]) -> None:
         """Starts the template for such trials, which then loads while the driver gets ready."""
@@ -121,26 +133,26 @@ class WorkerProcesses:
         return None
 
     def _fork(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
-        template, worker_id = self._template_for(threads, plain=plain), next(self._ids)
+        template = self._template_for(threads, plain=plain)
+        worker_id = next(self._ids)
         channel = template.fork(worker_id, plain=plain)
         order_file = os.path.join(self._setup.staging, f"order_{os.urandom(8).hex()}")
         worker = self._workers[worker_id] = _Worker(worker_id, template, channel, environment, order_file)
         self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
+        worker.send(replace(self._setup, environment={**environment, ORDER_VARIABLE: order_file}))
         return worker
 
     def poll(self, timeout: float, handle: Handler) -> None:
-        while self._began:
-            task = self._began.pop()
-            handle(task.trial_id, task.attempt, Began())
-        while self._held and self._held[0][0] <= time.monotonic():
-            _, task, outcome = self._held.pop(0)
-            handle(task.trial_id, task.attempt, outcome)
-            timeout = 0
-        if self._held:
+        """As `Executor.poll`. It also kills the workers whose time to unwind is up."""
+        while self._posted and self._posted[0][0] <= time.monotonic():
+            _, task, message = self._posted.popleft()
+            handle(task.trial_id, task.attempt, message)
+            timeout = 0 if isinstance(message, Exited) else timeout
+        if self._posted:
             timeout = min(timeout, _HOLD_S)
-        for worker in list(self._doomed):
+        for worker in list(self._to_kill):
             if (left := worker.kill_at - time.monotonic()) <= 0:
-                self._doomed.remove(worker)
+                self._to_kill.remove(worker)
                 self._signal(worker, signal.SIGKILL)
             else:
                 timeout = min(timeout, left)
@@ -162,38 +174,40 @@ class WorkerProcesses:
                     self.reply(trial_id, reply)
 
     def reply(self, trial_id: str, reply: Reply) -> None:
+        """As `Executor.reply`. A trial that is told to stop has its grace from now."""
         if (worker := self._by_trial.get(trial_id)) is None or not worker.is_reply_due:
             return
         worker.is_reply_due = False
-        with suppress(ConnectionError):
-            worker.channel.send(reply)
+        worker.send(reply)
         if reply.stop and not reply.save:
-            worker.outcome = Exited()
-            self._doom(worker, self._grace_s)
+            worker.exited = Exited()
+            self._kill_after(worker, self._grace_s)
 
     def _finish(self, worker: _Worker, finished: Finished, handle: Handler) -> None:
-        worker.outcome = finished.outcome
+        worker.exited = finished.exited
+        worker.had_sigterm = finished.had_sigterm
         worker.is_reply_due = False
         if finished.stays and not worker.is_signalled:
-            self._doomed.discard(worker)
+            self._to_kill.discard(worker)
             worker.kill_at = math.inf
             self._idle.append(worker)
-            self._end_attempt(worker, finished.outcome, handle)
+            self._end_attempt(worker, finished.exited, handle)
         else:
             self._retire(worker, self._grace_s)
             known = set(self._libraries) if finished.imported else set()
             self._libraries += [name for name in finished.imported if name not in known]
 
-    def _end_attempt(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
-        task, worker.task = worker.task, None
-        if task is not None:
-            del self._by_trial[task.trial_id]
-            outcome = _with_errors_of_ranks(outcome, worker)
-            if not worker.is_signalled and "SIGTERM" in (outcome.error or "").rpartition("\n")[2]:
-                # A job manager signals every process. If the driver is next, this is no failure.
-                self._held.append((time.monotonic() + _HOLD_S, task, outcome))
-            else:
-                handle(task.trial_id, task.attempt, outcome)
+    def _end_attempt(self, worker: _Worker, exited: Exited, handle: Handler) -> None:
+        if (task := worker.task) is None:
+            return
+        worker.task = None
+        del self._by_trial[task.trial_id]
+        exited = _with_errors_of_ranks(exited, worker)
+        if exited.error and worker.had_sigterm and not worker.is_signalled:
+            # A job manager signals every process. If the driver is next, this is no failure.
+            self._posted.append((time.monotonic() + _HOLD_S, task, exited))
+        else:
+            handle(task.trial_id, task.attempt, exited)
 
     def _hear_template(self, template: Template, handle: Handler) -> None:
         if (messages := template.channel.available()) is None:
@@ -202,7 +216,9 @@ class WorkerProcesses:
             worker = self._workers[worker_id]
             if kind == "gone":
                 self._hear(worker, handle)
-                self._forget(worker, worker.outcome or Exited(self._explain_exit(worker, number)), handle)
+                self._forget(
+                    worker, number, worker.exited or Exited(self._explain_exit(worker, number)), handle
+                )
             else:
                 worker.pid = number
                 if worker.task is not None:
@@ -219,16 +235,17 @@ class WorkerProcesses:
             if worker.pid is not None:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(worker.pid, signal.SIGKILL)
-            self._forget(worker, worker.outcome or Exited(error, lost_node=True), handle)
+            self._forget(worker, code, worker.exited or Exited(error, lost_node=True), handle)
 
-    def _forget(self, worker: _Worker, outcome: Exited, handle: Handler) -> None:
+    def _forget(self, worker: _Worker, code: int, exited: Exited, handle: Handler) -> None:
+        worker.had_sigterm |= code == -signal.SIGTERM
         self._stop_listening(worker)
         worker.channel.close()
         del self._workers[worker.id]
-        self._doomed.discard(worker)
+        self._to_kill.discard(worker)
         if worker in self._idle:
             self._idle.remove(worker)
-        self._end_attempt(worker, outcome, handle)
+        self._end_attempt(worker, exited, handle)
 
     def _stop_listening(self, worker: _Worker) -> None:
         if worker.is_listening:
@@ -243,41 +260,45 @@ class WorkerProcesses:
         return f"Its last output:\n{tail}\n{error}" if tail else error
 
     def kill(self, trial_id: str, grace: float) -> None:
+        """As `Executor.kill`. A trial that is unwinding already gets no second signal."""
         if (worker := self._by_trial.get(trial_id)) is not None:
-            if grace > 0 and worker.outcome is None:
+            if grace > 0 and worker.exited is None:
                 self._signal(worker, signal.SIGTERM)
             worker.is_signalled = True
-            self._doom(worker, grace)
+            self._kill_after(worker, grace)
 
     def _signal(self, worker: _Worker, number: int) -> None:
         worker.is_signalled = True
         worker.template.signal(worker.id, number)
 
-    def _doom(self, worker: _Worker, grace: float) -> None:
+    def _kill_after(self, worker: _Worker, grace: float) -> None:
         worker.kill_at = min(worker.kill_at, time.monotonic() + grace)
-        self._doomed.add(worker)
+        self._to_kill.add(worker)
 
     def _retire(self, worker: _Worker, grace: float) -> None:
         worker.channel.finish_sending()
-        self._doom(worker, grace)
+        self._kill_after(worker, grace)
 
     def retire_idle(self) -> None:
         """Waits until they have gone, since one may hold a GPU that the next trial is about to get."""
-        idle, self._idle = self._idle, []
+        idle = self._idle
+        self._idle = []
         for worker in idle:
             self._retire(worker, _CLOSING_GRACE_S)
         deadline = time.monotonic() + _CLOSING_GRACE_S
         for worker in idle:
-            while _is_alive(worker.pid) and time.monotonic() < deadline + 1:
+            while worker.pid and _is_alive(worker.pid) and time.monotonic() < deadline + 1:
                 if time.monotonic() > deadline and not worker.is_signalled:
                     self._signal(worker, signal.SIGKILL)
                 time.sleep(0.001)
 
     def wake(self) -> None:
+        """Makes the current or next `poll` return."""
         with suppress(OSError):
             self._waker.send(b"\0")
 
     def close(self) -> None:
+        """Returns when every process has gone."""
         try:
             self.retire_idle()  # So that kept instances can clean up.
         finally:
@@ -292,24 +313,21 @@ class WorkerProcesses:
             self._waker.close()
 
 
-def _with_errors_of_ranks(outcome: Exited, worker: _Worker) -> Exited:
+def _with_errors_of_ranks(exited: Exited, worker: _Worker) -> Exited:
     """All that the trial's own process sees of those is a broken connection, or a signal."""
-    if outcome.error is not None:
-        with suppress(OSError), open(rank_note(worker.order_file), errors="replace") as file:
+    if exited.error is not None:
+        with suppress(OSError), open(rank_note(worker.order_file), encoding="utf-8") as file:
             if errors := file.read().strip():
-                return replace(outcome, error=f"{outcome.error}\n\nAnother rank had failed:\n{errors}")
-    return outcome
+                return replace(exited, error=f"{exited.error}\n\nAnother rank had failed:\n{errors}")
+    return exited
 
 
 def _threads(resources: Mapping[str, float]) -> int:
     return max(1, int(resources.get("cpu", 1)))
 
 
-def _is_alive(pid: int | None) -> bool:
-    if pid is None:
-        return False
-    try:
+def _is_alive(pid: int) -> bool:
+    with suppress(OSError):
         os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
+        return True
+    return False

@@ -92,7 +92,8 @@ def own_modules() -> list[str]:
 
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
     """The installed modules and the user's own among `modules` and all that the user's own refer to."""
-    installed, own = set(), set()
+    installed = set()
+    own = set()
     pending = list(modules)
     while pending:
         name = pending.pop()

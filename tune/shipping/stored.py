@@ -25,6 +25,8 @@ _OF_ONE_RUN_ONLY = ("callbacks", "progress_reporter", "storage_path", "resume", 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """What the latest run was given, as `load_stored` finds it."""
+
     trainable: Wrapped
     options: dict[str, Any]
     """As they were given to the latest run, less its callbacks and how it was shown."""
@@ -47,6 +49,7 @@ def pack_options(options: Mapping[str, Any], trainable: Wrapped) -> bytes:
 
 
 def write_options(folder: ExperimentFolder, packed: bytes) -> None:
+    """Stores what `pack_options` gave, for the owner alone."""
     write_privately(os.path.join(folder.bundle, _OPTIONS_FILE), packed, staging=folder.staging)
 
 

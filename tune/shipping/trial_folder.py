@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tune.shipping import folders
@@ -28,19 +28,14 @@ class Changes(NamedTuple):
     removed: list[str]
 
 
-def own_files(trial_dir: str, output_files: Collection[str]) -> list[Span]:
+def own_files(trial_dir: str, output_files: Collection[str]) -> Iterator[Span]:
     """What earlier attempts left on the driver, which the next one must find again."""
-    found = folders.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files))
-    return [folders.span_of(trial_dir, *entry) for entry in found]
-
-
-def has_own_files(trial_dir: str, output_files: Collection[str]) -> bool:
-    """Whether `own_files` would find any. This is quick enough for the runner's thread."""
-    return any(folders.walk(trial_dir, follow_links=False, skip=_is_not_own(output_files)))
-
-
-def _is_not_own(output_files: Collection[str]) -> Callable[[str], object]:
-    return lambda path: path in output_files or _WRITTEN_BY_DRIVER.fullmatch(path)
+    found = folders.walk(
+        trial_dir,
+        follow_links=False,
+        skip=lambda path: path in output_files or _WRITTEN_BY_DRIVER.fullmatch(path),
+    )
+    return (folders.span_of(trial_dir, *entry) for entry in found)
 
 
 def apply(changes: Changes, received: str, trial_dir: str) -> None:

@@ -35,6 +35,7 @@ class ExecutorContract:
     """
 
     def make_executor(self) -> Executor:
+        """A new executor, with room for at least one trial of one CPU."""
         raise NotImplementedError(f"{type(self).__name__} must define make_executor().")
 
     def _run(self, trainable: Any, folder: Path, **options: Any) -> ExperimentAnalysis:
@@ -49,6 +50,8 @@ class ExecutorContract:
         )
 
     def test_configs_and_data_arrive_and_results_come_back_in_order(self, tmp_path: Path) -> None:
+        """Tuples, NaN and the trial's context survive the way, and so does a returned result."""
+
         def train(config: dict[str, Any], data: list[int]) -> dict[str, Any]:
             for step in range(3):
                 tune.report(step=step)
@@ -69,6 +72,8 @@ class ExecutorContract:
             assert _reported(analysis, trial.trial_id, "step") == [0, 1, 2, 3]
 
     def test_a_stopped_trial_unwinds_and_leaves_its_files_and_output(self, tmp_path: Path) -> None:
+        """What a `finally` block writes reaches the trial's folder on the driver."""
+
         def train(config: dict[str, Any]) -> None:
             (notes := Path(tune.get_context().trial_dir, "notes")).mkdir()
             try:
@@ -83,6 +88,8 @@ class ExecutorContract:
         assert Path(trial.path, "output.log").read_text() == "step 0\nstep 1\nstep 2\n"
 
     def test_a_retry_has_its_checkpoint_and_its_files(self, tmp_path: Path) -> None:
+        """The second attempt repeats no step, and appends to the first one's file."""
+
         def train(config: dict[str, Any]) -> None:
             checkpoint = tune.get_checkpoint()
             for step in range(checkpoint.to_dict()["step"] + 1 if checkpoint else 0, 4):
@@ -100,6 +107,8 @@ class ExecutorContract:
         assert trial.checkpoint is not None and trial.checkpoint.to_dict() == {"step": 3}
 
     def test_a_class_is_paused_and_resumed(self, tmp_path: Path) -> None:
+        """A reply that asks for a save gets its `Saved`."""
+
         class Counter(tune.Trainable):
             count = 0
 
@@ -127,6 +136,8 @@ class ExecutorContract:
         assert [1, 2, 3, 4] in counts and all(each == list(range(1, len(each) + 1)) for each in counts)
 
     def test_a_clone_continues_from_its_donor(self, tmp_path: Path) -> None:
+        """A task's checkpoint can be another trial's."""
+
         def train(config: dict[str, Any]) -> None:
             checkpoint = tune.get_checkpoint()
             authors = checkpoint.to_dict()["authors"] if checkpoint else []
@@ -155,6 +166,8 @@ class ExecutorContract:
         assert max(trial.last_result["authors"] for trial in analysis.trials) > 1
 
     def test_an_error_fails_only_its_trial_and_the_executor_serves_another_run(self, tmp_path: Path) -> None:
+        """`open` works again after `close`."""
+
         def train(config: dict[str, Any]) -> dict[str, float]:
             return {"inverse": 1 / config["x"]}
 
@@ -165,12 +178,14 @@ class ExecutorContract:
         assert self._run(train, tmp_path, config={"x": 4}, **options).trials[0].last_result["inverse"] == 0.25
 
     def test_trials_are_isolated_even_from_a_crash(self, tmp_path: Path) -> None:
+        """Each has a process and an environment of its own, and an exit code is explained."""
         self._need_processes()
 
         def train(config: dict[str, Any]) -> dict[str, Any]:
             if config["crash"]:
                 os._exit(7)
-            leaked, os.environ["LEFT_BEHIND"] = os.environ.get("LEFT_BEHIND"), "yes"
+            leaked = os.environ.get("LEFT_BEHIND")
+            os.environ["LEFT_BEHIND"] = "yes"
             return {"leaked": leaked, "process": os.getpid()}
 
         config = {"crash": tune.grid_search([False, True, False, False])}
@@ -183,6 +198,8 @@ class ExecutorContract:
         assert len({result["process"] for result in results}) == 3
 
     def test_reuse_actors_keeps_the_process(self, tmp_path: Path) -> None:
+        """Trials that run one after another then share one worker."""
+
         def train(config: dict[str, Any]) -> dict[str, int]:
             return {"process": os.getpid()}
 
@@ -190,6 +207,7 @@ class ExecutorContract:
         assert len({trial.last_result["process"] for trial in analysis.trials}) == 1
 
     def test_a_hung_trial_is_ended_with_its_children(self, tmp_path: Path) -> None:
+        """Even if it ignores SIGTERM, and a child has a session of its own."""
         self._need_processes()
 
         def train(config: dict[str, Any]) -> None:
@@ -218,19 +236,24 @@ class ExecutorContract:
             time.sleep(0.05)
 
     def test_a_reply_that_is_put_off_reaches_its_trial(self, tmp_path: Path) -> None:
+        """Until then the trial waits, and sends nothing more."""
+
         def stop(executor: Executor, trial_id: str, process: int) -> None:
             executor.reply(trial_id, Reply(stop=True))
 
         assert self._end_before_the_reply(tmp_path, stop) == Exited()
 
     def test_a_trial_can_be_killed_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        """Its `Exited` does not wait for the reply."""
         self._end_before_the_reply(tmp_path, lambda executor, trial_id, _: executor.kill(trial_id))
 
     def test_a_trial_can_be_asked_to_unwind_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        """It exits long before its grace is over."""
         grace = 2 * _PATIENCE_S
         self._end_before_the_reply(tmp_path, lambda executor, trial_id, _: executor.kill(trial_id, grace))
 
     def test_a_trial_can_die_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
+        """The death is noticed, with its cause, though no reply is sent."""
         exited = self._end_before_the_reply(tmp_path, lambda _, __, process: os.kill(process, signal.SIGKILL))
         assert "SIGKILL" in str(exited.error)
 

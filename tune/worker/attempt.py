@@ -42,6 +42,7 @@ class AttemptRunner:
 
     @property
     def holds_instance(self) -> bool:
+        """Whether an instance of a class is kept for the next trial."""
         return self._instance is not None
 
     def run(self, task: Task, parameters: dict[str, Any]) -> Exited:
@@ -68,7 +69,7 @@ class AttemptRunner:
             raise
         except BaseException as error:
             self._on_error(error)
-            return _outcome(error, session)
+            return _exit_for(error, session)
         else:
             return Exited(returned=not session.is_stopping)
         finally:
@@ -108,8 +109,8 @@ class AttemptRunner:
                 self.close()
 
     def _instance_for(self, config: dict[str, Any], parameters: dict[str, Any]) -> Trainable:
-        if self._instance is not None:
-            instance, self._instance = self._instance, None
+        if (instance := self._instance) is not None:
+            self._instance = None  # If it fails to reset, it is not tried again.
             instance.config = config
             if instance.reset_config(config):
                 self._instance = instance
@@ -120,7 +121,9 @@ class AttemptRunner:
         return created
 
     def close(self) -> None:
-        instance, self._instance = self._instance, None
+        """Lets a kept instance clean up."""
+        instance = self._instance
+        self._instance = None
         if instance is not None:
             instance.cleanup()
 
@@ -135,7 +138,7 @@ def _report_each(results: Any, session: Session) -> Any:
         session.report(result)
 
 
-def _outcome(error: BaseException, session: Session) -> Exited:
+def _exit_for(error: BaseException, session: Session) -> Exited:
     if isinstance(error, SystemExit) and (error.code in (0, None) or session.is_stopping):
         return Exited()
     if isinstance(error, BaseExceptionGroup) and error.split(StopTrial)[1] is None:
@@ -161,15 +164,23 @@ def _is_full_disk(staging: str) -> bool:
 def describe_error(error: BaseException) -> str:
     """The traceback, without this package's frames."""
     summary = traceback.TracebackException.from_exception(error)
-    pending = [summary]
+    pending = [(summary, error)]
     while pending:
-        link = pending.pop()
+        link, raised = pending.pop()
         link.stack[:] = [
             frame for frame in link.stack if not frame.filename.startswith((_PACKAGE, "<frozen"))
         ]
-        if link.__context__ and "StopTrial" in "".join(link.__context__.format_exception_only())[:80]:
+        if isinstance(raised.__context__, StopTrial):
             link.__context__ = None
-        pending.extend(filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())]))
+        links = [link.__cause__, link.__context__, *(link.exceptions or ())]
+        errors = [
+            raised.__cause__,
+            raised.__context__,
+            *(raised.exceptions if isinstance(raised, BaseExceptionGroup) else ()),
+        ]
+        pending += [
+            (inner, cause) for inner, cause in zip(links, errors, strict=False) if inner and cause is not None
+        ]
     text = "".join(summary.format()).rstrip()
     if type(error).__name__ == "BdbQuit":
         text += ': a debugger needs the terminal. Run with executor="inline".'

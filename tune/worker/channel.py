@@ -6,6 +6,7 @@ import os
 import pickle
 import socket
 import struct
+from contextlib import suppress
 from typing import Any
 
 _HEADER = struct.Struct("<I")
@@ -13,19 +14,24 @@ _CHUNK = 1 << 16
 
 
 class Channel:
+    """One end of such a pair."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._buffer = bytearray()
 
     @classmethod
     def adopt(cls, descriptor: int) -> Channel:
+        """The end that this process was given as a descriptor, which its own children do not get."""
         os.set_inheritable(descriptor, False)
         return cls(socket.socket(fileno=descriptor))
 
     def fileno(self) -> int:
+        """For `select` and its kin."""
         return self._socket.fileno()
 
     def send(self, message: Any, descriptor: int | None = None) -> None:
+        """Sends a message whole, with an open file for the other process if one is given."""
         pickled = pickle.dumps(message, protocol=5)
         frame = _HEADER.pack(len(pickled)) + pickled
         if descriptor is not None:
@@ -86,10 +92,9 @@ class Channel:
 
     def finish_sending(self) -> None:
         """The other side sees the end, even if a forked process holds a copy of this socket."""
-        try:
+        with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-        except OSError:
-            return
 
     def close(self) -> None:
+        """Closes this process's copy of the socket."""
         self._socket.close()

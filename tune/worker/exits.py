@@ -25,6 +25,7 @@ def describe_exit(code: int) -> str:
 
 
 def last_lines(path: str, count: int = 20) -> str:
+    """The end of a log, indented, without blank lines and this package's frames."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 4000))

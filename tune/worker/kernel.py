@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -45,11 +46,9 @@ def has_children() -> bool:
 
 
 def native_thread_names() -> list[str]:
+    """One for each thread of this process, Python's or not."""
     names = []
     for thread in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ():
-        try:
-            with open(f"/proc/self/task/{thread}/comm") as file:
-                names.append(file.read().strip())
-        except OSError:
-            continue
+        with suppress(OSError), open(f"/proc/self/task/{thread}/comm") as file:
+            names.append(file.read().strip())
     return names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ def plain_metrics(reported: Any) -> dict[str, Any]:
 
 
 def is_result(returned: Any) -> bool:
+    """Whether what a function returned is metrics or a number, and not, say, its model."""
     return isinstance(returned, Mapping | numbers.Real) or getattr(returned, "shape", None) == ()
 
 
@@ -75,9 +77,7 @@ class _Converter:
         """Covers numpy, torch, JAX, TensorFlow and pandas, none of which is imported for it."""
         if not hasattr(value, "tolist"):
             value = value.numpy()
-        size = 1
-        for length in value.shape:
-            size *= length
+        size = math.prod(value.shape)
         if size == 1:
             item = value.item()  # A long double has no Python type, and stays as it is.
             return float(item) if type(item) is type(value) else self.convert(item, depth)

@@ -35,7 +35,7 @@ _SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
-    """The same for every worker of a run."""
+    """The first message that a worker gets. Orders follow."""
 
     bundle: str
     staging: str
@@ -50,19 +50,26 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """The folder with the user's code as it was at the start. Empty where trials run from copies."""
     searches: str
     logging: bytes
+    missing_library_hint: str = ""
+    """Follows the error of a trial that lacks a module."""
+    environment: dict[str, str] = {}
+    """This worker's own variables: its devices and its order file."""
 
 
 class Order(msgspec.Struct, frozen=True):
-    setup: Setup | None
-    """With a worker's first order only."""
+    """An attempt to run. The task's own config is empty."""
+
     task: Task
     packed_config: bytes
     """Unpacked last, because that can import libraries."""
-    environment: dict[str, str]
 
 
 class Finished(msgspec.Struct, frozen=True):
-    outcome: Exited
+    """A worker's last message about an attempt."""
+
+    exited: Exited
+    had_sigterm: bool
+    """Whether SIGTERM ended the trial, or a program that it ran."""
     stays: bool
     """Whether the worker waits for another order."""
     imported: list[str]
@@ -76,7 +83,10 @@ class Trainer:
     """
 
     def __init__(self, setup: Setup, send: Callable[[Report | Saved], Reply] | None) -> None:
-        self._setup, self._send = setup, send
+        self._setup = setup
+        self._send = send
+        self.failure: BaseException | None = None
+        """The exception that the latest attempt ended with."""
         self._runner: AttemptRunner | None = None
         self._has_parameters = True
 
@@ -86,7 +96,21 @@ class Trainer:
         return self._runner is not None and self._runner.holds_instance
 
     def attempt(self, order: Order) -> Exited:
-        """Raises only if the trainable, its data or the config cannot be loaded."""
+        """Runs one, and tells how it ended, also if the trainable, its data or the config cannot load."""
+        self.failure = None
+        try:
+            _redirect_output(order.task.trial_dir, self._setup.output_files if self._send else None)
+            exited = self._load_and_run(order)
+        except StopTrial:
+            return Exited()
+        except BaseException as error:
+            self.failure = error
+            exited = Exited(describe_error(error))
+        if isinstance(self.failure, ModuleNotFoundError):
+            return replace(exited, error=f"{exited.error}{self._setup.missing_library_hint}")
+        return exited
+
+    def _load_and_run(self, order: Order) -> Exited:
         sys.argv[:] = self._setup.argv
         if self._runner is None:
             os.environ[LOADING_VARIABLE] = "1"
@@ -96,8 +120,7 @@ class Trainer:
         parameters = unpack_file(self._setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
         self._has_parameters = bool(parameters)
         task = replace(order.task, config=unpack(order.packed_config))
-        if order.setup is not None:
-            del os.environ[LOADING_VARIABLE]
+        os.environ.pop(LOADING_VARIABLE, None)
         return self._runner.run(task, parameters)
 
     def _load_trainable(self) -> AttemptRunner:
@@ -112,9 +135,11 @@ class Trainer:
             chdir_to_trial_dir=setup.chdir_to_trial_dir,
             has_two_logs=len(set(setup.output_files or ())) == 2,
         )
-        return AttemptRunner(
-            unpack_file(setup.bundle, TRAINABLE_FILE), surroundings, keep_instance=setup.reuse
-        )
+        target = unpack_file(setup.bundle, TRAINABLE_FILE)
+        return AttemptRunner(target, surroundings, keep_instance=setup.reuse, on_error=self._note)
+
+    def _note(self, error: BaseException) -> None:
+        self.failure = error
 
     def close(self) -> None:
         """Lets a kept instance clean up."""
@@ -130,11 +155,15 @@ def rank_note(order_file: str) -> str:
 class _Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._trainer: Trainer | None = None
-        self._order_file = ""
+        self._setup: Setup = channel.receive()
+        self._trainer = Trainer(self._setup, self._send)
+        self._order_file = self._setup.environment[ORDER_VARIABLE]
+        self._pickled_setup = pickle.dumps((sys.path, self._setup))
+        self._is_new = True
         self._was_terminated = False
 
     def serve(self) -> None:
+        os.environ.update(self._setup.environment)
         signal.signal(signal.SIGTERM, self._unwind)
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         try:
@@ -143,8 +172,7 @@ class _Worker:
         finally:
             with suppress(OSError):
                 os.remove(self._order_file)
-            if self._trainer is not None:
-                self._trainer.close()
+            self._trainer.close()
 
     def _unwind(self, *_: object) -> None:
         if not self._was_terminated:
@@ -152,45 +180,38 @@ class _Worker:
             stop_current_trial()
 
     def _carry_out(self, order: Order) -> bool:
-        is_first, modules_before = order.setup is not None, len(sys.modules)
-        if order.setup is not None:
-            self._setup = order.setup
-            self._trainer = Trainer(order.setup, self._send)
-            self._order_file = order.environment[ORDER_VARIABLE]
-            os.environ.update(order.environment)
-        assert self._trainer is not None
-        try:
-            self._share(order)
-            _redirect_output(order.task.trial_dir, self._setup.output_files)
-            outcome = self._trainer.attempt(order)
-        except StopTrial:
-            outcome = Exited()
-        except BaseException as error:
-            outcome = Exited(describe_error(error))
-        if self._was_terminated and not outcome.returned:
-            outcome = Exited("The trial's process was told to end by SIGTERM.")
+        """Returns whether the worker stays for another order."""
+        modules_before = len(sys.modules)
+        # Only a process that joins the trial reads this, so a full disk is not yet a reason to fail.
+        with suppress(OSError):
+            os.pwrite(self._order_descriptor, self._pickled_setup + pickle.dumps(order), 0)
+        exited = self._trainer.attempt(order)
+        if self._was_terminated and not exited.returned:
+            exited = Exited("The trial's process was told to end by SIGTERM.")
+        had_sigterm = (
+            self._was_terminated or getattr(self._trainer.failure, "returncode", 0) == -signal.SIGTERM
+        )
         _flush_output()
-        stays = self._setup.reuse and outcome.error is None and self._is_fit_for_reuse()
-        imported = _newly_imported(modules_before, order.environment) if is_first and not stays else []
-        self._channel.send(Finished(outcome, stays, imported))
+        stays = self._setup.reuse and exited.error is None and self._is_fit_for_reuse()
+        imported = (
+            _newly_imported(modules_before, self._setup.environment) if self._is_new and not stays else []
+        )
+        self._is_new = False
+        self._channel.send(Finished(exited, had_sigterm, stays, imported))
         return stays
+
+    @functools.cached_property
+    def _order_descriptor(self) -> int:
+        """Kept open, since opening costs more than a short trial does, above all on a network's disk."""
+        return os.open(self._order_file, os.O_WRONLY | os.O_CREAT, 0o600)
 
     def _is_fit_for_reuse(self) -> bool:
         """What a trial leaves running goes with its worker, unless a kept instance may own it."""
         if os.path.exists(rank_note(self._order_file)):
             return False  # It is still set up as the first of several ranks.
-        if self._trainer is not None and self._trainer.holds_instance:
+        if self._trainer.holds_instance:
             return True
         return not kernel.has_children() and not _has_thread_that_may_report()
-
-    def _share(self, order: Order) -> None:
-        shared = pickle.dumps((sys.path, pickle.dumps(replace(order, setup=self._setup))))
-        # Only a process that joins needs it, so a full disk is not yet a reason to fail.
-        with (
-            suppress(OSError),
-            open(os.open(self._order_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
-        ):
-            file.write(shared)
 
     def _send(self, message: Report | Saved) -> Reply:
         try:

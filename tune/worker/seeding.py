@@ -45,6 +45,7 @@ _hook = _SeedOnImport()
 
 
 def seed_globals(seed: int) -> None:
+    """Seeds those that are loaded now, and the others as the trial imports them."""
     random.seed(seed)
     for name, seeder in _SEEDERS.items():
         if name in sys.modules:
@@ -56,6 +57,7 @@ def seed_globals(seed: int) -> None:
 
 
 def stop_seeding_imports() -> None:
+    """Takes the import hook away, when the attempt is over."""
     _hook.pending.clear()
     if _hook in sys.meta_path:
         sys.meta_path.remove(_hook)

@@ -28,6 +28,7 @@ _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 
 
 def main(descriptor: int) -> NoReturn:
+    """The whole life of the process, which talks to the driver on this descriptor."""
     template = _Template(Channel.adopt(descriptor))
     try:
         with suppress(EOFError, ConnectionError):

@@ -24,6 +24,7 @@ _connecting = threading.Lock()
 
 
 def host_and_port(address: object, source: str) -> tuple[str, int]:
+    """Splits an address. A bad one raises a ConfigError that calls it `source`."""
     if isinstance(address, str) and "://" in address:
         raise ConfigError(
             f"{source} is {address!r}, but the driver must run on a node of the cluster, with the head's "

@@ -38,7 +38,10 @@ class _Waiting(NamedTuple):
 
 
 class Fleet:
-    """Ray's scheduler decides what there is room for: a trial starts when an actor with its needs is idle."""
+    """Ray's scheduler decides what there is room for: a trial starts when an actor with its needs is idle.
+
+    The public methods are those of `Executor`, for one run.
+    """
 
     def __init__(self, job: Job, grace_s: float, wait_for_nodes_s: float) -> None:
         self._job = job
@@ -70,6 +73,7 @@ class Fleet:
         self._next_balance = -math.inf
 
     def has_room(self, resources: Mapping[str, float]) -> bool:
+        """Whether an actor is idle, or the trial is one that should wait aside."""
         if self._idle[needs := needs_of(resources)]:
             return True
         try:
@@ -84,10 +88,12 @@ class Fleet:
         )
 
     def expect(self, resources: Mapping[str, float], count: int) -> None:
+        """Notes the demand, for the next `poll` to ask Ray for actors."""
         # When each config has its own needs, only the next trial's are known.
         self._expected[needs_of(resources)] = min(count, 1) if self._job.needs is None else count
 
     def start(self, task: Task) -> None:
+        """Queues the task for the first actor with its needs."""
         try:
             packed_config = pack(task.config).pickled
         except Exception as error:
@@ -100,6 +106,7 @@ class Fleet:
             self._employ(self._idle[needs].pop())
 
     def kill(self, trial_id: str, grace: float) -> None:
+        """Ends a trial, whether it has an actor yet or not."""
         if trial_id in self._busy:
             self._busy[trial_id].kill(grace)
         for queue in self._waiting.values():
@@ -108,10 +115,12 @@ class Fleet:
                 self._end_unstarted(waiting.task, Exited())
 
     def reply(self, trial_id: str, reply: Reply) -> None:
+        """Drops the reply if the trial has lost its actor."""
         if trial_id in self._busy:
             self._busy[trial_id].reply(reply)
 
     def poll(self, timeout: float, handle: Handler) -> None:
+        """Also asks Ray for actors and gives unused ones back."""
         self._handle = handle
         if (now := time.monotonic()) >= self._next_balance:
             self._next_balance = now + _BALANCE_EVERY_S
@@ -122,11 +131,8 @@ class Fleet:
         for callback in self.mailbox.collect(min(timeout, _LONGEST_POLL_S)):
             callback()
 
-    def _end_unstarted(self, task: Task, outcome: Exited) -> None:
-        def tell() -> None:
-            self._handle(task.trial_id, task.attempt, outcome)
-
-        self.mailbox.post(tell)
+    def _end_unstarted(self, task: Task, exited: Exited) -> None:
+        self.mailbox.post(lambda: self._handle(task.trial_id, task.attempt, exited))
 
     def _employ(self, slot: Slot) -> None:
         if queue := self._waiting[slot.needs]:
@@ -154,16 +160,16 @@ class Fleet:
             self._note_failed_start(where, error)
             return
         if isinstance(error, RayTaskError):
-            outcome = Exited(f"The trial could not be run on {where}: {error.cause!r}")
+            exited = Exited(f"The trial could not be run on {where}: {error.cause!r}")
         else:
-            outcome = Exited(f"The trial's actor on {where} was lost. {_reason(error)}", lost_node=True)
+            exited = Exited(f"The trial's actor on {where} was lost. {_reason(error)}", lost_node=True)
             self._tell_once(f"Lost touch with an actor on {where}. Its trial continues from its checkpoint.")
             # Ray takes a while to notice a dead node, and the trial must not be sent straight back to it.
             for other in [other for idle in self._idle.values() for other in idle]:
                 if other.node and slot.node and other.node.node_id == slot.node.node_id:
                     self._release(other)
         del self._busy[slot.task.trial_id]
-        self._handle(slot.task.trial_id, slot.task.attempt, outcome)
+        self._handle(slot.task.trial_id, slot.task.attempt, exited)
 
     def _note_failed_start(self, where: str, error: RayError) -> None:
         """An actor that merely died is asked for again, since its node may have gone."""
@@ -247,20 +253,22 @@ class Fleet:
         del self._slots[slot]
         if slot in self._idle[slot.needs]:
             self._idle[slot.needs].remove(slot)
-        self._leaving[slot] = slot.release(in_order=in_order)
-        self.mailbox.post_when_done(self._leaving[slot], lambda: self._destroy(slot))
+        if (closing := slot.release(in_order=in_order)) is None:
+            slot.destroy()
+        else:
+            self._leaving[slot] = closing
+            self.mailbox.post_when_done(closing, lambda: self._destroy(slot))
 
     def _destroy(self, slot: Slot) -> None:
         del self._leaving[slot]
         slot.destroy()
 
     def close(self) -> None:
+        """Gives the actors time to end their processes, then kills them."""
         try:
             # Those that are not placed yet go first, or they would start in the room that the others leave.
             for slot in sorted(self._slots, key=lambda slot: slot.is_ready):
                 self._release(slot)
-                if not slot.is_ready:
-                    slot.destroy()
             concurrent.futures.wait(self._leaving.values(), _CLOSING_TIMEOUT_S)
         finally:
             for slot in (*self._slots, *self._leaving):

@@ -54,7 +54,6 @@ class Host:
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
         self._leftovers: list[str] = []
-        self._is_open = False
 
     def greet(self) -> Node:
         """The first call, which makes the actor's folders."""
@@ -91,10 +90,11 @@ class Host:
             bundle=os.path.join(self._node.run_folder, layout.BUNDLE),
             staging=staging,
             snapshot=snapshot,
+            missing_library_hint=f" (on the Ray node {self._node.host_name}; "
+            "every node needs the libraries that trials import)",
         )
         self._output_files = setup.output_files or ()
         self._processes = WorkerProcesses(setup, libraries, grace_s)
-        self._is_open = True
 
     def begin(self, order: bytes) -> bytes:
         """Starts an attempt, and waits for its first messages."""
@@ -102,7 +102,7 @@ class Host:
         for manifest in manifests:
             folders.write(*manifest)
         self._attempt_folder = attempt_folder
-        self._outcome: Exited | None = None
+        self._exited: Exited | None = None
         self._folder = NodeTrialFolder(task.trial_dir, self._output_files)
         self._next_sync = self._next_scan = time.monotonic() + _SYNC_EVERY_S
         self._trial_id = task.trial_id
@@ -128,9 +128,7 @@ class Host:
 
     def close(self) -> None:
         """Returns when every process has gone, so that Ray can hand the resources on."""
-        if self._is_open:
-            self._is_open = False
-            self._processes.close()
+        self._processes.close()
 
     def _clear_leftovers(self) -> None:
         while self._leftovers:
@@ -138,9 +136,9 @@ class Host:
 
     def _deliver(self, deadline: float) -> bytes:
         self._clear_leftovers()
-        messages = [] if self._outcome else self._await_messages(deadline)
+        messages = [] if self._exited else self._await_messages(deadline)
         if messages and isinstance(last := messages[-1], Exited):
-            self._outcome = _for_the_driver(last, os.path.join(self._node.run_folder, layout.COPIES))
+            self._exited = _for_the_driver(last, os.path.join(self._node.run_folder, layout.COPIES))
             messages.pop()
         staged = [each.staged for each in messages if isinstance(each, Report | Saved) and each.staged]
         checkpoints = [folders.manifest(folder, folders.whole(folder)) for folder in staged]
@@ -148,11 +146,11 @@ class Host:
         now = time.monotonic()
         output = {}
         changes = None
-        if checkpoints or self._outcome or now >= self._next_sync:
+        if checkpoints or self._exited or now >= self._next_sync:
             output = self._folder.new_output()
             self._next_sync = now + _SYNC_EVERY_S * (not self._folder.has_more_output)
-        if self._outcome and not self._folder.has_more_output:
-            messages.append(self._outcome)
+        if self._exited and not self._folder.has_more_output:
+            messages.append(self._exited)
             changes = self._folder.changes(is_final=True)
             self._leftovers.append(self._attempt_folder)
         elif checkpoints or now >= self._next_scan:
@@ -174,16 +172,13 @@ class Host:
         return messages
 
 
-def _for_the_driver(outcome: Exited, code_root: str) -> Exited:
+def _for_the_driver(exited: Exited, code_root: str) -> Exited:
     """An error names the user's own files, not their copies, and this node if it is the cause."""
-    if outcome.error is None:
-        return outcome
-    error = outcome.error.replace(code_root + os.sep, os.sep)
-    node = socket.gethostname()
-    if outcome.disk_full:
-        error += f"\nThe temporary folder of {node} is full. "
+    if exited.error is None:
+        return exited
+    error = exited.error.replace(code_root + os.sep, os.sep)
+    if exited.disk_full:
+        error += f"\nThe temporary folder of {socket.gethostname()} is full. "
         error += "Free some room there, or set TMPDIR before `ray start`."
-    elif error.rpartition("\n")[2].startswith("ModuleNotFoundError"):
-        error += f" (on the Ray node {node}; every node needs the libraries that trials import)"
     # A node's full disk is a trial's failure. Only the driver's stops the run.
-    return replace(outcome, error=error, disk_full=False)
+    return replace(exited, error=error, disk_full=False)

@@ -11,18 +11,22 @@ from typing import Any
 
 
 class Mailbox:
+    """A queue of calls for the runner's thread to make."""
+
     def __init__(self) -> None:
-        self._callbacks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._callbacks: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._threads: set[threading.Thread] = set()
 
-    def post(self, callback: Callable[[], None] | None) -> None:
+    def post(self, callback: Callable[[], object] | None) -> None:
         """Safe from any thread, and from a signal handler."""
         self._callbacks.put(callback)
 
     def post_when_done(self, future: Future[Any], callback: Callable[[], None]) -> None:
+        """Posts the callback once the future has a result or an error."""
         future.add_done_callback(lambda _: self._callbacks.put(callback))
 
     def in_background(self, work: Callable[[], Any]) -> Future[Any]:
+        """Runs on a daemon thread, so that a transfer which hangs cannot keep Python from exiting."""
         future: Future[Any] = Future()
 
         def run() -> None:
@@ -38,7 +42,7 @@ class Mailbox:
         thread.start()
         return future
 
-    def collect(self, timeout: float) -> Iterator[Callable[[], None]]:
+    def collect(self, timeout: float) -> Iterator[Callable[[], object]]:
         """Waits for the first, and adds only those that are there by then."""
         try:
             first = self._callbacks.get(timeout=timeout)
@@ -47,6 +51,7 @@ class Mailbox:
         yield from filter(None, [first, *(self._callbacks.get() for _ in range(self._callbacks.qsize()))])
 
     def join(self, timeout: float) -> None:
+        """Waits for the threads, for `timeout` seconds in all."""
         deadline = time.monotonic() + timeout
         for thread in list(self._threads):
             thread.join(max(0.0, deadline - time.monotonic()))

@@ -10,12 +10,12 @@ from typing import Any
 import ray
 
 from tune.core.errors import ConfigError, did_you_mean
-from tune.executors.pool import describe_amount, explain_limit
+from tune.executors.pool import describe_amount, explain_limit, times_fitting
 
 Needs = tuple[tuple[str, float], ...]
 """A trial's resources, sorted, to serve as a key."""
 
-_SMALLEST_AMOUNT = 1e-4
+_WHOLE = 10_000
 """Ray counts in ten-thousandths."""
 
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU"}
@@ -23,10 +23,12 @@ _REFRESH_S = 2.0
 
 
 def needs_of(resources: Mapping[str, float]) -> Needs:
+    """The key under which actors and waiting trials of this size are kept."""
     return tuple(sorted(resources.items()))
 
 
 def actor_options(needs: Needs) -> dict[str, Any]:
+    """Ray's keywords for an actor that holds these resources."""
     custom = dict(needs)
     return {
         "num_cpus": custom.pop("cpu", 0),
@@ -37,27 +39,17 @@ def actor_options(needs: Needs) -> dict[str, Any]:
 
 
 def check(needs: Needs) -> None:
+    """Raises ConfigError for needs that no Ray cluster can meet."""
     for name, amount in needs:
-        if amount < _SMALLEST_AMOUNT:
-            raise ConfigError(
-                f"Ray cannot hand out {amount:g} of {name!r}. Ask for {_SMALLEST_AMOUNT} or more."
-            )
+        if amount < 1 / _WHOLE:
+            raise ConfigError(f"Ray cannot hand out {amount:g} of {name!r}. Ask for {1 / _WHOLE} or more.")
         if name == "object_store_memory":
             raise ConfigError("Ray does not reserve object_store_memory. Leave it out of the resources.")
 
 
 def describe(needs: Iterable[tuple[str, float]]) -> str:
+    """Such as "2 CPUs and 1 GPU"."""
     return " and ".join(describe_amount(name, amount) for name, amount in needs)
-
-
-def _units(amount: float) -> int:
-    return math.floor(amount / _SMALLEST_AMOUNT + 1e-6)
-
-
-def _times(name: str, amount: float, total: float) -> int:
-    # A share of a GPU cannot straddle two devices.
-    whole, rest = divmod(_units(total), _units(1)) if name == "gpu" and amount < 1 else (0, _units(total))
-    return max(0, whole * (_units(1) // _units(amount)) + rest // _units(amount))
 
 
 class Nodes:
@@ -69,6 +61,7 @@ class Nodes:
 
     @property
     def totals(self) -> dict[str, dict[str, float]]:
+        """Each node's resources, by its id."""
         if time.monotonic() - self._listed_at > _REFRESH_S:
             ours = {theirs: name for name, theirs in _RAY_NAMES.items()}
             self._listed = {
@@ -80,6 +73,7 @@ class Nodes:
         return self._listed
 
     def total(self, name: str) -> float:
+        """The sum over all nodes, in use or not."""
         return sum(node.get(name, 0) for node in self.totals.values())
 
     def how_many(self, needs: Needs, held: Mapping[str, Mapping[str, float]] | None = None) -> int:
@@ -88,16 +82,20 @@ class Nodes:
         for node_id, totals in self.totals.items():
             used = held.get(node_id, {}) if held else {}
             count += min(
-                _times(name, amount, totals.get(name, 0) - used.get(name, 0)) for name, amount in needs
+                times_fitting(name, amount, round(totals.get(name, 0) - used.get(name, 0), 4), _WHOLE)
+                for name, amount in needs
             )
         return count
 
     def explain_fit(self, needs: Needs) -> str:
+        """A `Capacity`'s reason: the resource that runs out first."""
         name, _ = min(needs, key=lambda need: (self.how_many((need,)), need[0] == "cpu"))
-        totals, count = {name: self.total(name), "gpu": self.total("gpu")}, len(self.totals)
+        totals = {name: self.total(name), "gpu": self.total("gpu")}
+        count = len(self.totals)
         return explain_limit(name, dict(needs), totals, f" on {count} Ray node{'s' * (count != 1)}")
 
     def explain_shortage(self, needs: Needs) -> str:
+        """Why no node can hold such a trial."""
         problem = f"A trial needs {describe(needs)}, but "
         for name, amount in needs:
             most = max((node.get(name, 0) for node in self.totals.values()), default=0)
@@ -112,6 +110,7 @@ class Nodes:
         return f"{problem}no single node of the Ray cluster has all of that."
 
     def give_up(self, needs: Needs, waited_s: float) -> str:
+        """The error when no node that is large enough has joined in time."""
         return (
             f"{self.explain_shortage(needs)} No such node joined within {waited_s:g} s. Ask for less, "
             "add a node, or wait longer with RayExecutor(wait_for_nodes_s=...)."

@@ -135,7 +135,7 @@ class Slot:
                 order = pickle.dumps((there, packed_config, folder, manifests), protocol=5)
                 self._after(self._actor.begin.remote(order).future(), self._receive)
 
-        if task.checkpoint or trial_folder.has_own_files(task.trial_dir, self._run.job.output_files or ()):
+        if task.checkpoint or any(trial_folder.own_files(task.trial_dir, self._run.job.output_files or ())):
             self._is_sending = True
             self._in_background(lambda: self._send_files(task, there), begin)
         else:
@@ -143,7 +143,7 @@ class Slot:
 
     def _send_files(self, here: Task, there: Task) -> list[Manifest]:
         """Returns those that are small enough to go with the order."""
-        own = trial_folder.own_files(here.trial_dir, self._run.job.output_files or ())
+        own = list(trial_folder.own_files(here.trial_dir, self._run.job.output_files or ()))
         loads = [(here.trial_dir, own, there.trial_dir, True)] if own else []
         if here.checkpoint and there.checkpoint:
             loads.append((here.checkpoint, folders.whole(here.checkpoint), there.checkpoint, False))
@@ -233,15 +233,10 @@ class Slot:
         elif self.task is not None:
             self._actor.kill.remote(self.task.trial_id, grace)
 
-    def release(self, *, in_order: bool = True) -> Future[Any]:
-        """Gives the actor up. The future is done when its processes have gone; `destroy` must follow."""
+    def release(self, *, in_order: bool = True) -> Future[Any] | None:
+        """Gives the actor up. `destroy` must follow: after the future, if it has processes to end."""
         self._is_released = self._transfer.is_cancelled = True
-        closed: Future[Any] = Future()
-        if in_order and self.is_ready:
-            closed = self._actor.close.remote().future()
-        else:
-            closed.set_result(None)
-        return closed
+        return self._actor.close.remote().future() if in_order and self.is_ready else None
 
     def destroy(self) -> None:
         """Ends the actor, which frees its resources."""
