@@ -41,7 +41,7 @@ else:
             "AsyncHyperBandScheduler": SCHEDULERS["asha"],
             # Ray Tune's other names.
             "ResourceChangingScheduler": "tune.compat.lacking:ResourceChangingScheduler",
-            "create_scheduler": "tune.compat.utils:create_scheduler",
+            "create_scheduler": "tune.compat.keywords:create_scheduler",
         },
     )
 

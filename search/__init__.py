@@ -44,7 +44,7 @@ else:
             **{place.partition(":")[2]: place for place in SEARCHERS.values()},
             # Ray Tune's other names.
             "Repeater": "tune.compat.lacking:Repeater",
-            "create_searcher": "tune.compat.utils:create_searcher",
+            "create_searcher": "tune.compat.keywords:create_searcher",
             "grid_search": "tune.space.constructors:grid_search",
         },
     )

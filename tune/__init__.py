@@ -34,12 +34,12 @@ if TYPE_CHECKING:
     from tune.core.trial import Status, StopReason, Trial
     from tune.integration.rllib import register_env
     from tune.loggers.callbacks import Callback
+    from tune.shipping.wrappers import with_parameters, with_resources
     from tune.spec.named import register_trainable
     from tune.views.overview import ProgressReporter
     from tune.worker.command import command
     from tune.worker.session import get_checkpoint, get_context, report
     from tune.worker.trainable import Trainable
-    from tune.worker.wrappers import with_parameters, with_resources
 
 __version__ = "0.1.0"
 
@@ -103,7 +103,7 @@ _HOMES = {
     "tune.worker.command": "command",
     "tune.worker.session": "get_checkpoint get_context report",
     "tune.worker.trainable": "Trainable",
-    "tune.worker.wrappers": "with_parameters with_resources",
+    "tune.shipping.wrappers": "with_parameters with_resources",
     # The rest are Ray Tune's other spellings.
     "tune.compat.configs": "CheckpointConfig FailureConfig RunConfig SyncConfig TuneConfig",
     "tune.compat.lacking": "ResumeConfig",
@@ -115,7 +115,7 @@ _HOMES = {
         "make_checkpoint_dir save_checkpoint"
     ),
     "tune.compat.tuner": "Tuner",
-    "tune.compat.utils": "create_scheduler create_searcher",
+    "tune.compat.keywords": "create_scheduler create_searcher",
 }
 _PLACES = {
     **{name: f"{module}:{name}" for module, names in _HOMES.items() for name in names.split()},

@@ -17,11 +17,11 @@ from tune.core.older import also_takes, in_compat, is_compat_loaded
 from tune.core.trial import Trial
 from tune.driver.interrupts import Interrupts
 from tune.driver.launch import Launch
+from tune.shipping.wrappers import Wrapped, wrapped
 from tune.spec.named import looked_up
 from tune.spec.older_names import has_older_options, is_older_trainable
 from tune.spec.options import OPTIONS, ExperimentSpec, run_signature
 from tune.worker.restarts import begin_search
-from tune.worker.wrappers import Wrapped, wrapped
 
 __all__ = ["Experiment", "run", "run_experiments"]
 
@@ -65,6 +65,14 @@ def checked_launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> La
     return Launch(ExperimentSpec.from_options(trainable if todays is found else todays, options), **how)
 
 
+def run_one(trainable: Any, options: Mapping[str, Any], **how: Any) -> ExperimentAnalysis:
+    """Runs one experiment on this thread, where Ctrl-C stops it in good order."""
+    launch = checked_launch(trainable, options, **how)
+    interrupts = Interrupts()
+    with interrupts.caught():
+        return launch.run(interrupts)
+
+
 def _looked_up_unless_algorithm(trainable: Wrapped) -> Wrapped:
     """A registered name comes before RLlib's."""
     try:
@@ -103,10 +111,7 @@ def run(trainable: Any = None, **options: Any) -> ExperimentAnalysis:
     if isinstance(trainable, Experiment):
         options = {"name": trainable.name, **trainable.options, **options}
         trainable = trainable.run
-    launch = checked_launch(trainable, options)
-    interrupts = Interrupts()
-    with interrupts.caught():
-        return launch.run(interrupts)
+    return run_one(trainable, options)
 
 
 class Experiment:

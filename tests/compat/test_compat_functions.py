@@ -11,8 +11,8 @@ from tune.compat.ray import air, train
 from tune.compat.ray.air import session
 from tune.compat.translate import translated
 from tune.schedulers import PopulationBasedTraining
+from tune.shipping.wrappers import wrapped
 from tune.spec.older_names import has_older_options, is_older_trainable
-from tune.worker.wrappers import wrapped
 
 GRID = {"x": tune.grid_search([1, 3])}
 

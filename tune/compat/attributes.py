@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tune.compat.histories import kept_checkpoints
 from tune.compat.notices import refuse, warn_once
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
@@ -80,6 +79,8 @@ def get_trial_checkpoints_paths(
     analysis: Any, trial: Any, metric: str | None = None
 ) -> list[tuple[str, Any]]:
     """The folders of a trial's kept checkpoints, oldest first, each with its value of the metric."""
+    from tune.compat.histories import kept_checkpoints  # Not at the top, since trials load this file.
+
     metric = metric or analysis.default_metric or "training_iteration"
     kept = kept_checkpoints(trial_named(analysis.trials, trial))
     return [(checkpoint.path, checkpoint.metrics.get(metric)) for checkpoint in kept]
@@ -88,16 +89,6 @@ def get_trial_checkpoints_paths(
 def saved_path(checkpoint: Checkpoint) -> str:
     """The path that a class's `save_checkpoint` returned, or else the folder."""
     return returned_path(checkpoint.path)
-
-
-def uri(checkpoint: Checkpoint) -> str:
-    """Its folder, as `file://...`."""
-    return f"file://{checkpoint.path}"
-
-
-def to_air_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
-    """Itself: tune has only one kind."""
-    return checkpoint
 
 
 def get_metadata(checkpoint: Checkpoint) -> dict[str, Any]:

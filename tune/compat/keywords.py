@@ -14,6 +14,7 @@ from tune.compat.resources import summed
 from tune.core.errors import ConfigError
 from tune.core.older import local_path
 from tune.spec import older_names
+from tune.spec.options import parse_option
 
 _OF_POLICIES_WITHOUT_EFFECT = {
     "use_early_stopped_trials": "searchers always hear of trials that were stopped early",
@@ -114,6 +115,16 @@ def with_todays_objective(keywords: dict[str, Any]) -> dict[str, Any]:
     if others.get("metric") or others.get("mode") not in (None, "max"):
         raise ConfigError('reward_attr="x" is the old way to write metric="x", mode="max". Keep one of them.')
     return others | {"metric": metric, "mode": "max"}
+
+
+def create_scheduler(scheduler: str, **keywords: Any) -> Any:
+    """The scheduler of that name, made with the keywords."""
+    return parse_option("scheduler", {"type": scheduler, **with_todays_objective(keywords)})
+
+
+def create_searcher(search_alg: str, **keywords: Any) -> Any:
+    """The searcher of that name, made with the keywords."""
+    return parse_option("search_alg", {"type": search_alg, **with_todays_objective(keywords)})
 
 
 def make_policy(initialise: Callable[..., None], policy: Any, /, *arguments: Any, **keywords: Any) -> None:

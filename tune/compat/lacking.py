@@ -111,13 +111,16 @@ ResourceChangingScheduler = Missing("tune.schedulers.ResourceChangingScheduler")
 ResumeConfig = Missing("tune.ResumeConfig")
 
 
-def lacking_names(module: str) -> Callable[[str], Any]:
-    """A `__getattr__` for one of Ray's modules. It finds what is lacking there, and the modules below it."""
+def lacking_names(module: str, **places: str) -> Callable[[str], Any]:
+    """A `__getattr__` for one of Ray's modules. It finds what is lacking there, and the modules below it.
+
+    `places` has further names, each with its `module:name`, that are too slow to load in every trial.
+    """
 
     def find(name: str) -> Any:
         full_name = f"{module}.{name}"
         if name.startswith("_") or not (way_round := way_round_for(full_name)):
-            return lazy_names(module, {})(name)
+            return lazy_names(module, places)(name)
         if name.isupper():  # A constant would be used as a key, where nothing could object.
             raise ImportError(f"tune does not have {_rays_name(full_name)}. {way_round}")
         return Missing(full_name)

@@ -16,9 +16,9 @@ from typing import Any
 from tune.compat.redirect import redirect_imports
 from tune.compat.runtime import LAUNCHED_VARIABLE
 from tune.compat.session import as_ray_reads, checkpoint_dir
+from tune.shipping.wrappers import name_of
 from tune.worker.session import current_session
 from tune.worker.trainable import Trainable, overrides, save_into
-from tune.worker.wrappers import name_of
 
 os.environ.setdefault(LAUNCHED_VARIABLE, "imports")
 os.environ.setdefault("TUNE_ORIG_WORKING_DIR", os.getcwd())

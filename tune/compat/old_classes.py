@@ -70,13 +70,3 @@ def save(trainable: Trainable, checkpoint_dir: str | os.PathLike[str] | None = N
     os.makedirs(folder, exist_ok=True)
     save_into(trainable, os.path.abspath(folder))
     return folder
-
-
-def stop(trainable: Trainable) -> None:
-    """Calls `cleanup`."""
-    trainable.cleanup()
-
-
-def get_config(trainable: Trainable) -> dict[str, Any]:
-    """Its `config`."""
-    return trainable.config

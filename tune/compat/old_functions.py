@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tune.compat.session import with_derived_metrics
+from tune.shipping.wrappers import Wrapped, name_of
 from tune.spec.older_names import older_arguments
 from tune.worker.session import get_checkpoint, get_context, report
-from tune.worker.wrappers import Wrapped, name_of
 
 
 def in_todays_form(trainable: Wrapped) -> Any:

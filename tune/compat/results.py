@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.compat.histories import kept_checkpoints
@@ -79,7 +78,7 @@ class Result:
         return f"Result(metrics={metrics}, path={self.path!r}, checkpoint={self.checkpoint}{error})"
 
 
-class ResultGrid(Sequence[Result]):
+class ResultGrid(list[Result]):
     """A `Result` for each trial, in the order in which they were created."""
 
     _result_class = Result
@@ -87,19 +86,9 @@ class ResultGrid(Sequence[Result]):
     def __init__(self, experiment_analysis: Any) -> None:
         # Scripts reach for this attribute by Ray's name for it.
         self._experiment_analysis = experiment_analysis
-        self._results = [
+        super().__init__(
             self._result_class(experiment_analysis, trial) for trial in experiment_analysis.trials
-        ]
-
-    @overload
-    def __getitem__(self, index: int) -> Result: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Result]: ...
-    def __getitem__(self, index: int | slice) -> Result | Sequence[Result]:
-        return self._results[index]
-
-    def __len__(self) -> int:
-        return len(self._results)
+        )
 
     @property
     def experiment_path(self) -> str:
@@ -109,7 +98,7 @@ class ResultGrid(Sequence[Result]):
     @property
     def errors(self) -> list[Exception]:
         """The errors of the trials that failed."""
-        return [result.error for result in self._results if result.error]
+        return [result.error for result in self if result.error]
 
     @property
     def num_errors(self) -> int:

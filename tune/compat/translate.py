@@ -10,9 +10,9 @@ from tune.compat import defaults, runtime
 from tune.compat.lacking import Missing
 from tune.compat.old_functions import in_todays_form
 from tune.compat.resources import summed, with_no_cpu_by_default
+from tune.shipping.wrappers import Wrapped
 from tune.spec.older_names import is_older_request
 from tune.spec.options import QUIRKS
-from tune.worker.wrappers import Wrapped
 
 IS_NEW_TUNER = "_is_new_tuner"
 """The key among the options by which a `Tuner` asks for its defaults."""

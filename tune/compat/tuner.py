@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.api import checked_launch
+from tune.api import run_one
 from tune.compat import runtime
 from tune.compat.configs import RunConfig, TuneConfig, options_of
 from tune.compat.keywords import todays_resume, warn_of_unfinished
@@ -16,11 +16,10 @@ from tune.compat.results import ResultGrid
 from tune.compat.translate import IS_NEW_TUNER
 from tune.core.errors import ConfigError, TuneError
 from tune.core.older import local_path
-from tune.driver.interrupts import Interrupts
 from tune.shipping.stored import load_stored
+from tune.shipping.wrappers import wrapped
 from tune.storage.folder import ExperimentFolder, existing_folder
 from tune.storage.reader import first_run
-from tune.worker.wrappers import wrapped
 
 __all__ = ["Tuner"]
 
@@ -62,12 +61,10 @@ class Tuner:
         """Runs the trials, and returns when all have ended."""
         options = {**self._options, "raise_on_failed_trial": False, IS_NEW_TUNER: self._folder is None}
         hint = "call Tuner.restore(path).fit() with its folder"
-        launch = checked_launch(
+        analysis = run_one(
             self._trainable, options, folder=self._folder, resume_hint=hint, is_stored=self._is_stored
         )
-        interrupts = Interrupts()
-        with interrupts.caught():
-            self._results = self._grid_of(launch.run(interrupts))
+        self._results = self._grid_of(analysis)
         return self._results
 
     def get_results(self) -> ResultGrid:

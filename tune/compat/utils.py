@@ -9,21 +9,9 @@ import tempfile
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tune.compat.keywords import with_todays_objective
 from tune.compat.notices import warn_of_no_effect
 from tune.space.values import label, merged
-from tune.spec.options import parse_option
 from tune.worker.metrics import plain_metrics
-
-
-def create_scheduler(scheduler: str, **keywords: Any) -> Any:
-    """The scheduler of that name, made with the keywords."""
-    return parse_option("scheduler", {"type": scheduler, **with_todays_objective(keywords)})
-
-
-def create_searcher(search_alg: str, **keywords: Any) -> Any:
-    """The searcher of that name, made with the keywords."""
-    return parse_option("search_alg", {"type": search_alg, **with_todays_objective(keywords)})
 
 
 def flatten_dict(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import os
-import pickle
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -72,14 +72,16 @@ class Checkpoint:
 
     def to_dict(self) -> dict[str, Any]:
         """What was given to `from_dict`. This unpickles, so use it on experiments that you trust."""
+        from tune.core import pickling
+
         if self._pickled is not None:
-            return dict(pickle.loads(self._pickled))
+            return dict(pickling.load(io.BytesIO(self._pickled)))
         if DICT_FILE not in (names := os.listdir(self.path)):
             raise TuneError(
                 f"This checkpoint holds files ({', '.join(names)}), not a dict. Use as_directory()."
             )
         with open(os.path.join(self.path, DICT_FILE), "rb") as file:
-            return dict(pickle.load(file))
+            return dict(pickling.load(file))
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copies the files to `path`, or to a new temporary folder, and returns it."""
@@ -115,8 +117,15 @@ class Checkpoint:
 
     # Ray Tune's names.
     value = dir_or_data = property(in_compat("attributes:saved_path"))
-    uri = property(in_compat("attributes:uri"))
-    to_air_checkpoint = in_compat("attributes:to_air_checkpoint")
     get_metadata = in_compat("attributes:get_metadata")
     set_metadata = in_compat("attributes:set_metadata")
     update_metadata = in_compat("attributes:update_metadata")
+
+    @property
+    def uri(self) -> str:
+        """`path`, as `file://...`."""
+        return f"file://{self.path}"
+
+    def to_air_checkpoint(self) -> Checkpoint:
+        """Itself: tune has only one kind."""
+        return self

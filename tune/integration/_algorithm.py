@@ -27,12 +27,15 @@ _FORMER_KEYS = {
 
 
 class AlgorithmTrainable(Trainable):
+    """Runs `algorithm_class` on a Ray of its own. `rllib.trainable_for` makes a subclass for each."""
+
     algorithm_class: ClassVar[Any]
     registered: ClassVar[dict[tuple[str, str], Any]]
     """The environments and models that the driver had registered with RLlib."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        context, settings = get_context(), copy_containers(config)
+        context = get_context()
+        settings = copy_containers(config)
         if settings.get("seed") is None:
             settings["seed"] = context.seed % 2**30  # RLlib adds each runner's number to it.
         with ExitStack() as stack:
@@ -89,6 +92,7 @@ def _registry() -> Any:
 
 
 def registrations() -> dict[tuple[str, str], Any]:
+    """The environments and models that this process has registered with RLlib, by category and name."""
     registry = _registry()
     keys = {*registry._to_flush, *registry._registered}
     return {key: registry.get(*key) for key in keys if key[0] != "trainable_class"}
@@ -98,7 +102,8 @@ def registrations() -> dict[tuple[str, str], Any]:
 def _logging_under(folder: str) -> Iterator[None]:
     """Or each algorithm would leave an empty folder in ~/ray_results."""
     variables = vars(sys.modules["ray.tune.trainable.trainable"])
-    before, variables["DEFAULT_STORAGE_PATH"] = variables.get("DEFAULT_STORAGE_PATH"), folder
+    before = variables.get("DEFAULT_STORAGE_PATH")
+    variables["DEFAULT_STORAGE_PATH"] = folder
     try:
         yield
     finally:
@@ -124,6 +129,7 @@ def _request(algorithm_class: Any, config: dict[str, Any]) -> dict[str, float]:
 
 
 def resources_needed(algorithm_class: Any, most_cpus: int | None, config: dict[str, Any]) -> dict[str, float]:
+    """What RLlib asks for with this config, with no more than `most_cpus` CPUs."""
     # The runner asks often, and RLlib would repeat in the terminal the warnings that the trial's log has.
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tune.core.checkpoint import Checkpoint
+from tune.core.checks import checks_arguments
 from tune.core.errors import ConfigError
 from tune.integration._reporting import (
+    Frequency,
     Metrics,
-    checked_frequency,
     metric_names,
     report_with_files,
     save_with_latest_result,
@@ -22,14 +23,17 @@ Postprocessing = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class BoostingCallback:
+    """Reports each round's scores, and saves the booster. A subclass hears of the rounds from its library."""
+
     _booster_type: ClassVar[Any]
     _default_filename: ClassVar[str]
 
+    @checks_arguments
     def __init__(
         self,
         metrics: Metrics = None,
         filename: str | None = None,
-        frequency: int = 0,
+        frequency: Frequency = 0,
         checkpoint_at_end: bool = True,
         results_postprocessing_fn: Postprocessing | None = None,
     ) -> None:
@@ -41,8 +45,10 @@ class BoostingCallback:
             checkpoint_at_end: Also saves when training is complete or paused.
             results_postprocessing_fn: Changes the dict of scores before it is reported.
         """
-        self._names, self._filename = metric_names(metrics), filename or self._default_filename
-        self._frequency, self._at_end = checked_frequency(frequency), checkpoint_at_end
+        self._names = metric_names(metrics)
+        self._filename = filename or self._default_filename
+        self._frequency = frequency
+        self._at_end = checkpoint_at_end
         self._postprocess = results_postprocessing_fn
 
     @classmethod
@@ -96,6 +102,8 @@ class BoostingCallback:
 
 
 class WithoutCheckpoints(BoostingCallback):
+    """Listed before a `BoostingCallback`, it leaves out the arguments for saving."""
+
     def __init__(
         self, metrics: Metrics = None, results_postprocessing_fn: Postprocessing | None = None
     ) -> None:

@@ -37,6 +37,7 @@ def parameters_of(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def numbers_of(values: Mapping[str, Any]) -> dict[str, float]:
+    """The values that MLflow takes as metrics, under names that it takes."""
     return {
         key_for(name): float(value)
         for name, value in zip(values, map(native, values.values()), strict=True)

@@ -6,13 +6,13 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import mlflow
 from mlflow.entities import Metric, Param
 
 from tune.core import events as ev
-from tune.core.errors import ConfigError
+from tune.core.checks import OR_INFINITE, NonNegative, checks_arguments, wanted
 from tune.core.result import ITERATION, reported_values
 from tune.core.trial import Trial
 from tune.integration._mlflow_entries import key_for, numbers_of, parameters_of
@@ -44,6 +44,7 @@ class MLflowLoggerCallback(Callback):
         end_timeout_s: How long the run's end waits for a server that accepts nothing.
     """
 
+    @checks_arguments
     def __init__(
         self,
         tracking_uri: str | None = None,
@@ -54,10 +55,8 @@ class MLflowLoggerCallback(Callback):
         tracking_token: str | None = None,
         save_artifact: bool = False,
         log_params_on_trial_end: bool = False,
-        end_timeout_s: float = PATIENCE_S,
+        end_timeout_s: Annotated[NonNegative, OR_INFINITE, wanted("a number of seconds")] = PATIENCE_S,
     ) -> None:
-        if not isinstance(end_timeout_s, int | float) or not end_timeout_s >= 0:
-            raise ConfigError(f"end_timeout_s must be a number of seconds, not {end_timeout_s!r}.")
         if tracking_token:
             os.environ["MLFLOW_TRACKING_TOKEN"] = tracking_token
         self._settings = _Settings(
@@ -146,7 +145,8 @@ class _Target:
 
 class _Experiment:
     def __init__(self, settings: _Settings, path: str) -> None:
-        self.settings, self._folder = settings, ExperimentFolder(path)
+        self._settings = settings
+        self._folder = ExperimentFolder(path)
         self.name = settings.experiment_name or self._folder.name
         self.notify = Printer(verbose=0).notify
         self.outbox = Outbox(self.notify)
@@ -154,7 +154,7 @@ class _Experiment:
 
     def run_of(self, trial: Trial, now: float) -> _Run:
         if trial.trial_id not in self.runs:
-            self.runs[trial.trial_id] = _Run(self, trial, now)
+            self.runs[trial.trial_id] = _Run(self, self._settings, trial, now)
         return self.runs[trial.trial_id]
 
     def catch_up(self) -> None:
@@ -178,9 +178,11 @@ class _Experiment:
 class _Run:
     """The callback's thread sets `target` and adds to `unsent`. The outbox's thread does the rest."""
 
-    def __init__(self, experiment: _Experiment, trial: Trial, now: float) -> None:
-        self._experiment, self._settings = experiment, experiment.settings
-        self._client, self._first, self._began_at = self._settings.client, trial, now
+    def __init__(self, experiment: _Experiment, settings: _Settings, trial: Trial, now: float) -> None:
+        self._experiment = experiment
+        self._settings = settings
+        self._first = trial
+        self._began_at = now
         self._note_path = os.path.join(trial.path, _NOTE_FILE)
         self.note = RunNote.read(self._note_path)
         self.target = _Target("RUNNING", trial)
@@ -217,10 +219,13 @@ class _Run:
             self._reach(self.note, target)
 
     def _open(self) -> RunNote:
-        if self.note is None or (run := live_run(self._client, self.note.run_id)) is None:
-            trial, experiment_id = self._first, experiment_id_for(self._client, self._experiment.name)
+        if self.note is None or (run := live_run(self._settings.client, self.note.run_id)) is None:
+            trial = self._first
+            experiment_id = experiment_id_for(self._settings.client, self._experiment.name)
             tags = {"trial_id": trial.trial_id, "trial_name": trial.name, **self._settings.tags}
-            run = self._client.create_run(experiment_id, int(self._began_at * 1000), tags, trial.name)
+            run = self._settings.client.create_run(
+                experiment_id, int(self._began_at * 1000), tags, trial.name
+            )
             self.note = self._keep(RunNote(run.info.run_id, logged_until="0"))
         if not self._settings.logs_last_config:
             self._log_config(run, self._first)
@@ -231,15 +236,16 @@ class _Run:
         if target is self._reached:
             return
         if target.trial.is_finished and self._settings.logs_last_config:
-            self._log_config(self._client.get_run(note.run_id), target.trial)
+            self._log_config(self._settings.client.get_run(note.run_id), target.trial)
         if target.status != "RUNNING":
-            self._client.set_terminated(note.run_id, target.status, int(target.ended_at * 1000))
+            self._settings.client.set_terminated(note.run_id, target.status, int(target.ended_at * 1000))
         elif note.status != "RUNNING":
-            self._client.update_run(note.run_id, status="RUNNING")
+            self._settings.client.update_run(note.run_id, status="RUNNING")
         if target.trial.is_finished and self._settings.saves_artifact:
             with self._experiment.outbox.uploading():
-                self._client.log_artifacts(note.run_id, target.trial.path)
-        self.note, self._reached = self._keep(note._replace(status=target.status)), target
+                self._settings.client.log_artifacts(note.run_id, target.trial.path)
+        self.note = self._keep(note._replace(status=target.status))
+        self._reached = target
 
     def _keep(self, note: RunNote) -> RunNote:
         return self._experiment.outbox.keep(note, self._note_path)
@@ -253,7 +259,7 @@ class _Run:
     def _log(self, run_id: str, kind: str, entries: Sequence[Any]) -> None:
         """MLflow refuses a whole batch for one entry, so a refused batch is sent again key by key."""
         try:
-            self._client.log_batch(run_id, **{kind: entries})
+            self._settings.client.log_batch(run_id, **{kind: entries})
         except Exception as error:
             # A file store cannot have both `a` and `a/b`.
             if http_status(error) != 400 and not isinstance(error.__context__, _CLASHES):
@@ -269,6 +275,7 @@ _CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def tags_of(tags: Mapping[str, Any] | None) -> dict[str, str]:
+    """As text, under names that MLflow takes."""
     return {key_for(str(key)): str(value) for key, value in (tags or {}).items()}
 
 

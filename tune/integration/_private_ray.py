@@ -81,7 +81,8 @@ def _not_calling_out(folder: str) -> Iterator[None]:
         "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    before, was_open = {name: os.environ.get(name) for name in variables}, ray_constants.ENABLE_RAY_CLUSTER
+    before = {name: os.environ.get(name) for name in variables}
+    was_open = ray_constants.ENABLE_RAY_CLUSTER
     os.environ.update(variables)
     ray_constants.ENABLE_RAY_CLUSTER = False  # The last variable, as Ray read it when it was imported.
     try:

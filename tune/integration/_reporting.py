@@ -5,18 +5,20 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
+from tune.core.checks import Whole, wanted
 from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.worker.session import current_session, report
 
 Metrics = str | Sequence[str] | Mapping[str, str] | None
+Frequency = Annotated[Whole, wanted("a whole number, or 0 for never")]
 Writer = Callable[[str], object]
 """Writes a checkpoint's files into a folder."""
 
 
 class MissingLibraryError(TuneError, ImportError):
-    pass
+    """The library that an integration is for is not installed."""
 
 
 @contextmanager
@@ -41,6 +43,7 @@ def metric_names(metrics: Metrics) -> dict[str, str] | None:
 
 
 def selected(logged: Mapping[str, Any], names: Mapping[str, str] | None) -> dict[str, Any]:
+    """The values to report, given `metric_names`. It is an error if one was not logged."""
     if names is None:
         return dict(logged)
     for name in names.values():
@@ -51,13 +54,8 @@ def selected(logged: Mapping[str, Any], names: Mapping[str, str] | None) -> dict
     return {key: logged[name] for key, name in names.items()}
 
 
-def checked_frequency(frequency: Any) -> int:
-    if isinstance(frequency, bool) or not isinstance(frequency, int) or frequency < 0:
-        raise ConfigError(f"frequency must be a whole number, or 0 for never, not {frequency!r}.")
-    return frequency
-
-
 def checked_hooks(option: str, given: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """One name or several as a list, if all are among `known`."""
     hooks = [given] if isinstance(given, str) else list(given)
     for hook in hooks:
         if hook not in known:
@@ -66,6 +64,7 @@ def checked_hooks(option: str, given: str | Sequence[str], known: Sequence[str])
 
 
 def report_with_files(metrics: Mapping[str, Any], write: Writer | None) -> None:
+    """Reports, with the checkpoint that `write` makes if there is one."""
     if write is None or current_session() is None:
         report(metrics)
         return

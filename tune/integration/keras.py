@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tune.core.checkpoint import Checkpoint
+from tune.core.checks import checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
 from tune.integration._optimizers import carried_rate
 from tune.integration._reporting import (
+    Frequency,
     Metrics,
-    checked_frequency,
     checked_hooks,
     metric_names,
     needing,
@@ -47,18 +48,20 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
         checkpoint_on: Replaces `on` for saving. A checkpoint always comes with a report.
     """
 
+    @checks_arguments
     def __init__(
         self,
         metrics: Metrics = None,
         filename: str = _FILENAME,
-        frequency: int = 1,
+        frequency: Frequency = 1,
         on: Hooks = "epoch_end",
         *,
         report_metrics_on: Hooks | None = None,
         checkpoint_on: Hooks | None = None,
     ) -> None:
         super().__init__()
-        self._names, self._frequency = metric_names(metrics), checked_frequency(frequency)
+        self._names = metric_names(metrics)
+        self._frequency = frequency
         self._filename = _with_suffix(filename)
         reporting = checked_hooks("on", on if report_metrics_on is None else report_metrics_on, _HOOKS)
         self._saving = checked_hooks("checkpoint_on", on if checkpoint_on is None else checkpoint_on, _HOOKS)

@@ -51,7 +51,8 @@ class TuneReportCheckpointCallback(BoostingCallback):
 
     def _finish_after_early_stopping(self, failure: type[BaseException] | None, *_: object) -> None:
         """LightGBM tells no callback of that, so the booster is saved when the trial's function is over."""
-        booster, self._booster = self._booster, None
+        booster = self._booster
+        self._booster = None
         if failure in (None, StopTrial) and booster.best_iteration > 0:
             self._finish(booster)
 

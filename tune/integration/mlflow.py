@@ -61,7 +61,8 @@ def setup_mlflow(
         create_experiment_if_not_exists: If False, an experiment that does not exist is an error.
         rank_zero_only: In a trial of several ranks, the others get an object that ignores every call.
     """
-    parameters, session = dict(config or {}), current_session()
+    parameters = dict(config or {})
+    session = current_session()
     given = parameters.pop("mlflow", {})
     if unknown := given.keys() - _IN_CONFIG:
         raise ConfigError(
@@ -83,7 +84,8 @@ def setup_mlflow(
         may_create=create_experiment_if_not_exists and given.get("create_experiment_if_not_exists", True),
     )
     mlflow.end_run()
-    name, texts = run_name or given.get("run_name") or get_context().trial_name, parameters_of(parameters)
+    name = run_name or given.get("run_name") or get_context().trial_name
+    texts = parameters_of(parameters)
     start = functools.partial(mlflow.start_run, run_name=name, tags=tags_of(tags or given.get("tags")))
     if session is None or is_other_rank:
         start()

@@ -58,7 +58,9 @@ class TuneReportCheckpointCallback(*_BASES):  # type: ignore[misc]
         save_checkpoints: bool = True,
         on: str | Sequence[str] = "validation_end",
     ) -> None:
-        self._names, self._filename, self._saves = metric_names(metrics), filename, save_checkpoints
+        self._names = metric_names(metrics)
+        self._filename = filename
+        self._saves = save_checkpoints
         self._hooks = set(checked_hooks("on", on, _HOOKS))
         for hook in _HOOKS:
             setattr(self, f"on_{hook}", functools.partial(self._hear, hook))
@@ -86,13 +88,15 @@ class TuneReportCheckpointCallback(*_BASES):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Applies the settings in which this trial differs."""
-        then, self._restored_settings = self._restored_settings, None
+        then = self._restored_settings
+        self._restored_settings = None
         if then and self._settings:
             apply_torch_changes(*_optimizers_of(trainer), then, self._settings)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         """Notes which values are not this epoch's."""
-        self._left_over, self._is_last_batch = dict(trainer.callback_metrics), False
+        self._left_over = dict(trainer.callback_metrics)
+        self._is_last_batch = False
 
     def _hear(self, hook: str, trainer: Any, module: Any, *arguments: Any, **_: Any) -> None:
         if trainer.sanity_checking:
@@ -108,7 +112,8 @@ class TuneReportCheckpointCallback(*_BASES):  # type: ignore[misc]
         elif hook in _VALIDATION_ENDS:
             self._has_validated = True
             if is_due and self._is_last_batch:  # The epoch's training metrics are not computed yet.
-                is_due, self._is_put_off = False, True
+                is_due = False
+                self._is_put_off = True
         if is_due:
             _after_hook(module, f"on_{hook}", functools.partial(self._report, hook, trainer))
 
@@ -149,7 +154,8 @@ def _optimizers_of(trainer: Any) -> tuple[list[Any], list[Any]]:
 
 def _after_hook(module: Any, name: str, then: Callable[[], None]) -> None:
     """Lightning is about to call the module's own hook, which may log what is to be reported."""
-    hook, was_its_own = getattr(module, name), name in vars(module)
+    hook = getattr(module, name)
+    was_its_own = name in vars(module)
 
     def once(*arguments: Any, **keywords: Any) -> None:
         if was_its_own:

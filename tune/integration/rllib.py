@@ -10,7 +10,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError, did_you_mean
 from tune.integration._reporting import needing
-from tune.worker.wrappers import Wrapped
+from tune.shipping.wrappers import Wrapped
 
 __all__ = ["register_env"]
 

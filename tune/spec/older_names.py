@@ -10,7 +10,7 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.core.older import local_path
-from tune.worker.wrappers import Wrapped
+from tune.shipping.wrappers import Wrapped
 
 RENAMED_OPTIONS = {
     "local_dir": "storage_path",

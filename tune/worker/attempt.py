@@ -17,7 +17,7 @@ from tune.core.seeds import derive_seed
 from tune.worker.metrics import is_result
 from tune.worker.seeding import seed_globals, stop_seeding_imports
 from tune.worker.session import Session, StopTrial, Surroundings, active
-from tune.worker.trainable import Trainable, overrides, save_into
+from tune.worker.trainable import Trainable, overrides, save_into, set_iteration
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_ERROR = 20_000
@@ -92,14 +92,16 @@ class AttemptRunner:
     def _run_class(self, session: Session, parameters: dict[str, Any]) -> None:
         instance = self._instance_for(session.task.config, parameters)
         save = functools.partial(save_into, instance) if overrides(self._target, "save_checkpoint") else None
-        iteration = instance._iteration = session.task.iteration
+        iteration = session.task.iteration
+        set_iteration(instance, iteration)
         keep = False
         try:
             if (checkpoint := session.checkpoint()) is not None:
                 instance.restore(checkpoint)
             while True:
                 result = instance.step()
-                iteration = instance._iteration = iteration + 1
+                iteration += 1
+                set_iteration(instance, iteration)
                 session.report(result, save=save)
         except StopTrial:
             keep = self._keep_instance and overrides(self._target, "reset_config")

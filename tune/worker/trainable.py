@@ -127,15 +127,26 @@ class Trainable:
     # Ray Tune's names.
     train = in_compat("old_classes:train")
     save = in_compat("old_classes:save")
-    stop = in_compat("old_classes:stop")
-    get_config = in_compat("old_classes:get_config")
     trial_resources = _Overridable(in_compat("session:get_trial_resources"))
     _logdir = _Overridable(in_compat("session:get_trial_dir"))
+
+    def stop(self) -> None:
+        """Calls `cleanup`, for an instance that is driven by hand."""
+        self.cleanup()
+
+    def get_config(self) -> dict[str, Any]:
+        """`config`, by Ray Tune's other name."""
+        return self.config
 
 
 def overrides(cls: type[Trainable], method: str) -> bool:
     """Whether the class has its own method of this name."""
     return getattr(cls, method) is not getattr(Trainable, method)
+
+
+def set_iteration(trainable: Trainable, steps: int) -> None:
+    """Tells it how many steps are finished, even if its class has an `iteration` of its own."""
+    trainable._iteration = steps
 
 
 def returned_path(folder: str) -> str:

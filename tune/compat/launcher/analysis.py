@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from tune.analysis import experiment
 from tune.compat import attributes, histories
-from tune.compat.notices import assumed_mode, refuse_filesystem, warn_once
+from tune.compat.notices import assumed_mode, warn_once
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import RunStarted
+from tune.core.older import also_takes
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER
 from tune.core.trial import ByTrial, Status, StopReason, Trial
@@ -31,19 +32,17 @@ class ExperimentAnalysis:
     What only tune has, such as `report` and `importance`, is answered by `tune.ExperimentAnalysis`.
     """
 
+    @also_takes(
+        "experiment_checkpoint_path", "experiment_dir", "storage_filesystem", through="keywords:open_analysis"
+    )
     def __init__(
         self,
-        experiment_checkpoint_path: str | os.PathLike[str] | experiment.ExperimentAnalysis | None = None,
+        source: str | os.PathLike[str] | experiment.ExperimentAnalysis,
         default_metric: str | None = None,
         default_mode: str | None = None,
         *,
-        storage_filesystem: Any = None,
         trials: Sequence[Trial] | None = None,
-        experiment_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        refuse_filesystem(storage_filesystem)
-        if (source := experiment_checkpoint_path or experiment_dir) is None:
-            raise ConfigError("ExperimentAnalysis needs the folder of an experiment.")
         if not isinstance(source, experiment.ExperimentAnalysis):
             source = experiment.ExperimentAnalysis(source, default_metric, default_mode)
         self._native = source
@@ -127,10 +126,9 @@ class ExperimentAnalysis:
         return self.trial_dataframes[self._best_or_error().trial_id]
 
     @property
-    def best_checkpoint(self) -> Checkpoint | None:
+    def best_checkpoint(self) -> Any:
         """The best trial's checkpoint with the best score, which need not be its last."""
-        checkpoint: Checkpoint | None = self.get_best_checkpoint(self._best_or_error())
-        return checkpoint
+        return self.get_best_checkpoint(self._best_or_error())
 
     def get_best_checkpoint(
         self,
