@@ -230,6 +230,33 @@ def test_rows_are_json_whatever_a_config_holds(tmp_path):
     assert "nan" in cli("status", analysis.experiment_path, "--columns", "spread,shape").stdout
 
 
+def test_status_shows_what_the_latest_run_warned_of(tmp_path):
+    class Mine(tune.Callback):
+        def on_trial_end(self, **info): ...
+
+    path = run(tmp_path, lambda config: 1, {}, callbacks=[Mine()]).experiment_path
+    (notice,) = json.loads(cli("status", path, "--json").stdout)["notices"]
+    assert notice["text"].startswith("tune never calls Mine.on_trial_end") and notice["time"] > 0
+    shown = cli("status", path)
+    assert "gave 1 warning." in shown.stderr and notice["text"] in shown.stderr
+    assert shown.stdout.splitlines()[-1].startswith("trial_00000")
+
+
+def test_of_many_warnings_status_shows_the_last_and_as_text(tmp_path):
+    author = begun(tmp_path, 1)
+    author.write(ev.Notice, "from the run before")
+    author.begin()
+    author.write(ev.RunEnded, "finished")
+    seconds = ExperimentView(author.reader).timeline.seconds
+    for number in range(7):
+        author.write(ev.Notice, f"[red]warning {number}\x1b[2J")
+    author._journal.close()
+    said = cli("status", author.reader.folder.path).stderr
+    assert "gave 7 warnings. These are the last 5" in said and "[red]warning 6\\x1b[2J" in said
+    assert "warning 1" not in said and "before" not in said
+    assert ExperimentView(author.reader).timeline.seconds == seconds
+
+
 def test_an_analysis_that_has_answered_can_be_pickled(tmp_path):
     analysis = run(tmp_path, lambda config: config["x"], {"x": tune.uniform(0, 1)}, num_samples=3)
     best = analysis.best_config

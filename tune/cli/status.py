@@ -30,7 +30,8 @@ from tune.views.text import counted, pairs, short
 
 _WATCH_S = 1.0
 _CELL_WIDTH = 24
-_LINES_AROUND_THE_ROWS = 7
+_LINES_AROUND_THE_ROWS = 8
+_MOST_NOTICES = 5
 
 
 @click.command()
@@ -82,7 +83,7 @@ def _ls_row(summary: Summary) -> list[str]:
         _progress(summary),
         str(summary.counts[Status.ERROR]),
         _best_cell(summary.best) if summary.best else "",
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.updated)) if summary.updated else "",
+        _date(summary.updated) if summary.updated else "",
     ]
 
 
@@ -170,11 +171,11 @@ def _draw(
 ) -> None:
     width, height = shutil.get_terminal_size()
     summary = view.summary()
-    heading = _heading(summary)
+    notices = _notices(summary)
     shown = chosen[:limit]
     redraws = is_watched and view.is_live
     if redraws and sys.stdout.isatty():
-        room = max(height - _LINES_AROUND_THE_ROWS - heading.count("\n"), 1)
+        room = max(height - _LINES_AROUND_THE_ROWS - notices.count("\n"), 1)
         kept = set(sorted(shown, key=lambda trial_id: trial_id not in view.running)[:room])
         shown = [trial_id for trial_id in shown if trial_id in kept]
     rows = [view.row(trial_id) for trial_id in shown]
@@ -191,10 +192,12 @@ def _draw(
         table.pop()
     if is_watched:
         click.clear()
-    say(heading + "\n")
+    say(_heading(summary) + "\n")
     print_table(table, row_kinds(rows, summary.best), say)
     if len(shown) < len(chosen):
         say(f"... and {counted(len(chosen) - len(shown), 'more trial')}")
+    if notices:
+        complain(notices)
     if redraws:
         say("")
 
@@ -206,6 +209,18 @@ def _heading(summary: Summary) -> str:
     if summary.state in ("crashed", "stopped"):
         lines.append("To continue it, run it again with --resume, or with resume=True.")
     return "\n".join(lines)
+
+
+def _notices(summary: Summary) -> str:
+    """The latest few, each with its time. Empty if there are none."""
+    count = len(summary.notices)
+    some = f" These are the last {_MOST_NOTICES}; --json has all." if count > _MOST_NOTICES else ""
+    lines = [f"{_date(notice.time)}  {notice.text}" for notice in summary.notices[-_MOST_NOTICES:]]
+    return "\n".join([f"\nThe run gave {counted(count, 'warning')}.{some}", *lines]) if lines else ""
+
+
+def _date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def _cell(value: Any) -> str:

@@ -118,6 +118,7 @@ class ExperimentView:
             planned=state.run.planned if state.run else None,
             counts=counts,
             best=self.winner if len(state.objectives) == 1 else None,
+            notices=list(state.notices),
         )
 
     @property

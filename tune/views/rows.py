@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from tune.core.events import Notice
 from tune.core.trial import Role, Status, StopReason, Trial
 from tune.views.text import counted, json_ready, pairs, short
 
@@ -129,6 +130,8 @@ class Summary(msgspec.Struct, frozen=True):
     counts: dict[Status, int]
     best: Winner | None
     """None without a single objective, or if no trial can win."""
+    notices: list[Notice] = msgspec.field(default_factory=list)
+    """What its latest run has warned of, oldest first."""
 
     @property
     def finished(self) -> int:
