@@ -93,6 +93,7 @@ def test_all_mistakes_are_listed_with_their_lines():
         ("run: x\nconfig: {a: \u22120.5}", 2, "in place of a minus"),
         ("run: x\nconfig: {a: 1e\u20133}", 2, "in place of a minus"),
         ("run: x\nstorage_path: out\\runs", 2, "Put / between folders"),
+        ('run: "\\UFFFFFFFF"', 1, "not valid YAML"),
         ("run: &a x\n---\nrun: *a", 3, "in its document"),
         ("run: x\nconfig: {a: !!int b}", 2, "Remove the tag"),
     ],

@@ -106,7 +106,7 @@ def test_lookalikes_stay_as_they_are_in_quotes_blocks_and_comments():
 
 
 def test_yaml_1_2_holds_where_the_library_departs_from_it():
-    words = ["0b11", "1_", "1__0", "-_", "=", "no", "1:30", "9" * 5000]
+    words = ["0b11", "0x1_0", "1_", "1__0", "-_", "=", "no", "1:30", "9" * 5000]
     (found,) = dry_run(f"%YAML 1.1\n---\nrun: x\nconfig: {{all: [.5e3, 010, {', '.join(words)}]}}")
     assert found["configs"] == [{"all": [500.0, 10, *words]}]
 

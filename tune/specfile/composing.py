@@ -10,7 +10,9 @@ from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
+from ruamel.yaml.tag import Tag
 
 from tune.core.errors import ConfigError, did_you_mean
 from tune.specfile.nodes import DEEPEST
@@ -19,6 +21,7 @@ from tune.specfile.scalars import refuse_lookalikes
 _MOST_VALUES = 1_000_000
 _TOO_MANY = "This file has more than a million values once aliases are expanded. Load data in the trainable."
 _TAB = "This line is indented with a tab. YAML needs spaces."
+_UNTAGGED = Tag(suffix="!")
 _QUOTED_OR_COMMENT = re.compile(r'"[^"\n]*"|\'[^\'\n]*\'|#.*')
 # The library has one type for all mistakes of syntax.
 _HINTS = {
@@ -41,11 +44,12 @@ class UnreadableError(Exception):
 
 
 def composed(text: str) -> list[nodes.Node]:
-    """The documents. An alias is the very node that it names, and a node's tag is only what was written."""
+    """The documents. An alias is the very node that it names, and a node without a tag has `!`."""
     if len(text) > _MOST_VALUES and _separators_in(text) > _MOST_VALUES:  # Parsing would take a minute.
         raise UnreadableError(_TOO_MANY, 0)
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
+    yaml.Resolver = _NoResolver
     yaml.Composer = _GuardedComposer
     try:
         with warnings.catch_warnings(action="ignore"):  # YAML lets an anchor be defined again.
@@ -55,7 +59,7 @@ def composed(text: str) -> list[nodes.Node]:
     except ReaderError as error:
         message = f"This line has the control character {chr(error.character)!r}. Remove it."
         raise UnreadableError(message, text.count("\n", 0, error.position)) from None
-    except (AssertionError, ValueError) as error:  # For a `%YAML` version, or an escape beyond Unicode.
+    except (AssertionError, ValueError, OverflowError) as error:  # A `%YAML` version, or a `\U` escape.
         raise UnreadableError(f"This is not valid YAML: {error}.", 0) from None
 
 
@@ -101,6 +105,13 @@ class _Scanner(Scanner):
         return token
 
 
+class _NoResolver(VersionedResolver):
+    """Leaves scalars to `unquoted_value`, since here a `%YAML 1.1` line would change what they mean."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Tag:
+        return _UNTAGGED
+
+
 class _GuardedComposer(Composer):
     """Counts values and levels as if aliases were expanded, and stops at a limit or a cycle."""
 
@@ -123,7 +134,6 @@ class _GuardedComposer(Composer):
         self._level += 1
         node = super().compose_node(parent, index)
         self._level -= 1
-        node.tag = event.tag or "!"  # The library's own choice would follow a `%YAML 1.1` line.
         self._sizes[node] = self._count - count_before
         self._heights[node] = own_height + max(map(self._heights.__getitem__, _children(node)), default=0)
         return node

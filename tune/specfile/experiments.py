@@ -52,11 +52,11 @@ def read_file(
     return _read_all(found, overrides, mistakes, imports, notify)
 
 
-def read_dict(experiments: Mapping[str, Any], default_name: str = "experiment") -> Reading:
+def read_dict(experiments: Mapping[str, Any]) -> Reading:
     """The experiments in a dict of a file's form, whose values may also be Python objects."""
     mistakes = Mistakes()
     document = node_of(dict(experiments), Source("run_experiments", os.getcwd(), is_python=True))
-    return _read_all(_experiments_in(document, default_name, mistakes), (), mistakes, True, warnings.warn)
+    return _read_all(_experiments_in(document, "experiment", mistakes), (), mistakes, True, warnings.warn)
 
 
 def _names_trainable(node: Node) -> bool:

@@ -29,8 +29,8 @@ from tune.views.overview import ProgressReporter
 from tune.worker.command import command
 
 TRAINABLE_KEYS = ("run", "command")
-KEYS = (*TRAINABLE_KEYS, *OPTIONS)
-ALL_KEYS = (*KEYS, *RENAMED, *MOVED_TO_CONFIG, "checkpoint_config")
+_KEYS = (*TRAINABLE_KEYS, *OPTIONS)
+ALL_KEYS = (*_KEYS, *RENAMED, *MOVED_TO_CONFIG, "checkpoint_config")
 
 _TEXTS = {"anyOf": [TEXT.schema, {"type": "array", "items": TEXT.schema}]}
 COMMAND_SCHEMA: dict[str, Any] = {
@@ -70,7 +70,7 @@ class Described:
         meanings = {**classes, "calls": "run", "class": "run", "send": "run", "higher": "metric"}
         for word in re.findall(r"[\w/]+", message):
             word = meanings.get(word, word)
-            if word in self.places and (word in KEYS or repr(word) in message):
+            if word in self.places and (word in _KEYS or repr(word) in message):
                 return self.places[word]
         return self.node
 
@@ -89,7 +89,7 @@ class Described:
 def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool) -> Described:
     """Reads a mapping of options, in today's names. An option with a mistake is left out."""
     given: dict[Any, Node] = {
-        key: child for key, child in node.value.items() if child.value is not None or key not in KEYS
+        key: child for key, child in node.value.items() if child.value is not None or key not in _KEYS
     }
     settings = {key: child.plain() for key, child in given.items() if key in _SEEN_BY_EXPRESSIONS}
     reader = ValueReader(mistakes, imports, settings)
@@ -222,7 +222,7 @@ def _trainable(reader: ValueReader, node: Node, given: Mapping[Any, Node]) -> An
     elif "command" in given:
         with reader.mistakes.at(given["command"]):
             return _command(reader, given["command"])
-    elif not any(near_miss_hint(key, TRAINABLE_KEYS) for key in given if key not in KEYS):
+    elif not any(near_miss_hint(key, TRAINABLE_KEYS) for key in given if key not in _KEYS):
         reader.mistakes.add(
             node, "Say what to tune, with `run: train.py:train` or `command: python train.py {args}`."
         )

@@ -18,7 +18,7 @@ _CONSTRUCTORS = {
 }
 # Where the library departs from YAML 1.2. Python refuses to read very long numbers.
 _ALSO_FLOAT = re.compile(r"[-+]?\.[0-9]+[eE][0-9]+")
-_NO_NUMBER = re.compile(r"^[-+]?0b|(?<![0-9])_|_(?![0-9])|^.{400}")
+_NO_NUMBER = re.compile(r"^[-+]?0(?:b|[xo].*_)|(?<![0-9])_|_(?![0-9])|^.{400}")
 
 _DASH = "[-+\N{MINUS SIGN}\N{EN DASH}]?"
 _ODD_SPACE = r"(?:[^\S \t\n]|[\u200b\u2060\ufeff])"
@@ -36,7 +36,7 @@ def unquoted_value(text: str) -> Any:
     """`1e-3` is a number, while `no` and dates are text."""
     if _ALSO_FLOAT.fullmatch(text):
         return float(text)
-    tag = str(_YAML.resolver.resolve(ScalarNode, text, (True, False)))
+    tag = _YAML.resolver.resolve(ScalarNode, text, (True, False)).suffix
     if tag not in _CONSTRUCTORS or _NO_NUMBER.search(text):
         return text
     return _CONSTRUCTORS[tag](_YAML.constructor, ScalarNode(tag, text))

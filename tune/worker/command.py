@@ -207,9 +207,6 @@ class Program(NamesFiles):
         }
 
 
-Command = Program  # Until its users have moved.
-
-
 def _secrets(environment: Mapping[str, str], needed: Sequence[str]) -> set[str]:
     """What is masked if the program prints it. Results are read afterwards, so what they need is spared."""
     found = set()
