@@ -24,7 +24,7 @@ def is_command(target: object) -> bool:
     return type(target).__module__ == "tune.worker.command"  # Loading it would slow every other run's start.
 
 
-def check_command(trainable: Any, options: Mapping[str, Any], *, on_this_machine: bool = False) -> None:
+def check_command(trainable: Any, options: Mapping[str, Any]) -> None:
     """Refuses a placeholder that nothing would fill. The options may be unchecked. Other trainables pass."""
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
     if not is_command(target):

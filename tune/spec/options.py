@@ -127,7 +127,6 @@ class Option(Generic[_Given, _Tidy]):
         self.default = default
         self.kind: Kind = kind if isinstance(kind, Kind) else of_type(kind)
         self.doc = doc
-        self.metadata: Any = {"kind": self.kind, "doc": doc}
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -357,11 +356,6 @@ def parse_option(name: str, value: Any) -> Any:
     """One option's value as a spec would hold it."""
     value = _FIELDS[name].default if value is None else value
     return None if value is None else _FIELDS[name].kind.parse(name, value)
-
-
-def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option, checked and tidied."""
-    return vars(ExperimentSpec.from_options(None, given))
 
 
 def run_signature() -> inspect.Signature:
