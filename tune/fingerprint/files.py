@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -205,5 +204,7 @@ def _contents(path: str) -> Any:
 
                     return list(YAML(typ="base", pure=True).load_all(file))
                 if suffix in (".json", ".toml"):
+                    import tomllib
+
                     return json.load(file) if suffix == ".json" else tomllib.load(file)
         return sampled_digest(size, lambda start, length: os.pread(file.fileno(), length, start))

@@ -33,21 +33,22 @@ def digest_of_syntax(tree: Any, without: Container[ast.AST] = ()) -> str:
     words: list[str] = []
     pending = [tree]
     while pending:
-        match item := pending.pop():
-            case ast.Constant(constant):
-                words.append(hex(constant) if type(constant) is int else repr(constant))
-            case ast.AST():
-                words.append(type(item).__name__)
-                for name, value in ast.iter_fields(item):
-                    if isinstance(value, list):
-                        value = [each for each in value if not _is_idle(each) and each not in without]
-                    if name not in _WITHOUT_EFFECT and value not in (None, []):
-                        pending += value, name
-            case list():
-                words.append(str(len(item)))
-                pending += item
-            case _:
-                words.append(str(item))
+        item = pending.pop()
+        if isinstance(item, list):
+            words.append(str(len(item)))
+            pending += item
+        elif isinstance(item, ast.Constant):
+            words.append(hex(item.value) if type(item.value) is int else repr(item.value))
+        elif isinstance(item, ast.AST):
+            words.append(type(item).__name__)
+            for name in item._fields:
+                value = None if name in _WITHOUT_EFFECT else getattr(item, name, None)
+                if isinstance(value, list):
+                    value = [each for each in value if not _is_idle(each) and each not in without] or None
+                if value is not None:
+                    pending += value, name
+        else:
+            words.append(str(item))
     return digest_of(words)
 
 

@@ -110,19 +110,18 @@ def _answer(view: ExperimentView) -> Panel:
         return answer.verdict_panel(view, view.verdict)
     if view.best is not None:
         return answer.best_panel(view, view.best)
-    return WinnerPanel("No best trial" + " yet" * (state.ended is None), view.why_no_best)
+    return WinnerPanel("No best trial yet" if state.ended is None else "No best trial", view.why_no_best)
 
 
 def _parameters(view: ExperimentView, objective: Objective) -> list[Panel]:
     state = view.state
-    best = view.best
-    panels = []
     assert state.run is not None
+    panels = []
     is_first = objective == state.objectives[0]
     if view.timeline.clones and is_first:
-        panels.append(population.family_tree(state, view.timeline, objective, best))
-    if state.run.mutated and best is not None:
-        panels.append(population.winners_schedule(view.schedule(best), state.run.mutated))
+        panels.append(population.family_tree(state, view.timeline, objective, view.best))
+    if state.run.mutated and view.best is not None:
+        panels.append(population.winners_schedule(view.schedule(view.best), state.run.mutated))
     try:
         configs = ranked_configs(state, objective, view.timeline)
     except ConfigError:  # All that reported have failed since, which the page says elsewhere.
@@ -133,7 +132,7 @@ def _parameters(view: ExperimentView, objective: Objective) -> list[Panel]:
         suffix = "" if len(state.objectives) == 1 else f": {short(objective.metric)}"
         order = parameters.by_importance(found)
         panels.append(parameters.importance_panel(configs, found, suffix))
-        panels.append(parameters.effects_panel(configs, found, objective, best, suffix))
+        panels.append(parameters.effects_panel(configs, found, objective, view.best, suffix))
     if configs.axes and is_first:
-        panels.append(parameters.parallel_panel(configs, order, objective, best))
+        panels.append(parameters.parallel_panel(configs, order, objective, view.best))
     return panels
