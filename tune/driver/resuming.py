@@ -16,7 +16,7 @@ from tune.core.errors import ConfigError
 from tune.core.trial import FULLY_TRAINED, StopReason
 from tune.fingerprint.incidental import ORDER
 from tune.fingerprint.outputs import known_outputs
-from tune.fingerprint.taking import Fingerprint, places_in, take, versions_of
+from tune.fingerprint.taking import Fingerprint, leaves_in, take, versions_of
 from tune.runner.growth import shown
 from tune.shipping.context import read_context
 from tune.shipping.libraries import source_file
@@ -296,12 +296,12 @@ def _words(old: Mapping[str, str], today: Fingerprint, name: str, trainable: Wra
 
 
 def _constants_in(space: Mapping[str, Any]) -> dict[str, Any]:
-    places = places_in(dict(space))
+    places = leaves_in(dict(space))
     return {_CONSTANT + path_name(path): value for path, value in places if as_domain(value) is None}
 
 
 def _ranges_in(space: Mapping[str, Any]) -> list[str]:
-    return [path_name(path) for path, value in places_in(dict(space)) if as_domain(value) is not None]
+    return [path_name(path) for path, value in leaves_in(dict(space)) if as_domain(value) is not None]
 
 
 def _overlaps(path: str, others: Sequence[str]) -> bool:
@@ -311,7 +311,7 @@ def _overlaps(path: str, others: Sequence[str]) -> bool:
 def _lack_of_overlap(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
     before = _ranges_in(old)
     after = _ranges_in(new)
-    old_paths, new_paths = ([path_name(path) for path, _ in places_in(dict(each))] for each in (old, new))
+    old_paths, new_paths = ([path_name(path) for path, _ in leaves_in(dict(each))] for each in (old, new))
     is_shared = any(_overlaps(path, new_paths) for path in before) or any(
         _overlaps(path, old_paths) for path in after
     )

@@ -100,17 +100,17 @@ def versions_of(digest: str) -> list[str]:
     return digest.split(_OR)
 
 
-def places_in(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves_in(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """A space's constants and outermost domains, with their paths."""
     if as_domain(tree) is None and (holds_domain(tree) or (type(tree) is dict and (tree or not path))):
         for key, child in children(tree):
-            yield from places_in(child, (*path, key))
+            yield from leaves_in(child, (*path, key))
     else:
         yield path, tree
 
 
 def _options_in(tree: Any) -> Iterator[Any]:
-    for _, value in places_in(tree, (None,)):
+    for _, value in leaves_in(tree, (None,)):
         if (domain := as_domain(value)) is None:
             yield value
         elif isinstance(domain, Choice) and not isinstance(domain.categories, range):
@@ -126,7 +126,7 @@ def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: 
     function, parameters = (
         _unwrapped(target, trainable.parameters) if trainable and not is_command(target) else (None, {})
     )
-    leaves = {path_name(path): value for path, value in places_in(dict(config))}
+    leaves = {path_name(path): value for path, value in leaves_in(dict(config))}
     constants = {name: value for name, value in leaves.items() if as_domain(value) is None}
     values = {name: [value] if name in constants else [*_options_in(value)] for name, value in leaves.items()}
     options = [each for name in leaves if name not in constants for each in values[name]]
