@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Annotated
 
-from tune.core.checks import Text, checked, wanted
+from tune.core.checks import Text, checks_arguments, wanted
 from tune.core.errors import did_you_mean
 from tune.core.events import Event, Reported, RunStarted, SearchEnded, TrialEnded
 from tune.core.policy import RunContext
@@ -14,15 +14,19 @@ from tune.core.result import Result
 from tune.core.scheduler import TrialScheduler
 from tune.core.trial import FULLY_TRAINED, Trial
 
-_ResultKey = Annotated[Text, wanted("a key of the results, such as 'training_iteration'")]
-
 
 class TimedScheduler(TrialScheduler):
     """Reads `time_attr` and the objectives from results, and says so if trials give it nothing to judge."""
 
-    def __init__(self, time_attr: str, metric: str | None, mode: str | None) -> None:
+    @checks_arguments
+    def __init__(
+        self,
+        time_attr: Annotated[Text, wanted("a key of the results, such as 'training_iteration'")],
+        metric: str | None,
+        mode: str | None,
+    ) -> None:
         super().__init__(metric, mode)
-        self.time_attr: str = checked("time_attr", time_attr, _ResultKey)
+        self.time_attr = time_attr
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)

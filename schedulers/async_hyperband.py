@@ -19,8 +19,6 @@ from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_nu
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
 from tune.space.domains import as_written
 
-__all__ = ["ASHAScheduler", "AsyncHyperBandScheduler"]
-
 
 @dataclass(slots=True)
 class _Bracket:

@@ -2,8 +2,6 @@
 
 from tune.schedulers.hyperband import HyperBandScheduler
 
-__all__ = ["HyperBandForBOHB"]
-
 
 class HyperBandForBOHB(HyperBandScheduler):
     """HyperBand, to pair with the `TuneBOHB` searcher.

@@ -17,8 +17,6 @@ from tune.core.trial import Decision, Status, Trial
 from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
 
-__all__ = ["HyperBandScheduler"]
-
 _DEFAULT_MAX_T = 81
 
 

@@ -16,8 +16,6 @@ from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Trial
 from tune.schedulers._timed import TimedScheduler
 
-__all__ = ["MedianStoppingRule"]
-
 
 class _Point(NamedTuple):
     """A trial's losses up to one result. NaN counts in neither the mean nor the best."""

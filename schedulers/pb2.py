@@ -26,8 +26,6 @@ from tune.space.domains import Choice, Domain, Numeric
 from tune.space.paths import Path, path_name, value_at
 from tune.space.values import native
 
-__all__ = ["PB2"]
-
 _REMEMBERED_INTERVALS = 128
 _CANDIDATES = 512
 

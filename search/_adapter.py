@@ -96,7 +96,7 @@ def _axis(place: int, column: Column) -> Axis:
 
 
 class Adapter(ModelBasedSearcher):
-    """A searcher whose model is another library's. A resumed one is rebuilt from the search data."""
+    """A searcher whose model is another library's. A resumed one is rebuilt from the past trials."""
 
     def __init__(
         self,
@@ -208,15 +208,14 @@ class Adapter(ModelBasedSearcher):
         A failure counts as the worst loss. A pending trial counts as the median one, so that the library
         looks elsewhere.
         """
-        data = self._data
-        losses = estimated_losses(data)[:, 0]
+        losses = estimated_losses(self._data)[:, 0]
         finite = losses[np.isfinite(losses)]
         if not len(finite):
-            return data.rows[:0], finite
-        losses[data.statuses == ConfigStatus.FAILED] = worse_than(finite)
-        losses[data.statuses == ConfigStatus.PENDING] = np.median(finite)
+            return self._data.rows[:0], finite
+        losses[self._data.statuses == ConfigStatus.FAILED] = worse_than(finite)
+        losses[self._data.statuses == ConfigStatus.PENDING] = np.median(finite)
         known = ~np.isnan(losses)
-        return data.rows[known], losses[known]
+        return self._data.rows[known], losses[known]
 
     def _tell_anew(self) -> None:
         self._untold: list[Observation] = []
@@ -227,18 +226,12 @@ class Adapter(ModelBasedSearcher):
 
         While a past is replayed, only those that had ended when the library was `asked` for that observation.
         """
-        data = self._data
-        count = len(data.observations) if asked is None else asked.index
-        heard = data.ended_count if asked is None else asked.note["asked"]["heard"]
-        observations = self._untold + data.observations[self._observations_seen : count]
+        count = len(self._data.observations) if asked is None else asked.index
+        heard = self._data.ended_count if asked is None else asked.note["asked"]["heard"]
+        unheard = self._untold + self._data.observations[self._observations_seen : count]
         self._observations_seen = count
-        self._untold = []
-        ended: list[Observation] = []
-        for observation in observations:
-            (ended if observation.has_ended and observation.ended_at <= heard else self._untold).append(
-                observation
-            )
-        return ended
+        self._untold = [each for each in unheard if not each.has_ended or each.ended_at > heard]
+        return [each for each in unheard if each.has_ended and each.ended_at <= heard]
 
     def _note_asking(self, algorithm: str, **details: Any) -> None:
         """Journals that an algorithm with a state was asked, so that a resume can replay the calls."""

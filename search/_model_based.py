@@ -82,7 +82,6 @@ class ModelBasedSearcher(SearchAlgorithm):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._space = self._joined(context.space, self._own_ranges())
-        self._size = self._space.size
         self._seed = context.seed if self.seed is None else self.seed
         objectives = self._own_objectives() if self._several_objectives else (self.single_objective(),)
         self._data = SearchData(context, self._space, objectives)
@@ -137,7 +136,6 @@ class ModelBasedSearcher(SearchAlgorithm):
         for event, trial in self.context.load_history(path):
             self._learn(event, trial)
         self._data.close_experiment()
-        self._data.refresh()
         if not self._data.count(ConfigStatus.FINAL, ConfigStatus.EARLY):
             metrics = " and ".join(repr(objective.metric) for objective in self._data.objectives)
             raise ConfigError(
@@ -167,7 +165,7 @@ class ModelBasedSearcher(SearchAlgorithm):
                 self._waiting.append(point)
                 owed += self._limit is not None and place < self._limit
         if self._limit is not None:  # Points that a resume adds run even if the samples are used up.
-            self._limit = max(self._limit, self._data.configs + owed)
+            self._limit = max(self._limit, self._data.searched_count + owed)
         if self._data.outside:
             self.context.notify(
                 f"{self._data.outside} earlier configs lie outside the search space as it is now, "
@@ -187,7 +185,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         try:
             if (suggestion := self._next_given(seed)) is None:
                 samples = self.context.num_samples
-                if self._limit != samples and self._data.configs >= (samples or 0):
+                if self._limit != samples and self._data.searched_count >= (samples or 0):
                     return NoSuggestion.EXHAUSTED  # The limit was raised for given points alone.
                 suggestion = self._next_new(seed)
         except SearchOver as ending:
@@ -245,13 +243,13 @@ class ModelBasedSearcher(SearchAlgorithm):
         return self._recomputed(seed) if self._space.has_functions else None
 
     def _candidates(self, seed: int) -> Iterator[Point]:
-        if self._size is not None and len(self._data.taken) >= self._size:
+        if self._space.size is not None and len(self._data.taken) >= self._space.size:
             return
         if self._space.parameters and (chosen := self._choose(seed)) is not None:
             yield chosen
         uniform = random.Random(seed).random
         yield from (self._space.sample(uniform) for _ in range(_MOST_DRAWS))
-        if self._size is not None:
+        if self._space.size is not None:
             yield from self._unlisted
 
     def _recomputed(self, seed: int) -> Suggestion | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from optuna import samplers
 
+from tune.core.errors import ConfigError
 from tune.search._adapter import require
 
 Correction = Callable[[str, Any], Any]
@@ -39,18 +40,17 @@ def _with_inner(sampler: Any) -> Iterator[Any]:
             yield from _with_inner(value)
 
 
-def copyable(sampler: Any) -> Any:
-    """A copy that can be copied again, and pickled. The genetic samplers hold a lock, which cannot."""
+def usable_copy(sampler: Any) -> Any:
+    """A copy of the user's sampler that can be copied again, and pickled. Its libraries must be installed."""
+    if not isinstance(sampler, samplers.BaseSampler):
+        raise ConfigError(f"sampler must be an Optuna sampler, such as TPESampler(), not {sampler!r}.")
+    # Optuna imports these only when the first trials have ended.
+    for kind, package in ((samplers.CmaEsSampler, "cmaes"), (samplers.GPSampler, "torch")):
+        if any(isinstance(each, kind) for each in _with_inner(sampler)):
+            require(package, package, f"Optuna's {kind.__name__}")
+    # The genetic samplers hold a lock, which cannot be copied.
     parts = (value for each in _with_inner(sampler) for value in vars(each).values())
     return copy.deepcopy(sampler, {id(part): _CopyableLock() for part in parts if isinstance(part, _LOCKS)})
-
-
-def require_extras(sampler: Any) -> None:
-    """Optuna imports these only when the first trials have ended."""
-    for each in _with_inner(sampler):
-        for kind, package in ((samplers.CmaEsSampler, "cmaes"), (samplers.GPSampler, "torch")):
-            if isinstance(each, kind):
-                require(package, package, f"Optuna's {kind.__name__}")
 
 
 def fixed_by(sampler: Any) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -93,15 +93,20 @@ class Observation:
         return max(replicate.results for replicate in self.replicates)
 
 
-def level_of(step: float) -> int:
+def _level_of(step: float) -> int:
     """Curves are compared at steps that grow by half an octave, so a long one costs little to keep."""
     return math.floor(2 * math.log2(step)) if 0 < step < math.inf else -100
 
 
 class SearchData:
-    """The configs tried so far. Every array has a row for each observation, and is current after `refresh`.
+    """The configs tried so far. The arrays exist from the first `refresh`, with a row for each observation.
 
-    Scores are means over replicates.
+    Attributes:
+        rows: The points, as the encoding gives them.
+        statuses: Each observation's `ConfigStatus`, as an int.
+        scores: The latest scores of FINAL and EARLY observations, as means over their replicates.
+        recent_bests: For the same observations, the first objective's lowest loss shortly before their end.
+        curves: The scores at each level, lowest level first. NaN where an observation has none.
     """
 
     def __init__(self, context: RunContext, space: Space, objectives: Sequence[Objective]) -> None:
@@ -131,33 +136,8 @@ class SearchData:
         self._curves: dict[int, Array] = {}
 
     @property
-    def rows(self) -> Array:
-        """The points, as the encoding gives them."""
-        return self._rows[: len(self.observations)]
-
-    @property
-    def statuses(self) -> NDArray[np.int64]:
-        """Each observation's `ConfigStatus`, as an int."""
-        return self._statuses[: len(self.observations)]
-
-    @property
-    def scores(self) -> Array:
-        """The latest scores of FINAL and EARLY observations."""
-        return self._scores[: len(self.observations)]
-
-    @property
-    def recent_bests(self) -> Array:
-        """For the same observations, the first objective's lowest loss shortly before their end."""
-        return self._recent_bests[: len(self.observations)]
-
-    @property
-    def curves(self) -> list[Array]:
-        """The scores at each level, lowest level first. NaN where an observation has none."""
-        return [self._curves[level][: len(self.observations)] for level in sorted(self._curves)]
-
-    @property
-    def configs(self) -> int:
-        """How many this experiment has searched."""
+    def searched_count(self) -> int:
+        """How many configs this experiment has searched."""
         return len(self._by_config)
 
     def count(self, *statuses: ConfigStatus) -> int:
@@ -224,10 +204,8 @@ class SearchData:
             if replicate.status is ConfigStatus.PENDING:
                 replicate.status = _status_if_stopped(replicate, len(self.objectives))
                 self._stale[observation.index] = observation
-        for observation in self.observations:
-            observation.number = None
-            observation.note = {}
-            observation.ended_at = 0
+        self.refresh()
+        self.observations = [replace(each, number=None, note={}, ended_at=0) for each in self.observations]
         self._by_trial = {}
         self._by_config = {}
         self.ended_count = 0
@@ -240,49 +218,47 @@ class SearchData:
             self._statuses[observation.index] = observation.status
             self._summarise(observation)
         self._stale.clear()
+        used = slice(len(self.observations))  # The buffers have room to grow.
+        self.rows: Array = self._rows[used]
+        self.statuses: NDArray[np.int64] = self._statuses[used]
+        self.scores: Array = self._scores[used]
+        self.recent_bests: Array = self._recent_bests[used]
+        self.curves: list[Array] = [self._curves[level][used] for level in sorted(self._curves)]
 
     def _summarise(self, observation: Observation) -> None:
-        replicates = [
-            replicate
-            for replicate in observation.replicates
-            if replicate.status is observation.status and replicate.latest is not None
+        index = observation.index
+        scored = [
+            each for each in observation.replicates if each.status is observation.status and each.latest
         ]
         if observation.status is ConfigStatus.FAILED:  # What it reported before it failed is no evidence.
-            replicates = []
-        self._scores[observation.index] = (
-            _mean([replicate.latest for replicate in replicates if replicate.latest])
-            if replicates
-            else np.nan
-        )
-        self._recent_bests[observation.index] = (
-            _mean([(replicate.recent_best,) for replicate in replicates]) if replicates else np.nan
-        )
+            scored = []
+        self._scores[index] = _mean([each.latest for each in scored if each.latest]) if scored else np.nan
+        self._recent_bests[index] = _mean([(each.recent_best,) for each in scored]) if scored else np.nan
         for curve in self._curves.values():
-            curve[observation.index] = np.nan
-        for level in {level for replicate in replicates for level in replicate.curve}:
+            curve[index] = np.nan
+        for level in {level for each in scored for level in each.curve}:
             if level not in self._curves:
                 self._curves[level] = np.full_like(self._scores, np.nan)
-            self._curves[level][observation.index] = _mean(
-                [replicate.curve[level][1] for replicate in replicates if level in replicate.curve]
+            self._curves[level][index] = _mean(
+                [each.curve[level][1] for each in scored if level in each.curve]
             )
 
     def _create(self, trial: Trial, note: Mapping[str, Any]) -> None:
         if trial.config_id not in self._by_config:
-            first = self._by_config[trial.config_id] = self._new_observation(trial.config)
-            if first is not None:
-                first.number = trial.number
-                first.note = note
+            self._by_config[trial.config_id] = self._new_observation(
+                trial.config, number=trial.number, note=note
+            )
         if (observation := self._by_config[trial.config_id]) is not None:
             observation.replicates.append(_Replicate())
             self._by_trial[trial.trial_id] = observation, observation.replicates[-1]
 
-    def _new_observation(self, config: dict[str, Any]) -> Observation | None:
+    def _new_observation(self, config: dict[str, Any], **fields: Any) -> Observation | None:
         point = self.space.encode(config)
         if self._lies_outside(point, config):
             self.outside += 1
             return None
         self.take(point)
-        observation = Observation(len(self.observations), point, config)
+        observation = Observation(len(self.observations), point, config, **fields)
         if observation.index == len(self._rows):
             self._grow()
         self._rows[observation.index] = self.encoding.row(point)
@@ -330,7 +306,7 @@ class SearchData:
         replicate.results = index + 1
         if max(scores[: len(self.objectives)]) <= _LARGEST:
             step = lookup(result, self._time_attr)
-            level = level_of(step if isinstance(step, int | float) else index + 1)
+            level = _level_of(step if isinstance(step, int | float) else index + 1)
             replicate.curve.setdefault(level, (index, replicate.latest))
             low = replicate.lows[level] = min(scores[0], replicate.lows.get(level, math.inf))
             replicate.recent_best = min(low, replicate.lows.get(level - 1, math.inf))

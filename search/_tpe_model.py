@@ -31,7 +31,6 @@ class TPEModel:
         self, evidence: Evidence, taken: Container[bytes], generator: np.random.Generator
     ) -> Array | None:
         """Of `candidates` rows drawn near good trials, the untried one with the best ratio of densities."""
-        encoding = self.encoding
         order = evidence.order()
         split = min(math.ceil(self.gamma * evidence.successes), _MOST_GOOD)
         rest = np.sort(order[split:])
@@ -41,9 +40,11 @@ class TPEModel:
         # Running trials count among the others, which keeps parallel suggestions apart.
         others = np.vstack([evidence.rows[rest], evidence.pending[-_MOST_OTHERS:]])
         weights = np.arange(split, 0, -1.0) if evidence.losses.shape[1] == 1 else np.ones(split)
-        good = ParzenEstimator(evidence.rows[order[:split]], weights, encoding.ordered, encoding.counts)
-        bad = ParzenEstimator(others, np.ones(len(others)), encoding.ordered, encoding.counts)
-        drawn = encoding.rows(good.sample(self.candidates, generator))
+        good = ParzenEstimator(
+            evidence.rows[order[:split]], weights, self.encoding.ordered, self.encoding.counts
+        )
+        bad = ParzenEstimator(others, np.ones(len(others)), self.encoding.ordered, self.encoding.counts)
+        drawn = self.encoding.rows(good.sample(self.candidates, generator))
         if not len(rows := untried(drawn, taken)):
-            return nearby(encoding, drawn[0], taken, generator)
+            return nearby(self.encoding, drawn[0], taken, generator)
         return np.array(rows[np.argmax(good.log_density(rows) - bad.log_density(rows))])

@@ -10,8 +10,6 @@ from tune.search._gp_model import MOST_ROWS
 from tune.search._tpe_model import TPEModel
 from tune.search.gp import GPSearch
 
-__all__ = ["AutoSearch"]
-
 _PARAMETERS_PER_TURN = 5
 
 
@@ -26,8 +24,7 @@ class AutoSearch(GPSearch):
     """
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        data = self._data
-        turns = max(2, data.encoding.width // _PARAMETERS_PER_TURN)
-        if len(evidence.rows) > MOST_ROWS and len(data.observations) % turns:
-            return TPEModel(data.encoding).choose(evidence, data.taken_rows, generator)
+        turns = max(2, self._data.encoding.width // _PARAMETERS_PER_TURN)
+        if len(evidence.rows) > MOST_ROWS and len(self._data.observations) % turns:
+            return TPEModel(self._data.encoding).choose(evidence, self._data.taken_rows, generator)
         return super()._choose_row(evidence, generator)

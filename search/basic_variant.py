@@ -20,8 +20,6 @@ from tune.space.grid import GridPoint, expand, grid_size
 from tune.space.paths import Path, path_name
 from tune.space.values import fingerprint
 
-__all__ = ["BasicVariantGenerator"]
-
 _MOST_COUNTED = 10_000
 _Key = tuple[str | None, frozenset[tuple[str, str]]]
 

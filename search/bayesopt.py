@@ -19,10 +19,14 @@ from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native
 
-__all__ = ["BayesOptSearch"]
-
-_UTILITY = {"kind": "ucb", "kappa": 2.576, "xi": 0.0}
+_UTILITY: dict[str, Any] = {"kind": "ucb", "kappa": 2.576, "xi": 0.0}
 _KINDS = {"kind": Literal["ucb", "ei", "poi"], "kappa": NonNegative, "xi": NonNegative}
+_ACQUISITIONS = {
+    "ucb": ("UpperConfidenceBound", "kappa"),
+    "ei": ("ExpectedImprovement", "xi"),
+    "poi": ("ProbabilityOfImprovement", "xi"),
+}
+"""For version 3 of the library: each kind's class, and the setting that it takes."""
 
 
 class BayesOptSearch(Adapter):
@@ -142,13 +146,8 @@ class BayesOptSearch(Adapter):
         utility = _UTILITY | self.utility_kwargs
         if hasattr(bayes_opt, "UtilityFunction"):
             return bayes_opt.BayesianOptimization(**settings), [bayes_opt.UtilityFunction(**utility)]
-        functions = bayes_opt.acquisition
-        if utility["kind"] == "ucb":
-            function = functions.UpperConfidenceBound(kappa=utility["kappa"])
-        elif utility["kind"] == "ei":
-            function = functions.ExpectedImprovement(xi=utility["xi"])
-        else:
-            function = functions.ProbabilityOfImprovement(xi=utility["xi"])
+        kind, setting = _ACQUISITIONS[utility["kind"]]
+        function = getattr(bayes_opt.acquisition, kind)(**{setting: utility[setting]})
         return bayes_opt.BayesianOptimization(**settings, acquisition_function=function), []
 
 

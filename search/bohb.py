@@ -20,8 +20,6 @@ from tune.search._settings import checked_entries
 from tune.search._tpe_model import TPEModel
 from tune.space.tree import holds_domain
 
-__all__ = ["TuneBOHB"]
-
 _DEFAULTS: dict[str, Any] = {
     "min_points_in_model": None,
     "top_n_percent": 15,

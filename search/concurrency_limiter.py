@@ -12,8 +12,6 @@ from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.trial import Status, Trial
 from tune.space.space import Space
 
-__all__ = ["ConcurrencyLimiter"]
-
 
 class ConcurrencyLimiter(SearchAlgorithm):
     """Runs at most `max_concurrent` of a searcher's trials at once. Paused trials do not count.

@@ -12,8 +12,6 @@ from tune.search._evidence import Evidence
 from tune.search._gp_model import GPModel
 from tune.search._model_based import Configs, Folder
 
-__all__ = ["GPSearch"]
-
 
 class GPSearch(BuiltInSearcher):
     """Tries the config with the greatest expected improvement under a Gaussian process.

@@ -21,8 +21,6 @@ from tune.space.space import Point
 from tune.space.tree import holds_domain
 from tune.space.values import native
 
-__all__ = ["HyperOptSearch"]
-
 
 class HyperOptSearch(Adapter):
     """hyperopt's TPE.
@@ -159,22 +157,17 @@ class HyperOptSearch(Adapter):
         return found
 
     def _trials(self) -> Any:
-        """The search data, afresh, since estimates for stopped trials move. One without a loss ranks last."""
+        """All trials afresh, since estimates for stopped ones move. One without a loss ranks last."""
         import hyperopt
 
-        data = self._data
-        losses = estimated_losses(data)[:, 0].tolist()
-        ids = [
-            observation.index
-            for observation in data.observations
-            if observation.status is not ConfigStatus.UNKNOWN
-        ]
+        losses = estimated_losses(self._data)[:, 0].tolist()
+        ids = np.flatnonzero(self._data.statuses != ConfigStatus.UNKNOWN).tolist()
         results = [
             {"status": "ok", "loss": losses[tid] if math.isfinite(losses[tid]) else None} for tid in ids
         ]
         miscs = []
         for tid in ids:
-            draws = self._draws(data.observations[tid])
+            draws = self._draws(self._data.observations[tid])
             values = {label: [draws[label]] if label in draws else [] for label in self._domain.params}
             owners = {name: [tid] * len(value) for name, value in values.items()}
             miscs.append({"tid": tid, "cmd": self._domain.cmd, "idxs": owners, "vals": values})

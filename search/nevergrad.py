@@ -23,8 +23,6 @@ from tune.search._search_data import ConfigStatus, Key, Observation, key_of
 from tune.space.global_random import seeded_globals
 from tune.space.space import Point
 
-__all__ = ["NevergradSearch"]
-
 _MOST_ASKS = 10
 _MOST_MOVES = 80
 _FAILURE_LOSS = 1e10
@@ -52,6 +50,9 @@ class NevergradSearch(Adapter):
         search = NevergradSearch("TwoPointsDE")
         tune.run(train, config=space, search_alg=search, num_samples=500, metric="loss", mode="min")
     """
+
+    _own: OwnSpace | None = None
+    """The user's parametrization, if there is one."""
 
     @takes_older_keywords
     @checks_arguments
@@ -91,10 +92,6 @@ class NevergradSearch(Adapter):
         if getattr(self._factory, "no_parallelization", False):
             self.max_concurrent = 1
 
-    def _own_ranges(self) -> dict[str, Any]:
-        self._own: OwnSpace | None = None
-        return super()._own_ranges()
-
     def _translate(self, space: Any) -> dict[str, Any]:
         self._own = OwnSpace(space, self._names)
         return self._own.tree
@@ -115,7 +112,9 @@ class NevergradSearch(Adapter):
     def _ask(self, seed: int) -> Point | None:
         from nevergrad.common.errors import NevergradEarlyStopping
 
-        if (budget := self.optimizer_kwargs.get("budget")) is not None and self._data.configs >= budget:
+        if (
+            budget := self.optimizer_kwargs.get("budget")
+        ) is not None and self._data.searched_count >= budget:
             raise SearchOver(f"Nevergrad's {self.optimizer} has used its budget of {budget}")
         try:
             if self._optimizer is None:
@@ -201,7 +200,7 @@ class NevergradSearch(Adapter):
         with _quietly(seed):
             for observation in ended:
                 self._tell_of(observation, losses[observation.index])
-            # One that plans its own path may first retrace the search data.
+            # One that plans its own path may first retrace the past trials.
             for _ in range(_MOST_ASKS + (len(taken) if optimizer.no_parallelization else 0)):
                 if optimizer.one_shot and optimizer.budget and optimizer.num_ask >= optimizer.budget:
                     break
@@ -211,11 +210,7 @@ class NevergradSearch(Adapter):
                     break
                 # Others are not told of a repeat: they trust a point told twice over a better one told once.
                 if optimizer.no_parallelization:
-                    same = (
-                        losses[observation.index]
-                        for observation in self._data.observations
-                        if observation.point == point
-                    )
+                    same = (losses[each.index] for each in self._data.observations if each.point == point)
                     self._tell(candidate, next(same, _FAILURE_LOSS))
         return point
 

@@ -24,7 +24,6 @@ from tune.space.values import fingerprint, flatten, merged
 if TYPE_CHECKING:
     from tune.search._optuna_study import Study
 
-__all__ = ["OptunaSearch"]
 
 _MOST_ASKS = 3
 _MOST_RANDOM_CALLS = 200
@@ -71,20 +70,18 @@ class OptunaSearch(Adapter):
         warm_start: Folder | None = None,
         max_concurrent: int | None = None,
     ) -> None:
-        optuna = require("optuna", "optuna", type(self).__name__)
+        require("optuna", "optuna", type(self).__name__)
         super().__init__(
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
         )
-        if sampler is not None and not isinstance(sampler, optuna.samplers.BaseSampler):
-            raise ConfigError(f"sampler must be an Optuna sampler, such as TPESampler(), not {sampler!r}.")
-        if sampler is not None and seed is not None:
-            raise ConfigError(
-                "seed is for the default sampler. Give your sampler the seed: TPESampler(seed=...)."
-            )
         if sampler is not None:
-            from tune.search._optuna_samplers import copyable, require_extras
+            from tune.search._optuna_samplers import usable_copy
 
-            require_extras(sampler := copyable(sampler))
+            sampler = usable_copy(sampler)
+            if seed is not None:
+                raise ConfigError(
+                    "seed is for the default sampler. Give your sampler the seed: TPESampler(seed=...)."
+                )
         self.sampler = None if sampler is None else type(sampler).__name__
         self.study_name = study_name
         self._sampler = sampler
@@ -179,18 +176,15 @@ class OptunaSearch(Adapter):
         observations = self._data.observations[self._observations_known :]
         self._observations_known += len(observations)
         if isinstance(self._ranges, FunctionSpace):
-            self._known.update(
-                fingerprint(self._ranges.of_observation(observation)[0]) for observation in observations
-            )
+            self._known.update(fingerprint(self._ranges.of_observation(each)[0]) for each in observations)
         self._tell(study, self._newly_ended())
         return study
 
     def _tell(self, study: Study, observations: list[Observation]) -> None:
-        data = self._data
         for observation in observations:
             # An exhaustive sampler cannot place a config that lacks a parameter.
             if self._fixed is not None or self._space.is_complete(observation.point):
-                losses = data.scores[observation.index, : len(data.objectives)].tolist()
+                losses = self._data.scores[observation.index, : len(self._data.objectives)].tolist()
                 study.tell_of(observation, self._ranges.of_observation(observation), losses)
 
     def _replay(self, study: Study) -> bool:
@@ -203,10 +197,7 @@ class OptunaSearch(Adapter):
         asked = self._asked_of(self._algorithm)
         if self._storage is not None or len(asked) > most_replayed(study.sampler):
             return True
-        tried = {
-            fingerprint(self._ranges.of_observation(observation)[0])
-            for observation in self._data.observations
-        }
+        tried = {fingerprint(self._ranges.of_observation(each)[0]) for each in self._data.observations}
         for observation in asked:
             note = observation.note["asked"]
             params = self._ranges.of_observation(observation)[0]

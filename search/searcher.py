@@ -19,8 +19,6 @@ from tune.space.global_random import seeded_globals
 from tune.space.space import Space
 from tune.space.values import copy_containers, fingerprint, flatten, merged
 
-__all__ = ["Searcher"]
-
 
 class Searcher(SearchAlgorithm):
     """Subclass this and write `suggest`, and `on_trial_complete` if it learns.

@@ -17,8 +17,6 @@ from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native
 
-__all__ = ["SkOptSearch"]
-
 
 class SkOptSearch(Adapter):
     """scikit-optimize's Gaussian process, or the model of an `Optimizer` that you give.

@@ -13,8 +13,6 @@ from tune.search._model_based import Configs, Folder
 from tune.search._settings import Share
 from tune.search._tpe_model import TPEModel
 
-__all__ = ["TPESearch"]
-
 
 class TPESearch(BuiltInSearcher):
     """Tries configs that are like the good ones so far and unlike the rest, over all parameters together.

@@ -139,8 +139,9 @@ class TrialPlateauStopper(Stopper):
         while recent and recent[-1][0] >= step:  # The trial went back to a checkpoint.
             recent.pop()
         recent.append((step, loss))
-        threshold = self.metric_threshold
-        if threshold is not None and loss > self._objective.loss({self.metric: threshold}):
+        if self.metric_threshold is not None and loss > self._objective.loss(
+            {self.metric: self.metric_threshold}
+        ):
             return False
         is_due = step >= self.grace_period and len(recent) == self.num_results
         return is_due and _spread([value for _, value in recent]) < self.std

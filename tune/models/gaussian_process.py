@@ -83,9 +83,8 @@ class GaussianProcess:
         cross = self._covariances(np.asarray(x, dtype=float))
         explained = cross @ self._whitener.T
         variance = math.exp(self.settings[-2]) - np.einsum("ij,ij->i", explained, explained)
-        return self._offset + self._scale * (cross @ self._weights), self._scale * np.sqrt(
-            np.maximum(variance, 1e-12)
-        )
+        sd = self._scale * np.sqrt(np.maximum(variance, 1e-12))
+        return self._offset + self._scale * (cross @ self._weights), sd
 
     def fitted(self) -> Array:
         """The mean at each row of the data."""

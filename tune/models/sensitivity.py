@@ -218,11 +218,8 @@ class _Chain:
             at_data *= 1 + features @ random
             loadings.append(np.hstack([random, variances * features.T]))
         prior = self._generator.normal(size=_PRIOR_FUNCTIONS) / math.sqrt(interaction * _PRIOR_FUNCTIONS)
-        missed = (
-            self.y
-            - at_data @ prior
-            - math.sqrt(_noise(self._settings)) * self._generator.normal(size=len(self.y))
-        )
+        noise = math.sqrt(_noise(self._settings)) * self._generator.normal(size=len(self.y))
+        missed = self.y - at_data @ prior - noise
         return loadings, np.concatenate(
             [prior, lapack.dpotrs(self._factor, missed, lower=1)[0] / interaction]
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -230,6 +229,8 @@ def _attribute(part: Mapping[Any, Any], key: str) -> Any:
     if key.startswith("__"):
         raise AttributeError(key)
     if key not in part:
+        import difflib  # Not at the top, since `import tune` loads this module.
+
         close = difflib.get_close_matches(key, list(map(str, part)), n=1)
         raise AttributeError(
             f"the config has no {key!r}." + (f" Did you mean {close[0]!r}?" if close else "")

@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tune.space.domains import Choice, Domain, Function, Numeric, as_domain
@@ -54,8 +55,8 @@ class Space:
         self.tree = dict(tree)
         self.has_functions = False
         self._by_place: dict[tuple[Path, Branch], Parameter] = {}
-        self._names: set[str] = set()
         self._conditional: dict[str, list[tuple[int, Any]]] = {}
+        """For every parameter by name, those of its options that hold domains."""
         if as_domain(self.tree) is not None:
             raise SpaceError('A grid needs a parameter\'s name: write config={"name": grid_search([...])}.')
         self._collect(self.tree, (), (), None)
@@ -67,15 +68,13 @@ class Space:
             if not isinstance(domain, Numeric | Choice):
                 self.has_functions = True
                 continue
-            name = unused_name(path, self._names)
-            self._names.add(name)
+            name = unused_name(path, self._conditional)
             self._by_place[path, branch] = Parameter(
                 name, domain, path, parent, branch[-1] if branch else None
             )
-            if isinstance(domain, Choice):
-                self._conditional[name] = list(conditional_options(domain))
-                for index, option in self._conditional[name]:
-                    self._collect(option, path, (*branch, index), name)
+            self._conditional[name] = list(conditional_options(domain)) if isinstance(domain, Choice) else []
+            for index, option in self._conditional[name]:
+                self._collect(option, path, (*branch, index), name)
 
     def decode(self, point: Mapping[str, float], seed: int = 0) -> dict[str, Any]:
         """The config for a point. What it lacks, and domains that functions return, are drawn with `seed`."""
@@ -125,7 +124,7 @@ class Space:
                 point[parameter.name] = parameter.domain.from_unit(uniform())
         return point
 
-    @property
+    @cached_property
     def size(self) -> int | None:
         """The number of distinct points, or None for infinitely many. Functions count as one value."""
         if any(parameter.domain.count is None for parameter in self.parameters):
@@ -136,7 +135,7 @@ class Space:
         sizes = []
         for parameter in self.parameters:
             if (parameter.parent, parameter.option) == (parent, option):
-                options = self._conditional.get(parameter.name, [])
+                options = self._conditional[parameter.name]
                 extra = sum(self._size_under(parameter.name, index) - 1 for index, _ in options)
                 sizes.append((parameter.domain.count or 0) + extra)
         return math.prod(sizes)

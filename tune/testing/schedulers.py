@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 
 import tune
 from tune.core import events as ev
-from tune.core.policy import RunContext
 from tune.core.scheduler import TrialScheduler
 from tune.core.seeds import derive_unit
-from tune.core.trial import Status, StopReason, Trial
-from tune.executors.simulated import SimulatedExecutor, SimulatedTrainable
+from tune.core.trial import Status, StopReason
+from tune.executors.simulated import WORKER_DIED, SimulatedExecutor, SimulatedTrainable
 from tune.storage.folder import JOURNAL
 from tune.testing.invariants import check_invariants, read_events
 
@@ -138,7 +138,7 @@ class SchedulerContract:
         check_invariants(folder, has_files=False)
         assert len(analysis.trials) == self.num_samples, "The scheduler did not start every trial."
         for trial in analysis.trials:
-            is_simulated_failure = "simulated worker died" in (trial.error or "")
+            is_simulated_failure = WORKER_DIED in (trial.error or "")
             assert trial.status is Status.TERMINATED or is_simulated_failure, trial.error
             assert self.leaves_trials_paused or trial.stop_reason is not StopReason.NOT_PROMOTED, (
                 f"{trial.trial_id} in {folder} was paused, and never resumed or stopped. If that is meant, "
@@ -154,27 +154,17 @@ def _decisions(folder: Path) -> list[ev.Event]:
 def _compare_with_replays(scheduler: TrialScheduler, make: Callable[[], TrialScheduler]) -> list[str]:
     """From now on, puts each question to a new scheduler too, which has only observed the events so far."""
     differences: list[str] = []
-    events: list[tuple[ev.Event, Trial | None]] = []
-    contexts: list[RunContext] = []
-    setup = scheduler.setup
-    observe = scheduler.observe
-
-    def recording_setup(context: RunContext) -> None:
-        contexts.append(context)
-        setup(context)
-
-    def recording_observe(event: ev.Event, trial: Trial | None) -> None:
-        events.append((event, trial))
-        observe(event, trial)
+    setup = Mock(wraps=scheduler.setup)
+    observe = Mock(wraps=scheduler.observe)
 
     def compared(name: str) -> Callable[..., Any]:
         ask = getattr(scheduler, name)
 
         def ask_both(*args: Any, **kwargs: Any) -> Any:
             restored = make()
-            restored.setup(contexts[-1])
-            for event, trial in events:
-                restored.observe(event, trial)
+            restored.setup(*setup.call_args.args)
+            for call in observe.call_args_list:
+                restored.observe(*call.args)
             expected = getattr(restored, name)(*args, **kwargs)
             answer = ask(*args, **kwargs)
             if answer != expected:
@@ -186,5 +176,5 @@ def _compare_with_replays(scheduler: TrialScheduler, make: Callable[[], TrialSch
         return ask_both
 
     patches = {name: compared(name) for name in ("decide", "next_work", "prepare")}
-    vars(scheduler).update(patches, setup=recording_setup, observe=recording_observe)
+    vars(scheduler).update(patches, setup=setup, observe=observe)
     return differences
