@@ -54,6 +54,10 @@ class NevergradSearch(Adapter):
     _own: OwnSpace | None = None
     """The user's parametrization, if there is one."""
 
+    _names: Any = None
+    _callbacks: Mapping[str, Any] = {}
+    """Only an optimizer instance brings these two."""
+
     @takes_older_keywords
     @checks_arguments
     def __init__(
@@ -71,8 +75,6 @@ class NevergradSearch(Adapter):
     ) -> None:
         ng = require("nevergrad", "nevergrad", type(self).__name__)
         self.optimizer_kwargs = dict(optimizer_kwargs or {})
-        self._names = None
-        self._callbacks = {}
         if isinstance(optimizer, ng.optimizers.base.Optimizer):
             self._names = space
             space = optimizer.parametrization

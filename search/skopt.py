@@ -39,6 +39,9 @@ class SkOptSearch(Adapter):
         tune.run(train, search_alg=search, num_samples=40, metric="loss", mode="min")
     """
 
+    _own_space: Any = None
+    """A searcher that an earlier release stored has none."""
+
     @takes_older_keywords
     @checks_arguments
     def __init__(

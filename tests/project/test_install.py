@@ -58,6 +58,8 @@ def test_the_demo_works_outside_the_checkout(tmp_path, source, require):
 
     assert "digits" in call(site / "bin/tune-hpo", "ls", **installed)
 
+    assert call(site / "bin/tune", "report", "tune_results/digits", **installed).endswith("report.html\n")
+
     reloaded = call(sys.executable, "digits.py", "tune_results/digits", **installed)
     measured, reported = map(float, re.findall(r"([\d.]+)%", reloaded))
     assert measured == reported >= 97
