@@ -7,11 +7,11 @@ import itertools
 import os
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from tune.core import events as ev
-from tune.core.lineage import Lineage, Schedule
 from tune.core.pareto import FrontRow, pareto_front
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
@@ -27,6 +27,9 @@ from tune.views.scopes import scored_in_scope
 from tune.views.text import json_ready
 from tune.views.timeline import Timeline
 from tune.views.verdict import Verdict, verdict_of
+
+if TYPE_CHECKING:
+    from tune.core.lineage import Schedule
 
 _ENDINGS: dict[str, RunState] = {"interrupted": "stopped", "user": "stopped", "fail_fast": "failed"}
 
@@ -212,6 +215,8 @@ class ExperimentView:
 
     def schedule(self, trial: Trial) -> Schedule:
         """The configs that led to the trial's last result."""
+        from tune.core.lineage import Lineage  # A run itself never asks.
+
         return Lineage(self.events()).schedule(trial.trial_id)
 
     def _replayed(self, again: JournalReader) -> Iterator[tuple[ev.Event, Trial | None]]:

@@ -7,7 +7,8 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from tune.core import events as ev
 from tune.core.ranking import Objective
@@ -16,8 +17,7 @@ from tune.core.trial import Trial
 from tune.storage.reader import JournalReader
 
 
-@dataclass
-class Curve:
+class Curve(Struct, gc=False):
     """One trial's values of one metric. They are arrays to stay small: give msgspec `enc_hook=list`."""
 
     indices: array[int] = field(default_factory=lambda: array("q"))
@@ -38,8 +38,7 @@ class Curve:
         del self.indices[kept:], self.steps[kept:], self.values[kept:]
 
 
-@dataclass(slots=True)
-class Span:
+class Span(Struct, gc=False):
     """One attempt's time on a worker, in seconds for which the experiment had run."""
 
     trial_id: str
