@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class NevergradSearch(Adapter):
     """The user's parametrization, if there is one."""
 
     _names: Any = None
-    _callbacks: Mapping[str, Any] = {}
+    _callbacks: Mapping[str, Any] = MappingProxyType({})
     """Only an optimizer instance brings these two."""
 
     @takes_older_keywords
