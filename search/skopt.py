@@ -75,8 +75,7 @@ class SkOptSearch(Adapter):
         super().__init__(
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
         )
-        default = 10 if optimizer is None else max(int(optimizer.n_initial_points_), 1)
-        self.n_initial_points = n_initial_points or default
+        self.n_initial_points = n_initial_points or max(int(getattr(optimizer, "n_initial_points_", 10)), 1)
         self._template = optimizer
 
     def _translate(self, space: Any) -> dict[str, Any]:

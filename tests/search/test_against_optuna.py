@@ -240,3 +240,18 @@ def test_a_storage_s_url_is_neither_journalled_nor_shown_nor_readable_by_others(
     holders = [path for path in files if secret.encode() in path.read_bytes()]
     # A restore without the script needs it.
     assert [path.name for path in holders] == ["options.pkl"] and not os.stat(holders[0]).st_mode & 0o077
+
+
+def test_a_function_s_space_may_be_narrowed_to_leave_out_values_that_it_would_fail_on():
+    def wide(trial):
+        trial.suggest_int("n", 0, 9)
+
+    def narrow(trial):
+        return {"share": 1 / trial.suggest_int("n", 1, 3)}
+
+    first = SearchDriver(OptunaSearch(wide), {})
+    for n in (0, 2, 7):
+        first.finish(first.start({"n": n}), n)
+    resumed = SearchDriver(OptunaSearch(narrow), {}, resume=first)
+    assert sorted(config["n"] for config in resumed.run(5, lambda config: config["n"])) == [1, 3]
+    assert sorted(trial.params["n"] for trial in resumed.searcher._study.trials if trial.values) == [1, 2, 3]

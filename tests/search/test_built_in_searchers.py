@@ -342,3 +342,9 @@ def test_a_finished_result_stands_when_training_it_further_fails():
     driver.report(trial, loss=0.0)
     driver.end(trial, "error")
     assert evidence(driver).losses.tolist() == [[3.0]]
+
+
+def test_whole_floats_and_numpy_numbers_become_plain_settings():
+    searcher = TPESearch(n_initial_points=5.0, seed=np.int64(1), gamma=np.float32(0.5))
+    settings = (searcher.n_initial_points, searcher.seed, searcher.gamma)
+    assert [(type(each), each) for each in settings] == [(int, 5), (int, 1), (float, 0.5)]

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from tune.space.errors import SpaceError as SpaceError
+from tune.space.errors import SpaceError
 from tune.space.resolve import Placeholder, resolve
 from tune.space.values import fingerprint, native
 

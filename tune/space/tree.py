@@ -6,13 +6,8 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
-from tune.space.domains import Choice, Domain
-from tune.space.domains import as_domain as as_domain
-from tune.space.paths import Path as Path
-from tune.space.paths import children as children
-from tune.space.paths import path_name as path_name
-from tune.space.paths import rebuilt as rebuilt
-from tune.space.paths import value_at as value_at
+from tune.space.domains import Choice, Domain, as_domain
+from tune.space.paths import Path, children
 
 _DEEPEST_PATH = 12
 _MOST_NESTED_OBJECTS = 3
