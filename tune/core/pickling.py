@@ -14,6 +14,8 @@ from typing import IO, Any
 import cloudpickle
 
 _MOVED = {
+    "tune.compat.utils:NoopStopper": "tune.core.stopper:Stopper",
+    "tune.loggers.overview": "tune.views.overview",
     "tune.spec.expression": "tune.specfile.expression",
     "tune.spec.file_objects": "tune.specfile.objects",
     "tune.spec.file_options": "tune.specfile.options",

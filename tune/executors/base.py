@@ -54,7 +54,7 @@ class Executor(ABC):
     """Runs attempts and carries their messages. One object can serve several runs, one after another.
 
     Only `wake` and `interrupt` are called from outside the runner's thread. To test an executor of your own,
-    subclass `tune.testing.executors.ExecutorContract`.
+    subclass `tune.testing.ExecutorContract`.
     """
 
     sends_trainable = True

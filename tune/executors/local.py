@@ -68,8 +68,6 @@ class LocalExecutor(Executor):
         vars(sibling).update(vars(self), _processes=None)
         return sibling
 
-    _sibling = sibling
-
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
         return self._pool.capacity(resources)
 
