@@ -14,6 +14,8 @@ from typing import IO, Any
 import cloudpickle
 
 _MOVED = {
+    "tune.compat.utils:create_scheduler": "tune.compat.keywords:create_scheduler",
+    "tune.compat.utils:create_searcher": "tune.compat.keywords:create_searcher",
     "tune.compat.utils:NoopStopper": "tune.core.stopper:Stopper",
     "tune.loggers.overview": "tune.views.overview",
     "tune.spec.expression": "tune.specfile.expression",

@@ -18,6 +18,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from tune.core.pickling import Call, Pickler, Unpickler
+from tune.shipping.libraries import namespace_of, value_at
 
 TRAINABLE_FILE = "trainable.pkl"
 PARAMETERS_FILE = "parameters.pkl"
@@ -25,11 +26,7 @@ PARAMETERS_FILE = "parameters.pkl"
 StandIn = Callable[[types.FunctionType, str, Any], Any]
 """Takes a function, the name of a variable in it and the value. Returns what to send for that."""
 
-_GLOBAL_GENERATORS = {
-    "Random": ("random", "_inst"),
-    "RandomState": ("numpy.random.mtrand", "_rand"),
-    "Generator": ("torch", "default_generator"),
-}
+_GLOBAL_GENERATORS = [("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator")]
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _NO_MAIN_NAMES = pickle.dumps({})
 _ALIGNMENT = 64
@@ -65,6 +62,7 @@ class _Packer(Pickler):
         self.codes: list[types.CodeType] = []
         self._shares_memory = buffers is not None
         self._stand_in = stand_in
+        self._generators = {id(value_at(place, place)): place for place in _GLOBAL_GENERATORS}
 
     def stand_in(self, function: types.FunctionType, name: str, value: Any) -> Any:
         named = super().stand_in(function, name, value)
@@ -83,7 +81,7 @@ class _Packer(Pickler):
                 self._share_globals(value.__globals__)
             if value.__module__ == "__main__" and value.__qualname__.isidentifier():
                 self.main_names[value.__qualname__] = value
-        elif place := _global_generator(value):
+        elif place := self._generators.get(id(value)):
             # After `from random import gauss`, a copy would give every trial the same numbers.
             self.modules.add(place[0])
             return _attribute, place
@@ -97,9 +95,7 @@ class _Packer(Pickler):
     def _share_globals(self, namespace: dict[str, Any]) -> None:
         """cloudpickle would give each pickle its own copy, so one function would not see what another set."""
         name = namespace.get("__name__")
-        if name == "__main__" or (
-            name in sys.modules and getattr(sys.modules[name], "__dict__", None) is namespace
-        ):
+        if name == "__main__" or namespace_of(str(name)) is namespace:
             self.globals_ref.setdefault(
                 id(namespace), Call(_globals_of, (name, namespace.get("__package__")))
             )
@@ -119,11 +115,6 @@ def stand_in_for_script() -> None:
     _namespaces["__main__"] = vars(sys.modules["__main__"])
     # Libraries that start a copy of the program go by this, and would else run the user's script.
     sys.modules["__main__"].__spec__ = ModuleSpec("tune.worker.child", None)
-
-
-def _global_generator(value: Any) -> tuple[str, str] | None:
-    module, name = place = _GLOBAL_GENERATORS.get(type(value).__name__, ("", ""))
-    return place if module in sys.modules and getattr(sys.modules[module], name, None) is value else None
 
 
 def _attribute(module: str, name: str) -> Any:

@@ -281,7 +281,9 @@ class _Follower:
         ending = f"The program's last lines:{lines}" if lines else "The program printed nothing."
         if code := self.process.exit_code():
             hints = "".join(f"\n{hint}" for refusal, hint in _HINTS.items() if re.search(refusal, ending))
-            raise CommandError(f"{self.name} {describe_exit(code)}. {ending}{hints}")
+            error = CommandError(f"{self.name} {describe_exit(code)}. {ending}{hints}")
+            error.returncode = code
+            raise error
         if not has_reported and self.restore is None and (wanted := self.finder.wanted()):
             raise NoResultError(f"{ending}\n{self.name} ended without printing {wanted}")
         if self.finder.checkpoint is not None:

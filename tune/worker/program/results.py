@@ -34,6 +34,9 @@ _BARE = ""
 class CommandError(TuneError):
     """The program failed, or gave no result. A summary shows the last line, so that has the cause."""
 
+    returncode = 0
+    """The program's exit code, negative for a signal, as in the errors of `subprocess`."""
+
 
 class LabelError(CommandError, FatalTrialError):
     """The metric's name stands for several things in the program's output."""

@@ -1,0 +1,68 @@
+"""The parts of shipping that all executors share."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+import psutil
+import pytest
+
+import tune
+from tune.shipping import folders
+from tune.shipping.libraries import is_own_path
+from tune.shipping.transfer import Transfer
+
+
+def test_which_files_are_the_users(tmp_path, monkeypatch):
+    project, tools = tmp_path / "project", tmp_path / "tools" / "bin"
+    project.mkdir()
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("PATH", f"{tools}:{project}/bin")
+    own = [project, project / "data.csv", project / "bin/train.sh", tools / "model.py", "/dev/shm/model.py"]
+    others = [os.__file__, numpy.__file__, tune.__file__, sys.executable, tools / "Rscript", "/dev/null"]
+    assert [path for path in own + others if is_own_path(str(path))] == own
+
+
+def test_a_folder_goes_there_and_back_by_any_carrier(tmp_path):
+    here, there, back = (str(tmp_path / name) for name in ("here", "there", "back"))
+    Path(here).mkdir()
+    Path(here, "weights").write_bytes(weights := os.urandom(10 * folders.BATCH_BYTES + 1))
+    with ThreadPoolExecutor(1) as machine:
+        transfer = Transfer(lambda name, *arguments: machine.submit(getattr(folders, name), *arguments))
+        transfer.send(here, folders.whole(here), there)
+        transfer.fetch(folders.manifest(there, folders.whole(there)), back)
+        assert Path(back, "weights").read_bytes() == weights
+        transfer.is_cancelled = True
+        with pytest.raises(CancelledError):
+            transfer.send(here, folders.whole(here), there)
+
+
+def test_a_rank_of_a_reused_worker_joins_the_current_trial(run_here, tmp_path):
+    def train(config):
+        if "IS_RANK" in os.environ:
+            (tmp_path / "seen").write_text(config["text"])
+        elif config["text"] == "short":
+            copy = [sys.executable, "-m", sys.modules["__main__"].__spec__.name]
+            subprocess.run(copy, env={**os.environ, "IS_RANK": "1"}, check=True)
+        return {"process": os.getpid()}
+
+    config = {"text": tune.grid_search(["long" * 100, "short"])}
+    first, second = run_here(train, config=config, reuse_actors=True, max_concurrent_trials=1).trials
+    assert first.last_result["process"] == second.last_result["process"]
+    assert (tmp_path / "seen").read_text() == "short"
+
+
+def test_a_program_that_gets_sigterm_just_before_the_driver_has_not_failed(start_script, wait_for, tmp_path):
+    (tmp_path / "train.sh").write_text("echo busy; echo $PPID $$ > new; mv new pids; exec sleep 1000")
+    driver = start_script('import tune; tune.run(tune.command("sh train.sh"), name="exp")')
+    wait_for((tmp_path / "pids").exists)
+    worker, program = map(int, (tmp_path / "pids").read_text().split())
+    os.kill(program, signal.SIGTERM)
+    wait_for(lambda: not psutil.pid_exists(worker))
+    driver.terminate()
+    assert driver.wait() == 143
+    assert tune.ExperimentAnalysis(tmp_path / "tune_results/exp").trials[0].status == "PENDING"
