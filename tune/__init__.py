@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tune.core import older as _older
+from tune.core.version import __version__ as __version__
 from tune.space.constructors import (
     choice,
     grid_search,
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from tune.worker.session import get_checkpoint, get_context, report
     from tune.worker.trainable import Trainable
 
-__version__ = "0.1.0"
 
 __all__ = [
     "CLIReporter",

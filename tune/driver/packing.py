@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from tune.driver.resuming import Earlier, forget_fingerprint, write_fingerprint
 from tune.fingerprint.taking import Fingerprint
 from tune.runner.plan import Plan
-from tune.shipping.bundle import bundle, stored_libraries
+from tune.shipping.bundle import bundle
+from tune.shipping.context import read_context
 from tune.shipping.stored import environment, pack_options, write_options
 from tune.spec.options import ExperimentSpec
 from tune.storage.folder import ExperimentFolder
@@ -43,10 +44,12 @@ class Package:
         self._bundle = None
         libraries: tuple[str, ...] = ()
         if spec.executor.sends_trainable and earlier and contents.is_stored:
-            libraries = stored_libraries(earlier.folder.bundle)
+            libraries = read_context(earlier.folder.bundle).libraries
         elif spec.executor.sends_trainable:
-            self._bundle = bundle(spec.trainable, plan.context.space, contents.fingerprint)
-            libraries = self._bundle.libraries
+            self._bundle = bundle(
+                spec.trainable, plan.context.space, contents.fingerprint.read, contents.fingerprint.writes
+            )
+            libraries = self._bundle.context.libraries
         self.plan = replace(plan, environment=environment(libraries) if spec.executor.has_files else {})
 
     def write(self, folder: ExperimentFolder) -> None:

@@ -15,8 +15,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tune.fingerprint.syntax import DEFINITIONS, Function, Import, Uses, digest_of, digest_of_syntax
+from tune.shipping.import_graph import contents_of
 from tune.shipping.libraries import is_own
-from tune.shipping.sources import contents_of
 from tune.space.constructors import CONSTRUCTORS
 
 _CONTAINERS = frozenset({"dict", "list", "set", "OrderedDict", "Counter", "WeakValueDictionary"})

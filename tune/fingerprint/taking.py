@@ -21,8 +21,8 @@ from tune.fingerprint.source import cells, source_at
 from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in
 from tune.fingerprint.values import Memo, Paths
 from tune.fingerprint.writes import ScriptWrites
+from tune.shipping.import_graph import contents_of
 from tune.shipping.libraries import Place, own_file, source_file
-from tune.shipping.sources import contents_of
 from tune.shipping.wrappers import Wrapped
 from tune.space.domains import Choice, as_domain
 from tune.space.paths import Path, children, path_name

@@ -11,13 +11,13 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import cloudpickle
 
 from tune.core.errors import ConfigError
 from tune.shipping import log_setup
-from tune.shipping.context import CONTEXT_FILE, ScriptContext, read_context
+from tune.shipping.context import CONTEXT_FILE, ScriptContext
 from tune.shipping.imported import Evidence, ImportedObjects
 from tune.shipping.libraries import Place, classify, source_file
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
@@ -28,17 +28,10 @@ from tune.space.paths import children
 from tune.space.space import Space
 from tune.storage.files import write_privately
 
+_Reads = Mapping[Place, Collection[tuple[Any, ...]]]
+
 _DEEPEST_BLAME = 8
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*([.:]\w+)+")
-
-
-class _Reach(Protocol):
-    """What a run's fingerprint has learnt of the variables in the user's modules."""
-
-    @property
-    def read(self) -> Mapping[Place, Collection[tuple[Any, ...]]]: ...
-    @property
-    def writes(self) -> Evidence: ...
 
 
 @dataclass(frozen=True)
@@ -48,11 +41,6 @@ class Bundle:
     files: dict[str, Parcel]
     context: ScriptContext
 
-    @property
-    def libraries(self) -> tuple[str, ...]:
-        """The installed modules that it uses."""
-        return self.context.libraries
-
     def write(self, folder: str, staging: str | None = None) -> None:
         """Stores it for the owner alone, by way of the driver's staging folder."""
         for name, parcel in self.files.items():
@@ -60,16 +48,14 @@ class Bundle:
         write_privately(os.path.join(folder, CONTEXT_FILE), self.context.pickled(), staging=staging)
 
 
-def stored_libraries(folder: str) -> tuple[str, ...]:
-    """The installed modules that the bundle in this folder uses."""
-    return read_context(folder).libraries
+def bundle(trainable: Wrapped, space: Space, read: _Reads, writes: Evidence) -> Bundle:
+    """Packs a trainable. Raises ConfigError, naming the variable at fault, if something cannot be sent.
 
-
-def bundle(trainable: Wrapped, space: Space, reached: _Reach) -> Bundle:
-    """Packs a trainable. Raises ConfigError, naming the variable at fault, if something cannot be sent."""
-    imported = ImportedObjects(reached.writes)
+    `read` and `writes` are what the run's fingerprint has learnt of the variables in the user's modules.
+    """
+    imported = ImportedObjects(writes)
     parcels = [
-        _packed_trainable(trainable, imported, reached),
+        _packed_trainable(trainable, imported, read),
         _packed(trainable.parameters, "with_parameters"),
         _packed(values := _values_in(space.tree), "config"),
     ]
@@ -79,18 +65,17 @@ def bundle(trainable: Wrapped, space: Space, reached: _Reach) -> Bundle:
     if unreachable := [name for name in own if name not in registered and not _is_importable(name)]:
         for name in unreachable:
             cloudpickle.register_pickle_by_value(sys.modules[name])
-        return bundle(trainable, space, reached)
+        return bundle(trainable, space, read, writes)
     codes = [code for parcel in parcels for code in parcel.codes]
     sources = needed([*own, *_dotted_names(values)], codes, named_paths(trainable.target))
     context = ScriptContext(sources, tuple(libraries), log_setup.capture(), tuple(imported.changes))
     return Bundle({TRAINABLE_FILE: parcels[0], PARAMETERS_FILE: parcels[1]}, context)
 
 
-def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, reached: _Reach) -> Parcel:
+def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, read: _Reads) -> Parcel:
     parcel = _packed(trainable.target, name_of(trainable), imported.find)
-    importable = set(filter(_is_importable, {module for module, _ in reached.read}))
-    read = {place: accesses for place, accesses in reached.read.items() if place[0] in importable}
-    imported.compare(parcel, read)
+    importable = set(filter(_is_importable, {module for module, _ in read}))
+    imported.compare(parcel, {place: ways for place, ways in read.items() if place[0] in importable})
     if not imported.found and not imported.changes:
         return parcel
     return _packed(trainable.target, name_of(trainable), imported.stand_in, imported.with_changes)

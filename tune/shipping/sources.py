@@ -10,8 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tune.shipping.import_graph import contents_of as contents_of
-from tune.shipping.import_graph import imported_files, named_in
+from tune.shipping.import_graph import contents_of, imported_files, named_in
 from tune.shipping.libraries import is_own_path, own_file, source_file
 
 _MOST_BYTES = 50 << 20

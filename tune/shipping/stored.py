@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import TuneError
+from tune.core.version import __version__
 from tune.shipping.context import read_context
+from tune.shipping.libraries import namespace_of
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, pack, unpack, unpack_file
 from tune.shipping.snapshot import importing_from
 from tune.shipping.wrappers import Wrapped
@@ -94,9 +96,9 @@ def load_stored(folder: ExperimentFolder, *, as_it_ran: bool = False) -> StoredR
 
 def environment(libraries: Iterable[str]) -> dict[str, str]:
     """The versions of Python, tune and the trainable's libraries, and the git commit if there is one."""
-    found = {"python": sys.version.split()[0], "tune": sys.modules["tune"].__version__}
+    found = {"python": sys.version.split()[0], "tune": __version__}
     for name in sorted({library.partition(".")[0] for library in libraries} - sys.stdlib_module_names):
-        if isinstance(version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"), str):
+        if isinstance(version := namespace_of(name).get("__version__"), str):
             found[name] = str.__str__(version)
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:

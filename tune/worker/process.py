@@ -20,14 +20,13 @@ from msgspec.structs import replace
 
 from tune.core.messages import Exited, Reply, Report, Saved, Task
 from tune.shipping import log_setup
-from tune.shipping.interpreter import LOADING_VARIABLE as LOADING_VARIABLE
+from tune.shipping.interpreter import LOADING_VARIABLE
 from tune.shipping.libraries import is_installed
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
 from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker import kernel
 from tune.worker.attempt import AttemptRunner, describe_error
 from tune.worker.channel import Channel
-from tune.worker.restarts import refuse_restart as refuse_restart
 from tune.worker.session import StopTrial, Surroundings, stop_current_trial
 
 _FIRST_ENVIRONMENT = dict(os.environ)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import ray
 from msgspec.structs import replace
 
-import tune
 from tune.core.messages import Began, Exited, Message, Reply, Report, Saved
+from tune.core.version import __version__
 from tune.executors import machine
 from tune.executors._ray.scratch import make_scratch
 from tune.executors.templates import KEEP_LIMITS_VARIABLE
@@ -59,7 +59,7 @@ class Host:
         """The first call, which makes the actor's folders."""
         node_id = ray.get_runtime_context().get_node_id()
         run_folder, slot_folder = make_scratch(f"tune_{self._run_id}_{node_id[:8]}")
-        self._node = Node(node_id, socket.gethostname(), tune.__version__, run_folder, slot_folder)
+        self._node = Node(node_id, socket.gethostname(), __version__, run_folder, slot_folder)
         return self._node
 
     def move_files(self, function: str, *arguments: Any) -> Any:

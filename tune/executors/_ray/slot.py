@@ -18,9 +18,9 @@ import ray
 from msgspec.structs import replace
 from ray.exceptions import RayError
 
-import tune
 from tune.core.errors import TuneError
 from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
+from tune.core.version import __version__
 from tune.executors._ray.host import Delivery, Host, Node
 from tune.executors._ray.mailbox import Mailbox
 from tune.executors._ray.nodes import Needs, actor_options
@@ -90,10 +90,10 @@ class Slot:
 
     def _set_up(self, node: Node, cluster_has_gpus: bool) -> None:
         self.node = node
-        if node.version != tune.__version__:
+        if node.version != __version__:
             raise TuneError(
                 f"The node {node.host_name} has version {node.version} of tune, and this machine has "
-                f"{tune.__version__}. Install the same one everywhere."
+                f"{__version__}. Install the same one everywhere."
             )
         self._in_background(lambda: self._open(node, cluster_has_gpus), self._become_ready)
 

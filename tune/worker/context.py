@@ -1,3 +1,0 @@
-"""Has moved."""
-
-from tune.shipping.context import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Has moved."""
-
-from tune.shipping.import_graph import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Has moved."""
-
-from tune.shipping.log_setup import *  # noqa: F403

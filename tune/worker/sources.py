@@ -1,3 +1,0 @@
-"""Has moved."""
-
-from tune.shipping.sources import *  # noqa: F403

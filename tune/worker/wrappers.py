@@ -1,3 +1,0 @@
-"""Has moved."""
-
-from tune.shipping.wrappers import *  # noqa: F403
