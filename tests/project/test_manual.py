@@ -1,5 +1,8 @@
+import ast
 import importlib
+import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -55,3 +58,14 @@ def test_the_reference_and_the_public_names_agree(name):
         module.__all__
     )
     assert all(getattr(module, each) is not None for each in module.__all__)
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_help_says_something_about_every_name_in_the_reference(name):
+    module = importlib.import_module(name)
+    assert [each for each in module.__all__ if not has_a_written_docstring(getattr(module, each))] == []
+
+
+def has_a_written_docstring(value):
+    """Its `__doc__` may be inherited, or be one that a dataclass or an enum has made up."""
+    return bool(ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]))
