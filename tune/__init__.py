@@ -6,21 +6,6 @@ from typing import TYPE_CHECKING
 
 from tune.core import older as _older
 from tune.core.version import __version__ as __version__
-from tune.space.constructors import (
-    choice,
-    grid_search,
-    lograndint,
-    loguniform,
-    qlograndint,
-    qloguniform,
-    qrandint,
-    qrandn,
-    quniform,
-    randint,
-    randn,
-    sample_from,
-    uniform,
-)
 
 if TYPE_CHECKING:
     from tune.analysis.experiment import ExperimentAnalysis
@@ -36,6 +21,21 @@ if TYPE_CHECKING:
     from tune.integration.rllib import register_env
     from tune.loggers.callbacks import Callback
     from tune.shipping.wrappers import with_parameters, with_resources
+    from tune.space.constructors import (
+        choice,
+        grid_search,
+        lograndint,
+        loguniform,
+        qlograndint,
+        qloguniform,
+        qrandint,
+        qrandn,
+        quniform,
+        randint,
+        randn,
+        sample_from,
+        uniform,
+    )
     from tune.spec.named import register_trainable
     from tune.views.overview import ProgressReporter
     from tune.worker.command import command
@@ -98,6 +98,10 @@ _HOMES = {
     "tune.core.trial": "Status StopReason Trial",
     "tune.integration.rllib": "register_env",
     "tune.loggers.callbacks": "Callback",
+    "tune.space.constructors": (
+        "choice grid_search lograndint loguniform qlograndint qloguniform qrandint qrandn quniform randint "
+        "randn sample_from uniform"
+    ),
     "tune.spec.named": "register_trainable",
     "tune.views.overview": "ProgressReporter",
     "tune.worker.command": "command",
