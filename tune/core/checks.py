@@ -55,7 +55,7 @@ Seconds = Annotated[Positive, OR_TIMEDELTA, wanted("a number of seconds above 0"
 def refusal(name: str, expected: str, value: Any, advice: str = "") -> ConfigError:
     """The error for a bad setting: its name, what it must be, and what was given."""
     shown = repr(value) if isinstance(value, str) else label(value)
-    return ConfigError(f"{name} must be {expected}, not {shown}.{advice}")
+    return ConfigError(f"{name} must be {expected}, not {shown}.{advice}", option=name)
 
 
 def checked(name: str, value: Any, kind: Any) -> Any:

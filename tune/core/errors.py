@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TuneError(Exception):
     """A run could not start, could not go on, or had trials that failed."""
+
+    def __init__(self, *args: object, option: str | None = None, in_a_file: str | None = None) -> None:
+        """For an experiment file, `option` finds the line, and `in_a_file` replaces advice about Python."""
+        super().__init__(*args)
+        self.option = option
+        self.in_a_file = in_a_file
 
 
 class ConfigError(TuneError, ValueError):
@@ -24,6 +31,16 @@ class FatalTrialError(TuneError):
 
 class NoMetricError(TuneError):
     """Raised in a trial that has come to its end without the metric. It is not retried."""
+
+
+@contextmanager
+def about(option: str) -> Iterator[None]:
+    """Marks an error from the block, or from the function that this decorates, as being about an option."""
+    try:
+        yield
+    except TuneError as error:
+        error.option = option
+        raise
 
 
 def did_you_mean(word: object, valid: Iterable[object]) -> str:

@@ -37,7 +37,6 @@ _PASSED_ON = (
     "max_failures",
     "fail_fast",
     "checkpoint_freq",
-    "checkpoint_at_end",
     "seeds_per_config",
 )
 _ALSO_JOURNALLED = (
@@ -45,6 +44,7 @@ _ALSO_JOURNALLED = (
     "num_samples",
     "max_concurrent_trials",
     "reuse_actors",
+    "checkpoint_at_end",
     "keep_checkpoints_num",
     "checkpoint_score_attr",
     "chdir_to_trial_dir",
@@ -106,6 +106,9 @@ def make_plan(
         stop=spec.stop if isinstance(spec.stop, dict) else {},
         stopper=_stopper(spec.stop, () if "stopper_ignores_run_mode" in spec.quirks else objectives),
         retry_errored=spec.resume == "errored",
+        checkpoint_at_end=bool(spec.checkpoint_at_end)
+        if "no_save_at_end" in spec.quirks
+        else spec.checkpoint_at_end,
         retention=_retention(spec, context),
         is_command=is_command(_target(spec)),
         can_save=_can_save(spec),

@@ -90,3 +90,10 @@ def prepare(reading: Reading, launch: Callable[..., Launch], resume_hint: str, *
     mistakes.raise_if_any()
     take_turns = len(launches) == 1 or any(executor.shares_terminal for executor in executors)
     return Group([experiment.name for experiment in experiments], launches, take_turns)
+
+
+def run_together(
+    reading: Reading, launch: Callable[..., Launch], resume_hint: str, **how: Any
+) -> list[AnalysisOrError]:
+    """Checks all the experiments, and then runs them."""
+    return prepare(reading, launch, resume_hint, **how).run()

@@ -44,7 +44,7 @@ STOPPERS = {
     "experiment_plateau": "tune.stopper:ExperimentPlateauStopper",
     "timeout": "tune.stopper:TimeoutStopper",
 }
-QUIRKS = ("allow_likely_mistakes", "stopper_ignores_run_mode", "keep_last_checkpoint")
+QUIRKS = ("allow_likely_mistakes", "stopper_ignores_run_mode", "keep_last_checkpoint", "no_save_at_end")
 """The departures from tune's rules that a script written for another tuner may need."""
 
 _Given = TypeVar("_Given")
