@@ -134,6 +134,18 @@ def test_a_checkpoint_is_kept_though_its_trial_dies_while_it_is_stored():
     assert (bench.busy[FIRST].attempt, bench.busy[FIRST].iteration) == (2, 1)
 
 
+def test_a_signal_during_storing_counts_for_the_reply_and_for_the_exit():
+    bench = Bench(trials=2, workers=2)
+    bench.send(WITH_CHECKPOINT)
+    bench.send(WITH_CHECKPOINT, SECOND)
+    bench.send(Exited("KeyboardInterrupt"), SECOND)
+    bench.give(Signalled())
+    bench.finish_storing()
+    assert bench.replies[-1].reply.stop
+    bench.finish_storing(SECOND)
+    assert bench.standing(SECOND) == "PENDING"
+
+
 def cloning():
     bench = Bench(trials=2, workers=2, retention=Retention(1))
     bench.report(trial_id=SECOND, staged="staged")

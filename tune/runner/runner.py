@@ -123,7 +123,12 @@ class TrialRunner:
             case Noticed():
                 self._ledger.notify(stimulus.text)
             case Signalled():
-                self._stop_order = "interrupted"
+                self._order_stop("interrupted")
+
+    def _order_stop(self, reason: ev.RunEndReason) -> None:
+        """At once, since the next stimulus may bring a reply or an exit that depends on it."""
+        self._stop_order = reason
+        self._watch()
 
     def _take_command(self, key: str, command: Command | None) -> None:
         if key not in self._state.answers:
@@ -131,7 +136,7 @@ class TrialRunner:
             self._ledger.record_run(ev.Commanded(self._ledger.now, key, command, refusal))
             match None if refusal else command:
                 case StopRun():
-                    self._stop_order = self._stop_order or "user"
+                    self._order_stop(self._stop_order or "user")
                 case EndTrial(trial_id) if trial_id in self._attempts.running:
                     self._attempts.cancel(trial_id, StopReason.USER)
         self._ledger.instructions.append(AnswerCommand(self._state.answers[key]))

@@ -60,7 +60,7 @@ class Journal:
         except OSError as error:
             raise cannot_write(folder.path, error) from None
         folder.check_claim()  # A successor may not have this record, and then nothing may act on it.
-        self._reader.pass_over(event, len(line))
+        self._reader.pass_over(event, line)
 
     def _write(self, line: bytes) -> None:
         try:

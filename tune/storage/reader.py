@@ -11,7 +11,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from tune.core import events as ev
 from tune.core.result import Result
@@ -34,21 +34,21 @@ class JournalReader:
         self.size = 0
         """The bytes read so far, all of them whole records."""
         self._lines = 0
+        self._last_line = b""
+        """It ends at `size`, unless the journal has been rewritten."""
         self._load = load
         self._offsets: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
 
     def read(self) -> Iterator[tuple[ev.Event, Trial | None]]:
         """The events since the last call, each with its trial. A torn last record is left unread."""
-        with open(self.folder.journal, "rb") as file:
-            file.seek(self.size)
+        with self._opened() as file:
             if self.size == 0 and not self._read_header(file.readline()):
                 return
             for line in file:
                 if not line.endswith(b"\n"):
                     return
                 if line.isspace():
-                    self.size += len(line)
-                    self._lines += 1
+                    self.pass_over(None, line)
                     continue
                 try:
                     event = from_line(line, self._load)
@@ -59,12 +59,13 @@ class JournalReader:
                     raise self._damage(str(error)) from None
                 if problem := inconsistency(self.state, event):
                     raise self._damage(problem)
-                self.pass_over(event, len(line))
+                self.pass_over(event, line)
                 yield event, self.state.apply(event)
 
     def again(self) -> JournalReader:
         """A reader at the start of the same journal."""
-        return JournalReader(self.folder, self._load)
+        with self._opened():
+            return JournalReader(self.folder, self._load)
 
     def read_all(self) -> JournalReader:
         """Brings the state up to date, and returns this reader."""
@@ -72,11 +73,12 @@ class JournalReader:
             pass
         return self
 
-    def pass_over(self, event: ev.Event, length: int) -> None:
+    def pass_over(self, event: ev.Event | None, line: bytes) -> None:
         """Notes where the event that lies next in the file is, without folding it into the state."""
         if isinstance(event, ev.TrialEvent):
             self._offsets[event.trial_id].append(self.size)
-        self.size += length
+        self.size += len(line)
+        self._last_line = self._last_line + line if event is None else line
         self._lines += 1
 
     def history(self, trial_id: str, *, superseded: bool = False) -> TrialEvents:
@@ -111,14 +113,26 @@ class JournalReader:
         """The ids of the trials that were written about last."""
         return heapq.nlargest(count, self._offsets, key=lambda trial_id: self._offsets[trial_id][-1])
 
-    def _events_at(self, offsets: Iterable[int]) -> Iterator[ev.Event]:
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        """The journal, at `size`. A repair moves records, so that all the known offsets would mislead."""
         with open(self.folder.journal, "rb") as file:
+            file.seek(self.size - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:
+                raise self._rewritten()
+            yield file
+
+    def _rewritten(self) -> StorageError:
+        return StorageError(f"{self.folder.journal} was rewritten. Open it again.")
+
+    def _events_at(self, offsets: Iterable[int]) -> Iterator[ev.Event]:
+        with self._opened() as file:
             for offset in offsets:
                 file.seek(offset)
                 try:
                     yield from_line(file.readline(), self._load)
                 except BadRecordError:
-                    raise StorageError(f"{self.folder.journal} was rewritten. Open it again.") from None
+                    raise self._rewritten() from None
 
     def _read_header(self, line: bytes) -> bool:
         if not line.endswith(b"\n") and header_line().startswith(line):
