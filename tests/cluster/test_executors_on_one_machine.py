@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -6,6 +7,7 @@ import time
 import pytest
 from gpu_cases import GpuCases
 
+import tune
 from tune.executors import InlineExecutor, LocalExecutor
 from tune.testing.executors import ExecutorContract
 
@@ -18,6 +20,35 @@ class TestLocalContract(ExecutorContract):
 class TestInlineContract(ExecutorContract):
     def make_executor(self):
         return InlineExecutor()
+
+
+@pytest.mark.parametrize("is_class", [False, True])
+def test_ctrl_c_while_an_inline_result_is_judged_lets_no_further_step_begin(tmp_path, is_class):
+    steps = []
+
+    def train(config):
+        while True:
+            steps.append("step")
+            tune.report(step=len(steps))
+
+    class Train(tune.Trainable):
+        def step(self):
+            steps.append("step")
+            return {"step": len(steps)}
+
+        def save_checkpoint(self, checkpoint_dir):
+            steps.append("save")
+
+        def load_checkpoint(self, checkpoint):
+            pass
+
+    def press_ctrl_c(trial_id, result):
+        if result["step"] == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        tune.run(Train if is_class else train, stop=press_ctrl_c, executor="inline", storage_path=tmp_path)
+    assert steps == ["step", "step", *["save"] * is_class]
 
 
 class TestLocalGpus(GpuCases):

@@ -102,7 +102,8 @@ class InlineExecutor(Executor):
             return Reply(stop=True)
         assert reply is not None
         self._is_in_trial = True
-        return Reply(stop=True, save=reply.save) if self._is_killed else reply
+        # A signal may have come after the runner had made its reply.
+        return Reply(stop=True, save=True) if self._is_killed and not reply.stop else reply
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
         self._is_killed = True
@@ -111,6 +112,7 @@ class InlineExecutor(Executor):
         self._woken.set()
 
     def interrupt(self) -> None:
+        self._is_killed = True
         # Not `wake`: an Event's lock may be held by the very code that this signal interrupted.
         if self._is_in_trial and threading.current_thread() is threading.main_thread():
             stop_current_trial()
