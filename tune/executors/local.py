@@ -52,7 +52,7 @@ class LocalExecutor(Executor):
             "memory": machine.available_memory(),
         }
         self._pool = ResourcePool(totals | self.resources, _devices(gpus))
-        self._processes: WorkerProcesses | None = None
+        self._is_open = False
 
     @property
     def settings(self) -> tuple[object, ...]:
@@ -65,7 +65,7 @@ class LocalExecutor(Executor):
     def sibling(self) -> LocalExecutor:
         """An executor that draws on the same resources, for an experiment that runs in another thread."""
         sibling = object.__new__(type(self))
-        vars(sibling).update(vars(self), _processes=None)
+        vars(sibling).update(vars(self), _is_open=False)
         return sibling
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
@@ -73,11 +73,12 @@ class LocalExecutor(Executor):
 
     def open(self, job: Job) -> None:
         self._allocations: dict[str, Allocation] = {}
-        self._waiting: list[Task] = []
+        self._waiting: dict[str, Task] = {}
         context = read_context(job.bundle)
         sources = completed(context.sources, named_paths(job.trainable.target), with_data=False)
         setup = worker_setup(job, context, socket.gethostname(), write_snapshot(sources, job.staging))
         self._processes = WorkerProcesses(setup, context.libraries, self.grace_s)
+        self._is_open = True
         self._pool.listeners.add(self.wake)
         if job.needs is not None:
             self._processes.warm_up(job.needs)
@@ -86,54 +87,48 @@ class LocalExecutor(Executor):
         return not self._waiting and self._pool.fits(resources)
 
     def start(self, task: Task) -> None:
-        assert self._processes is not None
         try:
             packed = pack(task.config).pickled
         except Exception as error:
             self._processes.post(task, Exited(f"The config cannot be sent to a trial: {error}"))
             return
         if (allocation := self._pool.acquire(task.resources)) is None:
-            self._waiting.append(task)  # Another experiment was quicker.
+            self._waiting[task.trial_id] = task  # Another experiment was quicker.
             return
         self._allocations[task.trial_id] = allocation
         visible = machine.device_variables(allocation.devices) if self._pool.devices or self.gpus == 0 else {}
         self._processes.start(task, packed, visible)
 
     def poll(self, timeout: float, handle: Handler) -> None:
-        assert self._processes is not None
-
         def release_and_handle(trial_id: str, attempt: int, message: Message) -> Reply | None:
             if isinstance(message, Exited) and trial_id in self._allocations:
                 self._pool.release(self._allocations.pop(trial_id))
             return handle(trial_id, attempt, message)
 
-        for _ in range(len(self._waiting)):
-            self.start(self._waiting.pop(0))
+        for trial_id in list(self._waiting):
+            self.start(self._waiting.pop(trial_id))
         if self._pool.devices and len(self._pool.listeners) > 1:
             self._processes.retire_idle()  # Nothing took them, and another experiment may need their GPUs.
         self._processes.poll(timeout, release_and_handle)
 
     def reply(self, trial_id: str, reply: Reply) -> None:
-        assert self._processes is not None
         self._processes.reply(trial_id, reply)
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
-        assert self._processes is not None
-        for task in [task for task in self._waiting if task.trial_id == trial_id]:
-            self._waiting.remove(task)
-            self._processes.post(task, Exited())
+        if trial_id in self._waiting:
+            self._processes.post(self._waiting.pop(trial_id), Exited())
         self._processes.kill(trial_id, grace)
 
     def wake(self) -> None:
-        if (processes := self._processes) is not None:
-            processes.wake()
+        if self._is_open:
+            self._processes.wake()
 
     def close(self) -> None:
-        if (processes := self._processes) is None:
+        if not self._is_open:
             return
-        self._processes = None
+        self._is_open = False
         try:
-            processes.close()
+            self._processes.close()
         finally:
             for allocation in self._allocations.values():
                 self._pool.release(allocation)

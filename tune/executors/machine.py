@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 _CUDA = "CUDA_VISIBLE_DEVICES"
 _HIP = "HIP_VISIBLE_DEVICES"
 _ROCR = "ROCR_VISIBLE_DEVICES"
+_DEVICE = re.compile(r"\d+$|GPU-|MIG-")
 
 
 def available_cpus(
@@ -68,12 +69,8 @@ def visible_gpus() -> list[str]:
     """The names of the devices that this process may use, found without loading any GPU library."""
     if (listed := os.environ.get(_device_variable())) is None:
         return _nvidia_devices()
-    devices: list[str] = []
-    for name in map(str.strip, listed.split(",")):
-        if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
-            break  # As CUDA does: the list ends at the first name that is no device, such as -1.
-        devices.append(name)
-    return devices
+    # As CUDA does: the list ends at the first name that is no device, such as -1.
+    return list(takewhile(_DEVICE.match, map(str.strip, listed.split(","))))
 
 
 def device_variables(devices: Sequence[str]) -> dict[str, str]:
@@ -94,11 +91,9 @@ def _device_variable() -> str:
 
 
 def _nvidia_devices() -> list[str]:
-    if (program := shutil.which("nvidia-smi")) is None:
-        return []
     try:
         listing = subprocess.run(
-            [program, "-L"], capture_output=True, text=True, timeout=30, check=True
+            ["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30, check=True
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return []

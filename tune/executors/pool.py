@@ -115,17 +115,13 @@ class ResourcePool:
 
     def fits(self, resources: Mapping[str, float]) -> bool:
         """Whether that much is free now. Another thread may take it first."""
-        for name, amount in resources.items():
-            if self._free.get(name, 0) < _units(amount):
-                return False
-        return "gpu" not in resources or self._devices_for(resources["gpu"]) is not None
+        is_enough = all(self._free.get(name, 0) >= _units(amount) for name, amount in resources.items())
+        return is_enough and ("gpu" not in resources or self._devices_for(resources["gpu"]) is not None)
 
     def _devices_for(self, gpus: float) -> tuple[str, ...] | None:
-        if not gpus:
-            return ()
         # The fullest device that fits, so that fractions pack and leave whole devices free.
-        roomy = [name for name, free in self._free_on_device.items() if free >= _units(min(gpus, 1))]
-        roomy.sort(key=self._free_on_device.__getitem__)
+        fullest = sorted(self._free_on_device, key=self._free_on_device.__getitem__)
+        roomy = [name for name in fullest if self._free_on_device[name] >= _units(min(gpus, 1))]
         return tuple(roomy[: math.ceil(gpus)]) if len(roomy) >= gpus else None
 
     def acquire(self, resources: Mapping[str, float]) -> Allocation | None:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from tune.core.checks import OR_INFINITE, NonNegative, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.messages import Reply, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
-
-if TYPE_CHECKING:
-    from tune.executors._ray.fleet import Fleet
 
 __all__ = ["RayExecutor"]
 
@@ -51,22 +48,17 @@ class RayExecutor(Executor):
         self.address = address
         self.wait_for_nodes_s = wait_for_nodes_s
         self.grace_s = grace_s
-        self._fleet: Fleet | None = None
+        self._is_open = False
 
     def __reduce__(self) -> tuple[type[RayExecutor], tuple[object, ...]]:
         return type(self), (self.address, self.wait_for_nodes_s, self.grace_s)
-
-    @property
-    def _open_fleet(self) -> Fleet:
-        assert self._fleet is not None
-        return self._fleet
 
     def capacity(self, resources: Mapping[str, float]) -> Capacity:
         from tune.executors._ray import connection, nodes
 
         nodes.check(needs := nodes.needs_of(resources))
         connection.connect(self.address)
-        cluster = self._fleet.nodes if self._fleet else nodes.Nodes()
+        cluster = self._fleet.nodes if self._is_open else nodes.Nodes()
         if fit := cluster.how_many(needs):
             return Capacity(fit, cluster.explain_fit(needs))
         if not self.wait_for_nodes_s:
@@ -79,30 +71,31 @@ class RayExecutor(Executor):
 
         connect(self.address)
         self._fleet = Fleet(job, self.grace_s, self.wait_for_nodes_s)
+        self._is_open = True
 
     def has_room(self, resources: Mapping[str, float]) -> bool:
-        return self._open_fleet.has_room(resources)
+        return self._fleet.has_room(resources)
 
     def expect(self, resources: Mapping[str, float], count: int) -> None:
-        self._open_fleet.expect(resources, count)
+        self._fleet.expect(resources, count)
 
     def start(self, task: Task) -> None:
-        self._open_fleet.start(task)
+        self._fleet.start(task)
 
     def poll(self, timeout: float, handle: Handler) -> None:
-        self._open_fleet.poll(timeout, handle)
+        self._fleet.poll(timeout, handle)
 
     def reply(self, trial_id: str, reply: Reply) -> None:
-        self._open_fleet.reply(trial_id, reply)
+        self._fleet.reply(trial_id, reply)
 
     def kill(self, trial_id: str, grace: float = 0.0) -> None:
-        self._open_fleet.kill(trial_id, grace)
+        self._fleet.kill(trial_id, grace)
 
     def wake(self) -> None:
-        if (fleet := self._fleet) is not None:
-            fleet.mailbox.post(None)
+        if self._is_open:
+            self._fleet.mailbox.post(None)
 
     def close(self) -> None:
-        if (fleet := self._fleet) is not None:
-            self._fleet = None
-            fleet.close()
+        if self._is_open:
+            self._is_open = False
+            self._fleet.close()

@@ -206,5 +206,6 @@ class SimulatedExecutor(Executor):
         return float(seconds) * (1 + self._stragglers * NormalDist().inv_cdf(0.5 + unit * 0.499999))
 
     def _dies(self, task: Task, step: int, during: str) -> bool:
-        rate = self._failure_rate
-        return rate > 0 and derive_unit(self._seed, during, task.trial_id, task.attempt, step) < rate
+        return self._failure_rate > 0 and (
+            derive_unit(self._seed, during, task.trial_id, task.attempt, step) < self._failure_rate
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 
 from tune.shipping.interpreter import python_command
@@ -62,7 +62,7 @@ class Template:
         self.threads = threads
         self._imported: set[str] = set()
 
-    def preload(self, names: Sequence[str]) -> None:
+    def preload(self, names: Collection[str]) -> None:
         """Has it import these modules, for the workers that it forks afterwards."""
         if not self._imported.issuperset(names):
             self._command("import", [name for name in names if name not in self._imported])

@@ -25,6 +25,7 @@ from tune.shipping.context import ScriptContext
 from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, last_lines
+from tune.worker.kernel import send_signal
 from tune.worker.process import Finished, Order, Setup, rank_note
 from tune.worker.restarts import searches
 
@@ -43,6 +44,7 @@ def worker_setup(job: Job, context: ScriptContext, node_id: str, snapshot: str =
         reuse=job.reuse_workers,
         chdir_to_trial_dir=job.chdir_to_trial_dir,
         output_files=job.output_files,
+        has_two_logs=len(set(job.output_files or ())) == 2,
         node_id=node_id,
         snapshot=snapshot,
         searches=searches(),
@@ -61,7 +63,6 @@ class _Worker:
     task: Task | None = None
     exited: Exited | None = None
     """How its attempt ended, if that is known before the process has gone."""
-    kill_at: float = math.inf
     is_reply_due: bool = False
     is_listening: bool = True
     is_signalled: bool = False
@@ -79,7 +80,7 @@ class WorkerProcesses:
 
     def __init__(self, setup: Setup, libraries: Sequence[str], grace_s: float) -> None:
         self._setup = setup
-        self._libraries = list(libraries)
+        self._libraries = dict.fromkeys(libraries)
         self._grace_s = grace_s
         self._selector = selectors.DefaultSelector()
         self._wakeups, self._waker = socket.socketpair()
@@ -88,8 +89,8 @@ class WorkerProcesses:
         self._templates: dict[int, Template] = {}
         self._workers: dict[int, _Worker] = {}
         self._by_trial: dict[str, _Worker] = {}
-        self._idle: list[_Worker] = []
-        self._to_kill: set[_Worker] = set()
+        self._idle: set[_Worker] = set()
+        self._kill_at: dict[_Worker, float] = {}
         self._posted: deque[tuple[float, Task, Message]] = deque()
         """Messages for `poll` to pass on, in the order of the times at which they are due."""
         self._ids = itertools.count()
@@ -97,10 +98,16 @@ class WorkerProcesses:
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
         """Gives the task to an idle worker that has its threads and `environment`, or else to a new one."""
         threads = _threads(task.resources)
-        if (worker := self._take_idle(threads, environment)) is None:
+        alike = (
+            each
+            for each in self._idle
+            if each.template.threads == threads and each.environment == environment
+        )
+        if (worker := next(alike, None)) is None:
             self.retire_idle()
             worker = self._fork(threads, environment, plain="gpu" in task.resources)
         else:
+            self._idle.remove(worker)
             self.post(task, Began())
         worker.task = task
         worker.exited = None
@@ -125,13 +132,6 @@ class WorkerProcesses:
             template.preload(self._libraries)
         return template
 
-    def _take_idle(self, threads: int, environment: dict[str, str]) -> _Worker | None:
-        for worker in self._idle:
-            if (worker.template.threads, worker.environment) == (threads, environment):
-                self._idle.remove(worker)
-                return worker
-        return None
-
     def _fork(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
         template = self._template_for(threads, plain=plain)
         worker_id = next(self._ids)
@@ -150,9 +150,9 @@ class WorkerProcesses:
             timeout = 0 if isinstance(message, Exited) else timeout
         if self._posted:
             timeout = min(timeout, _HOLD_S)
-        for worker in list(self._to_kill):
-            if (left := worker.kill_at - time.monotonic()) <= 0:
-                self._to_kill.remove(worker)
+        for worker, kill_at in list(self._kill_at.items()):
+            if (left := kill_at - time.monotonic()) <= 0:
+                del self._kill_at[worker]
                 self._signal(worker, signal.SIGKILL)
             else:
                 timeout = min(timeout, left)
@@ -168,10 +168,9 @@ class WorkerProcesses:
             if isinstance(message, Finished):
                 self._finish(worker, message, handle)
             elif worker.task is not None:
-                trial_id = worker.task.trial_id
                 worker.is_reply_due = True
-                if (reply := handle(trial_id, worker.task.attempt, message)) is not None:
-                    self.reply(trial_id, reply)
+                if (reply := handle(worker.task.trial_id, worker.task.attempt, message)) is not None:
+                    self.reply(worker.task.trial_id, reply)
 
     def reply(self, trial_id: str, reply: Reply) -> None:
         """As `Executor.reply`. A trial that is told to stop has its grace from now."""
@@ -188,14 +187,12 @@ class WorkerProcesses:
         worker.had_sigterm = finished.had_sigterm
         worker.is_reply_due = False
         if finished.stays and not worker.is_signalled:
-            self._to_kill.discard(worker)
-            worker.kill_at = math.inf
-            self._idle.append(worker)
+            self._kill_at.pop(worker, None)
+            self._idle.add(worker)
             self._end_attempt(worker, finished.exited, handle)
         else:
             self._retire(worker, self._grace_s)
-            known = set(self._libraries) if finished.imported else set()
-            self._libraries += [name for name in finished.imported if name not in known]
+            self._libraries |= dict.fromkeys(finished.imported)
 
     def _end_attempt(self, worker: _Worker, exited: Exited, handle: Handler) -> None:
         if (task := worker.task) is None:
@@ -230,11 +227,10 @@ class WorkerProcesses:
         code = template.wait(_CLOSING_GRACE_S)
         error = f"The process that starts trials {describe_exit(code)}."
         error += " Its own error went to the run's standard error." if code > 0 else ""
-        self._libraries = []  # In case importing one of them is what ended it.
+        self._libraries = {}  # In case importing one of them is what ended it.
         for worker in [worker for worker in self._workers.values() if worker.template is template]:
             if worker.pid is not None:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(worker.pid, signal.SIGKILL)
+                send_signal(-worker.pid, signal.SIGKILL)
             self._forget(worker, code, worker.exited or Exited(error, lost_node=True), handle)
 
     def _forget(self, worker: _Worker, code: int, exited: Exited, handle: Handler) -> None:
@@ -242,9 +238,8 @@ class WorkerProcesses:
         self._stop_listening(worker)
         worker.channel.close()
         del self._workers[worker.id]
-        self._to_kill.discard(worker)
-        if worker in self._idle:
-            self._idle.remove(worker)
+        self._kill_at.pop(worker, None)
+        self._idle.discard(worker)
         self._end_attempt(worker, exited, handle)
 
     def _stop_listening(self, worker: _Worker) -> None:
@@ -272,8 +267,7 @@ class WorkerProcesses:
         worker.template.signal(worker.id, number)
 
     def _kill_after(self, worker: _Worker, grace: float) -> None:
-        worker.kill_at = min(worker.kill_at, time.monotonic() + grace)
-        self._to_kill.add(worker)
+        self._kill_at[worker] = min(self._kill_at.get(worker, math.inf), time.monotonic() + grace)
 
     def _retire(self, worker: _Worker, grace: float) -> None:
         worker.channel.finish_sending()
@@ -282,12 +276,12 @@ class WorkerProcesses:
     def retire_idle(self) -> None:
         """Waits until they have gone, since one may hold a GPU that the next trial is about to get."""
         idle = self._idle
-        self._idle = []
+        self._idle = set()
         for worker in idle:
             self._retire(worker, _CLOSING_GRACE_S)
         deadline = time.monotonic() + _CLOSING_GRACE_S
         for worker in idle:
-            while worker.pid and _is_alive(worker.pid) and time.monotonic() < deadline + 1:
+            while worker.pid and send_signal(worker.pid, 0) and time.monotonic() < deadline + 1:
                 if time.monotonic() > deadline and not worker.is_signalled:
                     self._signal(worker, signal.SIGKILL)
                 time.sleep(0.001)
@@ -324,10 +318,3 @@ def _with_errors_of_ranks(exited: Exited, worker: _Worker) -> Exited:
 
 def _threads(resources: Mapping[str, float]) -> int:
     return max(1, int(resources.get("cpu", 1)))
-
-
-def _is_alive(pid: int) -> bool:
-    with suppress(OSError):
-        os.kill(pid, 0)
-        return True
-    return False

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
+from unittest import SkipTest, mock
 
 import psutil
 
@@ -45,9 +45,8 @@ class ExecutorContract:
         return analysis
 
     def _need_processes(self) -> None:
-        _skip_unless(
-            self.make_executor().sends_trainable, "This executor runs trials in the caller's process."
-        )
+        if not self.make_executor().sends_trainable:
+            raise SkipTest("This executor runs trials in the caller's process.")
 
     def test_configs_and_data_arrive_and_results_come_back_in_order(self, tmp_path: Path) -> None:
         """Tuples, NaN and the trial's context survive the way, and so does a returned result."""
@@ -231,7 +230,10 @@ class ExecutorContract:
         (trial,) = self._run(train, tmp_path, stop=StopAtFirstResult()).trials
         assert trial.stop_reason is StopReason("stop_all")
         deadline = time.monotonic() + _PATIENCE_S
-        while any(map(_is_running, trial.last_result["processes"])):
+        while any(
+            each.pid in trial.last_result["processes"] and each.info["status"] != psutil.STATUS_ZOMBIE
+            for each in psutil.process_iter(["status"])
+        ):
             assert time.monotonic() < deadline, "The trial's processes outlived it."
             time.sleep(0.05)
 
@@ -260,7 +262,8 @@ class ExecutorContract:
     def _end_before_the_reply(self, folder: Path, end: Callable[[Executor, str, int], object]) -> Exited:
         """Puts a reply off and calls `end`. The attempt must exit, and its late reply spare the next one."""
         executor = self.make_executor()
-        _skip_unless(executor.is_concurrent, "This executor needs each reply at once.")
+        if not executor.is_concurrent:
+            raise SkipTest("This executor needs each reply at once.")
         start = executor.start
         heard: list[Any] = []
 
@@ -292,20 +295,6 @@ class ExecutorContract:
         return exited
 
 
-def _skip_unless(condition: bool, reason: str) -> None:
-    if not condition:
-        import pytest
-
-        pytest.skip(reason)
-
-
 def _reported(analysis: ExperimentAnalysis, trial_id: str, key: str) -> list[Any]:
     events = (event for event, _ in read_events(analysis.experiment_path) if isinstance(event, ev.Reported))
     return [event.metrics[key] for event in events if event.trial_id == trial_id]
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

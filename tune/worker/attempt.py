@@ -6,7 +6,9 @@ import contextlib
 import errno
 import functools
 import inspect
+import itertools
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -14,17 +16,17 @@ from typing import Any
 from tune.core.errors import FatalTrialError, NoMetricError
 from tune.core.messages import Exited, Task
 from tune.core.seeds import derive_seed
+from tune.worker.exits import PACKAGE
 from tune.worker.metrics import is_result
 from tune.worker.seeding import seed_globals, stop_seeding_imports
 from tune.worker.session import Session, StopTrial, Surroundings, active
 from tune.worker.trainable import Trainable, overrides, save_into, set_iteration
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_ERROR = 20_000
 
 
 class AttemptRunner:
-    """Calls the trainable. `on_error` is shown an exception of which the run gets only the text."""
+    """Calls the trainable, for one attempt after another."""
 
     def __init__(
         self,
@@ -38,15 +40,14 @@ class AttemptRunner:
         self._surroundings = surroundings
         self._keep_instance = keep_instance
         self._on_error = on_error
-        self._instance: Trainable | None = None
-
-    @property
-    def holds_instance(self) -> bool:
-        """Whether an instance of a class is kept for the next trial."""
-        return self._instance is not None
+        self.instance: Trainable | None = None
+        """Between attempts, a class's instance that is kept for the next trial."""
+        self.failure: BaseException | None = None
+        """The exception that the latest attempt ended with. The run gets only its text."""
 
     def run(self, task: Task, parameters: dict[str, Any]) -> Exited:
         """Only KeyboardInterrupt gets out."""
+        self.failure = None
         session = Session(task, self._surroundings)
         moves = self._surroundings.chdir_to_trial_dir
         try:
@@ -69,6 +70,7 @@ class AttemptRunner:
             raise
         except BaseException as error:
             self._on_error(error)
+            self.failure = error
             return _exit_for(error, session)
         else:
             return Exited(returned=not session.is_stopping)
@@ -90,43 +92,35 @@ class AttemptRunner:
             session.report(returned, is_last=True)
 
     def _run_class(self, session: Session, parameters: dict[str, Any]) -> None:
-        instance = self._instance_for(session.task.config, parameters)
+        instance: Trainable = self._instance_for(session.task.config, parameters)
+        self.instance = instance
         save = functools.partial(save_into, instance) if overrides(self._target, "save_checkpoint") else None
-        iteration = session.task.iteration
-        set_iteration(instance, iteration)
-        keep = False
+        set_iteration(instance, session.task.iteration)
         try:
             if (checkpoint := session.checkpoint()) is not None:
                 instance.restore(checkpoint)
-            while True:
+            for iteration in itertools.count(session.task.iteration + 1):
                 result = instance.step()
-                iteration += 1
                 set_iteration(instance, iteration)
                 session.report(result, save=save)
-        except StopTrial:
-            keep = self._keep_instance and overrides(self._target, "reset_config")
-            raise
         finally:
-            if not keep:
+            is_reusable = self._keep_instance and overrides(self._target, "reset_config")
+            if not (is_reusable and isinstance(sys.exception(), StopTrial)):
                 self.close()
 
-    def _instance_for(self, config: dict[str, Any], parameters: dict[str, Any]) -> Trainable:
-        if (instance := self._instance) is not None:
-            self._instance = None  # If it fails to reset, it is not tried again.
+    def _instance_for(self, config: dict[str, Any], parameters: dict[str, Any]) -> Any:
+        if (instance := self.instance) is not None:
+            self.instance = None  # If it fails to reset, it is not tried again.
             instance.config = config
             if instance.reset_config(config):
-                self._instance = instance
                 return instance
             instance.cleanup()
-        created: Trainable = self._target(config, **parameters)
-        self._instance = created
-        return created
+        return self._target(config, **parameters)
 
     def close(self) -> None:
         """Lets a kept instance clean up."""
-        instance = self._instance
-        self._instance = None
-        if instance is not None:
+        if (instance := self.instance) is not None:
+            self.instance = None
             instance.cleanup()
 
 
@@ -145,11 +139,13 @@ def _exit_for(error: BaseException, session: Session) -> Exited:
         return Exited()
     if isinstance(error, BaseExceptionGroup) and error.split(StopTrial)[1] is None:
         return Exited()
-    if isinstance(error, NoMetricError):
-        return Exited(describe_error(error), lacks_metric=True)
-    if isinstance(error, FatalTrialError):
-        return Exited(describe_error(error), is_fatal=True)
-    return Exited(describe_error(error), disk_full=_is_full_disk(session.surroundings.staging))
+    return Exited(
+        describe_error(error),
+        lacks_metric=isinstance(error, NoMetricError),
+        is_fatal=isinstance(error, FatalTrialError),
+        disk_full=not isinstance(error, NoMetricError | FatalTrialError)
+        and _is_full_disk(session.surroundings.staging),
+    )
 
 
 def _is_full_disk(staging: str) -> bool:
@@ -169,9 +165,7 @@ def describe_error(error: BaseException) -> str:
     pending = [(summary, error)]
     while pending:
         link, raised = pending.pop()
-        link.stack[:] = [
-            frame for frame in link.stack if not frame.filename.startswith((_PACKAGE, "<frozen"))
-        ]
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith((PACKAGE, "<frozen"))]
         if isinstance(raised.__context__, StopTrial):
             link.__context__ = None
         links = [link.__cause__, link.__context__, *(link.exceptions or ())]

@@ -19,6 +19,8 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._buffer = bytearray()
+        self.descriptors: list[int] = []
+        """The open files that have come with messages, in order."""
 
     @classmethod
     def adopt(cls, descriptor: int) -> Channel:
@@ -40,47 +42,37 @@ class Channel:
             self._socket.sendall(frame)
 
     def receive(self) -> Any:
-        """Waits for one message. Raises EOFError when the other side has gone."""
+        """Waits for one message. Raises EOFError or ConnectionError when the other side has gone."""
         while (pickled := self._take_frame()) is None:
-            self._fill(0)
+            self._keep(self._socket.recv(_CHUNK))
         return pickle.loads(pickled)
 
-    def receive_with_descriptor(self) -> tuple[Any, int | None]:
-        """Reads no further than this message, so that the next one keeps its own descriptor."""
-        header, descriptors, _, _ = socket.recv_fds(self._socket, _HEADER.size, 1)
-        if not header:
-            raise EOFError
-        header += self._exactly(_HEADER.size - len(header))
-        return pickle.loads(self._exactly(_HEADER.unpack(header)[0])), descriptors[0] if descriptors else None
+    def receive_with_descriptors(self) -> list[Any]:
+        """Reads once, and gives the messages that are whole by then. Raises as `receive` does."""
+        data, descriptors, _, _ = socket.recv_fds(self._socket, _CHUNK, 1)
+        self.descriptors += descriptors
+        self._keep(data)
+        return self._whole_messages()
 
     def available(self) -> list[Any] | None:
         """The whole messages that have arrived, without waiting; None when the other side has gone."""
         try:
-            while self._fill(socket.MSG_DONTWAIT) == _CHUNK:
+            while self._keep(self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)) == _CHUNK:
                 pass
         except BlockingIOError:
             pass
-        except EOFError:
-            return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)] or None
-        return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)]
+        except (EOFError, ConnectionError):
+            return self._whole_messages() or None
+        return self._whole_messages()
 
-    def _fill(self, flags: int) -> int:
-        try:
-            data = self._socket.recv(_CHUNK, flags)
-        except ConnectionError:
-            data = b""
+    def _keep(self, data: bytes) -> int:
         if not data:
             raise EOFError
         self._buffer += data
         return len(data)
 
-    def _exactly(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := self._socket.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
+    def _whole_messages(self) -> list[Any]:
+        return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)]
 
     def _take_frame(self) -> bytearray | None:
         buffer = self._buffer

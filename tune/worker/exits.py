@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import signal
 
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+"""How the paths of this package's frames begin, which errors leave out."""
+
 _LIKELY_CAUSES = {
     "SIGKILL": "often the system's answer to running out of memory",
     "SIGSEGV": "a segmentation fault",
@@ -24,7 +27,7 @@ def describe_exit(code: int) -> str:
     return f"was killed by {name}" + (f" ({_LIKELY_CAUSES[name]})" if name in _LIKELY_CAUSES else "")
 
 
-def last_lines(path: str, count: int = 20) -> str:
+def last_lines(path: str) -> str:
     """The end of a log, indented, without blank lines and this package's frames."""
     try:
         with open(path, "rb") as file:
@@ -32,10 +35,9 @@ def last_lines(path: str, count: int = 20) -> str:
             lines = file.read().decode(errors="replace").splitlines()
     except OSError:
         return ""
-    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     telling = [
         line
         for line in lines
-        if line.strip() and ours not in line and not line.startswith("Extension modules")
+        if line.strip() and PACKAGE not in line and not line.startswith("Extension modules")
     ]
-    return "\n".join(f"  {line}" for line in telling[-count:])
+    return "\n".join(f"  {line}" for line in telling[-20:])

@@ -24,6 +24,14 @@ def adopt_orphans() -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def send_signal(pid: int, number: int) -> bool:
+    """Whether it arrived. A negative id names a process group, and signal 0 only looks."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+        return True
+    return False
+
+
 def child_pids() -> list[int]:
     """The children of this process's main thread."""
     try:

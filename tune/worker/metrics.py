@@ -35,8 +35,7 @@ def is_result(returned: Any) -> bool:
 
 
 class _Converter:
-    def __init__(self) -> None:
-        self._room = LARGEST_RESULT
+    _room = LARGEST_RESULT
 
     def _spend(self, size: int) -> None:
         self._room -= size

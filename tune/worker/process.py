@@ -11,9 +11,8 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 from msgspec.structs import replace
@@ -33,25 +32,20 @@ _FIRST_ENVIRONMENT = dict(os.environ)
 _SET_BY_LIBRARIES = ("KMP_", "TORCHINDUCTOR_", "_")
 
 
-class Setup(msgspec.Struct, frozen=True, kw_only=True):
+class Setup(Surroundings, frozen=True, kw_only=True):
     """The first message that a worker gets. Orders follow."""
 
     bundle: str
-    staging: str
-    experiment_name: str
-    metrics: tuple[str, ...]
     argv: list[str]
     reuse: bool
-    chdir_to_trial_dir: bool
     output_files: tuple[str, str] | None
-    node_id: str
     snapshot: str
     """The folder with the user's code as it was at the start. Empty where trials run from copies."""
     searches: str
     logging: bytes
     missing_library_hint: str = ""
     """Follows the error of a trial that lacks a module."""
-    environment: dict[str, str] = {}
+    environment: dict[str, str] = msgspec.field(default_factory=dict)
     """This worker's own variables: its devices and its order file."""
 
 
@@ -75,30 +69,18 @@ class Finished(msgspec.Struct, frozen=True):
     """Installed modules that the trial had to import, which the template could have ready."""
 
 
-class Trainer:
-    """Loads the stored trainable into this process, and runs attempts with it.
+class Trainer(AttemptRunner):
+    """Runs orders with the stored trainable, which it loads for the first."""
 
-    A further rank of a trial has no `send`.
-    """
-
-    def __init__(self, setup: Setup, send: Callable[[Report | Saved], Reply] | None) -> None:
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(None, setup, keep_instance=setup.reuse)
         self._setup = setup
-        self._send = send
-        self.failure: BaseException | None = None
-        """The exception that the latest attempt ended with."""
-        self._runner: AttemptRunner | None = None
         self._has_parameters = True
-
-    @property
-    def holds_instance(self) -> bool:
-        """Whether an instance of a class is kept for the next trial."""
-        return self._runner is not None and self._runner.holds_instance
 
     def attempt(self, order: Order) -> Exited:
         """Runs one, and tells how it ended, also if the trainable, its data or the config cannot load."""
-        self.failure = None
         try:
-            _redirect_output(order.task.trial_dir, self._setup.output_files if self._send else None)
+            _redirect_output(order.task.trial_dir, self._setup.output_files or ())
             exited = self._load_and_run(order)
         except StopTrial:
             return Exited()
@@ -111,39 +93,16 @@ class Trainer:
 
     def _load_and_run(self, order: Order) -> Exited:
         sys.argv[:] = self._setup.argv
-        if self._runner is None:
+        if self._target is None:
             os.environ[LOADING_VARIABLE] = "1"
-            self._runner = self._load_trainable()
+            self._target = unpack_file(self._setup.bundle, TRAINABLE_FILE)
             log_setup.restore(self._setup.logging)
         # Mapped again for each trial, so that none sees what an earlier one wrote into them.
         parameters = unpack_file(self._setup.bundle, PARAMETERS_FILE) if self._has_parameters else {}
         self._has_parameters = bool(parameters)
         task = replace(order.task, config=unpack(order.packed_config))
         os.environ.pop(LOADING_VARIABLE, None)
-        return self._runner.run(task, parameters)
-
-    def _load_trainable(self) -> AttemptRunner:
-        setup = self._setup
-        surroundings = Surroundings(
-            send=self._send or (lambda _: Reply()),
-            is_further_rank=self._send is None,
-            staging=setup.staging,
-            experiment_name=setup.experiment_name,
-            metrics=setup.metrics,
-            node_id=setup.node_id,
-            chdir_to_trial_dir=setup.chdir_to_trial_dir,
-            has_two_logs=len(set(setup.output_files or ())) == 2,
-        )
-        target = unpack_file(setup.bundle, TRAINABLE_FILE)
-        return AttemptRunner(target, surroundings, keep_instance=setup.reuse, on_error=self._note)
-
-    def _note(self, error: BaseException) -> None:
-        self.failure = error
-
-    def close(self) -> None:
-        """Lets a kept instance clean up."""
-        if self._runner is not None:
-            self._runner.close()
+        return self.run(task, parameters)
 
 
 def rank_note(order_file: str) -> str:
@@ -155,10 +114,10 @@ class _Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._setup: Setup = channel.receive()
-        self._trainer = Trainer(self._setup, self._send)
+        self._trainer = Trainer(replace(self._setup, send=self._send))
         self._order_file = self._setup.environment[ORDER_VARIABLE]
         self._pickled_setup = pickle.dumps((sys.path, self._setup))
-        self._is_new = True
+        self._modules_before = len(sys.modules)
         self._was_terminated = False
 
     def serve(self) -> None:
@@ -180,7 +139,6 @@ class _Worker:
 
     def _carry_out(self, order: Order) -> bool:
         """Returns whether the worker stays for another order."""
-        modules_before = len(sys.modules)
         # Only a process that joins the trial reads this, so a full disk is not yet a reason to fail.
         with suppress(OSError):
             os.pwrite(self._order_descriptor, self._pickled_setup + pickle.dumps(order), 0)
@@ -190,12 +148,9 @@ class _Worker:
         had_sigterm = (
             self._was_terminated or getattr(self._trainer.failure, "returncode", 0) == -signal.SIGTERM
         )
-        _flush_output()
+        flush_output()
         stays = self._setup.reuse and exited.error is None and self._is_fit_for_reuse()
-        imported = (
-            _newly_imported(modules_before, self._setup.environment) if self._is_new and not stays else []
-        )
-        self._is_new = False
+        imported = [] if stays else _newly_imported(self._modules_before, self._setup.environment)
         self._channel.send(Finished(exited, had_sigterm, stays, imported))
         return stays
 
@@ -208,9 +163,9 @@ class _Worker:
         """What a trial leaves running goes with its worker, unless a kept instance may own it."""
         if os.path.exists(rank_note(self._order_file)):
             return False  # It is still set up as the first of several ranks.
-        if self._trainer.holds_instance:
-            return True
-        return not kernel.has_children() and not _has_thread_that_may_report()
+        return self._trainer.instance is not None or not (
+            kernel.has_children() or _has_thread_that_may_report()
+        )
 
     def _send(self, message: Report | Saved) -> Reply:
         try:
@@ -250,17 +205,15 @@ def _may_report(module: str) -> bool:
     return not {"tune", "report"}.isdisjoint(vars(sys.modules[module]))
 
 
-def _redirect_output(trial_dir: str, names: tuple[str, str] | None) -> None:
-    if names is None:
-        return
-    os.makedirs(trial_dir, exist_ok=True)
+def _redirect_output(trial_dir: str, names: tuple[str, ...]) -> None:
     for stream, name in enumerate(names, start=1):
-        descriptor = os.open(os.path.join(trial_dir, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        os.dup2(descriptor, stream)
-        os.close(descriptor)
+        os.makedirs(trial_dir, exist_ok=True)
+        with open(os.path.join(trial_dir, name), "ab", buffering=0) as file:
+            os.dup2(file.fileno(), stream)
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
+    """Even if the trial has closed or replaced the streams."""
     with suppress(Exception):
         sys.stdout.flush()
         sys.stderr.flush()
@@ -285,8 +238,7 @@ def serve_and_exit(descriptor: int) -> NoReturn:
     try:
         faulthandler.enable()
         stand_in_for_script()
-        stdout: Any = sys.stdout
-        stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
         with suppress(EOFError, ConnectionError, StopTrial):
             _Worker(Channel.adopt(descriptor)).serve()
     except BaseException as error:
@@ -295,5 +247,5 @@ def serve_and_exit(descriptor: int) -> NoReturn:
         with suppress(BaseException):
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
-        _flush_output()
+        flush_output()
         os._exit(0)

@@ -8,6 +8,8 @@ import pickle
 import sys
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
 from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.process import Order, Setup, Trainer, rank_note
@@ -24,7 +26,7 @@ def join_trial() -> NoReturn:
     """Runs the same attempt, with its config, seed and checkpoint. Only the trial's own process reports."""
     setup, order = _read_order()
     with open(rank_note(os.environ[ORDER_VARIABLE]), "a", encoding="utf-8", errors="replace") as file:
-        trainer = Trainer(setup, send=None)
+        trainer = Trainer(replace(setup, output_files=None))  # Its output goes where the trial sends it.
         error = trainer.attempt(order).error
         file.write(f"{error}\n" if error else "")
     trainer.close()

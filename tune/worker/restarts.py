@@ -59,9 +59,12 @@ def _mark(trainable: Any, config: Any) -> str:
         origin = [os.path.realpath(code.co_filename), trainable.__qualname__, code.co_firstlineno]
     else:
         kind = trainable if isinstance(trainable, type) else type(trainable)
-        origin = [os.path.realpath(source_file(kind.__module__) or ""), kind.__qualname__]
-        origin += [trainable] if isinstance(trainable, str) else []
-        origin += [getattr(trainable, name, None) for name in ("words", "cwd")]  # A command's.
+        origin = [
+            os.path.realpath(source_file(kind.__module__) or ""),
+            kind.__qualname__,
+            trainable if isinstance(trainable, str) else None,
+            *(getattr(trainable, name, None) for name in ("words", "cwd")),  # A command's.
+        ]
     space = flatten(config) if isinstance(config, Mapping) else {}
     domains = {key: as_domain(value) is not None and label(value) for key, value in space.items()}
     return hashlib.blake2b(ascii([origin, domains]).encode(), digest_size=6).hexdigest()
@@ -74,9 +77,8 @@ def _marks_above() -> Iterator[str]:
     with suppress(OSError):
         while pid > 1:
             with open(f"/proc/{pid}/cmdline", "rb") as file:
-                words = os.fsdecode(file.read()).split("\0")
-            for word in words:
-                yield from word.partition(f"# {SEARCHES_VARIABLE}:")[2].split()
+                remark = os.fsdecode(file.read()).partition(f"# {SEARCHES_VARIABLE}:")[2]
+            yield from remark.partition("\0")[0].split()
             with open(f"/proc/{pid}/stat", "rb") as file:
                 pid = int(file.read().rpartition(b")")[2].split()[1])
 

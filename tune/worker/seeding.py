@@ -13,35 +13,30 @@ _SEEDERS: dict[str, Callable[[Any, int], object]] = {
     "numpy.random": lambda module, seed: module.seed(seed),
     "torch": lambda module, seed: module.manual_seed(seed),
 }
+_pending: dict[str, int] = {}
+"""The seeds for libraries that the trial has yet to import."""
 
 
 class _SeedOnImport:
-    """An import hook for libraries that the trial has yet to import."""
-
-    def __init__(self) -> None:
-        self.pending: dict[str, int] = {}
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.pending:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _pending:
             return None
-        seed = self.pending.pop(name)
+        seed = _pending.pop(name)
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self.pending[name] = seed  # This may be only a check that the library is installed.
+            _pending[name] = seed  # This may be only a check that the library is installed.
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
             def execute_and_seed(module: Any) -> None:
                 execute(module)
-                if name in self.pending:
-                    _SEEDERS[name](module, self.pending.pop(name))
+                if name in _pending:
+                    _SEEDERS[name](module, _pending.pop(name))
 
             spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
         return spec
-
-
-_hook = _SeedOnImport()
 
 
 def seed_globals(seed: int) -> None:
@@ -51,13 +46,13 @@ def seed_globals(seed: int) -> None:
         if name in sys.modules:
             seeder(sys.modules[name], seed)
         else:
-            _hook.pending[name] = seed
-    if _hook.pending and _hook not in sys.meta_path:
-        sys.meta_path.insert(0, _hook)
+            _pending[name] = seed
+    if _pending and _SeedOnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _SeedOnImport)
 
 
 def stop_seeding_imports() -> None:
     """Takes the import hook away, when the attempt is over."""
-    _hook.pending.clear()
-    if _hook in sys.meta_path:
-        sys.meta_path.remove(_hook)
+    _pending.clear()
+    if _SeedOnImport in sys.meta_path:
+        sys.meta_path.remove(_SeedOnImport)

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
+import msgspec
+
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import TuneError
 from tune.core.messages import Reply, Report, Saved, Task
@@ -24,7 +26,6 @@ from tune.worker.metrics import plain_metrics
 _OUR_FILES = re.compile(
     r"checkpoint_\d{6,}(_from_\w+)?|result\.json|progress\.csv|output\.log|events\.out\..*\.tune"
 )
-_LARGE_FILE = 1 << 20
 
 
 class StopTrial(BaseException):
@@ -67,20 +68,23 @@ class TrialContext:
     get_world_rank = staticmethod(in_compat("session:get_world_rank"))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Surroundings:
+class Surroundings(msgspec.Struct, frozen=True, kw_only=True):
     """What an executor gives all the attempts in one process."""
 
-    send: Callable[[Report | Saved], Reply]
+    send: Callable[[Report | Saved], Reply] | None = None
+    """None in a process that has joined a trial which another one reports for."""
     staging: str
     experiment_name: str
     metrics: tuple[str, ...] = ()
-    node_id: str = field(default_factory=socket.gethostname)
+    node_id: str = msgspec.field(default_factory=socket.gethostname)
     chdir_to_trial_dir: bool = False
-    is_further_rank: bool = False
-    """Whether this process has joined a trial that another one reports for."""
     has_two_logs: bool = False
     """Whether standard output and error go to different files."""
+
+    @property
+    def is_further_rank(self) -> bool:
+        """Whether another process reports for this one's trial."""
+        return self.send is None
 
 
 class Session:
@@ -131,7 +135,7 @@ class Session:
         ignored_checkpoint: bool = False,
     ) -> None:
         """`save` writes the trial's state to a folder, if the runner asks for it."""
-        if self.surroundings.is_further_rank:
+        if self.surroundings.send is None:
             return
         if os.getpid() != self._pid:
             raise TuneError(
@@ -159,8 +163,7 @@ class Session:
             self.reports += 1
             self.next_checkpoint = None
             reply = self.surroundings.send(message)
-            is_told_to_stop = self.save_latest(save) if reply.save and save is not None else False
-            if reply.stop or is_told_to_stop:
+            if (reply.save and save is not None and self.save_latest(save)) or reply.stop:
                 self.is_stopping = True
                 raise StopTrial
             self._step_began = time.perf_counter()
@@ -168,7 +171,7 @@ class Session:
     def save_latest(self, write: Callable[[str], object]) -> bool:
         """Gives the latest result the checkpoint that `write` makes. True if the trial is to stop."""
         self.is_saved = True
-        return self.surroundings.send(Saved(self._stage(write))).stop
+        return self.surroundings.send is not None and self.surroundings.send(Saved(self._stage(write))).stop
 
     def close(self) -> None:
         """Waits for a report that another thread is making, whose reply nobody else may read."""
@@ -196,12 +199,6 @@ class Session:
         staged = os.path.join(self.surroundings.staging, os.urandom(8).hex())
         os.makedirs(staged)
         write(staged)
-        # The driver syncs every file. Doing the large ones here keeps other trials from waiting for it.
-        for parent, _, names in os.walk(staged):
-            for path in (os.path.join(parent, name) for name in names):
-                if os.path.getsize(path) > _LARGE_FILE:
-                    with open(path, "rb") as file:
-                        os.fsync(file.fileno())
         return staged
 
 

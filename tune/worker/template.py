@@ -14,14 +14,14 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 from tune.shipping.interpreter import python_command
 from tune.worker import kernel
 from tune.worker.channel import Channel
-from tune.worker.process import serve_and_exit
+from tune.worker.process import flush_output, serve_and_exit
 
 _CANNOT_FORK = frozenset({"jax", "jaxlib", "tensorflow"})
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
@@ -71,17 +71,18 @@ class _Template:
                     os.read(self._wakeups, 4096)
                     self._reap()
                 else:
-                    self._obey(*self._channel.receive_with_descriptor())
+                    for command in self._channel.receive_with_descriptors():
+                        self._obey(command)
 
-    def _obey(self, command: tuple[object, ...], descriptor: int | None) -> None:
+    def _obey(self, command: tuple[object, ...]) -> None:
         match command:
             case ("import", list(names)):
                 self._import(names)
-            case ("fork", int(worker_id), bool(plain)) if descriptor is not None:
-                self._fork(worker_id, descriptor, plain=plain or not self._can_fork)
+            case ("fork", int(worker_id), bool(plain)):
+                self._fork(worker_id, self._channel.descriptors.pop(0), plain=plain or not self._can_fork)
             case ("signal", int(worker_id), int(number)):
                 for pid in [pid for pid, known in self._workers.items() if known == worker_id]:
-                    _signal(pid, number, group=number == signal.SIGKILL)
+                    kernel.send_signal(-pid if number == signal.SIGKILL else pid, number)
 
     def _import(self, names: list[str]) -> None:
         self._can_fork = self._can_fork and _CANNOT_FORK.isdisjoint(name.partition(".")[0] for name in names)
@@ -141,7 +142,7 @@ class _Template:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if (worker_id := self._workers.pop(reaped[0], None)) is not None:
-                    _signal(reaped[0], signal.SIGKILL, group=True)
+                    kernel.send_signal(-reaped[0], signal.SIGKILL)
                     ended.append((worker_id, os.waitstatus_to_exitcode(reaped[1])))
         if ended:
             self._end_orphans()
@@ -152,52 +153,34 @@ class _Template:
         """A live worker adopts its own orphans, so any other child of this process is a dead worker's."""
         out_of_reach: set[int] = set()
         while orphans := set(kernel.child_pids()) - self._workers.keys() - out_of_reach:
-            out_of_reach.update(pid for pid in orphans if not _signal(pid, signal.SIGKILL, group=False))
+            out_of_reach.update(pid for pid in orphans if not kernel.send_signal(pid, signal.SIGKILL))
             for pid in orphans - out_of_reach:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, 0)
 
     def end_everything(self) -> None:
         for pid in self._workers:
-            _signal(pid, signal.SIGKILL, group=True)
+            kernel.send_signal(-pid, signal.SIGKILL)
         self._workers.clear()
         self._end_orphans()
 
 
-def _signal(pid: int, number: int, *, group: bool) -> bool:
-    try:
-        (os.killpg if group else os.kill)(pid, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
 def _import_all(names: Iterable[str]) -> None:
-    """A module that fails here fails again in the trial, where the error is reported."""
-    with _silenced():
-        for name in names:
-            with suppress(BaseException):
-                importlib.import_module(name)
-        if "numpy" in sys.modules:
-            with suppress(ImportError):
-                importlib.import_module("numpy.random")
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """The driver or a trial has already shown whatever these imports print."""
+    """In silence: what they print has been shown before, and one that fails will fail again in the trial."""
     originals = {stream: os.dup(stream) for stream in (1, 2)}
     with open(os.devnull, "wb") as nowhere:
         for stream in originals:
             os.dup2(nowhere.fileno(), stream)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()  # Or every worker would inherit the buffer, and print it.
-        sys.stderr.flush()
-        for stream, original in originals.items():
-            os.dup2(original, stream)
-            os.close(original)
+    for name in names:
+        with suppress(BaseException):
+            importlib.import_module(name)
+    if "numpy" in sys.modules:
+        with suppress(ImportError):
+            importlib.import_module("numpy.random")
+    flush_output()  # Or every worker would inherit the buffer, and print it.
+    for stream, original in originals.items():
+        os.dup2(original, stream)
+        os.close(original)
 
 
 def _has_threads() -> bool:

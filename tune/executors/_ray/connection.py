@@ -36,8 +36,8 @@ def host_and_port(address: object, source: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def connect(address: str | None) -> str:
-    """Returns the cluster's address. The connection stays open for later runs."""
+def connect(address: str | None) -> None:
+    """Joins the cluster, unless this process has. The connection stays open for later runs."""
     with _connecting:
         if not ray.is_initialized():
             _join(*_locate(address))
@@ -52,7 +52,6 @@ def connect(address: str | None) -> str:
             f"RayExecutor was given the address {address}, but this process is connected to {current}. "
             "Leave the address out, or call ray.shutdown() first."
         )
-    return current
 
 
 def _locate(address: str | None) -> tuple[str, str]:

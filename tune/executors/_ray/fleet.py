@@ -24,7 +24,6 @@ from tune.shipping.packing import pack
 
 _KEEP_UNUSED_S = 10.0
 _BALANCE_EVERY_S = 0.05
-_LONGEST_POLL_S = 0.5
 _BUSY_NOTICE_AFTER_S = 30.0
 _LEAST_SPARE_REQUESTS = 8
 _MOST_FAILED_STARTS = 10
@@ -55,20 +54,19 @@ class Fleet:
             mailbox=self.mailbox,
             context=context,
             sources_folder=write_sources(context.sources, job.trainable.target, job.staging, job.notify),
+            actor_class=actor_class(),
             on_ready=self._take_new,
             on_message=self._take_message,
             on_broken=self._take_loss,
         )
-        self._actor_class = actor_class()
         self.nodes = Nodes()
-        self._slots: dict[Slot, None] = {}
+        self._slots: list[Slot] = []
         self._idle: defaultdict[Needs, list[Slot]] = defaultdict(list)
         self._busy: dict[str, Slot] = {}
         self._leaving: dict[Slot, concurrent.futures.Future[Any]] = {}
         self._waiting: defaultdict[Needs, deque[_Waiting]] = defaultdict(deque)
         self._expected: Counter[Needs] = Counter()
         self._impossible_since: dict[Needs, float] = {}
-        self._told: set[str] = set()
         self._failed_starts = 0
         self._next_balance = -math.inf
 
@@ -128,7 +126,7 @@ class Fleet:
             for slot in self._busy.values():
                 slot.check_on_attempt(now)
         self._expected.clear()
-        for callback in self.mailbox.collect(min(timeout, _LONGEST_POLL_S)):
+        for callback in self.mailbox.collect(timeout):
             callback()
 
     def _end_unstarted(self, task: Task, exited: Exited) -> None:
@@ -163,7 +161,7 @@ class Fleet:
             exited = Exited(f"The trial could not be run on {where}: {error.cause!r}")
         else:
             exited = Exited(f"The trial's actor on {where} was lost. {_reason(error)}", lost_node=True)
-            self._tell_once(f"Lost touch with an actor on {where}. Its trial continues from its checkpoint.")
+            self._job.notify(f"Lost touch with an actor on {where}. Its trial continues from its checkpoint.")
             # Ray takes a while to notice a dead node, and the trial must not be sent straight back to it.
             for other in [other for idle in self._idle.values() for other in idle]:
                 if other.node and slot.node and other.node.node_id == slot.node.node_id:
@@ -203,19 +201,18 @@ class Fleet:
         for slot in coming[: max(count, 0)]:
             slot.wanted_at = now
         for _ in range(count - len(coming)):
-            slot = Slot(self._run, needs, self._actor_class, cluster_has_gpus=self.nodes.total("gpu") > 0)
-            self._slots[slot] = None
+            self._slots.append(Slot(self._run, needs, cluster_has_gpus=self.nodes.total("gpu") > 0))
         if fit and self._job.needs is None:
             self._make_room_for(needs)
 
     def _make_room_for(self, needs: Needs) -> None:
         """Idle actors of another size stay warm only if they are not in the way."""
         others = [slot for key, idle in self._idle.items() if key != needs for slot in idle]
-        held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        held: defaultdict[tuple[str, str], float] = defaultdict(float)
         for slot in self._slots if others else ():
             if slot.node is not None and (slot.is_ready or slot.needs != needs):
                 for name, amount in slot.needs:
-                    held[slot.node.node_id][name] += amount
+                    held[slot.node.node_id, name] += amount
         if not self.nodes.how_many(needs, held):
             for slot in others:
                 self._release(slot)
@@ -226,7 +223,7 @@ class Fleet:
             self._impossible_since.pop(needs, None)
             is_placed = any(slot.node for slot in self._slots)
             if queue and now - queue[0].since > _BUSY_NOTICE_AFTER_S and not is_placed:
-                self._tell_once(
+                self._job.notify(
                     f"Waiting for {describe(needs)} to be free. `ray status` shows what is in use."
                 )
             return
@@ -244,13 +241,8 @@ class Fleet:
         while queue:
             self._end_unstarted(queue.popleft().task, Exited(problem))
 
-    def _tell_once(self, notice: str) -> None:
-        if notice not in self._told:
-            self._told.add(notice)
-            self._job.notify(notice)
-
     def _release(self, slot: Slot, *, in_order: bool = True) -> None:
-        del self._slots[slot]
+        self._slots.remove(slot)
         if slot in self._idle[slot.needs]:
             self._idle[slot.needs].remove(slot)
         if (closing := slot.release(in_order=in_order)) is None:
@@ -273,7 +265,7 @@ class Fleet:
         finally:
             for slot in (*self._slots, *self._leaving):
                 slot.destroy()
-            self.mailbox.join(_CLOSING_TIMEOUT_S)
+            concurrent.futures.wait(self.mailbox.background, _CLOSING_TIMEOUT_S)
 
 
 def _reason(error: RayError) -> str:

@@ -130,12 +130,9 @@ class Host:
         """Returns when every process has gone, so that Ray can hand the resources on."""
         self._processes.close()
 
-    def _clear_leftovers(self) -> None:
+    def _deliver(self, deadline: float) -> bytes:
         while self._leftovers:
             folders.remove(self._leftovers.pop())
-
-    def _deliver(self, deadline: float) -> bytes:
-        self._clear_leftovers()
         messages = [] if self._exited else self._await_messages(deadline)
         if messages and isinstance(last := messages[-1], Exited):
             self._exited = _for_the_driver(last, os.path.join(self._node.run_folder, layout.COPIES))
@@ -178,7 +175,9 @@ def _for_the_driver(exited: Exited, code_root: str) -> Exited:
         return exited
     error = exited.error.replace(code_root + os.sep, os.sep)
     if exited.disk_full:
-        error += f"\nThe temporary folder of {socket.gethostname()} is full. "
-        error += "Free some room there, or set TMPDIR before `ray start`."
+        error += (
+            f"\nThe temporary folder of {socket.gethostname()} is full. "
+            "Free some room there, or set TMPDIR before `ray start`."
+        )
     # A node's full disk is a trial's failure. Only the driver's stops the run.
     return replace(exited, error=error, disk_full=False)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
+from weakref import WeakSet
 
 
 class Mailbox:
@@ -15,7 +15,8 @@ class Mailbox:
 
     def __init__(self) -> None:
         self._callbacks: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._threads: set[threading.Thread] = set()
+        self.background: WeakSet[Future[Any]] = WeakSet()
+        """Holds at least those of `in_background` that are not done."""
 
     def post(self, callback: Callable[[], object] | None) -> None:
         """Safe from any thread, and from a signal handler."""
@@ -34,12 +35,9 @@ class Mailbox:
                 future.set_result(work())
             except Exception as error:
                 future.set_exception(error)
-            finally:
-                self._threads.discard(thread)
 
-        thread = threading.Thread(target=run, name="tune-transfer", daemon=True)
-        self._threads.add(thread)
-        thread.start()
+        self.background.add(future)
+        threading.Thread(target=run, name="tune-transfer", daemon=True).start()
         return future
 
     def collect(self, timeout: float) -> Iterator[Callable[[], object]]:
@@ -49,9 +47,3 @@ class Mailbox:
         except Empty:
             return
         yield from filter(None, [first, *(self._callbacks.get() for _ in range(self._callbacks.qsize()))])
-
-    def join(self, timeout: float) -> None:
-        """Waits for the threads, for `timeout` seconds in all."""
-        deadline = time.monotonic() + timeout
-        for thread in list(self._threads):
-            thread.join(max(0.0, deadline - time.monotonic()))

@@ -18,7 +18,7 @@ Needs = tuple[tuple[str, float], ...]
 _WHOLE = 10_000
 """Ray counts in ten-thousandths."""
 
-_RAY_NAMES = {"cpu": "CPU", "gpu": "GPU"}
+_OUR_NAMES = {"CPU": "cpu", "GPU": "gpu"}
 _REFRESH_S = 2.0
 
 
@@ -63,9 +63,10 @@ class Nodes:
     def totals(self) -> dict[str, dict[str, float]]:
         """Each node's resources, by its id."""
         if time.monotonic() - self._listed_at > _REFRESH_S:
-            ours = {theirs: name for name, theirs in _RAY_NAMES.items()}
             self._listed = {
-                node["NodeID"]: {ours.get(name, name): amount for name, amount in node["Resources"].items()}
+                node["NodeID"]: {
+                    _OUR_NAMES.get(name, name): amount for name, amount in node["Resources"].items()
+                }
                 for node in ray.nodes()
                 if node["Alive"]
             }
@@ -76,16 +77,15 @@ class Nodes:
         """The sum over all nodes, in use or not."""
         return sum(node.get(name, 0) for node in self.totals.values())
 
-    def how_many(self, needs: Needs, held: Mapping[str, Mapping[str, float]] | None = None) -> int:
-        """The trials that would fit if nothing were in use but what is `held` on each node."""
-        count = 0
-        for node_id, totals in self.totals.items():
-            used = held.get(node_id, {}) if held else {}
-            count += min(
-                times_fitting(name, amount, round(totals.get(name, 0) - used.get(name, 0), 4), _WHOLE)
+    def how_many(self, needs: Needs, held: Mapping[tuple[str, str], float] = {}) -> int:
+        """The trials that would fit if nothing were in use but what is `held`, by node and resource."""
+        return sum(
+            min(
+                times_fitting(name, amount, round(totals.get(name, 0) - held.get((node, name), 0), 4), _WHOLE)
                 for name, amount in needs
             )
-        return count
+            for node, totals in self.totals.items()
+        )
 
     def explain_fit(self, needs: Needs) -> str:
         """A `Capacity`'s reason: the resource that runs out first."""
@@ -99,7 +99,7 @@ class Nodes:
         problem = f"A trial needs {describe(needs)}, but "
         for name, amount in needs:
             most = max((node.get(name, 0) for node in self.totals.values()), default=0)
-            if not most and name not in _RAY_NAMES:
+            if not most and name not in _OUR_NAMES.values():
                 known = {key for node in self.totals.values() for key in node if not key.startswith("node:")}
                 suggestion = did_you_mean(name, known - {"object_store_memory"})
                 return f"{problem}no node of the Ray cluster has a resource called {name!r}.{suggestion}"

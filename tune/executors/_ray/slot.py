@@ -45,6 +45,7 @@ class Run:
     mailbox: Mailbox
     context: ScriptContext
     sources_folder: str
+    actor_class: Any
     node_locks: dict[str, threading.Lock] = field(default_factory=dict)
     """Each is held while the code is installed on that node."""
     on_ready: Callable[[Slot], None]
@@ -55,10 +56,10 @@ class Run:
 class Slot:
     """Only the runner's thread changes it. Side threads move files, and nothing else."""
 
-    def __init__(self, run: Run, needs: Needs, actor_class: Any, *, cluster_has_gpus: bool) -> None:
+    def __init__(self, run: Run, needs: Needs, *, cluster_has_gpus: bool) -> None:
         self._run = run
         self.needs = needs
-        self._actor = actor_class.options(**actor_options(needs)).remote(run.id)
+        self._actor = run.actor_class.options(**actor_options(needs)).remote(run.id)
         self._transfer = Transfer(lambda *call: self._actor.move_files.remote(*call).future())
         self._is_sending = self._is_released = False
         self._is_reply_due = False
@@ -102,8 +103,11 @@ class Slot:
         with run.node_locks.setdefault(node.node_id, threading.Lock()):
             if not ray.get(self._actor.is_installed.remote()):
                 target = os.path.join(node.run_folder, layout.BUNDLE)
-                stored = folders.whole(run.job.bundle)
-                needed = [span for span in stored if span.path in (TRAINABLE_FILE, PARAMETERS_FILE)]
+                needed = [
+                    span
+                    for span in folders.whole(run.job.bundle)
+                    if span.path in (TRAINABLE_FILE, PARAMETERS_FILE)
+                ]
                 self._transfer.send(run.job.bundle, needed, target)
                 self._transfer.send(run.sources_folder, folders.whole(run.sources_folder), target)
                 ray.get(self._actor.install.remote())
@@ -245,5 +249,4 @@ class Slot:
 
 def actor_class() -> Any:
     """`Host` for Ray, without task events, which would cost each result a record in Ray's own store."""
-    options: dict[str, Any] = {"enable_task_events": False}
-    return ray.remote(**options)(Host)
+    return ray.remote(enable_task_events=False)(Host)  # type: ignore[call-overload]
