@@ -217,17 +217,16 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def _can_donate(self, member: Member) -> bool:
         """A borrowed checkpoint is never passed on, or the population could be set back for ever."""
-        trial = member.trial
-        saved = trial.saved
-        if (
+        saved = member.trial.saved
+        return not (
             saved is None
             or saved.borrowed
             or member.boundaries[-1].is_clone
-            or trial.decision is Decision.STOP
-        ):
-            return False
-        # It ranks by its boundary, and may have trained on since.
-        return not self._has_diverged(saved.progress.scored) and not self._has_diverged(trial.progress.scored)
+            or member.trial.decision is Decision.STOP
+            # It ranks by its boundary, and may have trained on since.
+            or self._has_diverged(saved.progress.scored)
+            or self._has_diverged(member.trial.progress.scored)
+        )
 
     def _exploit(self, cohort: dict[str, Member]) -> Clone | None:
         top, bottom = self._quantiles({})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from tune.core import events as ev
@@ -13,9 +12,10 @@ from tune.core.policy import EventStream, RunContext, takes_older_keywords
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Clone, Resume, Start, TrialScheduler, Work
 from tune.core.standings import Leaderboard
+from tune.core.state import ExperimentState
 from tune.core.trial import Decision, Status, Trial
-from tune.space.domains import Choice, as_domain
 from tune.space.paths import children, rebuilt
+from tune.space.tree import constants_in
 from tune.space.values import Opaque, copy_containers, fingerprint, flatten
 
 
@@ -64,8 +64,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
                 "A folder is read only when the run starts, and the replay then sets the config itself. "
                 "To see it sooner, pass tune.ExperimentAnalysis(folder) as the source."
             )
-        config: dict[str, Any] = copy_containers(self._schedule.stages[0].config)
-        return config
+        return dict(copy_containers(self._schedule.stages[0].config))
 
     def describe(self) -> dict[str, Any]:
         if self._folder is not None or self._schedule is None:
@@ -87,7 +86,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
         assert self._schedule is not None
         if self._schedule.last_step < 1:
             raise ConfigError("That trial never reported a result, so there is nothing to replay.")
-        objects = {fingerprint(value): value for value in _values_in(context.space.tree)}
+        objects = {fingerprint(value): value for _, value in constants_in(context.space.tree)}
         self._stages = [Stage(it.step, _with_objects(it.config, objects)) for it in self._schedule.stages]
         self._changed_at: dict[str, int] = {}
         self._paused: dict[str, Trial] = {}
@@ -127,23 +126,13 @@ class PopulationBasedTrainingReplay(TrialScheduler):
 
 
 def _from_events(events: EventStream, trial_id: str | None) -> Schedule:
-    runs: list[ev.RunStarted] = []
-    trials: dict[str, Trial] = {}
-
-    def noted() -> EventStream:
-        for event, trial in events:
-            if isinstance(event, ev.RunStarted):
-                runs.append(event)
-            elif trial is not None:
-                trials[trial.trial_id] = trial
-            yield event, trial
-
-    lineage = Lineage(noted())
+    state = ExperimentState()
+    lineage = Lineage((event, state.apply(event)) for event, _ in events)
     if trial_id is not None:
         return lineage.schedule(trial_id)
-    if not runs or len(runs[-1].objectives) != 1:
+    if state.run is None or len(state.run.objectives) != 1:
         raise ConfigError("That experiment has no single metric to pick a winner by. Pass trial_id=.")
-    board = Leaderboard(trials.values(), runs[-1].objectives[0], runs[-1].constraints, by_last_score=True)
+    board = Leaderboard(state.trials, state.run.objectives[0], state.run.constraints, by_last_score=True)
     if board.winner is None:
         raise ConfigError("No trial of that experiment has a score that could win. Pass trial_id=.")
     return lineage.schedule(board.winner.trials[0].trial_id)
@@ -161,17 +150,6 @@ def _from_table(table: Any) -> Schedule:
     if not all(isinstance(config, dict) for config in table["config"]):
         raise ConfigError("Each entry in a schedule's 'config' column must be a dict.")
     return Schedule(tuple(map(Stage, steps, table["config"])), int(table.attrs["last_step"]))
-
-
-def _values_in(tree: Any) -> Iterator[Any]:
-    """Every constant and option of a space."""
-    domain = as_domain(tree)
-    if isinstance(domain, Choice) and not isinstance(domain.categories, range):
-        yield from _values_in(list(domain.categories))
-    elif domain is None:
-        yield tree
-        for _, child in children(tree):
-            yield from _values_in(child)
 
 
 def _with_objects(value: Any, objects: dict[str, Any]) -> Any:

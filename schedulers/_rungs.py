@@ -133,12 +133,10 @@ class ParetoRung(Rung):
         return sum(map(len, self._fronts[:fronts]))
 
     def add(self, trial_id: str, score: Score) -> None:
-        self._push({trial_id: score}, self._depth(score))
-
-    def _push(self, arriving: dict[str, Score], depth: int) -> None:
-        """What the arrivals dominate moves down one front, and so on below."""
-        for front in self._fronts[depth:]:
-            beaten = {name: score for name, score in front.items() if _is_dominated(score, arriving)}
+        """What the arrival dominates moves down one front, and so on below."""
+        arriving = {trial_id: score}
+        for front in self._fronts[self._depth(score) :]:
+            beaten = {name: other for name, other in front.items() if _is_dominated(other, arriving)}
             for name in beaten:
                 del front[name]
             front.update(arriving)

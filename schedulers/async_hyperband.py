@@ -15,8 +15,8 @@ from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Work
 from tune.core.trial import Decision, Status, Trial
-from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_number
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
+from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
 
 
@@ -100,10 +100,9 @@ class ASHAScheduler(LimitedScheduler):
         self._limit_name = "max_t" if self.max_t else "the limit in stop"
         self._brackets: dict[int, _Bracket] = {}
         self._members: dict[str, _Member] = {}
-        self._height: int | None = None
+        too_high = (k for k in itertools.count() if self._level(k) >= self._limit)
+        self._height = next(too_high) if self._limit < math.inf else None
         """How many levels lie below the limit, if there is one."""
-        if self._limit < math.inf:
-            self._height = next(k for k in itertools.count() if self._level(k) >= self._limit)
         self._usable = self.brackets if self._height is None else min(self.brackets, self._height + 1)
         if self._usable < self.brackets:
             context.notify(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Status, Trial
-from tune.schedulers._limited import LimitedScheduler, ReductionFactor, plain_number
+from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
 
 _DEFAULT_MAX_T = 81
@@ -101,9 +102,7 @@ class HyperBandScheduler(LimitedScheduler):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._eta = as_written(self.reduction_factor)
-        self._s_max = 0
-        while self._eta ** (self._s_max + 1) <= self._max_t:
-            self._s_max += 1
+        self._s_max = next(s for s in itertools.count() if self._eta ** (s + 1) > self._max_t)
         self._brackets: list[_Bracket] = []
         self._members: dict[str, _Member] = {}
         self._to_stop: dict[str, None] = {}

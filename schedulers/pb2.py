@@ -111,9 +111,7 @@ class PB2(PopulationScheduler):
             and is_whole
             and isinstance(value_at(self.hyperparam_bounds, path), list | tuple)
         ):
-            whole = qrandint(int(domain.lower), int(domain.upper))
-            assert isinstance(whole, Numeric)
-            return whole
+            return qrandint(int(domain.lower), int(domain.upper))
         return domain
 
     def _recent_intervals(self) -> list[tuple[Boundary, Boundary]]:

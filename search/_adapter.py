@@ -15,17 +15,16 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.policy import PerObjective, RunContext
 from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
-from tune.search._candidates import nearby
 from tune.search._encoding import Column
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import storable
 from tune.search._given_points import nested
 from tune.search._model_based import Configs, Folder, ModelBasedSearcher
 from tune.search._search_data import ConfigStatus, Observation
-from tune.space.domains import Choice, Stepped, as_domain
-from tune.space.paths import Path, children, path_name
+from tune.space.domains import Choice, Stepped
+from tune.space.paths import path_name
 from tune.space.space import Point, Space
-from tune.space.tree import holds_domain
+from tune.space.tree import constants_in, holds_domain
 from tune.space.values import merged, native
 
 _LIBRARY_RANGES = ("hyperopt.pyll", "nevergrad.parametrization", "optuna.distributions", "skopt.space")
@@ -137,12 +136,13 @@ class Adapter(ModelBasedSearcher):
             own = dict(self.space)
         elif self.space is not None:
             own = self._translated = self._translate(self.space)
-        if path := _library_range(merged(self.context.space.tree, own)):
-            raise ConfigError(
-                f"{type(self).__name__} would take the library's range at {path_name(path)!r} for a "
-                "constant. A library's own ranges go in the space= of its searcher, and tune's in the "
-                "config."
-            )
+        for path, value in constants_in(merged(self.context.space.tree, own)):
+            if type(value).__module__.startswith(_LIBRARY_RANGES):
+                raise ConfigError(
+                    f"{type(self).__name__} would take the library's range at {path_name(path)!r} for a "
+                    "constant. A library's own ranges go in the space= of its searcher, and tune's in the "
+                    "config."
+                )
         return own
 
     def _whole_space(self, config: Space) -> Space:
@@ -150,11 +150,10 @@ class Adapter(ModelBasedSearcher):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        columns = self._data.encoding.columns
         self._axes = [
             _axis(place, column)
-            for place, (column, parameter) in enumerate(zip(columns, self._space.parameters, strict=True))
-            if column.count != 1 and parameter.name not in self._drawn_by_library
+            for place, column in enumerate(self._data.encoding.columns)
+            if column.count != 1 and self._space.parameters[place].name not in self._drawn_by_library
         ]
         self._tell_anew()
         if self.evaluated_rewards is not None:
@@ -181,7 +180,7 @@ class Adapter(ModelBasedSearcher):
     def _near(self, point: Point, seed: int) -> Point | None:
         """An untried point. A library that repeats itself has found a good place, so stay close to it."""
         encoding = self._data.encoding
-        row = nearby(encoding, encoding.row(point), self._data.taken_rows, np.random.default_rng(seed))
+        row = encoding.nearby(encoding.row(point), self._data.taken_rows, np.random.default_rng(seed))
         return None if row is None else encoding.point(row)
 
     def _has_ended_configs(self, count: int) -> bool:
@@ -239,15 +238,6 @@ class Adapter(ModelBasedSearcher):
 
     def _asked_of(self, algorithm: str) -> list[Observation]:
         return [item for item in self._data.observations if item.note.get("asked", {}).get("of") == algorithm]
-
-
-def _library_range(part: Any, path: Path = ()) -> Path | None:
-    """The path of another library's range that has not been translated."""
-    if type(part).__module__.startswith(_LIBRARY_RANGES):
-        return path
-    if isinstance(choice := as_domain(part), Choice) and not isinstance(choice.categories, range):
-        return next(filter(None, (_library_range(option, path) for option in choice.categories)), None)
-    return next(filter(None, (_library_range(item, (*path, key)) for key, item in children(part))), None)
 
 
 def worse_than(losses: Array) -> float:

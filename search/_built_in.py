@@ -10,7 +10,7 @@ from tune.core.checks import Count, checks_arguments
 from tune.core.policy import PerObjective
 from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
-from tune.search._candidates import untried
+from tune.search._encoding import untried
 from tune.search._evidence import Evidence, evidence_of
 from tune.search._model_based import Configs, Folder, ModelBasedSearcher
 from tune.space.space import Point

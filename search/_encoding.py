@@ -1,15 +1,17 @@
-"""Points of a space as rows of numbers, in bulk, for the models."""
+"""Points of a space as rows of numbers, in bulk, for the models; and the rows that lie near others."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
 from tune.models.arrays import Array
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.space import Point, Space
+
+_MOVES = 50
 
 
 class Column:
@@ -74,7 +76,6 @@ class Encoding:
         self.width = len(self.columns)
         self.ordered = np.array([column.is_ordered for column in self.columns], dtype=bool)
         self.counts = np.array([float(column.count or math.inf) for column in self.columns])
-        self.continuous = np.isinf(self.counts)
         places = {parameter.name: place for place, parameter in enumerate(space.parameters)}
         self._conditions = [
             (place, places[parameter.parent], parameter.option)
@@ -84,15 +85,20 @@ class Encoding:
 
     def row(self, point: Mapping[str, float]) -> Array:
         """The row for a point. Parameters that the point lacks are NaN."""
-        pairs = zip(self.parameters, self.columns, strict=True)
         return np.array(
-            [column.entry(point[item.name]) if item.name in point else np.nan for item, column in pairs]
+            [
+                column.entry(point[item.name]) if item.name in point else np.nan
+                for item, column in zip(self.parameters, self.columns, strict=True)
+            ]
         )
 
     def point(self, row: Array) -> Point:
         """The inverse of `row`."""
-        triples = zip(self.parameters, self.columns, row.tolist(), strict=True)
-        return {item.name: column.value(entry) for item, column, entry in triples if entry == entry}
+        return {
+            item.name: column.value(entry)
+            for item, column, entry in zip(self.parameters, self.columns, row.tolist(), strict=True)
+            if entry == entry
+        }
 
     def rows(self, units: Array) -> Array:
         """The valid rows that points of the unit cube fall on."""
@@ -109,3 +115,23 @@ class Encoding:
         missing = np.isnan(units)
         units[missing] = generator.random(int(missing.sum()))
         return units
+
+    def moves(self, rows: Array, generator: np.random.Generator) -> Array:
+        """Rows that differ from these in one parameter or a few, by steps of many sizes."""
+        units = self.units(np.repeat(rows, _MOVES, axis=0), generator)
+        moved = generator.random(units.shape) < 0.5 * generator.random((len(units), 1)) ** 2
+        moved[np.arange(len(units)), generator.integers(self.width, size=len(units))] = True
+        steps = generator.standard_normal(units.shape) * np.exp(generator.uniform(-4.5, -1, (len(units), 1)))
+        steps += np.sign(steps) / self.counts  # At least to the next value.
+        changed = np.where(self.ordered, units + steps, generator.random(units.shape))
+        return self.rows(np.where(moved, changed, units))
+
+    def nearby(self, row: Array, taken: Container[bytes], generator: np.random.Generator) -> Array | None:
+        """An untried row close to this one, if a few moves find any."""
+        return next(iter(untried(self.moves(row[None], generator), taken)), None)
+
+
+def untried(rows: Array, taken: Container[bytes]) -> Array:
+    """Each of the rows that is not taken, once."""
+    keys = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel().tolist()
+    return rows[list({key: index for index, key in enumerate(keys) if key not in taken}.values())]

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 from tune.core.errors import ConfigError
 from tune.space import constructors
-from tune.space.domains import Choice, Continuous, Domain, Function, Numeric, Stepped
+from tune.space.domains import Choice, Domain, Function, Numeric, Stepped
 from tune.space.paths import children, rebuilt
 from tune.space.tree import holds_domain
 from tune.space.values import fingerprint, native
@@ -116,7 +116,6 @@ def _even_range(monotone: _Monotone) -> Domain | None:
     bounds = [float(f"{bound:.13g}") for bound in (monotone.lower, monotone.upper)]
     for make in (constructors.uniform, constructors.loguniform)[: 2 if bounds[0] > 0 else 1]:
         even = make(*bounds)
-        assert isinstance(even, Continuous)
         units = (index / 17 for index in range(1, 17))
         if all(abs(even.to_unit(monotone.from_unit(unit)) - unit) < 1e-9 for unit in units):
             return even

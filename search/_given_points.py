@@ -25,8 +25,7 @@ def listed_points(points: object) -> list[dict[str, Any]]:
 class GivenPointTracker:
     """Tells which given point each trial was, whichever searcher ran it and wherever it stood in the list."""
 
-    def __init__(self) -> None:
-        self._listed: Sequence[Any] = ()
+    _listed: Sequence[Any] = ()
 
     def observe(self, event: Event) -> str | None:
         """The point's fingerprint, if the event creates a trial for one."""

@@ -61,18 +61,15 @@ class Source:
         return {self.value(draw): draw for draw in map(self.draws.value_at, range(self.draws.count))}
 
 
-def translate(space: Any) -> tuple[Any, list[Source]]:
-    """The space in our domains, and where each of them comes from."""
-    reader = _Reader()
-    return reader.read(space), reader.sources
+class SpaceReader:
+    """Turns `hp` expressions into our domains, and notes in `sources` where each of them comes from."""
 
-
-class _Reader:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         self._active: set[str] = set()
 
     def read(self, node: Any) -> Any:
+        """A space, or a part of one, in our domains."""
         from hyperopt import pyll
 
         if isinstance(node, dict | list | tuple):

@@ -7,10 +7,12 @@ import random
 from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from tune.core.checks import Whole, checks_arguments
-from tune.core.errors import ConfigError
+from msgspec import Meta
+
+from tune.core.checks import Whole, checked, checks_arguments, wanted
+from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
 from tune.core.events import Event, TrialCreated
 from tune.core.policy import PerObjective, RunContext
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
@@ -28,6 +30,8 @@ Configs = Sequence[Mapping[str, Any]]
 Folder = str | os.PathLike[str]
 
 _MOST_DRAWS = 100
+
+Share = Annotated[float, Meta(gt=0, le=1), wanted("above 0 and at most 1")]
 
 
 class SearchOver(Exception):
@@ -223,8 +227,8 @@ class ModelBasedSearcher(SearchAlgorithm):
         self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
 
     def _note_outside(self, given: dict[str, Any], point: Point) -> None:
-        parameters = self._space.parameters
-        if names := [item.name for item in parameters if item.is_active(point) and item.name not in point]:
+        active = (item.name for item in self._space.parameters if item.is_active(point))
+        if names := [name for name in active if name not in point]:
             self.context.notify(
                 f"{given!r} in points_to_evaluate lies outside the range of {', '.join(names)}. It runs as "
                 f"it is, and {type(self).__name__} does not learn from it."
@@ -277,3 +281,11 @@ def _points_under(parameters: Sequence[Parameter], point: Point) -> Iterator[Poi
 
 def _is_kept(path: tuple[Any, ...], before: dict[str, Any], after: dict[str, Any]) -> bool:
     return has_path(after, path) and value_at(after, path) is value_at(before, path)
+
+
+def checked_entries(setting: str, given: object, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that is a dict of further settings, each checked against its type in `kinds`."""
+    entries = checked(setting, given, dict[Any, Any] | None) or {}
+    if unknown := [name for name in entries if name not in kinds]:
+        raise UnknownOptionError(f"{setting} has no {unknown[0]!r}.{did_you_mean(unknown[0], kinds)}")
+    return {name: checked(f"{name} in {setting}", value, kinds[name]) for name, value in entries.items()}

@@ -25,10 +25,11 @@ class OwnSpace:
     """Nevergrad searches the parametrization itself. The domains are for the journal and the results."""
 
     def __init__(self, given: Any, names: Any) -> None:
-        self._root = _as_parameter(given)
+        self.root = _as_parameter(given)
+        """The user's own, so an optimizer gets a copy."""
         self._places: dict[int, tuple[Route, int]] = {}
         self.parameters: list[Parameter] = []
-        tree = self._tree("space", self._root, ())
+        tree = self._tree("space", self.root, ())
         self.tree: dict[str, Any] = tree if names is None else _with_names(tree, names)
         if not isinstance(self.tree, dict):
             raise ConfigError("NevergradSearch's space needs names, as in ng.p.Dict(x=ng.p.Scalar()).")
@@ -36,10 +37,6 @@ class OwnSpace:
     def find_in(self, space: Space) -> None:
         """Notes which parameters of the whole space came from this parametrization."""
         self.parameters = [item for item in space.parameters if id(item.domain) in self._places]
-
-    def copy(self) -> Any:
-        """A parametrization for an optimizer to change, in place of the user's."""
-        return self._root.copy()
 
     def read(self, candidate: Any) -> Point:
         """Inactive parameters are left unread: reading a choice draws a random number."""

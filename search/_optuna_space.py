@@ -54,8 +54,7 @@ class _Steps(Choice):
         self.distribution = distribution
 
     def nearest_index(self, value: float) -> int:
-        steps: float = (value - self.distribution.low) / self.distribution.step
-        return round(steps)
+        return round(float(value - self.distribution.low) / float(self.distribution.step))
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ import numpy as np
 
 from tune.models.arrays import Array
 from tune.search._evidence import Evidence
-from tune.search._gp_model import MOST_ROWS
-from tune.search._tpe_model import TPEModel
-from tune.search.gp import GPSearch
+from tune.search.gp import MOST_ROWS, GPSearch
+from tune.search.tpe import tpe_row
 
 _PARAMETERS_PER_TURN = 5
 
@@ -26,5 +25,5 @@ class AutoSearch(GPSearch):
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
         turns = max(2, self._data.encoding.width // _PARAMETERS_PER_TURN)
         if len(evidence.rows) > MOST_ROWS and len(self._data.observations) % turns:
-            return TPEModel(self._data.encoding).choose(evidence, self._data.taken_rows, generator)
+            return tpe_row(self._data, evidence, generator)
         return super()._choose_row(evidence, generator)

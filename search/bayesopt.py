@@ -13,8 +13,7 @@ from tune.core.errors import ConfigError
 from tune.core.policy import takes_older_keywords
 from tune.models.arrays import Array
 from tune.search._adapter import Adapter, Axis, require
-from tune.search._model_based import Configs, Folder
-from tune.search._settings import checked_entries
+from tune.search._model_based import Configs, Folder, checked_entries
 from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native

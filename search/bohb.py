@@ -14,18 +14,12 @@ from tune.core.policy import takes_older_keywords
 from tune.models.arrays import Array
 from tune.search._built_in import BuiltInSearcher
 from tune.search._evidence import Evidence, evidence_of
-from tune.search._model_based import Configs, Folder
+from tune.search._model_based import Configs, Folder, checked_entries
 from tune.search._search_data import ConfigStatus
-from tune.search._settings import checked_entries
-from tune.search._tpe_model import TPEModel
+from tune.search.tpe import tpe_row
 from tune.space.tree import holds_domain
 
-_DEFAULTS: dict[str, Any] = {
-    "min_points_in_model": None,
-    "top_n_percent": 15,
-    "num_samples": 64,
-    "random_fraction": 1 / 3,
-}
+_DEFAULTS: dict[str, Any] = {"top_n_percent": 15, "num_samples": 64, "random_fraction": 1 / 3}
 _KINDS = {
     "min_points_in_model": Count | None,
     "top_n_percent": Annotated[float, Meta(gt=0, lt=100)],
@@ -80,17 +74,12 @@ class TuneBOHB(BuiltInSearcher):
     def _own_ranges(self) -> dict[str, Any]:
         return dict(self.space or {})
 
-    def _start(self) -> None:
-        settings = _DEFAULTS | self.bohb_config
-        self._enough = (settings["min_points_in_model"] or self._data.encoding.width + 1) + 2
-        self._random_fraction = settings["random_fraction"]
-        self._model = TPEModel(self._data.encoding, settings["top_n_percent"] / 100, settings["num_samples"])
-
     def _evidence(self) -> Evidence:
         data = self._data
+        enough = (self.bohb_config.get("min_points_in_model") or data.encoding.width + 1) + 2
         finals = np.where((data.statuses == ConfigStatus.FINAL)[:, None], data.scores, np.nan)
         for scores in [finals, *reversed(data.curves)]:
-            if np.isfinite(scores[:, 0]).sum() >= self._enough:
+            if np.isfinite(scores[:, 0]).sum() >= enough:
                 # Trials that were stopped short of this budget rank last, or their region would look untried.
                 stopped = (data.statuses == ConfigStatus.EARLY) & np.isnan(scores[:, 0])
                 last = stopped | (data.statuses == ConfigStatus.FAILED)
@@ -98,6 +87,9 @@ class TuneBOHB(BuiltInSearcher):
         return evidence_of(data, np.full((len(data.observations), 1), np.nan))
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        if generator.random() < self._random_fraction:
+        settings = _DEFAULTS | self.bohb_config
+        if generator.random() < settings["random_fraction"]:
             return None
-        return self._model.choose(evidence, self._data.taken_rows, generator)
+        return tpe_row(
+            self._data, evidence, generator, settings["top_n_percent"] / 100, settings["num_samples"]
+        )

@@ -13,10 +13,9 @@ from tune.core.policy import RunContext, takes_older_keywords
 from tune.search._adapter import Adapter, require
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import WeightedChoice
-from tune.search._hyperopt_space import Source, translate
-from tune.search._model_based import Configs, Folder
+from tune.search._hyperopt_space import Source, SpaceReader
+from tune.search._model_based import Configs, Folder, Share
 from tune.search._search_data import ConfigStatus, Observation
-from tune.search._settings import Share
 from tune.space.space import Point
 from tune.space.tree import holds_domain
 from tune.space.values import native
@@ -65,13 +64,14 @@ class HyperOptSearch(Adapter):
         self.gamma = gamma
 
     def _translate(self, space: Any) -> dict[str, Any]:
-        tree, self._sources_read = translate(space)
+        self._reader = SpaceReader()
+        tree = self._reader.read(space)
         if not isinstance(tree, dict) or not holds_domain(tree):
             raise ConfigError("HyperOptSearch's space must be a dict such as {'x': hp.uniform('x', 0, 1)}.")
         return tree
 
     def _start(self) -> None:
-        read = {id(source.domain): source for source in self._sources_read} if self._translated else {}
+        read = {id(source.domain): source for source in self._reader.sources} if self._translated else {}
         self._sources: dict[str, Source] = {
             item.name: read[id(item.domain)] for item in self._space.parameters if id(item.domain) in read
         }

@@ -16,7 +16,7 @@ from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.core.events import Event, RunEnded
 from tune.core.policy import takes_older_keywords
 from tune.core.trial import Trial
-from tune.search._adapter import Adapter, Axis, require, worse_than
+from tune.search._adapter import Adapter, require, worse_than
 from tune.search._evidence import estimated_losses
 from tune.search._model_based import Configs, Folder, SearchOver
 from tune.search._nevergrad_space import OwnSpace
@@ -159,8 +159,12 @@ class NevergradSearch(Adapter):
         """The user's alone, or a tuple of the axes and then the user's."""
         import nevergrad as ng
 
-        own = [] if self._own is None else [self._own.copy()]
-        whole = ng.p.Tuple(*map(_parameter, self._axes), *own) if self._axes else own[0]
+        axes = [
+            ng.p.Choice(range(axis.count)) if axis.kind == "option" else ng.p.Scalar(lower=0.0, upper=1.0)
+            for axis in self._axes
+        ]
+        own = [] if self._own is None else [self._own.root.copy()]
+        whole = ng.p.Tuple(*axes, *own) if axes else own[0]
         whole.random_state = np.random.RandomState(seed % 2**32)
         return whole
 
@@ -226,10 +230,9 @@ class NevergradSearch(Adapter):
 
     def _write(self, candidate: Any, point: Point) -> bool:
         """False if the parametrization cannot take the point."""
-        if self._axes:
-            row = self._data.encoding.row(point)
-            for place, axis in enumerate(self._axes):
-                candidate[place].value = axis.to_real(axis.to_library(row))
+        row = self._data.encoding.row(point)
+        for place, axis in enumerate(self._axes):
+            candidate[place].value = axis.to_real(axis.to_library(row))
         try:
             if self._own is not None:
                 self._own.write(self._own_part(candidate), point)
@@ -299,9 +302,3 @@ def _estimates(ended: list[Observation], losses: list[float]) -> dict[str, Any]:
         if observation.status is not ConfigStatus.FINAL and observation.number is not None
     }
     return {"estimates": estimates} if estimates else {}
-
-
-def _parameter(axis: Axis) -> Any:
-    import nevergrad as ng
-
-    return ng.p.Choice(range(axis.count)) if axis.kind == "option" else ng.p.Scalar(lower=0.0, upper=1.0)

@@ -75,7 +75,7 @@ class OptunaSearch(Adapter):
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
         )
         if sampler is not None:
-            from tune.search._optuna_samplers import usable_copy
+            from tune.search._optuna_study import usable_copy
 
             sampler = usable_copy(sampler)
             if seed is not None:
@@ -113,8 +113,7 @@ class OptunaSearch(Adapter):
             super()._check_space()
 
     def _start(self) -> None:
-        from tune.search._optuna_samplers import fixed_by
-        from tune.search._optuna_study import random_study
+        from tune.search._optuna_study import fixed_by, random_study
 
         self._ranges = (
             FunctionSpace(self.space, random_study(0)) if callable(self.space) else FixedSpace(self._space)
@@ -125,7 +124,6 @@ class OptunaSearch(Adapter):
         self._has_replayed = False
         self._expected_repeats = self._observations_known = 0
         self._known: set[str] = set()
-        self._queued: dict[str, Any] | None = None
         if self.study_name is not None and self._storage is None:
             self.context.notify("OptunaSearch's study_name has no effect without storage.")
 
@@ -168,17 +166,15 @@ class OptunaSearch(Adapter):
 
     def _informed_study(self) -> Study:
         """The study, once it has been told of the trials that have ended."""
-        study = self._study or self._open_study()
-        if not self._has_replayed and not self._replay(study):
-            study = self._open_study()
-        self._study = study
-        self._has_replayed = True
+        assert self._study is not None
         observations = self._data.observations[self._observations_known :]
         self._observations_known += len(observations)
-        if isinstance(self._ranges, FunctionSpace):
-            self._known.update(fingerprint(self._ranges.of_observation(each)[0]) for each in observations)
-        self._tell(study, self._newly_ended())
-        return study
+        self._known.update(fingerprint(self._ranges.of_observation(each)[0]) for each in observations)
+        if not self._has_replayed and not self._replay(self._study):
+            self._study = self._open_study()
+        self._has_replayed = True
+        self._tell(self._study, self._newly_ended())
+        return self._study
 
     def _tell(self, study: Study, observations: list[Observation]) -> None:
         for observation in observations:
@@ -192,12 +188,10 @@ class OptunaSearch(Adapter):
 
         A storage holds the generations itself. False if a sampler with configs of its own now gives others.
         """
-        from tune.search._optuna_samplers import most_replayed
 
         asked = self._asked_of(self._algorithm)
-        if self._storage is not None or len(asked) > most_replayed(study.sampler):
+        if self._storage is not None or len(asked) > study.most_replayed():
             return True
-        tried = {fingerprint(self._ranges.of_observation(each)[0]) for each in self._data.observations}
         for observation in asked:
             note = observation.note["asked"]
             params = self._ranges.of_observation(observation)[0]
@@ -208,7 +202,7 @@ class OptunaSearch(Adapter):
                 study.enqueue_trial({name: params[name] for name in note["queued"] if name in params})
             for _ in range(note["discards"]):
                 repeated = self._sampled(trial := study.ask())
-                if self._fixed is None and fingerprint(repeated) not in tried:
+                if self._fixed is None and fingerprint(repeated) not in self._known:
                     return False
                 study.discard(trial)
             if not note["kept"]:
@@ -232,10 +226,8 @@ class OptunaSearch(Adapter):
         self._ranges.suggest(trial, self._space, 0)
         return dict(trial.params)
 
-    def _asks(self, study: Study) -> Iterator[Any]:
-        """The sampler's trials. Going on to the next discards one as a repeat."""
-        queued = self._queued
-        self._queued = None
+    def _asks(self, study: Study, queued: dict[str, Any] | None = None) -> Iterator[Any]:
+        """The sampler's trials, the first with any `queued` values. Going on to the next discards one."""
         self._note_asking(self._algorithm, discards=0, kept=True)
         note = self._note["asked"]
         if queued is not None:
@@ -280,20 +272,20 @@ class OptunaSearch(Adapter):
             return super()._next_given(seed)
         if not self._waiting:
             return None
-        values = self._queued = flatten(given := self._waiting.popleft())
-        if (suggestion := self._next_new(seed)) is None:
+        given = self._waiting.popleft()
+        if (suggestion := self._next_new(seed, flatten(given))) is None:
             return None
         if self._note["asked"]["discards"]:
             self._note_skipped(given)
         names = flatten(suggestion.config)
-        for name in sorted(values.keys() - names.keys()):
+        for name in sorted(flatten(given).keys() - names.keys()):
             self.context.notify(
                 f"points_to_evaluate has {name!r}, which OptunaSearch's space function did not suggest."
                 f"{did_you_mean(name, names)}"
             )
         return Suggestion(suggestion.config, {**suggestion.note, "given": fingerprint(given)})
 
-    def _next_new(self, seed: int) -> Suggestion | None:
+    def _next_new(self, seed: int, queued: dict[str, Any] | None = None) -> Suggestion | None:
         from tune.search._optuna_study import random_study
 
         if isinstance(self._ranges, FixedSpace):
@@ -303,7 +295,7 @@ class OptunaSearch(Adapter):
             random_study(derive_seed(seed, "random", attempt), self._fixed).ask()
             for attempt in range(_MOST_RANDOM_CALLS)
         )
-        for trial in itertools.chain(self._asks(study), at_random):
+        for trial in itertools.chain(self._asks(study, queued), at_random):
             config, replaced = self._ranges.suggest(trial, self._space, seed)
             if (key := fingerprint(trial.params)) not in self._known:
                 self._known.add(key)

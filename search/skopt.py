@@ -129,8 +129,7 @@ class SkOptSearch(Adapter):
 
     def _optimizer(self, seed: int) -> Any:
         """A new one each time, as it cannot forget a pending trial's stand-in. It refits in full anyway."""
-        from skopt import Optimizer
-        from skopt.utils import cook_estimator
+        import skopt
 
         own = self._own_space
         template = self._template
@@ -138,7 +137,9 @@ class SkOptSearch(Adapter):
         dimensions = [*map(_dimension, self._axes)] if own is None else copy.deepcopy(own.dimensions)
         if template is None:
             # By its name, "GP", this model cannot be built with scikit-learn 1.10.
-            settings = {"base_estimator": cook_estimator("GP", space=dimensions, random_state=seed)}
+            settings = {
+                "base_estimator": skopt.utils.cook_estimator("GP", space=dimensions, random_state=seed)
+            }
         else:
             names = ("acq_func", "acq_optimizer", "acq_func_kwargs", "acq_optimizer_kwargs")
             settings = {"base_estimator": template.base_estimator_} | {
@@ -146,7 +147,7 @@ class SkOptSearch(Adapter):
             }
         if own is not None:
             settings["space_constraint"] = own.constraint
-        return Optimizer(
+        return skopt.Optimizer(
             dimensions, n_initial_points=1, random_state=seed, avoid_duplicates=False, **settings
         )
 

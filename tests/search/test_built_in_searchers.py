@@ -14,7 +14,7 @@ from tune.core.ranking import Objective, parse_constraint
 from tune.core.trial import Status
 from tune.search import AutoSearch, ConcurrencyLimiter, GPSearch, NoSuggestion, TPESearch, TuneBOHB
 from tune.search._evidence import evidence_of
-from tune.search._gp_model import GPModel
+from tune.search.gp import GPModel
 from tune.testing.searchers import SearchDriver
 
 LINE = {"x": tune.uniform(0, 1)}

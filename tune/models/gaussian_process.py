@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import lapack
+from scipy.optimize import minimize
 
 from tune.models.arrays import Array, Indices
-from tune.models.descent import descend
 
 Kind = Literal["number", "category", "time"]
 
@@ -170,3 +170,11 @@ def _factor(kind: Kind, gaps: Array, rate: Array, slope: Array | None = None) ->
     if slope is not None:
         slope[:] = square * distance * decay / factor
     return factor
+
+
+def descend(
+    cost: Callable[[Array], tuple[float, Array]], start: Array, bounds: Sequence[tuple[float, float]]
+) -> Array:
+    """`cost` gives a value and its gradient. The answer is rough, as the next result will move it anyway."""
+    options: Any = {"maxiter": 15, "maxfun": 25, "ftol": 1e-4, "gtol": 0.02}
+    return np.asarray(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)

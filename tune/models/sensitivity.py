@@ -115,7 +115,6 @@ class _Chain:
     def __init__(self, inputs: Sequence[Input], x: Array, y: Array, generator: np.random.Generator) -> None:
         self._inputs = inputs
         self._generator = generator
-        self.y = _standardised(y)
         self._features = [each.features(column) for each, column in zip(inputs, x.T, strict=True)]
         variance = (math.log(0.1 / len(inputs)), _VARIANCE_SPREAD)
         self._priors = np.array([*[(variance, _ROUGHNESS)] * len(inputs), (_INTERACTION, _NOISE)])
@@ -123,7 +122,7 @@ class _Chain:
         """Logs: each input's variance and roughness, and last the strength of interactions and the noise."""
         self._kernels = [self._kernel(index, self._settings) for index in range(len(inputs))]
         self._product = self._product_at(self._settings)
-        self._log_density, self._factor = self._judge(self._product, self._settings)
+        self.replace_values(y)
 
     def sweeps(self, count: int) -> Iterator[None]:
         """Warms up, and then yields after each of `count` sweeps."""
@@ -134,7 +133,7 @@ class _Chain:
 
     def replace_values(self, y: Array) -> None:
         """Goes on from the same settings, with these values for the data."""
-        self.y = _standardised(y)
+        self.y: Array = (y - float(y.mean())) / (float(y.std()) or 1.0)
         self._log_density, self._factor = self._judge(self._product, self._settings)
 
     def draw_values(self, reference: _Reference) -> Array:
@@ -223,10 +222,6 @@ class _Chain:
         return loadings, np.concatenate(
             [prior, lapack.dpotrs(self._factor, missed, lower=1)[0] / interaction]
         )
-
-
-def _standardised(values: Array) -> Array:
-    return (values - float(values.mean())) / (float(values.std()) or 1.0)
 
 
 def _noise(settings: Array) -> float:

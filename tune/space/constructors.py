@@ -6,12 +6,22 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tune.space.domains import Choice, Continuous, Domain, Function, Grid, Normal, Stepped, listed_options
+from tune.space.domains import (
+    Choice,
+    Continuous,
+    Domain,
+    Function,
+    Grid,
+    Normal,
+    Numeric,
+    Stepped,
+    listed_options,
+)
 from tune.space.errors import SpaceError
 from tune.space.values import native
 
 
-def uniform(lower: float, upper: float) -> Domain:
+def uniform(lower: float, upper: float) -> Numeric:
     """A float between two bounds, with every part of the range as likely.
 
     Args:
@@ -21,11 +31,10 @@ def uniform(lower: float, upper: float) -> Domain:
     Example:
         config = {"dropout": tune.uniform(0, 0.5)}
     """
-    args = _range("uniform", lower, upper)
-    return Continuous("uniform", args, *args, log=False)
+    return _range("uniform", lower, upper)
 
 
-def loguniform(lower: float, upper: float, base: float = 10) -> Domain:
+def loguniform(lower: float, upper: float, base: float = 10) -> Numeric:
     """A float between two bounds, with every order of magnitude as likely.
 
     Args:
@@ -36,11 +45,10 @@ def loguniform(lower: float, upper: float, base: float = 10) -> Domain:
     Example:
         config = {"lr": tune.loguniform(1e-4, 1e-1)}
     """
-    args = _range("loguniform", lower, upper, base=base)
-    return Continuous("loguniform", args, *args, log=True)
+    return _range("loguniform", lower, upper, base=base)
 
 
-def quniform(lower: float, upper: float, q: float) -> Domain:
+def quniform(lower: float, upper: float, q: float) -> Numeric:
     """A float that is a multiple of a step.
 
     Args:
@@ -50,11 +58,10 @@ def quniform(lower: float, upper: float, q: float) -> Domain:
     Example:
         config = {"dropout": tune.quniform(0, 0.5, 0.1)}
     """
-    args = _range("quniform", lower, upper, q)
-    return Stepped("quniform", args, *args, log=False, integer=False)
+    return _range("quniform", lower, upper, q)
 
 
-def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Domain:
+def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Numeric:
     """A float that is a multiple of a step, with every order of magnitude as likely.
 
     Args:
@@ -65,11 +72,10 @@ def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Domai
     Example:
         config = {"lr": tune.qloguniform(1e-4, 1e-1, 1e-4)}
     """
-    args = _range("qloguniform", lower, upper, q, base=base)
-    return Stepped("qloguniform", args, *args, log=True, integer=False)
+    return _range("qloguniform", lower, upper, q, base=base)
 
 
-def randint(lower: int, upper: int) -> Domain:
+def randint(lower: int, upper: int) -> Numeric:
     """An int from the same range as `range(lower, upper)`.
 
     Args:
@@ -79,11 +85,10 @@ def randint(lower: int, upper: int) -> Domain:
     Example:
         config = {"layers": tune.randint(1, 5)}  # 1, 2, 3 or 4
     """
-    args = _range("randint", lower, upper)
-    return Stepped("randint", args, args[0], args[1] - 1, 1, log=False, integer=True)
+    return _range("randint", lower, upper)
 
 
-def lograndint(lower: int, upper: int, base: float = 10) -> Domain:
+def lograndint(lower: int, upper: int, base: float = 10) -> Numeric:
     """An int from `range(lower, upper)`, with every order of magnitude as likely.
 
     Args:
@@ -94,11 +99,10 @@ def lograndint(lower: int, upper: int, base: float = 10) -> Domain:
     Example:
         config = {"trees": tune.lograndint(10, 1000)}
     """
-    args = _range("lograndint", lower, upper, base=base)
-    return Stepped("lograndint", args, args[0], args[1] - 1, 1, log=True, integer=True)
+    return _range("lograndint", lower, upper, base=base)
 
 
-def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
+def qrandint(lower: int, upper: int, q: int = 1) -> Numeric:
     """An int that is a multiple of a step.
 
     Args:
@@ -108,11 +112,10 @@ def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
     Example:
         config = {"units": tune.qrandint(32, 256, 32)}
     """
-    args = _range("qrandint", lower, upper, q)
-    return Stepped("qrandint", args, *args, log=False, integer=True)
+    return _range("qrandint", lower, upper, q)
 
 
-def qlograndint(lower: int, upper: int, q: int = 1, base: float = 10) -> Domain:
+def qlograndint(lower: int, upper: int, q: int = 1, base: float = 10) -> Numeric:
     """An int that is a multiple of a step, with every order of magnitude as likely.
 
     Args:
@@ -123,8 +126,7 @@ def qlograndint(lower: int, upper: int, q: int = 1, base: float = 10) -> Domain:
     Example:
         config = {"units": tune.qlograndint(8, 1024, 8)}
     """
-    args = _range("qlograndint", lower, upper, q, base=base)
-    return Stepped("qlograndint", args, *args, log=True, integer=True)
+    return _range("qlograndint", lower, upper, q, base=base)
 
 
 def randn(mean: float = 0.0, sd: float = 1.0) -> Domain:
@@ -231,7 +233,7 @@ def _numbers(kind: str, args: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(int(number) for number in numbers)
 
 
-def _range(kind: str, *args: Any, base: float = 10) -> tuple[Any, ...]:
+def _range(kind: str, *args: Any, base: float = 10) -> Numeric:
     numbers = _numbers(kind, args)
     lower, upper, *step = numbers
     call = _call(kind, numbers)
@@ -248,7 +250,11 @@ def _range(kind: str, *args: Any, base: float = 10) -> tuple[Any, ...]:
         )
     if not isinstance(native(base), int | float) or base <= 0 or base == 1:
         raise SpaceError(f"{call} has the base {base!r}; a logarithm's base is above 0 and not 1.")
-    return numbers
+    if step:
+        return Stepped(kind, numbers, *numbers, log="log" in kind, integer=kind.endswith("int"))
+    if kind.endswith("int"):
+        return Stepped(kind, numbers, lower, upper - 1, 1, log="log" in kind, integer=True)
+    return Continuous(kind, numbers, lower, upper, log="log" in kind)
 
 
 def _normal(kind: str, *args: Any) -> Domain:

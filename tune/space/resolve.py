@@ -241,8 +241,7 @@ def _attribute(part: Mapping[Any, Any], key: str) -> Any:
 class _Settled(dict[Any, Any]):
     """A part with nothing left to compute. It is a real dict, to print, copy or dump."""
 
-    def __getattr__(self, key: str) -> Any:
-        return _attribute(self, key)
+    __getattr__ = _attribute
 
 
 class _Lazy:
@@ -264,8 +263,7 @@ class _LazyList(_Lazy, Sequence[Any]):
 
 
 class _LazyDict(_Lazy, Mapping[Any, Any]):
-    def __getattr__(self, key: str) -> Any:
-        return _attribute(self, key)
+    __getattr__ = _attribute
 
     def __contains__(self, key: object) -> bool:
         return key in self._node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Container, Mapping
@@ -40,12 +41,8 @@ class Parameter:
 
 def unused_name(path: Path, taken: Container[str]) -> str:
     """The path as `a/b`, or else as `a/b#2`, `a/b#3` and so on."""
-    name = path_name(path)
-    copies = 1
-    while name in taken:
-        copies += 1
-        name = f"{path_name(path)}#{copies}"
-    return name
+    copies = (f"{path_name(path)}#{copy}" for copy in itertools.count(2))
+    return next(name for name in itertools.chain([path_name(path)], copies) if name not in taken)
 
 
 class Space:

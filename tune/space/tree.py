@@ -23,6 +23,17 @@ def domains_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Domain]]:
             yield from domains_in(child, (*path, key))
 
 
+def constants_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """All that is no domain, with its path: containers, what they hold, and the options of choices."""
+    if (domain := as_domain(value)) is None:
+        yield path, value
+        for key, child in children(value):
+            yield from constants_in(child, (*path, key))
+    elif isinstance(domain, Choice) and not isinstance(domain.categories, range):
+        for option in domain.categories:
+            yield from constants_in(option, path)
+
+
 def holds_domain(value: Any) -> bool:
     """Whether it is a domain, or has one at any depth."""
     return next(domains_in(value), None) is not None

@@ -10,8 +10,6 @@ from tune.core.trial import Decision, Status, StopReason, Trial
 from tune.storage.folder import existing_folder
 from tune.storage.reader import JournalReader
 
-__all__ = ["check_invariants", "read_events"]
-
 _LIVE = {Status.PENDING, Status.RUNNING, Status.PAUSED}
 _ALLOWED_IN: dict[type[ev.Event], set[Status]] = {
     ev.TrialStarted: {Status.PENDING, Status.PAUSED},

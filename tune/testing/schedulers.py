@@ -17,8 +17,6 @@ from tune.executors.simulated import WORKER_DIED, SimulatedExecutor, SimulatedTr
 from tune.storage.folder import JOURNAL
 from tune.testing.invariants import check_invariants, read_events
 
-__all__ = ["SchedulerContract"]
-
 _Model = Callable[[dict[str, Any], int, dict[str, Any]], dict[str, Any] | None]
 
 

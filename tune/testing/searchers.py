@@ -18,8 +18,6 @@ from tune.core.trial import StopReason, Trial
 from tune.space.space import Space
 from tune.space.values import fingerprint
 
-__all__ = ["SearchDriver", "SearcherContract"]
-
 Config = dict[str, Any]
 _Loss = Callable[[Config], float | None]
 
