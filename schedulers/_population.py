@@ -108,11 +108,14 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        name = type(self).__name__
         if context.num_samples is None:
-            raise ConfigError(f"num_samples is the size of {name}'s population, so it cannot be -1. Try 8.")
+            raise ConfigError(
+                f"num_samples is the size of {type(self).__name__}'s population, so it cannot be -1. Try 8."
+            )
         if not self.log_config:
-            context.notify(f"log_config=False has no effect: {name}'s changes are always in the journal.")
+            context.notify(
+                f"log_config=False has no effect: {type(self).__name__}'s changes are always in the journal."
+            )
         self._members: dict[str, Member] = {}
         self._live: dict[str, Member] = {}
 

@@ -66,14 +66,11 @@ class _Curves:
         if old.time == new.time or forward:
             insort(self._means_at.setdefault(new.time, []), new.mean)
 
-    def _peer_count(self, trial_id: str, time: float) -> int:
-        """How many other trials have come as far."""
-        return int(len(self._reach) - self._reach.bisect_left((time,))) - (self.last(trial_id).time >= time)
-
     def peer_means(self, trial_id: str, time: float) -> list[float]:
-        """Their running means at that time, in order."""
+        """The running means at that time of the other trials that have come as far, in order."""
         means = self._means_at.get(time, [])
-        if self.last(trial_id).time < time and len(means) == self._peer_count(trial_id, time):
+        as_far = len(self._reach) - self._reach.bisect_left((time,))
+        if self.last(trial_id).time < time and len(means) == as_far:
             return means  # All of them reported at this very time, as is usual with steps.
         curves = (self._points[peer] for _, peer in self._reach.irange((time,)) if peer != trial_id)
         ends = ((points, bisect_right(points, time, key=lambda point: point.time)) for points in curves)

@@ -14,9 +14,9 @@ from tune.space.values import fingerprint, merged
 
 
 def listed_points(points: object) -> list[dict[str, Any]]:
-    """A copy of the user's `points_to_evaluate`, which must be a list of dicts."""
-    if isinstance(points, Iterable) and not isinstance(points, Mapping):
-        listed = list(points)
+    """A copy of the user's `points_to_evaluate`, which must be a list of dicts, or None."""
+    if isinstance(points, Iterable | None) and not isinstance(points, Mapping):
+        listed = [] if points is None else list(points)
         if all(isinstance(point, Mapping) for point in listed):
             return [dict(point) for point in listed]
     raise ConfigError("points_to_evaluate must be a list of configs, such as [{'lr': 0.1}].")

@@ -35,7 +35,7 @@ Share = Annotated[float, Meta(gt=0, le=1), wanted("above 0 and at most 1")]
 
 
 class SearchOver(Exception):
-    """Raised while choosing, with the reason, when a library has ended its search."""
+    """Raised while choosing, with the reason, when there is nothing left to suggest."""
 
 
 class ModelBasedSearcher(SearchAlgorithm):
@@ -56,7 +56,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         super().__init__(metric, mode)
         if warm_start is not None and not isinstance(warm_start, str | os.PathLike):
             raise ConfigError(f"warm_start must be the folder of an earlier experiment, not {warm_start!r}.")
-        self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
+        self.points_to_evaluate = listed_points(points_to_evaluate)
         self.seed = seed
         self.warm_start = None if warm_start is None else os.fspath(warm_start)
         self.max_concurrent = max_concurrent or None
@@ -192,16 +192,14 @@ class ModelBasedSearcher(SearchAlgorithm):
                 if self._limit != samples and self._data.searched_count >= (samples or 0):
                     return NoSuggestion.EXHAUSTED  # The limit was raised for given points alone.
                 suggestion = self._next_new(seed)
+            if suggestion is None:
+                raise SearchOver(
+                    f"The search space is used up: {type(self).__name__} has tried every config in it"
+                )
         except SearchOver as ending:
             self.context.notify(f"{ending}, so the search ends here.")
             return NoSuggestion.EXHAUSTED
-        if suggestion is not None:
-            return Suggestion(suggestion.config, {**suggestion.note, **self._note})
-        self.context.notify(
-            f"The search space is used up: {type(self).__name__} has tried every config in it, "
-            "so the search ends here."
-        )
-        return NoSuggestion.EXHAUSTED
+        return Suggestion(suggestion.config, {**suggestion.note, **self._note})
 
     def _next_given(self, seed: int) -> Suggestion | None:
         while self._waiting:
@@ -227,11 +225,11 @@ class ModelBasedSearcher(SearchAlgorithm):
         self.context.notify(f"{given!r} in points_to_evaluate has been tried before, and is skipped.")
 
     def _note_outside(self, given: dict[str, Any], point: Point) -> None:
-        active = (item.name for item in self._space.parameters if item.is_active(point))
-        if names := [name for name in active if name not in point]:
+        if lacking := self._space.lacking(point):
             self.context.notify(
-                f"{given!r} in points_to_evaluate lies outside the range of {', '.join(names)}. It runs as "
-                f"it is, and {type(self).__name__} does not learn from it."
+                f"{given!r} in points_to_evaluate lies outside the range of "
+                f"{', '.join(item.name for item in lacking)}. It runs as it is, and {type(self).__name__} "
+                "does not learn from it."
             )
 
     def _next_new(self, seed: int) -> Suggestion | None:

@@ -73,8 +73,8 @@ def _parameter(domain: Numeric | Choice) -> _Parameter:
         options = domain.categories
         if isinstance(options, range):
             low, high = sorted((options[0], options[-1]))
-            distribution = IntDistribution(low, high, step=abs(options.step))
-            return _Parameter(distribution, options.__getitem__, options.index)
+            whole = IntDistribution(low, high, step=abs(options.step))
+            return _Parameter(whole, options.__getitem__, options.index)
         is_plain = all(
             item is None or (type(item) in (bool, int, float, str) and item == item) for item in options
         )
@@ -168,7 +168,8 @@ class FunctionSpace:
     def __init__(self, function: Callable[[Any], Any], study: Any) -> None:
         """`study` draws at random, to probe the function."""
         self._function = function
-        self._replaced_in: dict[str, dict[str, Any]] = {}
+        self.replaced_in: dict[str, dict[str, Any]] = {}
+        """By a config's fingerprint, the suggested values that it lacks, to lead the function to it again."""
         probes = [(trial := study.ask(), flatten(self._values(trial))) for _ in range(_PROBES)]
         self.distributions = {name: item for trial, _ in probes for name, item in trial.distributions.items()}
         self.steady_ranges = _nested(
@@ -177,7 +178,7 @@ class FunctionSpace:
                 for name, distribution in self.distributions.items()
                 if all(
                     trial.distributions.get(name) == distribution
-                    and not _replaced(trial.params, values, name)
+                    and not _replaced(name, trial.params[name], values)
                     for trial, values in probes
                 )
             }
@@ -196,23 +197,18 @@ class FunctionSpace:
     def suggest(self, trial: Any, constants: Space, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """The config, and the suggested values that it lacks because the function returned others."""
         config = Space(merged(constants.tree, self._values(trial))).decode({}, seed)
-        params = trial.params
         values = flatten(config)
-        return config, {name: value for name, value in params.items() if _replaced(params, values, name)}
+        return config, {name: value for name, value in trial.params.items() if _replaced(name, value, values)}
 
     def correction(self, observation: Observation) -> Callable[[str, Any], Any]:
         """Turns a sampler's value into the observation's."""
         return self.of_observation(observation)[0].get
 
-    def remember(self, config: dict[str, Any], replaced: dict[str, Any]) -> None:
-        """Keeps the suggested values that a config lacks, so that the function can be led to it again."""
-        self._replaced_in[fingerprint(config)] = replaced
-
     def of_observation(self, observation: Observation) -> Described:
         """Nothing, if the function could not have given this config."""
         from optuna.trial import FixedTrial, create_trial
 
-        replaced = self._replaced_in.get(fingerprint(observation.config), {}) if self._replaced_in else {}
+        replaced = self.replaced_in.get(fingerprint(observation.config), {}) if self.replaced_in else {}
         trial = FixedTrial(flatten(observation.config) | replaced)
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -224,8 +220,8 @@ class FunctionSpace:
         return trial.params, trial.distributions
 
 
-def _replaced(params: dict[str, Any], values: dict[str, Any], name: str) -> bool:
-    return name not in values or fingerprint(values[name]) != fingerprint(params[name])
+def _replaced(name: str, suggested: Any, values: dict[str, Any]) -> bool:
+    return name not in values or fingerprint(values[name]) != fingerprint(suggested)
 
 
 def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -256,19 +256,13 @@ class SearchData:
 
     def _new_observation(self, config: dict[str, Any], **fields: Any) -> Observation | None:
         point = self.space.encode(config)
-        if self._lies_outside(point, config):
+        # A parameter that the config lacks is new, and the rest of the config still teaches.
+        if any(has_path(config, item.path) for item in self.space.lacking(point)):
             self.outside += 1
             return None
         self.take(point)
         self.observations.append(Observation(len(self.observations), point, config, **fields))
         return self.observations[-1]
-
-    def _lies_outside(self, point: Point, config: dict[str, Any]) -> bool:
-        """A parameter that the config lacks is new, and the rest of the config still teaches."""
-        return any(
-            item.name not in point and item.is_active(point) and has_path(config, item.path)
-            for item in self.space.parameters
-        )
 
     def _go_back(self, replicate: _Replicate, progress: Progress) -> None:
         replicate.lows = {}

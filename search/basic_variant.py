@@ -56,7 +56,7 @@ class BasicVariantGenerator(SearchAlgorithm):
         random_state: int | _Generator | None = None,
     ) -> None:
         super().__init__()
-        self.points_to_evaluate = [] if points_to_evaluate is None else listed_points(points_to_evaluate)
+        self.points_to_evaluate = listed_points(points_to_evaluate)
         self.max_concurrent = max_concurrent or 0
         self.constant_grid_search = constant_grid_search
         if random_state is not None and hasattr(random_state, "random"):
@@ -65,12 +65,11 @@ class BasicVariantGenerator(SearchAlgorithm):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        tree = context.space.tree
-        self._given_trees = [pinned(tree, point) for point in self.points_to_evaluate]
+        self._given_trees = [pinned(context.space.tree, point) for point in self.points_to_evaluate]
         note_surplus(self.points_to_evaluate, context)
         self._given_tracker = GivenPointTracker()
         self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
-        self._has_computed_grids = grid_size(tree) is None
+        self._has_computed_grids = grid_size(context.space.tree) is None
         self._already_run: Counter[_Key] = Counter()
         self._resuming = True
         self._remaining = self._not_yet_run()

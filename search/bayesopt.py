@@ -12,7 +12,7 @@ from tune.core.checks import NonNegative, Whole, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.policy import takes_older_keywords
 from tune.models.arrays import Array
-from tune.search._adapter import Adapter, Axis, require
+from tune.search._adapter import Adapter, require
 from tune.search._model_based import Configs, Folder, checked_entries
 from tune.space import constructors
 from tune.space.space import Point
@@ -120,7 +120,12 @@ class BayesOptSearch(Adapter):
             suggested = optimizer.suggest(*arguments)
         ends = np.cumsum([axis.count if axis.kind == "option" else 1 for axis in self._axes])
         parts = np.split(np.array([suggested[name] for name in names]), ends[:-1])
-        return self._point([_value(axis, part) for axis, part in zip(self._axes, parts, strict=True)])
+        return self._point(
+            [
+                int(np.argmax(part)) if axis.kind == "option" else axis.from_real(float(part[0]))
+                for axis, part in zip(self._axes, parts, strict=True)
+            ]
+        )
 
     def _inputs(self, row: Array) -> list[float]:
         """The library knows floats only, so an option is one input of several."""
@@ -148,10 +153,6 @@ class BayesOptSearch(Adapter):
         kind, setting = _ACQUISITIONS[utility["kind"]]
         function = getattr(bayes_opt.acquisition, kind)(**{setting: utility[setting]})
         return bayes_opt.BayesianOptimization(**settings, acquisition_function=function), []
-
-
-def _value(axis: Axis, inputs: Array) -> float:
-    return int(np.argmax(inputs)) if axis.kind == "option" else axis.from_real(float(inputs[0]))
 
 
 def _domain(name: str, bounds: Any) -> Any:

@@ -71,7 +71,13 @@ class GPSearch(BuiltInSearcher):
         super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed, warm_start, max_concurrent)
 
     def _start(self) -> None:
-        self._gp = GPModel(self._data.encoding, len(self._data.objectives), len(self._data.constraints))
+        kinds: list[Kind] = ["number" if ordered else "category" for ordered in self._data.encoding.ordered]
+        self._objectives = [WarpedProcess(kinds) for _ in self._data.objectives]
+        self._processes = self._objectives + [WarpedProcess(kinds) for _ in self._data.constraints]
+        """They are kept from one choice to the next, so that each fit starts from the last."""
+        self._inactive = np.where(self._data.encoding.ordered, 0.5, -1.0)
+        self._is_behind = False
+        """Whether the next fit has results that it would have met one by one in an unbroken run."""
         ranges = [(item.name, item.domain.kind, item.domain.count) for item in self._space.parameters]
         metrics = [item.metric for item in self._data.objectives]
         # A process's state fits only the same parameters and metrics.
@@ -86,36 +92,12 @@ class GPSearch(BuiltInSearcher):
             for observation in reversed(observations[-max(10, len(self._space.parameters)) :])
         )
         if (latest := next(filter(None, notes), None)) is not None and latest["layout"] == self._layout:
-            for process, state in zip(self._gp.processes, latest["memory"], strict=True):
+            for process, state in zip(self._processes, latest["memory"], strict=True):
                 process.state = state
         else:
-            self._gp.is_behind = len(observations) > self.n_initial_points
+            self._is_behind = len(observations) > self.n_initial_points
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
-        row = self._gp.choose(evidence, self._data.taken_rows, generator)
-        self._note["gp"] = {
-            "layout": self._layout,
-            "memory": [process.state for process in self._gp.processes],
-        }
-        return row
-
-
-class GPModel:
-    """Keeps its processes from one choice to the next, so that each fit starts from the last."""
-
-    def __init__(self, encoding: Encoding, objectives: int, constraints: int) -> None:
-        self._encoding = encoding
-        kinds: list[Kind] = ["number" if ordered else "category" for ordered in encoding.ordered]
-        self.processes = [WarpedProcess(kinds) for _ in range(objectives + constraints)]
-        self._objectives = self.processes[:objectives]
-        self._inactive = np.where(encoding.ordered, 0.5, -1.0)
-        self.is_behind = False
-        """Whether its next fit has results that it would have met one by one in an unbroken run."""
-
-    def choose(
-        self, evidence: Evidence, taken: Container[bytes], generator: np.random.Generator
-    ) -> Array | None:
-        """The untried row with the highest acquisition, or None if the search for one met none."""
         order = evidence.order()
         if len(order) > MOST_ROWS:
             evidence = evidence.subset(_subsample(order, generator))
@@ -124,7 +106,10 @@ class GPModel:
         if len(self._objectives) > 1:  # All along the front, not only at its ends.
             starts = generator.permutation(order[: 4 * _STARTS])[:_STARTS]
         acquisition = self._acquisition(evidence, generator)
-        return _best_row(acquisition, self._encoding, evidence.rows[starts], taken, generator)
+        self._note["gp"] = {"layout": self._layout, "memory": [process.state for process in self._processes]}
+        return _best_row(
+            acquisition, self._data.encoding, evidence.rows[starts], self._data.taken_rows, generator
+        )
 
     def _inputs(self, rows: Array) -> Array:
         return np.where(np.isnan(rows), self._inactive, rows)
@@ -134,15 +119,15 @@ class GPModel:
         pending = self._inputs(evidence.pending[-_MOST_PENDING:])
         extra_noise = np.where(evidence.is_early, _ESTIMATE_NOISE, 0.0)
         models = []
-        for model, values in zip(self.processes, [*evidence.losses.T, *evidence.excesses.T], strict=True):
+        for model, values in zip(self._processes, [*evidence.losses.T, *evidence.excesses.T], strict=True):
             if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
-                if self.is_behind:
+                if self._is_behind:
                     model.catch_up(x, values, extra_noise)
                 model.fit(x, values, extra_noise)
                 if len(pending):
                     model.process.assume(pending)
                 models.append(model)
-        self.is_behind = False
+        self._is_behind = False
         bounds = [(model.process, model.warp(np.zeros(1))) for model in models[len(self._objectives) :]]
         counted = np.concatenate([np.isfinite(evidence.losses[:, 0]), np.ones(len(pending), dtype=bool)])
         if bounds:
@@ -156,7 +141,7 @@ class GPModel:
 
         def acquisition(rows: Array) -> Array:
             inputs = self._inputs(rows)
-            from_middle = 2 * inputs[:, self._encoding.ordered] - 1
+            from_middle = 2 * inputs[:, self._data.encoding.ordered] - 1
             worth: Array = -_EDGE_PENALTY / len(x) * (from_middle**4).sum(axis=1)
             if improvement is not None:
                 worth += improvement(inputs)

@@ -74,17 +74,15 @@ class OptunaSearch(Adapter):
         super().__init__(
             space, metric, mode, points_to_evaluate, seed, warm_start, max_concurrent, evaluated_rewards
         )
-        if sampler is not None:
-            from tune.search._optuna_study import usable_copy
+        from tune.search._optuna_study import usable_copy
 
-            sampler = usable_copy(sampler)
-            if seed is not None:
-                raise ConfigError(
-                    "seed is for the default sampler. Give your sampler the seed: TPESampler(seed=...)."
-                )
+        self._sampler = None if sampler is None else usable_copy(sampler)
+        if sampler is not None and seed is not None:
+            raise ConfigError(
+                "seed is for the default sampler. Give your sampler the seed: TPESampler(seed=...)."
+            )
         self.sampler = None if sampler is None else type(sampler).__name__
         self.study_name = study_name
-        self._sampler = sampler
         self._storage = storage  # Private, as its URL may hold a password.
 
     def _translate(self, space: Any) -> dict[str, Any]:
@@ -137,7 +135,7 @@ class OptunaSearch(Adapter):
         super()._learn(event, trial)
         replaced = event.search_note.get("replaced") if isinstance(event, TrialCreated) else None
         if replaced and trial is not None and isinstance(self._ranges, FunctionSpace):
-            self._ranges.remember(trial.config, replaced)
+            self._ranges.replaced_in[fingerprint(trial.config)] = replaced
 
     def caught_up(self) -> None:
         super().caught_up()
@@ -149,14 +147,10 @@ class OptunaSearch(Adapter):
         from tune.search._optuna_study import Study
 
         past = len(self._data.observations)
-        if self._sampler is not None:
-            sampler = copy.deepcopy(self._sampler)
-        elif past and self._storage is not None:  # With its first seed, it would store its first draws again.
-            sampler = TPESampler(seed=derive_seed(self._seed, "optuna", past))
-        else:
-            sampler = TPESampler(
-                seed=derive_seed(self._seed, "optuna", 0) if self.seed is None else self.seed
-            )
+        # With its first seed, the default sampler would store its first draws again.
+        stored = 0 if self._storage is None else past
+        seed = derive_seed(self._seed, "optuna", stored) if stored or self.seed is None else self.seed
+        sampler = TPESampler(seed=seed) if self._sampler is None else copy.deepcopy(self._sampler)
         # Unless they are replayed, a seeded sampler starts again with the suggestions that it made before.
         self._expected_repeats = past
         self._tell_anew()

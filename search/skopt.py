@@ -122,7 +122,6 @@ class SkOptSearch(Adapter):
             return (self._point if self._own_space is None else self._own_point)(optimizer.ask())
 
     def _first_point(self, seed: int) -> Point:
-        assert self._own_space is not None
         # There is no public way to the points of an optimizer's `initial_point_generator`.
         planned = (getattr(self._template, "_initial_samples", None) or [])[len(self._data.observations) :]
         return self._own_point((planned or self._own_space.rvs(random_state=seed))[0])
@@ -132,18 +131,17 @@ class SkOptSearch(Adapter):
         import skopt
 
         own = self._own_space
-        template = self._template
         # A copy, since the library changes its dimensions' transforms.
         dimensions = [*map(_dimension, self._axes)] if own is None else copy.deepcopy(own.dimensions)
-        if template is None:
+        if self._template is None:
             # By its name, "GP", this model cannot be built with scikit-learn 1.10.
             settings = {
                 "base_estimator": skopt.utils.cook_estimator("GP", space=dimensions, random_state=seed)
             }
         else:
             names = ("acq_func", "acq_optimizer", "acq_func_kwargs", "acq_optimizer_kwargs")
-            settings = {"base_estimator": template.base_estimator_} | {
-                name: getattr(template, name) for name in names
+            settings = {"base_estimator": self._template.base_estimator_} | {
+                name: getattr(self._template, name) for name in names
             }
         if own is not None:
             settings["space_constraint"] = own.constraint

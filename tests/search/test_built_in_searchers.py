@@ -14,7 +14,6 @@ from tune.core.ranking import Objective, parse_constraint
 from tune.core.trial import Status
 from tune.search import AutoSearch, ConcurrencyLimiter, GPSearch, NoSuggestion, TPESearch, TuneBOHB
 from tune.search._evidence import evidence_of
-from tune.search.gp import GPModel
 from tune.testing.searchers import SearchDriver
 
 LINE = {"x": tune.uniform(0, 1)}
@@ -89,8 +88,8 @@ def test_auto_goes_on_improving_with_more_results_than_its_process_holds():
 
 @pytest.mark.parametrize(("parameters", "fits"), [(2, 4), (40, 1)])
 def test_in_a_long_run_auto_fits_its_process_less_often_in_a_wide_space(parameters, fits, monkeypatch):
-    calls, choose = [], GPModel.choose
-    monkeypatch.setattr(GPModel, "choose", lambda *given: calls.append(given) or choose(*given))
+    calls, choose = [], GPSearch._choose_row
+    monkeypatch.setattr(GPSearch, "_choose_row", lambda *given: calls.append(given) or choose(*given))
     driver = SearchDriver(AutoSearch(), {f"x{index}": tune.uniform(0, 1) for index in range(parameters)})
     driver.run_random(210, lambda config: config["x0"])
     driver.run(8, lambda config: config["x0"])

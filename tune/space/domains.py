@@ -39,16 +39,11 @@ class Domain(Placeholder):
         generator = random.Random(random_state) if isinstance(random_state, int) else random_state or random
         if not hasattr(generator, "random"):
             raise SpaceError(f"random_state must be a whole number or a generator, not {random_state!r}.")
-        values = [self._draw(config or {}, generator.random) for _ in range(size)]
-        return values[0] if size == 1 else values
-
-    def _draw(self, config: Mapping[str, Any], uniform: Callable[[], float]) -> Any:
-        """Options may hold further domains, so it is resolved as one more entry of the config."""
+        # Options may hold further domains, so it is resolved as one more entry of the config.
         place = f"<{self.kind}>"
-        tree = {**config, place: self}
-        return resolve(
-            tree, as_domain, lambda _path, _branch, leaf: leaf.from_unit(uniform()), lambda _: uniform()
-        )[place]
+        tree = {**(config or {}), place: self}
+        values = [_drawn(tree, generator.random)[place] for _ in range(size)]
+        return values[0] if size == 1 else values
 
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(repr, self.args))})"
@@ -247,6 +242,12 @@ class Function(Domain):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__("sample_from", (function,))
         self.function = function
+
+
+def _drawn(tree: Any, uniform: Callable[[], float]) -> Any:
+    return resolve(
+        tree, as_domain, lambda _path, _branch, leaf: leaf.from_unit(uniform()), lambda _: uniform()
+    )
 
 
 def as_domain(value: Any) -> Domain | None:

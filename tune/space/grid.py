@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,7 +55,7 @@ def _at(
 
 def grid_size(tree: Any) -> int | None:
     """The number of grid points, or None if it depends on what is drawn or computed."""
-    sizes = []
+    size = 1
     for _, domain in domains_in(tree):
         if isinstance(domain, Function) and _mentions_grid(getattr(domain.function, "__code__", None)):
             return None
@@ -67,8 +66,8 @@ def grid_size(tree: Any) -> int | None:
         if len(known) < len(below) or (not isinstance(domain, Grid) and set(known) - {1}):
             return None
         if isinstance(domain, Grid):
-            sizes.append(domain.count - len(known) + sum(known))
-    return math.prod(sizes)
+            size *= domain.count - len(known) + sum(known)
+    return size
 
 
 def _mentions_grid(code: Any) -> bool:

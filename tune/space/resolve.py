@@ -57,7 +57,8 @@ def resolve(
 
     A function that is in `known` is not called. One that returns a grid is added to it.
     """
-    return _Resolver(as_domain, pick, draw, known).run(tree)
+    resolver = _Resolver(tree, as_domain, pick, draw, known)
+    return resolver.filled(resolver.root)
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class _Recast(dict[Any, Any]):
 
 class _Resolver:
     def __init__(
-        self, as_domain: AsDomain, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None
+        self, tree: Any, as_domain: AsDomain, pick: Pick, draw: Draw, known: dict[Place, ComputedGrid] | None
     ) -> None:
         self._as_domain = as_domain
         self._pick = pick
@@ -94,11 +95,8 @@ class _Resolver:
         self._grids: deque[_Hole] = deque()
         self._random: deque[_Hole] = deque()
         self._computing: list[_Hole] = []
-
-    def run(self, tree: Any) -> Any:
-        self._root = self._with_holes(tree, (), ())
+        self.root = self._with_holes(tree, (), ())
         self._fill_picked()
-        return self.filled(self._root)
 
     def _with_holes(self, value: Any, path: Path, branch: Branch) -> Any:
         if isinstance(value, _Lazy):
@@ -164,14 +162,13 @@ class _Resolver:
             self._computing[-1].needed.append(hole.place)
         self._computing.append(hole)
         try:
-            content = self._with_holes(self._returned(hole), hole.path, (*hole.branch, _COMPUTED))
+            hole.content = self._with_holes(self._returned(hole), hole.path, (*hole.branch, _COMPUTED))
         except SpaceError:
             raise
         except Exception as error:
             raise SpaceError(f"sample_from for {name!r} raised {type(error).__name__}: {error}") from error
         finally:
             self._computing.pop()
-        hole.content = content
         self._fill_picked()
 
     def _returned(self, hole: _Hole) -> Any:
@@ -181,7 +178,7 @@ class _Resolver:
             for needed in known.needed:  # Their grids come before its own.
                 self.opened(self._functions[needed])
             return known.grid
-        arguments = [_Spec(self, self._root)] if _takes_argument(function) else []
+        arguments = [_Spec(self, self.root)] if _takes_argument(function) else []
         with seeded_globals(int(self._draw((*hole.path, "sample_from")) * 2**32)):
             returned = function(*arguments)
         if self._known is None or (grid := self._as_domain(returned)) is None or grid.kind != "grid_search":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from typing import Any
 
 from tune.space.domains import Choice, Domain, Function, Numeric, as_domain
 from tune.space.errors import SpaceError
-from tune.space.paths import Branch, Path, children, path_name, value_at
+from tune.space.paths import Branch, Path, children, has_path, path_name, value_at
 from tune.space.resolve import resolve
 from tune.space.tree import conditional_options, domains_in, holds_domain
 from tune.space.values import fingerprint
@@ -91,12 +91,9 @@ class Space:
         """The point for a config, by value. What is missing, or outside its domain, is left out."""
         point: Point = {}
         for parameter in self.parameters:
-            if not parameter.is_active(point):
+            if not parameter.is_active(point) or not has_path(config, parameter.path):
                 continue
-            try:
-                value = value_at(config, parameter.path)
-            except LookupError:
-                continue
+            value = value_at(config, parameter.path)
             if isinstance(parameter.domain, Numeric):
                 if value in parameter.domain:
                     point[parameter.name] = parameter.domain.nearest(value)
@@ -111,7 +108,11 @@ class Space:
 
     def is_complete(self, point: Mapping[str, float]) -> bool:
         """Whether the point has every parameter that is active in it."""
-        return all(parameter.name in point for parameter in self.parameters if parameter.is_active(point))
+        return not self.lacking(point)
+
+    def lacking(self, point: Mapping[str, float]) -> list[Parameter]:
+        """The parameters that are active in the point, and have no value there."""
+        return [item for item in self.parameters if item.name not in point and item.is_active(point)]
 
     def sample(self, uniform: Callable[[], float]) -> Point:
         """A random point, from a source of numbers in [0, 1)."""
@@ -124,18 +125,13 @@ class Space:
     @cached_property
     def size(self) -> int | None:
         """The number of distinct points, or None for infinitely many. Functions count as one value."""
-        if any(parameter.domain.count is None for parameter in self.parameters):
-            return None
-        return self._size_under(None, None)
-
-    def _size_under(self, parent: str | None, option: int | None) -> int:
-        sizes = []
-        for parameter in self.parameters:
-            if (parameter.parent, parameter.option) == (parent, option):
-                options = self._conditional[parameter.name]
-                extra = sum(self._size_under(parameter.name, index) - 1 for index, _ in options)
-                sizes.append((parameter.domain.count or 0) + extra)
-        return math.prod(sizes)
+        under: dict[tuple[str | None, int | None], int] = defaultdict(lambda: 1)  # By choice and option.
+        for parameter in reversed(self.parameters):
+            if parameter.domain.count is None:
+                return None
+            extra = sum(under[parameter.name, index] - 1 for index, _ in self._conditional[parameter.name])
+            under[parameter.parent, parameter.option] *= parameter.domain.count + extra
+        return under[None, None]
 
 
 def _fits(option: Any, value: Any) -> bool:

@@ -136,8 +136,7 @@ class SchedulerContract:
         check_invariants(folder, has_files=False)
         assert len(analysis.trials) == self.num_samples, "The scheduler did not start every trial."
         for trial in analysis.trials:
-            is_simulated_failure = WORKER_DIED in (trial.error or "")
-            assert trial.status is Status.TERMINATED or is_simulated_failure, trial.error
+            assert trial.status is Status.TERMINATED or WORKER_DIED in (trial.error or ""), trial.error
             assert self.leaves_trials_paused or trial.stop_reason is not StopReason.NOT_PROMOTED, (
                 f"{trial.trial_id} in {folder} was paused, and never resumed or stopped. If that is meant, "
                 "set leaves_trials_paused = True in the test class."
