@@ -92,7 +92,8 @@ class Policy:
         """This policy's own `metric` and `mode`, else the run's."""
         if len(objectives := self._own_objectives()) > 1:
             raise ConfigError(
-                f"{type(self).__name__} needs a single objective. Give it its own metric= and mode=."
+                f"{type(self).__name__} needs a single objective. Give it its own metric= and mode=.",
+                in_a_file=f"{type(self).__name__} needs a single objective. Give it its own metric and mode.",
             )
         return objectives[0]
 
@@ -104,7 +105,9 @@ class Policy:
         modes = listed(self.mode) or [of_run.get(metric) for metric in metrics]
         if not metrics or (None in modes and not of_run):
             raise ConfigError(
-                f"{name} compares trials, so it needs metric= and mode=. Pass them to tune.run()."
+                f"{name} compares trials, so it needs metric= and mode=. Pass them to tune.run().",
+                in_a_file=f"{name} compares trials, so it needs a metric and a mode. "
+                "Add them to the experiment.",
             )
         if None in modes:
             raise ConfigError(

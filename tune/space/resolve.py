@@ -157,7 +157,7 @@ class _Resolver:
         name = path_name(hole.path)
         if any(other is hole for other in self._computing):
             cycle = " -> ".join([*(path_name(other.path) for other in self._computing), name])
-            raise SpaceError(f"sample_from functions need each other in a circle: {cycle}.")
+            raise SpaceError(f"sample_from functions need each other in a circle: {cycle}.", parameter=name)
         if self._computing:
             self._computing[-1].needed.append(hole.place)
         self._computing.append(hole)
@@ -166,7 +166,9 @@ class _Resolver:
         except SpaceError:
             raise
         except Exception as error:
-            raise SpaceError(f"sample_from for {name!r} raised {type(error).__name__}: {error}") from error
+            raise SpaceError(
+                f"sample_from for {name!r} raised {type(error).__name__}: {error}", parameter=name
+            ) from error
         finally:
             self._computing.pop()
         self._fill_picked()
