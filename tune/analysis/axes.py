@@ -14,7 +14,7 @@ from tune.analysis.edges import are_numbers
 from tune.core.events import RunStarted
 from tune.core.result import lookup
 from tune.space.domains import Choice, Function, Numeric
-from tune.space.paths import Path, path_name, value_at
+from tune.space.paths import Path, has_path, path_name, value_at
 from tune.space.space import Parameter, Point, Space, unused_name
 from tune.space.tree import conditional_options, domains_in, holds_domain
 from tune.space.values import fingerprint, flatten, native
@@ -59,16 +59,13 @@ def axes_of(run: RunStarted, configs: Sequence[dict[str, Any]]) -> tuple[list[Ax
         if path_name(parameter.path) not in run.mutated
     ]
     # What a function or a scheduler makes up is known only by the values that came out.
-    if configs:
-        axes += [_observed(name, [lookup(config, name) for config in configs]) for name in run.mutated]
+    axes += [_observed(name, [lookup(config, name) for config in configs]) for name in run.mutated]
     for path, choice, option in _functions(space):
         in_use = [choice is None or point.get(choice) == option for point in points]
         if any(in_use) and path_name(path) not in run.mutated:
             name = unused_name(path, {axis.name for axis in axes})
-            values = [
-                _value_or_none(config, path) if used else _UNUSED
-                for config, used in zip(configs, in_use, strict=True)
-            ]
+            values = [value_at(config, path) if has_path(config, path) else None for config in configs]
+            values = [value if used else _UNUSED for value, used in zip(values, in_use, strict=True)]
             axes.append(_observed(name, values, parent=choice, option=option))
     return axes, [space.is_complete(point) for point in points]
 
@@ -78,19 +75,14 @@ def _functions(space: Space) -> Iterator[tuple[Path, str | None, int | None]]:
     branches: list[tuple[Any, Path, str | None, int | None]] = [(space.tree, (), None, None)]
     for parameter in space.parameters:
         if isinstance(parameter.domain, Choice):
-            options = conditional_options(parameter.domain)
-            branches += [(tree, parameter.path, parameter.name, index) for index, tree in options]
+            branches += [
+                (tree, parameter.path, parameter.name, index)
+                for index, tree in conditional_options(parameter.domain)
+            ]
     for tree, prefix, choice, option in branches:
         for path, domain in domains_in(tree, prefix):
             if isinstance(domain, Function):
                 yield path, choice, option
-
-
-def _value_or_none(config: dict[str, Any], path: tuple[Any, ...]) -> Any:
-    try:
-        return value_at(config, path)
-    except LookupError:
-        return None
 
 
 def _declared(parameter: Parameter, points: Sequence[Point]) -> Axis:

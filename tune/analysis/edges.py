@@ -26,10 +26,9 @@ _MOST_CATEGORIES = 20
 
 def edge_notes(view: ExperimentView) -> list[str]:
     """A sentence for each such parameter, with the wider range to try. Only finished trials are evidence."""
-    run = view.state.run
-    if run is None or run.mutated or (best := view.best) is None:
+    if (best := view.best) is None or view.run.mutated:
         return []
-    space = Space(run.space)
+    space = Space(view.run.space)
     point = space.encode(best.config)
     ranged = [each for each in space.parameters if each.name in point and _has_edges(each.domain)]
     places = {each.name: _place(each.domain, point[each.name]) for each in ranged}
@@ -44,16 +43,12 @@ def edge_notes(view: ExperimentView) -> list[str]:
     finished = [each for each in view.board.leaders() if each.is_final]
     finished = finished[:: len(finished) // _MOST_CONFIGS + 1]
     scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
-    notes = []
-    for parameter, wider in advice:
-        is_upper = places[parameter.name] > 0.5
-        if _improves_to_edge(space, parameter, is_upper, scores, edges=2 * len(ranged)):
-            value = value_at(best.config, parameter.path)
-            notes.append(
-                f"The best {short(parameter.name)}, {short(value)}, is at the "
-                f"{'upper' if is_upper else 'lower'} edge of its range. Try {wider}."
-            )
-    return notes
+    return [
+        f"The best {short(parameter.name)}, {short(value_at(best.config, parameter.path))}, is at the "
+        f"{'upper' if places[parameter.name] > 0.5 else 'lower'} edge of its range. Try {wider}."
+        for parameter, wider in advice
+        if _improves_to_edge(space, parameter, places[parameter.name] > 0.5, scores, edges=2 * len(ranged))
+    ]
 
 
 def _improves_to_edge(
@@ -66,11 +61,10 @@ def _improves_to_edge(
 
     from tune.models.trend import falling_trend
 
-    scores = [(point, loss) for point, loss in scores if parameter.name in point]
-    if not scores:
+    points = [point for point, _ in scores if parameter.name in point]
+    if not points:
         return False
-    points = [point for point, _ in scores]
-    losses = np.array([loss for _, loss in scores])
+    losses = np.array([loss for point, loss in scores if parameter.name in point])
     places = np.array([_place(parameter.domain, point[parameter.name]) for point in points])
     outward = places if is_upper else 1 - places
     if outward[losses == losses.min()].min() < 1 - _EDGE:

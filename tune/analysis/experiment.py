@@ -52,11 +52,10 @@ class ExperimentAnalysis:
             """The read model that answers. It is internal, and may change in any release."""
         else:
             self.view = ExperimentView.open(local_path(experiment_path))
-        modes = self._modes
-        is_implied = default_metric is None and len(modes) == 1
-        self.default_metric = next(iter(modes)) if is_implied else _checked(default_metric)
+        is_implied = default_metric is None and len(self._modes) == 1
+        self.default_metric = next(iter(self._modes)) if is_implied else _checked(default_metric)
         self.default_mode: str | None = (
-            modes.get(self.default_metric or "") if default_mode is None else parse_mode(default_mode)
+            self._modes.get(self.default_metric or "") if default_mode is None else parse_mode(default_mode)
         )
 
     @property
@@ -139,7 +138,8 @@ class ExperimentAnalysis:
     @property
     def verdict(self) -> pandas.DataFrame:
         """The finalists by their fresh runs, best first, with 95% intervals that all hold at once."""
-        from tune.analysis.frames import verdict_frame
+        import pandas
+
         from tune.analysis.verdict_text import cautions
 
         if (verdict := self.view.verdict) is None:
@@ -154,7 +154,7 @@ class ExperimentAnalysis:
             )
         for note in cautions(verdict):
             _warn(note)
-        return verdict_frame(verdict.rows())
+        return pandas.DataFrame(verdict.rows()).set_index("trial_id")
 
     def importance(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
         """Each parameter's share in what sets good configs apart, largest first, with a 95% interval.
@@ -168,8 +168,7 @@ class ExperimentAnalysis:
         from tune.analysis.importance import importance_of, ranked_configs
 
         objective = self._objective(metric, mode)
-        view = self.view.ranked_by(objective)
-        found = importance_of(view.state, objective, ranked_configs(view.state, objective, view.timeline))
+        found = importance_of(self.view, objective, ranked_configs(self.view.ranked_by(objective), objective))
         for note in found.notes:
             _warn(note)
         return found.frame()
@@ -283,12 +282,11 @@ class ExperimentAnalysis:
         return trial
 
     def _objective(self, metric: str | None, mode: str | None) -> Objective:
-        modes = self._modes
         if (metric := _checked(metric) or self.default_metric) is None:
-            if len(modes) > 1:
+            if len(self._modes) > 1:
                 raise ConfigError(
                     "This experiment has several objectives, so no single best. "
-                    f"Use pareto_front, or name one: {', '.join(modes)}."
+                    f"Use pareto_front, or name one: {', '.join(self._modes)}."
                 )
             raise ConfigError(
                 "The run had no metric. Pass metric= and mode= to tune.run(), or to get_best_trial()."
@@ -297,7 +295,7 @@ class ExperimentAnalysis:
         mode = (
             mode
             or (self.default_mode if self.default_metric in (None, metric) else None)
-            or modes.get(metric)
+            or self._modes.get(metric)
         )
         if mode is None:
             raise ConfigError(
@@ -308,12 +306,11 @@ class ExperimentAnalysis:
     def _trial(self, trial: Trial | str) -> Trial:
         if isinstance(trial, os.PathLike) or (isinstance(trial, str) and os.sep in trial):
             trial = in_compat("attributes:trial_named")(self.trials, trial)
-        state = self.view.state
         trial_id = getattr(trial, "trial_id", trial)
-        if not isinstance(trial_id, str) or trial_id not in state:
-            known = [each.trial_id for each in state.trials[:1000]]
+        if not isinstance(trial_id, str) or trial_id not in self.view.state:
+            known = [each.trial_id for each in self.view.state.trials[:1000]]
             raise ConfigError(f"There is no trial {trial_id!r}.{did_you_mean(trial_id, known)}")
-        return state.own_snapshot(trial) if isinstance(trial, Trial) else state[trial_id]
+        return self.view.state.own_snapshot(trial) if isinstance(trial, Trial) else self.view.state[trial_id]
 
 
 def _checked(metric: Any) -> str | None:

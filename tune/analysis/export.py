@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +44,7 @@ def hand_over(view: ExperimentView, out: str | os.PathLike[str], warn: Callable[
 
 
 def _write(target: str, files: dict[str, Any], checkpoint: Checkpoint | None) -> None:
-    partial = f"{target}.{uuid.uuid4().hex[:8]}.partial"
+    partial = f"{target}.{os.urandom(4).hex()}.partial"
     os.makedirs(partial)
     try:
         if checkpoint is not None:
@@ -78,19 +77,22 @@ def _provenance(view: ExperimentView, trial: Trial, result: Result) -> dict[str,
         "versions": versions,
     }
     if (verdict := view.verdict) is not None:
-        words = " ".join([in_words(verdict), *cautions(verdict)])
-        about["verdict"] = {"summary": words, "finalists": verdict.rows()}
+        about["verdict"] = {
+            "summary": " ".join([in_words(verdict), *cautions(verdict)]),
+            "finalists": verdict.rows(),
+        }
     if run.mutated:
-        stages = view.schedule(trial).stages
         about["schedule"] = [
-            {"step": stage.step, "config": stage.config} for stage in stages if stage.step < result[ITERATION]
+            {"step": stage.step, "config": stage.config}
+            for stage in view.schedule(trial).stages
+            if stage.step < result[ITERATION]
         ]
     return about
 
 
 def _run_that_reported(view: ExperimentView, trial: Trial, result: Result) -> ev.RunStarted:
     """A later resume or confirmation may have had other code and libraries."""
-    run = None
+    run = view.run
     for event, _ in view.events():
         if isinstance(event, ev.RunStarted):
             run = event
@@ -99,5 +101,4 @@ def _run_that_reported(view: ExperimentView, trial: Trial, result: Result) -> ev
             result["timestamp"],
         ):
             break
-    assert run is not None
     return run

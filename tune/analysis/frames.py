@@ -36,11 +36,6 @@ def results_frame(results: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
     return pandas.DataFrame(map(flatten, results))
 
 
-def verdict_frame(rows: list[dict[str, Any]]) -> pandas.DataFrame:
-    """From `Verdict.rows`, by trial id."""
-    return pandas.DataFrame(rows).set_index("trial_id")
-
-
 def schedule_frame(schedule: Schedule) -> pandas.DataFrame:
     """A row for each stage. `attrs["last_step"]` is where training ended."""
     frame = pandas.DataFrame(

@@ -14,13 +14,13 @@ from tune.analysis.axes import Array, Axis, axes_of
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.core.standings import by_config
-from tune.core.state import ExperimentState
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.models.sensitivity import Input, sensitivity
 from tune.models.threads import one_blas_thread
 from tune.views.best import no_number_for
+from tune.views.experiment import ExperimentView
 from tune.views.text import counted
-from tune.views.timeline import Curve, Timeline
+from tune.views.timeline import Curve
 
 if TYPE_CHECKING:
     import pandas
@@ -84,26 +84,26 @@ class Importance:
         return frame
 
 
-def ranked_configs(state: ExperimentState, objective: Objective, timeline: Timeline) -> RankedConfigs:
+def ranked_configs(view: ExperimentView, objective: Objective) -> RankedConfigs:
     """Failed trials are left out. Raises ConfigError if no other has a score."""
-    curves = timeline.curves[objective.metric]
+    curves = view.timeline.curves[objective.metric]
     scored = [
         trial
-        for trial in state.trials
+        for trial in view.state.trials
         if trial.role == "search" and trial.status is not Status.ERROR and curves[trial.trial_id].values
     ]
-    if state.run is None or not scored:
-        raise ConfigError(no_number_for(objective.metric, state.trials))
+    if not scored:
+        raise ConfigError(no_number_for(objective.metric, view.state.trials))
     by_trial = dict(zip(scored, _merits(scored, curves, objective), strict=True))
     groups = list(by_config(scored).values())
     merits = np.array([np.mean([by_trial[trial] for trial in group]) for group in groups])
-    axes, is_inside = axes_of(state.run, [group[0].config for group in groups])
+    axes, is_inside = axes_of(view.run, [group[0].config for group in groups])
     return RankedConfigs(axes, [group[0] for group in groups], merits, is_inside)
 
 
-def importance_of(state: ExperimentState, objective: Objective, configs: RankedConfigs) -> Importance:
+def importance_of(view: ExperimentView, objective: Objective, configs: RankedConfigs) -> Importance:
     """Raises ConfigError if no parameter varies, or if a scheduler changed them."""
-    if state.run is not None and state.run.mutated:
+    if view.run.mutated:
         raise ConfigError(
             "Importance compares fixed configs, and this run's scheduler changed them as they trained. "
             "See pbt_schedule(), or run a search with fixed configs."
@@ -132,19 +132,18 @@ def importance_of(state: ExperimentState, objective: Objective, configs: RankedC
 
 
 def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
-    axes = found.axes
-    numbers = {axis.name: number for number, axis in enumerate(axes)}
+    numbers = {axis.name: number for number, axis in enumerate(found.axes)}
     inputs = []
-    for axis in axes:
+    for axis in found.axes:
         parent = None if axis.parent is None else numbers[axis.parent]
         option = 0.0
         if parent is not None and axis.option is not None:
-            option = float(_coded(axes[parent], np.array(axes[parent].options))[axis.option])
+            option = float(_coded(found.axes[parent], np.array(found.axes[parent].options))[axis.option])
         inputs.append(Input(_coded(axis, axis.pool), axis.categories, parent, option))
-    grids = list(map(_grid, axes))
-    x = np.column_stack([_coded(axis, axis.places[rows]) for axis in axes])
+    grids = list(map(_grid, found.axes))
+    x = np.column_stack([_coded(axis, axis.places[rows]) for axis in found.axes])
     with one_blas_thread():
-        fit = sensitivity(inputs, x, merits[rows], list(map(_coded, axes, grids)))
+        fit = sensitivity(inputs, x, merits[rows], list(map(_coded, found.axes, grids)))
     widening = _DEVIATIONS + _PER_CROWDING * fit.crowding, _SLACK / math.sqrt(len(rows))
     found.shares = _with_interval(fit.shares, *widening).T
     found.held_out_r2 = fit.held_out_r2
@@ -198,10 +197,8 @@ def _merits(trials: Sequence[Trial], curves: dict[str, Curve], objective: Object
     )
     levels = np.unique(reached)
     if len(levels) > _MOST_LEVELS:
-        levels = np.unique(
-            np.quantile(reached[np.isfinite(reached)], np.linspace(0, 1, _MOST_LEVELS), method="lower")
-        )
-        levels = np.append(levels, math.inf)
+        some = np.quantile(reached[np.isfinite(reached)], np.linspace(0, 1, _MOST_LEVELS), method="lower")
+        levels = np.unique([*some, math.inf])
     ranks = (np.arange(len(trials)) + 0.5) / len(trials)
     for level in levels:
         if not len(rows := np.flatnonzero(reached >= level)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tune.core.curves import Curves, exact_step
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION
@@ -19,8 +21,12 @@ def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[
     remarks = [_peak(state, best, board.objective), _not_finished(state, best)]
     leaders = board.leaders()
     if leaders and best in leaders[0].trials:  # Or else a verdict chose it, and explains itself.
-        remarks += [_ties(board, leaders), _early_score(board, leaders), *_lost_seeds(board, leaders)]
-        remarks.append(_other_limit(state, board, leaders))
+        remarks += [
+            _ties(board, leaders),
+            _early_score(board, leaders),
+            *_lost_seeds(board, leaders),
+            _other_limit(state, board, leaders),
+        ]
     return [remark for remark in remarks if remark]
 
 
@@ -58,7 +64,7 @@ def _fate(trial: Trial) -> str:
 def _ties(board: Leaderboard, leaders: list[Standing]) -> str:
     winner = leaders[0]
     rivals = [each for each in leaders[1:] if each.is_final == winner.is_final or board.by_last_score]
-    equals = sum(each.key[:2] == winner.key[:2] for each in rivals)
+    equals = sum((each.scored, each.loss) == (winner.scored, winner.loss) for each in rivals)
     if not equals:
         return ""
     if equals == len(rivals):
@@ -70,7 +76,7 @@ def _ties(board: Leaderboard, leaders: list[Standing]) -> str:
 def _early_score(board: Leaderboard, leaders: list[Standing]) -> str:
     winner = leaders[0]
     ahead = [each for each in leaders if each.loss < winner.loss and not each.is_final]
-    if not ahead or (rival := min(ahead, key=lambda each: each.key)).scored < winner.scored:
+    if not ahead or (rival := min(ahead, key=Standing.key)).scored < winner.scored:
         return ""
     trial = rival.trials[0]
     return (
@@ -82,8 +88,11 @@ def _early_score(board: Leaderboard, leaders: list[Standing]) -> str:
 def _other_limit(state: ExperimentState, board: Leaderboard, leaders: list[Standing]) -> str:
     """A resume may have changed the limit, so that finished trials had different amounts of training."""
     best = leaders[0].trials[0]
+    limits = best.conditions and best.conditions.limits
     rivals = (each.trials[0] for each in leaders if each.is_final and is_shorter(each, leaders[0]))
-    rival = next((trial for trial in rivals if _limits_of(trial) != _limits_of(best)), None)
+    rival = next(
+        (trial for trial in rivals if (trial.conditions and trial.conditions.limits) != limits), None
+    )
     if (
         rival is None
         or board.by_last_score
@@ -96,23 +105,17 @@ def _other_limit(state: ExperimentState, board: Leaderboard, leaders: list[Stand
     )
 
 
-def _limits_of(trial: Trial) -> str | None:
-    return None if trial.conditions is None else trial.conditions.limits
-
-
-def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> list[str]:
+def _lost_seeds(board: Leaderboard, leaders: list[Standing]) -> Iterator[str]:
     """The configs that have a better mean than the winner, from fewer seeds."""
     winner = leaders[0]
-    remarks: list[str] = []
     lost = [each for each in leaders if each.scored < winner.scored and each.loss < winner.loss]
     for entry in sorted(lost, key=lambda each: each.loss)[:_MOST_NAMED]:
         replicates = board.replicates_of(entry.trials[0].config_id)
         failed = [short(trial.name) for trial in replicates if trial.status is Status.ERROR]
         why = f"{', '.join(failed)} failed" if failed else "its others diverged or did not finish"
         retry = ' To retry, run it again with resume="errored".' if failed else ""
-        remarks.append(
+        yield (
             f"The config of {short(entry.trials[0].name)} has a better mean, "
             f"{short(entry.score(board.objective))} on {counted(entry.scored, 'seed')}, "
             f"but ranks below those with more seeds: {why}.{retry}"
         )
-    return remarks

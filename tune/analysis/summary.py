@@ -16,7 +16,7 @@ from tune.views.best import nearest_checkpoint, why_gone
 from tune.views.errors import error_headline, failures_by_cause
 from tune.views.experiment import ExperimentView
 from tune.views.rows import status_word
-from tune.views.text import counted, duration, pairs, printable, short, users_frames
+from tune.views.text import counted, duration, pairs, printable, short, thinned, users_frames
 from tune.views.verdict import Verdict
 
 _WHY_IT_ENDED = {
@@ -79,13 +79,14 @@ def _verdict(verdict: Verdict) -> list[str]:
 
 def _front(view: ExperimentView) -> list[str]:
     if not (front := view.front):
-        within = " within the constraints" if view.state.run and view.state.run.constraints else ""
+        within = " within the constraints" if view.run.constraints else ""
         return [f"The Pareto front is empty: no trial has a number for every objective{within}."]
-    shown = min(len(front), _MOST_OF_FRONT)
-    some = f" Here are {shown}, from end to end; pareto_front has all." if shown < len(front) else ""
+    shown = thinned(front, _MOST_OF_FRONT)
+    some = (
+        f" Here are {len(shown)}, from end to end; pareto_front has all." if len(shown) < len(front) else ""
+    )
     lines = [f"The Pareto front has {counted(len(front), 'trial')}.{some}"]
-    for place in range(shown):
-        row = front[place * (len(front) - 1) // max(shown - 1, 1)]
+    for row in shown:
         scores = {
             objective.metric: entry.score(objective)
             for objective, entry in zip(view.state.objectives, row, strict=True)
@@ -96,13 +97,14 @@ def _front(view: ExperimentView) -> list[str]:
 
 
 def _winner(view: ExperimentView) -> list[str]:
-    state = view.state
-    if not state.objectives or not any((trial.earlier or trial).progress.scored for trial in state.trials):
+    if not view.state.objectives or not any(
+        (trial.earlier or trial).progress.scored for trial in view.state.trials
+    ):
         return []
     if (trial := view.best) is None:
         return [view.why_no_best]
     result = trial.progress.scored
-    score = pairs({goal.metric: goal.value(result) for goal in state.objectives})
+    score = pairs({goal.metric: goal.value(result) for goal in view.state.objectives})
     when = f"at step {short(result[ITERATION])}{_mean_over_seeds(view.board, trial)}"
     config = list(flatten(trial.config).items())
     lines = [f"Best trial: {short(trial.name)}, with {score} {when}.{' Its config:' if config else ''}"]
@@ -113,18 +115,21 @@ def _winner(view: ExperimentView) -> list[str]:
     ]
     if len(config) > _MOST_PARAMETERS:
         lines.append(f"  and {len(config) - _MOST_PARAMETERS} more")
-    if (point := nearest_checkpoint(state, trial)) is not None:
+    if (point := nearest_checkpoint(view.state, trial)) is not None:
         step = point.metrics[ITERATION]
         of_step = "" if step == result[ITERATION] else f" (of step {step})"
-        lines.append(why_gone(state, point) or f"Checkpoint{of_step}: {point.under(state.path).path}")
-    return [*lines, *remarks_on(state, view.board, trial), *edge_notes(view)]
+        lines.append(
+            why_gone(view.state, point) or f"Checkpoint{of_step}: {point.under(view.state.path).path}"
+        )
+    return [*lines, *remarks_on(view.state, view.board, trial), *edge_notes(view)]
 
 
 def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:
     if len(board.replicates_of(trial.config_id)) == 1 or trial.role != "search":
         return ""
-    is_its_own = (winner := board.winner) is not None and trial in winner.trials
-    entry = winner if winner and is_its_own else board.standing_of(trial.config_id)
+    entry = (
+        board.winner if board.winner and trial in board.winner.trials else board.standing_of(trial.config_id)
+    )
     return f", and a mean of {short(entry.score(board.objective))} on {counted(entry.scored, 'seed')}"
 
 
@@ -135,8 +140,10 @@ def failure_summary(trials: list[Trial], *, with_tracebacks: bool) -> str:
     for first, *others in groups[:_MOST_CAUSES]:
         error = users_frames(first.error or "")
         who = first.trial_id + (f" and {len(others):,} more" if others else "")
-        lines.append(f"{who} ({first.path}/error.txt):")
-        lines.append(error if with_tracebacks else f"  {error_headline(error)}")
+        lines += [
+            f"{who} ({first.path}/error.txt):",
+            error if with_tracebacks else f"  {error_headline(error)}",
+        ]
     if len(groups) > _MOST_CAUSES:
         lines.append(f"And {counted(len(groups) - _MOST_CAUSES, 'other cause')}.")
     return "\n".join(lines)

@@ -128,16 +128,11 @@ def _search_score(verdict: Verdict, finalist: Finalist) -> str:
 
 def _mishaps(finalist: Finalist, seeds: int) -> list[str]:
     name = short(finalist.trial.name)
-    notes = [
+    losses = {"had no finite score in": finalist.diverged, "did not finish": finalist.unfinished}
+    return [
         f"{name} broke the constraint {bound} on a fresh seed, so it cannot win." for bound in finalist.broken
+    ] + [
+        f"{name} {what} {count} of its {seeds} fresh runs, so it ranks below finalists with more scores."
+        for what, count in losses.items()
+        if count
     ]
-    for count, what in (
-        (finalist.diverged, "had no finite score in"),
-        (finalist.unfinished, "did not finish"),
-    ):
-        if count:
-            notes.append(
-                f"{name} {what} {count} of its {seeds} fresh runs, "
-                "so it ranks below finalists with more scores."
-            )
-    return notes

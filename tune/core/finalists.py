@@ -37,10 +37,11 @@ def unconfirmed_leaders(board: Leaderboard, top: int, fresh: Iterable[Trial]) ->
             break
         leaders.setdefault(fingerprint(entry.trials[0].config), entry.trials[0])
     finalists = {trial.config_id: trial for trial in fresh}
-    for trial in finalists.values():
-        leaders.pop(fingerprint(trial.config), None)
+    confirmed = {fingerprint(trial.config) for trial in finalists.values()}
     # By id too, since a resume may have edited the config of a fresh run.
-    return [trial for trial in leaders.values() if trial.config_id not in finalists]
+    return [
+        trial for key, trial in leaders.items() if key not in confirmed and trial.config_id not in finalists
+    ]
 
 
 def missing_runs(state: ExperimentState, top: int, repeats: int) -> list[tuple[int, int]]:
@@ -59,6 +60,9 @@ def missing_runs(state: ExperimentState, top: int, repeats: int) -> list[tuple[i
     if any(made and today and made.may_equal(today) and len(runs) == len(due) for made, runs in sets.items()):
         return []
     # Those that are still to end will do so under today's conditions.
-    alike = [trial for trial in fresh if trial.conditions == today or not trial.is_finished]
-    done = {(trial.config_id, trial.replicate) for trial in alike}
+    done = {
+        (trial.config_id, trial.replicate)
+        for trial in fresh
+        if trial.conditions == today or not trial.is_finished
+    }
     return [run for run in due if run not in done]

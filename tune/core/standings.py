@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,8 +12,6 @@ from tune.core.curves import Curves
 from tune.core.ranking import Constraint, Objective
 from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Role, Status, Trial
-
-_Key = tuple[int, float, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +41,8 @@ class Standing:
         """Whether it rests on a trial that the scheduler stopped."""
         return any(trial.stop_reason in STOPPED_EARLY for trial in self.trials)
 
-    @property
-    def key(self) -> _Key:
-        """A mean that leaves out bad seeds flatters, so configs with more scores come first."""
+    def key(self) -> tuple[int, float, int]:
+        """For sorting. A mean that leaves out bad seeds flatters, so configs with more scores come first."""
         return -self.scored, self.loss, self.trials[0].config_id
 
     def score(self, objective: Objective) -> float:
@@ -91,8 +87,6 @@ class _Entry:
     finished: Standing | None
     """By the replicates that were trained in full, if it could win by them."""
     so_far: Standing
-    is_reopened: bool = False
-    """Whether `finished` is from an earlier limit."""
 
 
 class Leaderboard:
@@ -119,9 +113,9 @@ class Leaderboard:
         self._replicates: defaultdict[int, dict[str, Trial]] = defaultdict(dict)
         self._changed: set[int] = set()
         self._entries: dict[int, _Entry] = {}
-        self._finished: list[_Key] = []
-        self._challengers: list[_Key] = []
-        self._all: list[_Key] = []
+        self._finished: list[Standing] = []
+        self._challengers: list[Standing] = []
+        self._all: list[Standing] = []
         for trial in trials:
             self.update(trial)
 
@@ -150,14 +144,13 @@ class Leaderboard:
     def leaders(self, count: int | None = None) -> list[Standing]:
         """The configs that could win, best first: the winner, the other finished ones, then the rest."""
         self._catch_up()
-        ranked: dict[int, Standing] = {}
+        candidates = self._all[:count]
         if self._finished and not self.by_last_score:
             champion = self._champion()
-            finished = map(self._finish_at, self._finished[:count])
-            for each in (*self._displacers(champion), champion, *finished):
-                ranked.setdefault(each.trials[0].config_id, each)
-        for _, _, config_id in self._all[:count]:
-            ranked.setdefault(config_id, self._entries[config_id].so_far)
+            candidates = [*self._displacers(champion), champion, *self._finished[:count], *candidates]
+        ranked: dict[int, Standing] = {}
+        for each in candidates:
+            ranked.setdefault(each.trials[0].config_id, each)
         return list(ranked.values())[:count]
 
     def standings(self) -> list[Standing]:
@@ -165,7 +158,7 @@ class Leaderboard:
         leaders = self.leaders()
         ranked = {each.trials[0].config_id for each in leaders}
         others = [entry.so_far for config_id, entry in self._entries.items() if config_id not in ranked]
-        return leaders + sorted(others, key=lambda each: each.key)
+        return leaders + sorted(others, key=Standing.key)
 
     def standing_of(self, config_id: int) -> Standing:
         """By the config's finished trials, or else by its last scores."""
@@ -177,50 +170,48 @@ class Leaderboard:
         """All the config's trials in the search, whether they count or not."""
         return list(self._replicates[config_id].values())
 
-    def _finish_at(self, key: _Key) -> Standing:
-        finished = self._entries[key[2]].finished
-        assert finished is not None
-        return finished
-
     def _champion(self) -> Standing:
         """A finish under an earlier limit must hold up against the best that has been trained further."""
-        reopened = list(itertools.takewhile(lambda key: self._entries[key[2]].is_reopened, self._finished))
-        if len(reopened) == len(self._finished):
-            return self._finish_at(reopened[0])
-        current = self._finish_at(self._finished[len(reopened)])
-        for earlier in map(self._finish_at, reopened):
-            if not is_shorter(earlier, current) or self._displaces(earlier, current):
-                return earlier
-        return current
+        current = next((each for each in self._finished if not self._is_reopened(each)), self._finished[0])
+        return next(
+            each
+            for each in self._finished
+            if each is current or not is_shorter(each, current) or self._displaces(each, current)
+        )
+
+    def _is_reopened(self, finished: Standing) -> bool:
+        """Whether it is from an earlier limit."""
+        replicates = self.replicates_of(finished.trials[0].config_id)
+        return any(trial.earlier and trial.earlier.is_trained_in_full for trial in replicates)
 
     def _displaces(self, rival: Standing, champion: Standing) -> bool:
         return is_ahead(rival, champion, self.objective, self._curves) and has_model_as(rival, champion)
 
     def _displacers(self, champion: Standing) -> list[Standing]:
-        better = self._challengers[: bisect.bisect(self._challengers, champion.key)]
-        rivals = (self._entries[key[2]].so_far for key in better)
-        return [rival for rival in rivals if self._displaces(rival, champion)]
+        better = self._challengers[: bisect.bisect(self._challengers, champion.key(), key=Standing.key)]
+        return [rival for rival in better if self._displaces(rival, champion)]
 
     def _catch_up(self) -> None:
         is_first = not self._entries  # Then one sort is quicker than many insertions.
         for config_id in self._changed:
             if (old := self._entries.get(config_id)) is not None:
-                for keys, key in self._places(old):
-                    del keys[bisect.bisect_left(keys, key)]
+                for ranking, each in self._places(old):
+                    del ranking[bisect.bisect_left(ranking, each.key(), key=Standing.key)]
             new = self._entries[config_id] = self._entry(self.replicates_of(config_id))
-            for keys, key in self._places(new):
-                keys.insert(len(keys) if is_first else bisect.bisect(keys, key), key)
+            for ranking, each in self._places(new):
+                place = len(ranking) if is_first else bisect.bisect(ranking, each.key(), key=Standing.key)
+                ranking.insert(place, each)
         if is_first:
-            for keys in (self._finished, self._challengers, self._all):
-                keys.sort()
+            for ranking in (self._finished, self._challengers, self._all):
+                ranking.sort(key=Standing.key)
         self._changed.clear()
 
-    def _places(self, entry: _Entry) -> list[tuple[list[_Key], _Key]]:
-        places = [(self._all, entry.so_far.key)] if entry.so_far.can_win else []
+    def _places(self, entry: _Entry) -> list[tuple[list[Standing], Standing]]:
+        places = [(self._all, entry.so_far)] if entry.so_far.can_win else []
         if entry.finished is not None:
-            places.append((self._finished, entry.finished.key))
+            places.append((self._finished, entry.finished))
         if entry.so_far.can_win and not entry.so_far.is_final and not entry.so_far.is_stopped:
-            places.append((self._challengers, entry.so_far.key))
+            places.append((self._challengers, entry.so_far))
         return places
 
     def _entry(self, replicates: list[Trial]) -> _Entry:
@@ -229,8 +220,7 @@ class Leaderboard:
         if all(trial.is_trained_in_full and not trial.earlier for trial in replicates):
             return _Entry(so_far if so_far.can_win else None, so_far)
         finished = standing(finishes(replicates), self.objective, self._constraints)
-        is_reopened = any(trial.earlier and trial.earlier.is_trained_in_full for trial in replicates)
-        return _Entry(finished if finished.can_win else None, so_far, is_reopened)
+        return _Entry(finished if finished.can_win else None, so_far)
 
 
 def furthest(trial: Trial, objective: Objective) -> Trial:

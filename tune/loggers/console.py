@@ -30,6 +30,8 @@ _IDLE_REDRAW_S = 2.0
 _LOG_LINE_S = 30.0
 _MOST_DRAWN_ROWS = 300
 _MOST_ERRORS_SHOWN = 10
+_FAILURES = {None: "failed", "failure": "failed, and will be tried again"}
+"""By the cause of an interruption; a trial that has ended has none."""
 _TAKEN_UP = CUT_SHORT - STOPPED_EARLY
 
 
@@ -100,7 +102,7 @@ class Progress(Logger):
             return
         self._has_news = True
         if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
-            self._show_error(trial, event.error, _what_happened(event))
+            self._show_error(trial, event.error, getattr(event, "cause", None))
         if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
             scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._view.state.objectives}
             steps = counted(trial.progress.iteration, "step")
@@ -123,10 +125,11 @@ class Progress(Logger):
             first = f"Running {first}"
         return f"{first}\nResults go to {self._view.state.path} (seed {run.seed})."
 
-    def _show_error(self, trial: Trial, error: str, what_happened: str) -> None:
+    def _show_error(self, trial: Trial, error: str, cause: ev.Cause | None) -> None:
         kind = error_kind(error)
         if kind not in self._error_kinds and len(self._error_kinds) < _MOST_ERRORS_SHOWN:
             self._error_kinds.add(kind)
+            what_happened = _FAILURES.get(cause, "was cut off, and will continue")
             self._printer.notify(
                 f"{short(trial.name)} {what_happened}. "
                 f"The same error will not be shown twice.\n{users_frames(error)}"
@@ -155,7 +158,7 @@ class Progress(Logger):
 
     def close(self) -> None:
         self.abandon()
-        if self._overview is None or self._view.state.run is None or self._view.state.run.only_confirms:
+        if self._overview is None or self._view.run.only_confirms:
             return
         width = shutil.get_terminal_size((120, 0)).columns
         columns, kinds = self._overview.table(width, self._reporter.max_progress_rows)
@@ -165,12 +168,6 @@ class Progress(Logger):
             self._printer.say("")
             print_table(columns, kinds, self._printer.say)
             self._printer.say("")
-
-
-def _what_happened(event: ev.TrialEnded | ev.TrialInterrupted) -> str:
-    if isinstance(event, ev.TrialEnded):
-        return "failed"
-    return "failed, and will be tried again" if event.cause == "failure" else "was cut off, and will continue"
 
 
 def _planned_trials(run: ev.RunStarted) -> str:

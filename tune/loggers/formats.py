@@ -6,7 +6,6 @@ import csv
 import io
 import os
 import re
-from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import msgspec
@@ -22,21 +21,18 @@ _NUMBERS = frozenset({bool, int, float})
 _encoder = msgspec.json.Encoder()
 
 
-class TrialWriter(ABC):
+class TrialWriter(msgspec.Struct):
     """Writes one format for one trial. It holds no file open, so thousands of trials cost no handles."""
 
     FILES: ClassVar[re.Pattern[str]]
     """Matches the names of the files that it writes."""
 
-    def __init__(self, folder: str, parameters: Parameters) -> None:
-        self.folder = folder
-        self.parameters = parameters
+    folder: str
+    parameters: Parameters
 
-    @abstractmethod
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         """Holds what the event adds to the files, until `flush`."""
 
-    @abstractmethod
     def flush(self) -> None:
         """What fails to be written is not tried again."""
 
@@ -60,12 +56,10 @@ class JsonWriter(TrialWriter):
 
     FILES = re.compile(r"(params|result)\.json")
 
-    def __init__(self, folder: str, parameters: Parameters) -> None:
-        super().__init__(folder, parameters)
-        self._config: dict[str, Any] | None = None
-        self._config_json = msgspec.Raw()
-        self._unwritten_config = b""
-        self._lines: list[bytes] = []
+    _config: dict[str, Any] | None = None
+    _config_json: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    _unwritten_config: bytes = b""
+    _lines: list[bytes] = msgspec.field(default_factory=list)
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if trial.config is not self._config:
@@ -74,11 +68,10 @@ class JsonWriter(TrialWriter):
             is_short = len(whole) <= _LONGEST_REPEATED
             self._config_json = msgspec.Raw(whole if is_short else _to_json(_abridged(trial.config)))
         if isinstance(event, ev.Reported):
-            result = trial.last_result
             try:
-                self._lines.append(_encoder.encode({**result, "config": self._config_json}))
+                self._lines.append(_encoder.encode({**trial.last_result, "config": self._config_json}))
             except (TypeError, ValueError):
-                self._lines.append(_to_json(result))
+                self._lines.append(_to_json(trial.last_result))
 
     def flush(self) -> None:
         lines = self._lines
@@ -107,11 +100,9 @@ class CsvWriter(TrialWriter):
     _FILE = "progress.csv"
     FILES = re.compile(re.escape(_FILE))
 
-    def __init__(self, folder: str, parameters: Parameters) -> None:
-        super().__init__(folder, parameters)
-        self._columns: dict[str, None] = {}
-        self._columns_written = 0
-        self._rows: list[dict[str, Any]] = []
+    _columns: dict[str, None] = msgspec.field(default_factory=dict)
+    _columns_written: int = 0
+    _rows: list[dict[str, Any]] = msgspec.field(default_factory=list)
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if isinstance(event, ev.Reported):

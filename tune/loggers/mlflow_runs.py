@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tune.core import events as ev
 from tune.core.logger import Logger
 from tune.core.trial import FULLY_TRAINED, Status, StopReason, Trial
+from tune.storage.files import write_atomically
 from tune.views.text import counted
 
 OWN_RUN_FILE = "mlflow_own_run"
@@ -49,9 +50,7 @@ class RunNote(NamedTuple):
     def write(self, path: str) -> RunNote:
         """Whole or not at all. Returns itself."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(f"{path}.partial", "w", encoding="utf-8") as file:
-            file.write("\n".join(self))
-        os.replace(f"{path}.partial", path)
+        write_atomically(path, "\n".join(self).encode())
         return self
 
 
@@ -75,14 +74,13 @@ class Outbox:
         self._jobs: dict[str, Callable[[], None]] = {}
         self._lock = threading.Lock()
         self._current: tuple[str, ...] = ()
-        self._refused: set[str] = set()
-        """Trials whose last try the server turned down, as for a wrong token. Waiting would not help."""
+        self._errors: dict[str, Exception] = {}
+        """By trial, that of its last try."""
         self._idle = threading.Event()
         self.given_up = threading.Event()
         self._idle.set()
         self._succeeded_at = 0.0
         self._is_uploading = False
-        self._error: Exception | None = None
         self._has_failed = False
 
     def put(self, trial_id: str, job: Callable[[], None]) -> None:
@@ -112,12 +110,14 @@ class Outbox:
         while not self._idle.wait(0.1) and not self.given_up.is_set():
             with self._lock:
                 behind = {*self._jobs, *self._current}
-                is_refused = behind <= self._refused
+                errors = list(self._errors.values())
+            # Waiting would not help where the server turns a try down, as for a wrong token.
+            is_refused = sum(http_status(error) < 500 for error in errors) == len(behind)
             now = time.monotonic()
             is_overdue = now > max(began, self._succeeded_at) + patience_s and not self._is_uploading
             if behind and (is_refused or is_overdue):
                 self.given_up.set()
-                cause = "it does not answer." if self._error is None else self._error
+                cause = errors[-1] if errors else "it does not answer."
                 self._notify(f"MLflow is behind for {counted(len(behind), 'trial')}: {cause}{remedy}")
                 return
             if now > began + _SILENT_WAIT_S:
@@ -139,21 +139,18 @@ class Outbox:
                     self._notify(
                         f"Logging to MLflow failed, and is being tried again. Trials go on.\n{error}"
                     )
-                self._error = error
                 self._has_failed = True
                 with self._lock:
                     self._jobs.setdefault(trial_id, job)
-                    if http_status(error) < 500:
-                        self._refused.add(trial_id)
+                    self._errors[trial_id] = error
                 self.given_up.wait(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_S)
             else:
                 self._succeeded_at = time.monotonic()
-                self._error = None
                 pause = _FIRST_PAUSE_S
                 with self._lock:
                     self._current = ()
-                    self._refused.discard(trial_id)
+                    self._errors.pop(trial_id, None)
 
 
 class OwnRunStatuses(Logger):

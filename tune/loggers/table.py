@@ -51,13 +51,12 @@ class LiveTable:
 
     def draw(self, now: float) -> None:
         """With as many rows and columns as the window has room for."""
-        overview = self._overview
         width, height = self._console.size
-        table = _table(*overview.table(width, max(height - _LINES_AROUND_THE_ROWS, 1)))
+        table = _table(*self._overview.table(width, max(height - _LINES_AROUND_THE_ROWS, 1)))
         footer = Table.grid(padding=(0, 1))
-        bar = ProgressBar(total=1, completed=overview.share_done(now) or 0, width=min(24, width // 5))
-        footer.add_row(bar, Text(overview.progress_line(now), no_wrap=True))
-        best = Text(overview.best_line(), no_wrap=True, overflow="ellipsis")
+        bar = ProgressBar(total=1, completed=self._overview.share_done(now) or 0, width=min(24, width // 5))
+        footer.add_row(bar, Text(self._overview.progress_line(now), no_wrap=True))
+        best = Text(self._overview.best_line(), no_wrap=True, overflow="ellipsis")
         self._live.update(Group(table, Text(), footer, best), refresh=True)
 
     def print(self, text: str, *, is_notice: bool) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import importlib.util
 import re
 import struct
@@ -13,11 +12,11 @@ import types
 from typing import Any
 
 import google_crc32c
+from msgspec import field
 
 from tune.core import events as ev
 from tune.core.trial import Status, Trial
 from tune.loggers.formats import TrialWriter
-from tune.loggers.parameters import Parameters
 from tune.space.values import flatten, label, native
 from tune.views.text import printable
 
@@ -31,9 +30,9 @@ def _protos() -> types.SimpleNamespace:
     if spec is not None:
         sys.modules["tensorboardX"] = importlib.util.module_from_spec(spec)
     try:
-        names = ("event", "plugin_hparams")
         return types.SimpleNamespace(
-            **{name: importlib.import_module(f"tensorboardX.proto.{name}_pb2") for name in names}
+            Event=importlib.import_module("tensorboardX.proto.event_pb2").Event,
+            HParams=importlib.import_module("tensorboardX.proto.plugin_hparams_pb2").HParamsPluginData,
         )
     finally:
         for name in [name for name in list(sys.modules) if spec and name.partition(".")[0] == "tensorboardX"]:
@@ -56,25 +55,22 @@ class TensorBoardWriter(TrialWriter):
 
     FILES = re.compile(r"events\.out\.tfevents\..*\.tune")
 
-    def __init__(self, folder: str, parameters: Parameters) -> None:
-        super().__init__(folder, parameters)
-        self._protos = _protos()
-        # TensorBoard reads files in the order of their names, and a rewritten one needs a new name.
-        self._name = f"events.out.tfevents.{time.time():.6f}.tune"
-        self._chunks: list[bytes] = []
+    # TensorBoard reads files in the order of their names, and a rewritten one needs a new name.
+    _created: float = field(default_factory=time.time)
+    _chunks: list[bytes] = field(default_factory=list)
 
     def add(self, event: ev.TrialEvent, trial: Trial) -> None:
         if isinstance(event, ev.Reported):
             self._add_scalars(event, trial)
         elif isinstance(event, ev.TrialCreated):
-            self._keep(self._protos.event.Event(wall_time=event.time, file_version="brain.Event:2"))
+            self._keep(_protos().Event(wall_time=event.time, file_version="brain.Event:2"))
             self._add_session_start(event.time, trial)
         elif isinstance(event, ev.TrialEnded):
             self._add_session_end(event.time, trial)
 
     def _add_scalars(self, event: ev.Reported, trial: Trial) -> None:
         # By the result's place: a clone's training_iteration can go back, which would erase its curve.
-        record = self._protos.event.Event(wall_time=event.time, step=event.index + 1)
+        record = _protos().Event(wall_time=event.time, step=event.index + 1)
         values = flatten(event.metrics)
         if self.parameters.mutated:
             config = flatten(trial.config)
@@ -90,8 +86,7 @@ class TensorBoardWriter(TrialWriter):
 
     def _add_session_start(self, now: float, trial: Trial) -> None:
         # No experiment summary is written: with one, TensorBoard hides the columns that it does not name.
-        data = self._protos.plugin_hparams.HParamsPluginData()
-        data.session_start_info.start_time_secs = now
+        data = _protos().HParams(session_start_info={"start_time_secs": now})
         for key, value in flatten(trial.config).items():
             cell = data.session_start_info.hparams[printable(key)]
             kind = self.parameters.column_type(key, value)
@@ -104,16 +99,14 @@ class TensorBoardWriter(TrialWriter):
         self._add_hparams(now, "session_start_info", data)
 
     def _add_session_end(self, now: float, trial: Trial) -> None:
-        data = self._protos.plugin_hparams.HParamsPluginData()
-        data.session_end_info.end_time_secs = now
-        data.session_end_info.status = "STATUS_FAILURE" if trial.status is Status.ERROR else "STATUS_SUCCESS"
+        status = "STATUS_FAILURE" if trial.status is Status.ERROR else "STATUS_SUCCESS"
+        data = _protos().HParams(session_end_info={"end_time_secs": now, "status": status})
         self._add_hparams(now, "session_end_info", data)
 
     def _add_hparams(self, now: float, tag: str, data: Any) -> None:
-        record = self._protos.event.Event(wall_time=now)
         plugin = {"plugin_name": "hparams", "content": data.SerializeToString()}
-        record.summary.value.add(tag=f"_hparams_/{tag}", metadata={"plugin_data": plugin})
-        self._keep(record)
+        value = {"tag": f"_hparams_/{tag}", "metadata": {"plugin_data": plugin}}
+        self._keep(_protos().Event(wall_time=now, summary={"value": [value]}))
 
     def _keep(self, record: Any) -> None:
         data = record.SerializeToString()
@@ -122,4 +115,4 @@ class TensorBoardWriter(TrialWriter):
     def flush(self) -> None:
         if chunks := self._chunks:
             self._chunks = []
-            self.write(self._name, b"".join(chunks))
+            self.write(f"events.out.tfevents.{self._created:.6f}.tune", b"".join(chunks))

@@ -29,7 +29,7 @@ def _writer_type(name: str) -> type[TrialWriter]:
         from tune.loggers.tensorboard import TensorBoardWriter
 
         return TensorBoardWriter
-    return {"json": JsonWriter, "csv": CsvWriter}[name]
+    return JsonWriter if name == "json" else CsvWriter
 
 
 class TrialFiles(Logger):
@@ -138,8 +138,11 @@ class TrialFiles(Logger):
 
     def _write_errors(self, trial: Trial) -> None:
         self._reader.folder.check_claim()
-        events = (event for event, _ in self._reader.history(trial.trial_id))
-        errors = [error for event in events if (error := getattr(event, "error", None))]
+        errors = [
+            event.error
+            for event, _ in self._reader.history(trial.trial_id)
+            if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error
+        ]
         os.makedirs(trial.path, exist_ok=True)
         with open(os.path.join(trial.path, _ERROR_FILE), "w", encoding="utf-8") as file:
             file.write("\n\nThe trial was started again.\n\n".join(errors) + "\n")
@@ -166,7 +169,4 @@ class TrialFiles(Logger):
 
 
 def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except FileNotFoundError:
-        return []
+    return os.listdir(folder) if os.path.isdir(folder) else []

@@ -42,10 +42,11 @@ def own_checkpoints(state: ExperimentState, trial: Trial) -> list[SavedPoint]:
 
 def nearest_checkpoint(state: ExperimentState, trial: Trial) -> SavedPoint | None:
     """That of the trial's score, if it is kept. A clone may pass a step twice, so time breaks ties."""
-    result = trial.progress.scored
     return min(
         reversed(own_checkpoints(state, trial)),
-        key=lambda point: [_gap(point.metrics[key], result[key]) for key in (ITERATION, "timestamp")],
+        key=lambda point: [
+            _gap(point.metrics[key], trial.progress.scored[key]) for key in (ITERATION, "timestamp")
+        ],
         default=None,
     )
 

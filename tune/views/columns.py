@@ -35,18 +35,13 @@ def parameter_columns(state: ExperimentState, configs: Iterable[dict[str, Any]])
     ]
 
 
-def searched_values(state: ExperimentState, trial: Trial) -> dict[str, Any]:
-    """The config, flat, without its constants."""
-    config = flatten(trial.config)
-    return {key: config[key] for key in parameter_columns(state, [config])}
-
-
 def other_columns(state: ExperimentState, rows: Iterable[TrialRow], kinds: Any = int | float) -> list[str]:
     """What the trials reported besides the objectives: by default, the numbers."""
     goals = [objective.metric for objective in state.objectives]
     hidden = {*goals, RETURNED_NUMBER} if goals else set()
-    results = (reported_values(row.metrics) for row in rows)
-    keys = (key for result in results for key, value in result.items() if isinstance(value, kinds))
+    keys = (
+        key for row in rows for key, value in reported_values(row.metrics).items() if isinstance(value, kinds)
+    )
     return [key for key in dict.fromkeys(keys) if key not in hidden]
 
 

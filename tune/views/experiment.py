@@ -53,8 +53,6 @@ class ExperimentView:
         self._changed_at = {trial.trial_id: 0 for trial in self.state.trials}
         """The version of each trial's last change, the latest last."""
         self._rows: dict[str, TrialRow] = {}
-        self._board: Leaderboard | None = None
-        self._timeline: Timeline | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> ExperimentView:
@@ -64,17 +62,18 @@ class ExperimentView:
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         """Takes an event that the reader has just folded into its state."""
         self.version += 1
-        self.__dict__.pop("verdict", None)
-        self.__dict__.pop("front", None)
+        known = vars(self)  # Where the cached properties are, once someone has asked for them.
+        known.pop("verdict", None)
+        known.pop("front", None)
         if trial is not None:
             self._take(trial)
         elif isinstance(event, ev.RunStarted):
-            self._board = None  # It may have other objectives or constraints.
+            known.pop("board", None)  # It may have other objectives or constraints.
             self._set_live(True)
-            if self._timeline is not None and self._timeline.objectives != event.objectives:
-                self._timeline = None
-        if self._timeline is not None:
-            self._timeline.observe(event, trial, self.reader)
+            if "timeline" in known and self.timeline.objectives != event.objectives:
+                del self.timeline
+        if "timeline" in known:
+            self.timeline.observe(event, trial, self.reader)
 
     def refresh(self) -> list[str]:
         """Reads the journal's new records, and returns the ids of the trials that have changed."""
@@ -107,29 +106,32 @@ class ExperimentView:
 
     def summary(self) -> Summary:
         """Where the experiment stands, without its rows."""
-        state = self.state
-        counts = {status: state.counts[status] for status in Status}
+        counts = {status: self.state.counts[status] for status in Status}
         if not self.is_live:
             counts[Status.PENDING] += counts[Status.RUNNING]
             counts[Status.RUNNING] = 0
-        ending = "crashed" if state.ended is None else _ENDINGS.get(state.ended.reason, "finished")
+        ending = "crashed" if self.state.ended is None else _ENDINGS.get(self.state.ended.reason, "finished")
         return Summary(
             name=json_ready(self.reader.folder.name),
-            path=json_ready(state.path),
+            path=json_ready(self.state.path),
             state="running" if self.is_live else ending,
-            updated=state.latest_time or None,
-            planned=state.run.planned if state.run else None,
+            updated=self.state.latest_time or None,
+            planned=self.state.run.planned if self.state.run else None,
             counts=counts,
-            best=self.winner if len(state.objectives) == 1 else None,
-            notices=list(state.notices),
+            best=self.winner if len(self.state.objectives) == 1 else None,
+            notices=list(self.state.notices),
         )
 
     @property
+    def run(self) -> ev.RunStarted:
+        """The latest run's settings. One must have begun."""
+        assert self.state.run is not None
+        return self.state.run
+
+    @cached_property
     def board(self) -> Leaderboard:
         """The search's configs in order of the first objective, which there must be."""
-        if self._board is None:
-            self._board = Leaderboard.of(self.state)
-        return self._board
+        return Leaderboard.of(self.state)
 
     @cached_property
     def verdict(self) -> Verdict | None:
@@ -169,12 +171,11 @@ class ExperimentView:
         """The leader, with the score that it leads by."""
         if (trial := self.leader) is None:
             return None
-        result = trial.progress.scored
         is_final = trial.is_trained_in_full and not (self.state.is_population or self.state.is_earlier(trial))
         return Winner(
             trial.trial_id,
-            {json_ready(goal.metric): goal.value(result) for goal in self.state.objectives},
-            step=None if is_final else json_ready(result[ITERATION]),
+            {json_ready(goal.metric): goal.value(trial.progress.scored) for goal in self.state.objectives},
+            step=None if is_final else json_ready(trial.progress.scored[ITERATION]),
             mean=self._winning_mean(trial),
         )
 
@@ -198,16 +199,14 @@ class ExperimentView:
         view.board.by_last_score |= scope == "all"  # A trial's best result at any step is no early score.
         return view
 
-    @property
+    @cached_property
     def timeline(self) -> Timeline:
         """Its first use reads the journal again. From then on it is kept up too."""
-        if self._timeline is None:
-            timeline = Timeline(self.state.objectives)
-            again = self.reader.again()
-            for event, trial in self._replayed(again):
-                timeline.observe(event, trial, again)
-            self._timeline = timeline
-        return self._timeline
+        timeline = Timeline(self.state.objectives)
+        again = self.reader.again()
+        for event, trial in self._replayed(again):
+            timeline.observe(event, trial, again)
+        return timeline
 
     def events(self) -> Iterator[tuple[ev.Event, Trial | None]]:
         """Those that this view has seen, read again. A running experiment has more by now."""
@@ -230,9 +229,9 @@ class ExperimentView:
             self.running.pop(trial.trial_id, None)
         if trial.role != "search":
             self.fresh_runs[trial.trial_id] = trial
-        if self._board is not None:
-            self._board.update(trial)
-            self._board.by_last_score = self.state.is_population
+        if "board" in vars(self):
+            self.board.update(trial)
+            self.board.by_last_score = self.state.is_population
 
     def _touch(self, trial_id: str) -> None:
         self._rows.pop(trial_id, None)
@@ -244,7 +243,7 @@ class ExperimentView:
 
     def _set_live(self, is_live: bool) -> None:
         """A driver that dies writes no record, and yet its trials are no longer running."""
-        if self.__dict__.get("is_live") != is_live:
+        if vars(self).get("is_live") != is_live:
             self.is_live = is_live
             self.version += 1
             for trial_id in self.running:

@@ -101,8 +101,7 @@ class Overview:
 
     def table(self, width: int, most_rows: int) -> tuple[Cells, list[str]]:
         """With each row's kind. Columns that were not asked for and do not fit are left out."""
-        reporter = self._reporter
-        rows = self._rows(min(most_rows, reporter.max_progress_rows))
+        rows = self._rows(min(most_rows, self._reporter.max_progress_rows))
         goals = [objective.metric for objective in self._run.objectives]
         metrics = [*goals, *other_columns(self._view.state, rows)][: max(_MOST_METRICS, len(goals))]
         fixed = [
@@ -110,12 +109,14 @@ class Overview:
             ["status", *(row.status_and_role for row in rows)],
             ["step", *(short(row.metrics.get(ITERATION, "")) for row in rows)],
         ]
-        scores = _columns(reporter.metric_columns, metrics, [row.metrics for row in rows])
-        values = _columns(reporter.parameter_columns, self._parameters(rows), [row.config for row in rows])
-        kept_scores = len(scores) if reporter.metric_columns else max(len(goals), 1)
+        scores = _columns(self._reporter.metric_columns, metrics, [row.metrics for row in rows])
+        values = _columns(
+            self._reporter.parameter_columns, self._parameters(rows), [row.config for row in rows]
+        )
+        kept_scores = len(scores) if self._reporter.metric_columns else max(len(goals), 1)
         while scores[kept_scores:] and width_of(fixed + scores + values) > width:
             scores.pop()
-        while values and not reporter.parameter_columns and width_of(fixed + scores + values) > width:
+        while values and not self._reporter.parameter_columns and width_of(fixed + scores + values) > width:
             values.pop()
         return fixed + scores + values, row_kinds(rows, self._view.winner)
 
@@ -137,17 +138,15 @@ class Overview:
 
     def _rows(self, count: int) -> list[TrialRow]:
         """The running trials, then the best of the others, then the latest."""
-        view = self._view
-        leaders = []
-        if (leader := view.leader) is not None:
-            leaders = [
-                leader,
-                *(trial for standing in view.board.leaders(count) for trial in standing.trials),
-            ]
-        running = itertools.islice(view.running, max(count * 2 // 3, 1) if leaders else count)
-        latest = itertools.islice((name for name in view.latest_first() if name not in view.running), count)
+        leader = self._view.leader
+        standings = self._view.board.leaders(count) if leader else []
+        leaders = [leader, *(trial for standing in standings for trial in standing.trials)] if leader else []
+        running = itertools.islice(self._view.running, max(count * 2 // 3, 1) if leaders else count)
+        latest = itertools.islice(
+            (name for name in self._view.latest_first() if name not in self._view.running), count
+        )
         shown = dict.fromkeys([*running, *(trial.trial_id for trial in leaders), *latest])
-        return [view.row(trial_id) for trial_id in list(shown)[:count]]
+        return [self._view.row(trial_id) for trial_id in list(shown)[:count]]
 
     def _parameters(self, rows: Sequence[TrialRow]) -> list[str]:
         """A searcher with a space of its own leaves no word of which ones it varies."""

@@ -39,13 +39,16 @@ def scored_in_scope(state: ExperimentState, objective: Objective, scope: str) ->
 
 
 def _scored(state: ExperimentState, trial: Trial, objective: Objective, scope: str) -> Trial:
-    progress = trial.progress
     result = result_in_scope(state, trial, objective, scope)
     goals = state.objectives if objective in state.objectives else [objective]
     if any(
-        goal.value(progress.latest) is not None and goal.loss(progress.latest) == math.inf for goal in goals
+        goal.value(trial.progress.latest) is not None and goal.loss(trial.progress.latest) == math.inf
+        for goal in goals
     ):
         result = Result({**result, objective.metric: math.nan})  # It diverged, however well it had done.
-    latest = Result(updated(progress.latest, result)) if scope == "all" else progress.latest
-    earlier = trial.earlier and _scored(state, trial.earlier, objective, scope)
-    return replace(trial, progress=replace(progress, scored=result, latest=latest), earlier=earlier)
+    latest = Result(updated(trial.progress.latest, result)) if scope == "all" else trial.progress.latest
+    return replace(
+        trial,
+        progress=replace(trial.progress, scored=result, latest=latest),
+        earlier=trial.earlier and _scored(state, trial.earlier, objective, scope),
+    )

@@ -1,14 +1,16 @@
-"""Values as text, for people and for other programs."""
+"""Values as they are shown, for people and for other programs."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from tune.space.values import flatten, label, native
 from tune.storage.codec import is_plain
+
+_Item = TypeVar("_Item")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -86,3 +88,10 @@ def spreadsheet_cell(value: Any) -> Any:
         return value
     text = label(value)
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def thinned(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]

@@ -79,7 +79,8 @@ class Timeline:
     def observe(self, event: ev.Event, trial: Trial | None, reader: JournalReader) -> None:
         """`reader` has read up to the event, and no further."""
         if isinstance(event, ev.RunStarted):
-            self._close(*self._open)
+            for trial_id in list(self._open):
+                self._close(trial_id)
             self._counted_to = event.time
         elif self._counted_to is not None:
             self.seconds += max(event.time - self._counted_to, 0)
@@ -97,28 +98,26 @@ class Timeline:
                     curve.add(index, result, value)
 
     def _follow(self, event: ev.Event, trial: Trial) -> None:
-        name = trial.trial_id
         if isinstance(event, ev.Reported):
             for objective in self.objectives:
                 if (value := objective.value(trial.last_result)) is not None:
-                    self.curves[objective.metric][name].add(event.index, trial.last_result, value)
-                    self.scored_at[name] = self.seconds
+                    self.curves[objective.metric][trial.trial_id].add(event.index, trial.last_result, value)
+                    self.scored_at[trial.trial_id] = self.seconds
                     loss = objective.loss(trial.last_result)
                     if loss < self._least.get(objective.metric, math.inf):
                         self._least[objective.metric] = loss
                         self.improvements[objective.metric].append((self.seconds, value))
         elif isinstance(event, ev.TrialRewound):
             for curves in self.curves.values():
-                curves[name].keep(event.kept)
+                curves[trial.trial_id].keep(event.kept)
         elif isinstance(event, ev.TrialCloned):
             self.clones.append((event, trial.progress.results))
         elif isinstance(event, ev.TrialStarted):
-            self._open[name] = Span(name, self.seconds, self.seconds)
-            self._spans.append(self._open[name])
+            self._open[trial.trial_id] = Span(trial.trial_id, self.seconds, self.seconds)
+            self._spans.append(self._open[trial.trial_id])
         elif isinstance(event, ev.TrialPaused | ev.TrialInterrupted | ev.TrialEnded):
-            self._close(name)
+            self._close(trial.trial_id)
 
-    def _close(self, *trial_ids: str) -> None:
-        for trial_id in trial_ids:
-            if (span := self._open.pop(trial_id, None)) is not None:
-                span.end = self.seconds
+    def _close(self, trial_id: str) -> None:
+        if (span := self._open.pop(trial_id, None)) is not None:
+            span.end = self.seconds

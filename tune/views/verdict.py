@@ -67,7 +67,7 @@ class Verdict:
 
     def __post_init__(self) -> None:
         self.sign = 1 if self.objective.mode == "min" else -1
-        self.finalists = sorted(self.finalists, key=self._order)
+        self.finalists.sort(key=self._order)
 
     def _order(self, finalist: Finalist) -> tuple[bool, int, float, float]:
         """A mean that leaves out bad runs flatters, so those with fewer of them come first."""
@@ -188,6 +188,5 @@ def _finalist(
 
 def _are_alike(searched: Trial, fresh: Trial) -> bool:
     """A resume may have edited a constant, the limits or the code in between."""
-    if searched.conditions and fresh.conditions and not searched.conditions.may_equal(fresh.conditions):
-        return False
-    return fingerprint(searched.config) == fingerprint(fresh.config)
+    differ = searched.conditions and fresh.conditions and not searched.conditions.may_equal(fresh.conditions)
+    return not differ and fingerprint(searched.config) == fingerprint(fresh.config)

@@ -1,3 +1,1 @@
 """The HTML report. Internal."""
-
-__all__: list[str] = []

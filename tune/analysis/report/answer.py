@@ -11,11 +11,11 @@ from tune.analysis.report.plots import about, dots, lines, score, text
 from tune.analysis.verdict_text import cautions, explanation, figure, headline
 from tune.core.result import ITERATION
 from tune.core.standings import Standing
-from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.views.columns import searched_values
+from tune.space.values import flatten
+from tune.views.columns import parameter_columns
 from tune.views.experiment import ExperimentView
-from tune.views.text import counted, short
+from tune.views.text import counted, short, thinned
 from tune.views.verdict import Verdict
 
 _MOST_PARAMETERS = 30
@@ -31,14 +31,16 @@ def verdict_panel(view: ExperimentView, verdict: Verdict) -> WinnerPanel:
         " ".join(explanation(verdict)),
         [_finalists(verdict)],
         cautions(verdict) + edge_notes(view),
-        config=_config(view.state, view.best) if view.best else None,
+        config=_config(view, view.best) if view.best else None,
     )
 
 
 def _finalists(verdict: Verdict) -> Figure:
     rows = list(enumerate(verdict.finalists))
     runs = [
-        (value, row, f"a fresh run: {text(value)}") for row, each in rows for value in each.scores.values()
+        (value, row + 0.22, f"a fresh run: {text(value)}")
+        for row, each in rows
+        for value in each.scores.values()
     ]
     searched = [(each.search_score, row, f"in the search: {text(each.search_score)}") for row, each in rows]
     traces = []
@@ -47,10 +49,14 @@ def _finalists(verdict: Verdict) -> Figure:
         mean, start, end = (figure(value, high - low) for value in (each.mean, low, high))
         name = "mean, with 95% interval" if row == 0 else None
         ends = {"mode": "lines+markers", "marker": {"symbol": "line-ns-open", "size": 9, "color": colour}}
-        traces.append(lines([[(low, row), (high, row)]], colour, width=3) | ends)
-        traces.append(dots([(each.mean, row, f"mean {mean}<br>{start} to {end}")], colour, name, size=13))
-    traces.append(dots([(x, y + 0.22, words) for x, y, words in runs], plots.MUTED, "fresh runs", size=5))
-    traces.append(dots(searched, plots.INK, "score in the search", symbol="diamond-open", size=9))
+        traces += [
+            lines([[(low, row), (high, row)]], colour, width=3) | ends,
+            dots([(each.mean, row, f"mean {mean}<br>{start} to {end}")], colour, name, size=13),
+        ]
+    traces += [
+        dots(runs, plots.MUTED, "fresh runs", size=5),
+        dots(searched, plots.INK, "score in the search", symbol="diamond-open", size=9),
+    ]
     y = plots.ticks({row: each.trial.name for row, each in rows})
     return plots.figure(
         traces,
@@ -62,15 +68,15 @@ def _finalists(verdict: Verdict) -> Figure:
 
 def best_panel(view: ExperimentView, best: Trial) -> WinnerPanel:
     """The search's best trial, and how far its score can be trusted."""
-    state = view.state
-    assert state.run is not None
     objective = view.board.objective
     entry, *others = view.board.leaders()
-    basis = f"at step {short(best.progress.scored[ITERATION])}"
-    if len(entry.trials) > 1:
-        basis = f"as a mean over {counted(entry.scored, 'seed')}"
+    basis = (
+        f"as a mean over {counted(entry.scored, 'seed')}"
+        if len(entry.trials) > 1
+        else f"at step {short(best.progress.scored[ITERATION])}"
+    )
     caption = f"Its {short(objective.metric)} is {short(entry.score(objective))} {basis}. "
-    if state.run.mutated:
+    if view.run.mutated:
         caption += "Its config changed as it trained; this is the last."
     elif view.fresh_runs:
         caption += "The fresh runs give no verdict on it so far."
@@ -83,32 +89,30 @@ def best_panel(view: ExperimentView, best: Trial) -> WinnerPanel:
     if any(each.loss < entry.loss for each in others):
         claim = "is the best trial"
         caption += " Some trials show a better score, but from fewer steps or seeds."
-    title = f"{short(best.name)} {'leads so far' if state.ended is None else claim}"
-    return WinnerPanel(title, caption, cautions=edge_notes(view), config=_config(state, best))
+    title = f"{short(best.name)} {'leads so far' if view.state.ended is None else claim}"
+    return WinnerPanel(title, caption, cautions=edge_notes(view), config=_config(view, best))
 
 
-def _config(state: ExperimentState, trial: Trial) -> ShownConfig:
-    values = [(short(key, 60), short(value, 80)) for key, value in searched_values(state, trial).items()]
+def _config(view: ExperimentView, trial: Trial) -> ShownConfig:
+    config = flatten(trial.config)
+    values = [(short(key, 60), short(config[key], 80)) for key in parameter_columns(view.state, [config])]
     return ShownConfig(short(trial.name), values[:_MOST_PARAMETERS], len(values[_MOST_PARAMETERS:]))
 
 
 def front_panel(view: ExperimentView) -> FrontPanel:
     """The Pareto front, with a plot for each pair of objectives."""
-    state = view.state
-    assert state.run is not None
-    objectives = state.objectives
-    front = view.front
+    objectives = view.state.objectives
     goals = ", ".join(
         f"{'lower' if each.mode == 'min' else 'higher'} {short(each.metric)}" for each in objectives
     )
-    within = f", within {' and '.join(map(str, state.run.constraints))}" if state.run.constraints else ""
-    shown = plots.thinned(front, _MOST_OF_FRONT)
+    within = f", within {' and '.join(map(str, view.run.constraints))}" if view.run.constraints else ""
+    shown = thinned(view.front, _MOST_OF_FRONT)
     pairs = list(itertools.combinations(range(len(objectives)), 2))[:_MOST_PAIRS]
     return FrontPanel(
-        f"The Pareto front has {counted(len(front), 'trial')}",
+        f"The Pareto front has {counted(len(view.front), 'trial')}",
         f"The goals are {goals}{within}. No trial beats these on one without doing worse on another."
-        + (f" The table has {len(shown)} of them." if len(shown) < len(front) else ""),
-        [_trade_off(state, front, first, second) for first, second in pairs],
+        + (f" The table has {len(shown)} of them." if len(shown) < len(view.front) else ""),
+        [_trade_off(view, first, second) for first, second in pairs],
         titles=["trial", *(short(each.metric) for each in objectives)],
         rows=[
             [short(row[0].trials[0].name), *map(short, map(Standing.score, row, objectives))] for row in shown
@@ -116,30 +120,28 @@ def front_panel(view: ExperimentView) -> FrontPanel:
     )
 
 
-def _trade_off(state: ExperimentState, front: list[list[Standing]], first: int, second: int) -> Figure:
-    assert state.run is not None
-    x = state.objectives[first]
-    y = state.objectives[second]
-    trials = plots.thinned([trial for trial in state.trials if trial.progress.scored], _MOST_DOTS)
-    outside = {
+def _trade_off(view: ExperimentView, first: int, second: int) -> Figure:
+    x = view.state.objectives[first]
+    y = view.state.objectives[second]
+    trials = thinned([trial for trial in view.state.trials if trial.progress.scored], _MOST_DOTS)
+    outside = dict.fromkeys(
         trial
         for trial in trials
-        if any(bound.violation(trial.progress.latest) for bound in state.run.constraints)
-    }
+        if any(bound.violation(trial.progress.latest) for bound in view.run.constraints)
+    )
 
     def points(group: list[Trial]) -> list[tuple[float, float, str]]:
-        return [(score(trial, x), score(trial, y), about(trial, *state.objectives)) for trial in group]
+        return [(score(trial, x), score(trial, y), about(trial, *view.state.objectives)) for trial in group]
 
     groups = plots.by_fate(trial for trial in trials if trial not in outside)
     traces = [dots(points(group), plots.COLOURS[name], name, opacity=0.6) for name, group in groups.items()]
     if outside:
-        broke = points([trial for trial in trials if trial in outside])
-        traces.append(dots(broke, plots.GREY, "breaks a constraint", symbol="x-thin-open"))
+        traces.append(dots(points(list(outside)), plots.GREY, "breaks a constraint", symbol="x-thin-open"))
     best = [
-        (row[first].score(x), row[second].score(y), about(row[0].trials[0], *state.objectives))
-        for row in plots.thinned(front, _MOST_DOTS)
+        (row[first].score(x), row[second].score(y), about(row[0].trials[0], *view.state.objectives))
+        for row in thinned(view.front, _MOST_DOTS)
     ]
-    if len(state.objectives) == 2:
+    if len(view.state.objectives) == 2:
         traces.append(lines([[point[:2] for point in best]], plots.ORANGE, width=1.5, shape="hv"))
     traces.append(dots(best, plots.ORANGE, "Pareto front", size=9))
     axes = [plots.score_axis(each, [score(trial, each) for trial in trials]) for each in (x, y)]

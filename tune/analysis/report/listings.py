@@ -9,14 +9,13 @@ from typing import Any
 
 from tune.analysis.rendering import json_size
 from tune.analysis.report.panels import Cause, FailuresPanel, SettingsPanel, TrialsPanel
-from tune.analysis.report.plots import thinned
 from tune.core.events import RunStarted
 from tune.core.trial import Trial
 from tune.space.values import flatten, native
 from tune.views.columns import trial_table
 from tune.views.errors import error_headline, failures_by_cause
 from tune.views.experiment import ExperimentView
-from tune.views.text import counted, pairs, short, users_frames
+from tune.views.text import counted, pairs, short, thinned, users_frames
 
 _MOST_CAUSES = 20
 _MOST_NAMED = 8

@@ -9,7 +9,7 @@ from importlib import resources
 from tune.analysis.importance import importance_of, ranked_configs
 from tune.analysis.rendering import json_size, render
 from tune.analysis.report import answer, listings, parameters, plots, population, progress
-from tune.analysis.report.panels import Header, Panel, WinnerPanel
+from tune.analysis.report.panels import Panel, WinnerPanel
 from tune.core.errors import ConfigError, TuneError
 from tune.core.ranking import Objective
 from tune.storage.files import write_atomically
@@ -52,14 +52,21 @@ def _plotly() -> str:
 
 
 def _page(view: ExperimentView, library: str) -> str:
-    state = view.state
-    if state.run is None:
-        raise TuneError(f"The experiment in {state.path} has not started yet. Try again in a moment.")
+    if view.state.run is None:
+        raise TuneError(f"The experiment in {view.state.path} has not started yet. Try again in a moment.")
     panels = _panels(view, _DATA_BYTES - len(library))
+    if view.state.ended is not None:
+        status = f"{_ENDINGS.get(view.state.ended.reason, 'Stopped')} after"
+    else:
+        status = "Running for" if view.is_live else "Interrupted after"
+    fates = Counter(map(plots.fate, view.state.trials))
     files = resources.files(__package__)
     return render(
         "report.html",
-        header=_header(view),
+        name=view.reader.folder.name,
+        status=f"{status} {duration(view.timeline.seconds)}",
+        trials=len(view.state.trials),
+        fates=[(f"{count:,} {name}", plots.COLOURS[name]) for name, count in fates.most_common()],
         panels=panels,
         figures=[figure for panel in panels for figure in panel.figures],
         style=(files / "page.css").read_text("utf-8"),
@@ -67,72 +74,56 @@ def _page(view: ExperimentView, library: str) -> str:
     )
 
 
-def _header(view: ExperimentView) -> Header:
-    state = view.state
-    if state.ended is not None:
-        status = f"{_ENDINGS.get(state.ended.reason, 'Stopped')} after"
-    else:
-        status = "Running for" if view.is_live else "Interrupted after"
-    fates = Counter(map(plots.fate, state.trials))
-    return Header(
-        name=os.path.basename(state.path),
-        status=f"{status} {duration(view.timeline.seconds)}",
-        trials=len(state.trials),
-        fates=[(f"{count:,} {name}", plots.COLOURS[name]) for name, count in fates.most_common()],
-    )
-
-
 def _panels(view: ExperimentView, room: int) -> list[Panel]:
-    state = view.state
-    assert state.run is not None
     ranked = view.best_first()
     panels: list[Panel | None] = [_answer(view)]
-    for objective in state.objectives[:_MOST_OBJECTIVES]:
+    for objective in view.state.objectives[:_MOST_OBJECTIVES]:
         if any(curve.values for curve in view.timeline.curves[objective.metric].values()):
-            panels.append(progress.best_over_time(state, view.timeline, objective))
-            panels.append(progress.learning_curves(ranked, view.timeline, objective, view.best))
-            panels += _parameters(view, objective)
-    panels.append(progress.workers_panel(state, view.timeline))
+            panels += [
+                progress.best_over_time(view, objective),
+                progress.learning_curves(view, ranked, objective),
+                *_parameters(view, objective),
+            ]
+    panels.append(progress.workers_panel(view))
     room -= sum(json_size(panel.figures) for panel in panels if panel is not None)
     panels += [
-        listings.failures_panel(state.trials),
+        listings.failures_panel(view.state.trials),
         listings.trials_panel(view, ranked, room),
-        listings.settings_panel(state.run),
+        listings.settings_panel(view.run),
     ]
     return [panel for panel in panels if panel is not None]
 
 
 def _answer(view: ExperimentView) -> Panel:
-    state = view.state
-    if len(state.objectives) > 1:
+    if len(view.state.objectives) > 1:
         return answer.front_panel(view)
     if view.verdict is not None:
         return answer.verdict_panel(view, view.verdict)
     if view.best is not None:
         return answer.best_panel(view, view.best)
-    return WinnerPanel("No best trial yet" if state.ended is None else "No best trial", view.why_no_best)
+    return WinnerPanel("No best trial yet" if view.state.ended is None else "No best trial", view.why_no_best)
 
 
 def _parameters(view: ExperimentView, objective: Objective) -> list[Panel]:
-    state = view.state
-    assert state.run is not None
     panels = []
-    is_first = objective == state.objectives[0]
+    is_first = objective == view.state.objectives[0]
     if view.timeline.clones and is_first:
-        panels.append(population.family_tree(state, view.timeline, objective, view.best))
-    if state.run.mutated and view.best is not None:
-        panels.append(population.winners_schedule(view.schedule(view.best), state.run.mutated))
+        panels.append(population.family_tree(view, objective))
+    if view.run.mutated and view.best is not None:
+        panels.append(population.winners_schedule(view.schedule(view.best), view.run.mutated))
     try:
-        configs = ranked_configs(state, objective, view.timeline)
+        configs = ranked_configs(view, objective)
     except ConfigError:  # All that reported have failed since, which the page says elsewhere.
         return panels
     order = list(range(len(configs.axes)))
-    if configs.axes and not state.run.mutated:
-        found = importance_of(state, objective, configs)
-        suffix = "" if len(state.objectives) == 1 else f": {short(objective.metric)}"
+    if configs.axes and not view.run.mutated:
+        found = importance_of(view, objective, configs)
+        suffix = "" if len(view.state.objectives) == 1 else f": {short(objective.metric)}"
         order = parameters.by_importance(found)
-        panels.append(parameters.importance_panel(configs, found, suffix))
-        panels.append(parameters.effects_panel(configs, found, objective, view.best, suffix))
+        panels += [
+            parameters.importance_panel(configs, found, suffix),
+            parameters.effects_panel(configs, found, objective, view.best, suffix),
+        ]
     if configs.axes and is_first:
         panels.append(parameters.parallel_panel(configs, order, objective, view.best))
     return panels

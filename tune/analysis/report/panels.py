@@ -10,16 +10,6 @@ Figure = dict[str, Any]
 
 
 @dataclass
-class Header:
-    """The line above the panels. `fates` has a label and a colour for each way in which trials ended."""
-
-    name: str
-    status: str
-    trials: int
-    fates: list[tuple[str, str]]
-
-
-@dataclass
 class Panel:
     """Words and plots. A panel that shows more is a subclass, with its own template."""
 

@@ -14,7 +14,7 @@ from tune.analysis.report.panels import Panel
 from tune.analysis.report.plots import Trace, about, dots, lines, score, text
 from tune.core.ranking import Objective
 from tune.core.trial import Trial
-from tune.views.text import counted, short
+from tune.views.text import counted, short, thinned
 
 _MOST_BARS = 20
 _MOST_EFFECTS = 12
@@ -70,10 +70,12 @@ def effects_panel(
     # An early score is not comparable with a final one, but their ranks are.
     shows_scores = is_drawn.any() and all(plots.fate(trial) == plots.FULL for trial in configs.trials)
     heights = scores if shows_scores else configs.merits
-    y = plots.titled("better than", tickformat=".0%", range=[-0.05, 1.05])
-    if shows_scores:
-        y = plots.score_axis(objective, scores)
-    rows = plots.thinned(np.argsort(configs.merits).tolist(), _MOST_DOTS)
+    y = (
+        plots.score_axis(objective, scores)
+        if shows_scores
+        else plots.titled("better than", tickformat=".0%", range=[-0.05, 1.05])
+    )
+    rows = thinned(np.argsort(configs.merits).tolist(), _MOST_DOTS)
     order = by_importance(found)[:_MOST_EFFECTS]
     figures = []
     for number in order:
@@ -137,7 +139,7 @@ def parallel_panel(
     worst_first = np.argsort(configs.merits).tolist()
     worst_first.sort(key=lambda row: _is_best(configs.trials[row], best))
     leaders = _MOST_LINES // 10
-    rows = [*plots.thinned(worst_first[:-leaders], _MOST_LINES - leaders), *worst_first[-leaders:]]
+    rows = [*thinned(worst_first[:-leaders], _MOST_LINES - leaders), *worst_first[-leaders:]]
     traces = []
     for row in rows:
         trial = configs.trials[row]
@@ -160,7 +162,7 @@ def parallel_panel(
             }
         )
     scales = [
-        dict(plots.thinned(list(axis.ticks.items()), _MOST_TICKS))
+        dict(thinned(list(axis.ticks.items()), _MOST_TICKS))
         | ({_UNUSED: "not used"} if np.isnan(axis.places).any() else {})
         for axis in axes
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.views.text import short
 
 Trace = dict[str, Any]
-_Item = TypeVar("_Item")
 
 INK = "#1c2433"
 MUTED = "#667085"
@@ -138,13 +137,6 @@ def about(trial: Trial, *objectives: Objective) -> str:
     return "<br>".join(
         [f"<b>{text(trial.name)}</b>", *scores, f"{fate(trial)}, step {trial.progress.iteration}"]
     )
-
-
-def thinned(items: Sequence[_Item], most: int) -> list[_Item]:
-    """Evenly spaced, with the first and the last."""
-    if len(items) <= most:
-        return list(items)
-    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
 
 
 def log_scale(lowest: float, highest: float) -> dict[str, Any]:

@@ -13,9 +13,8 @@ from tune.analysis.report.plots import dots, lines, text
 from tune.core.lineage import Schedule
 from tune.core.ranking import Objective
 from tune.core.result import lookup
-from tune.core.state import ExperimentState
-from tune.core.trial import Trial
-from tune.views.text import counted, short
+from tune.views.experiment import ExperimentView
+from tune.views.text import counted, short, thinned
 from tune.views.timeline import Timeline
 
 _Node = tuple[str, int]
@@ -26,33 +25,31 @@ _MOST_NAMES = 24
 _MOST_SCHEDULES = 12
 
 
-def family_tree(
-    state: ExperimentState, timeline: Timeline, objective: Objective, best: Trial | None
-) -> Panel:
+def family_tree(view: ExperimentView, objective: Objective) -> Panel:
     """A lane for each trial, with links where it took over another's checkpoint."""
-    curves = timeline.curves[objective.metric]
-    donors = _donors(timeline, objective)
+    curves = view.timeline.curves[objective.metric]
+    donors = _donors(view.timeline, objective)
     starts: defaultdict[str, list[int]] = defaultdict(lambda: [0])
     for name, place in sorted(donors):
         starts[name].append(place)
 
     def at(node: _Node) -> tuple[float, float]:
-        return curves[node[0]].steps[node[1]], state[node[0]].number
+        return curves[node[0]].steps[node[1]], view.state[node[0]].number
 
     def described(node: _Node) -> tuple[float, float, str]:
         value = text(curves[node[0]].values[node[1]])
-        return *at(node), f"<b>{text(state[node[0]].name)}</b><br>{text(objective.metric)}: {value}"
+        return *at(node), f"<b>{text(view.state[node[0]].name)}</b><br>{text(objective.metric)}: {value}"
 
     lives = [
         ((trial.trial_id, start), (trial.trial_id, end - 1))
-        for trial in state.trials
+        for trial in view.state.trials
         for start, end in itertools.pairwise([*starts[trial.trial_id], len(curves[trial.trial_id].steps)])
         if start < end
     ]
-    lives = plots.thinned(lives, _MOST_LINKS)
-    links = plots.thinned(list(donors.items()), _MOST_LINKS)
+    lives = thinned(lives, _MOST_LINKS)
+    links = thinned(list(donors.items()), _MOST_LINKS)
     ancestry: list[_Node] = []
-    node = (best.trial_id, len(curves[best.trial_id].steps) - 1) if best else None
+    node = (view.best.trial_id, len(curves[view.best.trial_id].steps) - 1) if view.best else None
     while node is not None and len(ancestry) < _MOST_LINKS:
         own = starts[node[0]]
         birth = node[0], own[bisect.bisect_right(own, node[1]) - 1]
@@ -70,13 +67,13 @@ def family_tree(
         lines([map(at, ancestry)], plots.ORANGE, "the winner's ancestors", width=3),
         dots([described(each) for each in ancestry], plots.ORANGE, size=6),
     ]
-    names = plots.ticks({trial.number: trial.name for trial in plots.thinned(state.trials, _MOST_NAMES)})
+    names = plots.ticks({trial.number: trial.name for trial in thinned(view.state.trials, _MOST_NAMES)})
     y = names | {"autorange": "reversed", "showgrid": False}
-    height = min(110 + 24 * len(state.trials), 620)
     return Panel(
         "Family tree",
-        f"A trial that was behind took over a better checkpoint {counted(len(timeline.clones), 'time')}.",
-        [plots.figure(traces, plots.titled("step"), y, height=height)],
+        "A trial that was behind took over a better checkpoint "
+        f"{counted(len(view.timeline.clones), 'time')}.",
+        [plots.figure(traces, plots.titled("step"), y, height=min(110 + 24 * len(view.state.trials), 620))],
     )
 
 
@@ -97,7 +94,7 @@ def _donors(timeline: Timeline, objective: Objective) -> dict[_Node, _Node]:
 
 def winners_schedule(schedule: Schedule, names: list[str]) -> Panel:
     """A plot of each of these parameters against the step."""
-    stages = plots.thinned(schedule.stages, _MOST_LINKS)
+    stages = thinned(schedule.stages, _MOST_LINKS)
     steps = [*(stage.step for stage in stages), schedule.last_step]
     figures = []
     for name in names[:_MOST_SCHEDULES]:
