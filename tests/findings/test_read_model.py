@@ -280,3 +280,29 @@ def test_a_terminal_gets_a_drawn_table_and_a_pipe_a_plain_one(tmp_path):
     for text in (piped, drawn):
         assert all(cell in text for cell in ("trial_00002", "[bold]a[/bold]", ":smile:", "\\x1b[31m"))
     assert piped.endswith("False\n") and "\x1b" not in piped and "─" in drawn
+
+
+def test_a_watched_table_fits_its_terminal_and_is_whole_at_the_end(tmp_path):
+    def screen_with(words):
+        """What has been drawn since the terminal was last cleared."""
+        output = b""
+        while words.encode() not in output.rpartition(b"\x1b[2J")[2]:
+            output += os.read(ours, 65536)
+        return output.rpartition(b"\x1b[2J")[2].decode()
+
+    author = begun(tmp_path, 30)
+    running = add_trial(author, [7], "running")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "tune", "status", author.reader.folder.path, "--watch"]
+    window = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "LINES": "20"}
+    with DriverLock(author.reader.folder):
+        watcher = subprocess.Popen(command, stdout=theirs, stderr=theirs, env=window)
+        os.close(theirs)
+        screen = screen_with("more trials")
+        assert "study: running" in screen and running in screen and screen.count("\n") < 20
+        add_trial(author, [5, 0], "completed")
+        assert "Best: trial_00031 with loss=0." in screen_with("more trials")
+    assert screen_with("trial_00029").count("trial_000") > 30
+    assert watcher.wait(60) == 0
+    os.close(ours)
+    author._journal.close()

@@ -18,6 +18,13 @@ def test_an_empty_list_of_columns_shows_none(tmp_path, capsys):
     assert table_in(capsys.readouterr().out)[0].split() == ["trial", "status", "step"]
 
 
+def test_a_column_of_wide_characters_is_left_out_where_it_would_wrap(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "50")
+    for name, is_shown in (("a" * 12, True), ("模" * 12, False)):
+        run(tmp_path, lambda config: 1, {"x": tune.choice([name])}, verbose=1)
+        assert (name in table_in(capsys.readouterr().out)[1]) == is_shown
+
+
 def test_the_table_tells_fresh_runs_from_the_search(tmp_path, capsys):
     run(tmp_path, lucky_second, three(), verbose=1, confirm={"top": 2, "repeats": 2})
     rows = table_in(capsys.readouterr().out)[1:]

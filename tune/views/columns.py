@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import east_asian_width
 
 from tune.core.result import ITERATION, RETURNED_NUMBER, lookup, reported_values
 from tune.core.state import ExperimentState
@@ -46,8 +47,13 @@ def other_columns(state: ExperimentState, rows: Iterable[TrialRow], kinds: Any =
 
 
 def width_of(columns: Cells) -> int:
-    """In characters, with the gaps."""
-    return sum(max(map(len, column)) + 2 for column in columns)
+    """In a terminal's cells, with the gaps."""
+    return sum(max(map(_width, column)) + 2 for column in columns)
+
+
+def _width(text: str) -> int:
+    """Chinese, Japanese and Korean characters take two cells each, as do emoji."""
+    return len(text) + (0 if text.isascii() else sum(east_asian_width(each) in ("W", "F") for each in text))
 
 
 def row_kinds(rows: Iterable[TrialRow], winner: Winner | None) -> list[str]:
