@@ -91,7 +91,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             slots["__defaults__"] = tuple(stand_in("", value) for value in defaults)
         if cells := function.__closure__:
             slots["__closure__"] = tuple(
-                cell if _is_empty(cell) else types.CellType(stand_in(name, cell.cell_contents))
+                cell if cell == types.CellType() else types.CellType(stand_in(name, cell.cell_contents))
                 for name, cell in zip(function.__code__.co_freevars, cells, strict=True)
             )
 
@@ -105,14 +105,6 @@ _PROCESS_STATE = [
     *((sys, name) for name in ("__stdout__", "__stderr__", "stdin", "stdout", "stderr")),
     *((sys, name) for name in ("argv", "meta_path", "modules", "path")),
 ]
-
-
-def _is_empty(cell: types.CellType) -> bool:
-    try:
-        _ = cell.cell_contents
-    except ValueError:
-        return True
-    return False
 
 
 class _ScriptPickler(Pickler):

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ast
-import importlib.util
 import re
 import sys
 import types
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from tune.fingerprint.objects import closure_of, is_descriptor, place_in, places_on, step_into, values_on
+from tune.fingerprint.objects import is_descriptor, is_own_function, place_in, places_on, step_into, values_on
 from tune.fingerprint.source import body_of, source_at
 from tune.fingerprint.syntax import Access, Uses, steps_of
+from tune.shipping.introspection import closure_of, statements_in, walk
 from tune.shipping.libraries import Place, is_own
 
 UNCHANGING = (type(None), int, float, complex, str, bytes, range, frozenset, PurePath)
@@ -67,7 +66,10 @@ class Effects:
 
     def add_import(self, tree: ast.AST, namespace: dict[str, Any]) -> Uses:
         """Adds a module or one of its statements, less the bodies of its functions."""
-        uses = self.uses_of(tree, without=set(_function_bodies(tree)))
+        functions = (
+            node for node in statements_in(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        )
+        uses = self.uses_of(tree, without={statement for node in functions for statement in node.body})
         if isinstance(tree, ast.ImportFrom):
             uses.read.update({each.name: {()} for each in uses.imports})
         if uses.calls or getattr(tree, "decorator_list", None) or isinstance(tree, ast.Module):
@@ -79,7 +81,7 @@ class Effects:
     def uses_of(self, *trees: ast.AST, without: Collection[ast.AST] = ()) -> Uses:
         """Without what only trials run, and what the script only prints."""
         # On import, a length or a text may be kept, so without a trainable nothing is only printed.
-        nodes = _walk(trees, without) if self._trainable is not None else ()
+        nodes = walk(trees, without.__contains__) if self._trainable is not None else ()
         shown = (each for node in nodes for each in _shown_by(node) if steps_of(each)[0])
         return Uses(*trees, without={*self._in_trials, *shown, *without})
 
@@ -127,7 +129,7 @@ class Effects:
         self._seen.add(id(value))
         held: list[Any] = [step_into(value, "__wrapped__")]
         if kind is types.FunctionType:
-            self._pending += [value] if is_own(value.__globals__.get("__name__")) else []
+            self._pending += [value] if is_own_function(value) else []
             held += closure_of(value).values()
         elif kind in (types.MethodType, classmethod, staticmethod):
             held += value.__func__, getattr(value, "__self__", None)
@@ -146,24 +148,7 @@ def _roots(uses: Uses, namespace: dict[str, Any]) -> Iterator[tuple[str, Any, Ac
     """Each name, with what it may stand for: a global, or what some steps find in an imported module."""
     yield from ((name, namespace.get(name), ()) for name in {*uses.read, *uses.stored})
     for each in uses.imports:
-        with suppress(ImportError):
-            module = importlib.util.resolve_name(each.module, namespace.get("__package__"))
-            yield each.name, sys.modules.get(module), each.access
-
-
-def _walk(trees: Collection[ast.AST], without: Collection[ast.AST]) -> Iterator[ast.AST]:
-    pending = list(trees)
-    while pending:
-        if (node := pending.pop()) not in without:
-            yield node
-            pending += ast.iter_child_nodes(node)
-
-
-def _function_bodies(node: ast.AST) -> list[ast.stmt]:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return node.body
-    children = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
-    return [statement for child in children for statement in _function_bodies(child)]
+        yield each.name, sys.modules.get(each.absolute(namespace.get("__package__") or "")), each.access
 
 
 def _draws(call: ast.Call) -> bool:

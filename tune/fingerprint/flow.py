@@ -17,7 +17,8 @@ from typing import Any
 from tune.fingerprint.incidental import Incidental, is_clock
 from tune.fingerprint.objects import MISSING, inherited, is_plain_object, step_into
 from tune.fingerprint.source import Body, Source, body_of
-from tune.fingerprint.syntax import Access, Function, Step, callee, imports_in, shortest, steps_of
+from tune.fingerprint.syntax import Access, Function, Step, callee, shortest, steps_of
+from tune.shipping.introspection import imports_in
 from tune.shipping.libraries import is_own
 
 _LOGS = re.compile(r"(?i).*log(ger|ging)?\.(debug|info|warning|error|exception)")
@@ -250,4 +251,4 @@ def _definitions(source: Source) -> list[ast.FunctionDef | ast.ClassDef]:
 def _imported_names(source: Source) -> dict[str, bool]:
     """Whether each is the user's."""
     imports = (each for node in source.nodes for each in imports_in(node))
-    return {each.name: each.module.startswith(".") or is_own(each.module) for each in imports}
+    return {each.name: each.level > 0 or is_own(each.module) for each in imports}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import importlib.util
 import itertools
 import os
 from collections import defaultdict
@@ -13,7 +12,6 @@ from tune.fingerprint.source import Source, source_at
 from tune.fingerprint.syntax import (
     DEFINITIONS,
     Access,
-    Import,
     Uses,
     callee,
     digest_of,
@@ -21,7 +19,8 @@ from tune.fingerprint.syntax import (
     steps_of,
     texts_in,
 )
-from tune.shipping.import_graph import locate
+from tune.shipping.import_graph import locator
+from tune.shipping.introspection import Import
 
 _ADDING_FOLDERS = (("sys", ("path", "insert")), ("sys", ("path", "append")))
 
@@ -74,18 +73,17 @@ class _Module:
             name: digest_of_syntax(ast.Module(statements, []), self.source.search)
             for name, statements in grouped.items()
         }
-        origins = sorted((each.name, each.module, each.access) for each in self.used_imports)
+        origins = sorted((each.name, each.absolute(self.package, *each.access)) for each in self.used_imports)
         return found | {rest: digest_of(found[rest], origins)}
 
 
 def is_main_guard(statement: ast.stmt) -> bool:
     """Whether an import skips it."""
-    match statement:
-        case ast.If(
-            test=ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), orelse=[]
-        ):
-            return True
-    return False
+    return (
+        isinstance(statement, ast.If)
+        and not statement.orelse
+        and ast.unparse(statement.test) == "__name__ == '__main__'"
+    )
 
 
 def imported_by_name(uses: Uses) -> Iterator[str]:
@@ -113,7 +111,7 @@ class Imports:
         self._added: list[str] = []
         """The folders that the code puts on `sys.path`."""
         self._modules: dict[str, _Module | None] = {}
-        self._locations: dict[str, tuple[str | None, Sequence[str]]] = {}
+        self._location = locator(folders, None)
         self._pending: list[tuple[_Module, Access]] = []
 
     def follow(self, uses: Uses, package: str, file: str) -> None:
@@ -143,7 +141,7 @@ class Imports:
         paths = (os.path.normpath(os.path.join(start, *words)) for start in starts)
         if new := [path for path in paths if os.path.isdir(path) and path not in self._added]:
             self._added += new
-            self._locations = {name: found for name, found in self._locations.items() if any(found)}
+            self._location = locator(self._folders, None, self._added)
             self._modules = {name: module for name, module in self._modules.items() if module}
 
     def reached(self) -> dict[ast.AST, Source]:
@@ -193,13 +191,9 @@ class Imports:
         return list(filter(None, self._modules.values()))
 
     def _import(self, statement: Import, package: str, accesses: Sequence[Access]) -> None:
-        try:
-            name = importlib.util.resolve_name(statement.module, package)
-        except ImportError:
-            return
-        self._load(".".join([name, *map(str, statement.loaded or statement.access)]))
+        self._load(statement.absolute(package, *statement.loaded))
         for access in accesses:
-            self._ask(name, (*statement.access, *access))
+            self._ask(statement.absolute(package), (*statement.access, *access))
 
     def _ask(self, name: str, access: Access) -> None:
         if module := self._load(name):
@@ -222,7 +216,9 @@ class Imports:
             self._import(each, module.package, [access[1:8]])
         if name == "*" or (name not in module.binders and name not in module.imports):
             for each in module.imports.get("*", ()):
-                self._import(Import("*", each.module), module.package, [() if name == "*" else access])
+                self._import(
+                    each._replace(access=(), loaded=()), module.package, [() if name == "*" else access]
+                )
 
     def _reach(self, module: _Module, statement: ast.stmt) -> None:
         if statement not in module.reached:
@@ -248,13 +244,3 @@ class Imports:
             self._reach(module, statement)
         for each in itertools.chain(*module.imports.values()):
             self._import(each, module.package, [])
-
-    def _location(self, name: str) -> tuple[str | None, Sequence[str]]:
-        """The module's file and the folders of its submodules, as far as they are the user's."""
-        if name not in self._locations:
-            if parent := name.rpartition(".")[0]:
-                self._locations[name] = locate(name, self._location(parent)[1])
-            else:
-                tried = (locate(name, each) for each in (self._folders, None, self._added))
-                self._locations[name] = next(filter(any, tried), (None, ()))
-        return self._locations[name]

@@ -130,16 +130,3 @@ def is_generator(value: Any) -> bool:
 def is_own_function(value: Any) -> bool:
     """By its globals, since a decorator may have given it another's `__module__`."""
     return isinstance(value, types.FunctionType) and is_own(value.__globals__.get("__name__"))
-
-
-def closure_of(function: types.FunctionType) -> dict[str, Any]:
-    """The variables that it has captured, but for those that have not been set yet."""
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-
-
-def defaults_of(function: types.FunctionType) -> dict[str, Any]:
-    """By the names of its parameters."""
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
-    return {**dict(positional), **(function.__kwdefaults__ or {})}

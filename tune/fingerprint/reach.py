@@ -17,8 +17,6 @@ from tune.fingerprint.flow import Flow
 from tune.fingerprint.imports import Imports, imported_by_name
 from tune.fingerprint.objects import (
     CODE,
-    closure_of,
-    defaults_of,
     inherited,
     is_cached,
     is_generator,
@@ -31,6 +29,7 @@ from tune.fingerprint.objects import (
 from tune.fingerprint.source import Body, Source, body_of, empty_start, source_at
 from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, digest_of_syntax
 from tune.fingerprint.values import Digests, Memo, Paths
+from tune.shipping.introspection import closure_of, defaults_of
 from tune.shipping.libraries import Place, is_own, namespace_of, source_file, value_at
 
 _MADE_BY_PYTHON = re.compile(r"__\w+__|_[a-z]\w*[a-z]_|_abc_\w+|default_resource_request")
@@ -315,7 +314,7 @@ class Reach:
     def _members(self, namespace: dict[str, Any]) -> None:
         """For a module whose members are looked up by text, as in `getattr(models, name)`."""
         file = namespace.get("__file__") or ""
-        source = source_at(file) or Source(b"")
+        source = source_at(file) or Source(ast.Module([], []), is_cell=False)
         imported = {node.name.rpartition(".")[2] for node in source.nodes if isinstance(node, ast.alias)}
         of_search = {
             node.id for each in source.search for node in ast.walk(each) if isinstance(node, ast.Name)

@@ -11,11 +11,20 @@ import warnings
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tune.fingerprint.syntax import DEFINITIONS, Function, Import, Uses, digest_of, digest_of_syntax
-from tune.shipping.import_graph import contents_of
+from tune.fingerprint.syntax import DEFINITIONS, Function, Uses, digest_of, digest_of_syntax
+from tune.shipping.introspection import (
+    contents_of,
+    globals_in,
+    imports_in_code,
+    instructions,
+    parse,
+    walk,
+    with_inner,
+)
 from tune.shipping.libraries import is_own
 from tune.space.constructors import CONSTRUCTORS
 
@@ -24,13 +33,12 @@ _LAUNCHERS = frozenset({"run", "run_experiments", "Tuner"})
 _RANGES = frozenset({*CONSTRUCTORS, "grid_search", "sample_from"})
 
 
+@dataclass(eq=False)
 class Source:
-    """A parsed file, from its bytes, or a parsed cell, from its text."""
+    """A parsed file or cell."""
 
-    def __init__(self, text: str | bytes) -> None:
-        self.is_cell = isinstance(text, str)
-        with warnings.catch_warnings(action="ignore"):  # Python has given them already.
-            self.tree = ast.parse(text)
+    tree: ast.Module
+    is_cell: bool
 
     @functools.cached_property
     def nodes(self) -> list[ast.AST]:
@@ -63,7 +71,7 @@ class Source:
     def compiled(self) -> list[CodeType]:
         """The code of its functions, or none if it does not compile."""
         with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, RecursionError):
-            return list(_with_inner(compile(self.tree, "", "exec", dont_inherit=True)))
+            return list(with_inner(compile(self.tree, "", "exec", dont_inherit=True)))
         return []
 
     @functools.cached_property
@@ -137,10 +145,7 @@ def _holds_ranges(node: ast.AST) -> bool:
 
 
 def _statements_of(scope: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(scope):
-        if not isinstance(child, (ast.expr, *DEFINITIONS)):
-            yield child
-            yield from _statements_of(child)
+    return walk(ast.iter_child_nodes(scope), lambda node: isinstance(node, (ast.expr, *DEFINITIONS)))
 
 
 def _assigned_by(statement: ast.AST) -> dict[str, ast.expr]:
@@ -159,10 +164,8 @@ def _assigned_by(statement: ast.AST) -> dict[str, ast.expr]:
 
 @functools.lru_cache(maxsize=256)
 def _parsed(text: str | bytes) -> Source | None:
-    try:
-        return Source(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+    tree = parse(text)
+    return Source(tree, is_cell=isinstance(text, str)) if tree else None
 
 
 def _cell_text(name: str) -> str | None:
@@ -238,7 +241,7 @@ def _from_source(source: Source, code: CodeType, is_imported_anew: bool) -> Body
     # What its decorators made of it is in memory, and is followed there.
     digest = digest_of_syntax(node, getattr(node, "decorator_list", ()))
     uses = Uses(node.body) if isinstance(node, ast.Lambda) else Uses(*node.body)
-    return Body(digest, uses, _globals_in(written), (node, source))
+    return Body(digest, uses, globals_in(written), (node, source))
 
 
 def _as_in_file(source: Source, code: CodeType, is_imported_anew: bool) -> CodeType | None:
@@ -253,34 +256,14 @@ def _as_in_file(source: Source, code: CodeType, is_imported_anew: bool) -> CodeT
 def _from_bytecode(code: CodeType) -> Body:
     """For code without source, such as that of `python -c`."""
     uses = Uses()
-    for inner in _with_inner(code):
-        steps = list(dis.get_instructions(inner))
-        uses.imports += (
-            Import(step.argval, "." * level.argval + step.argval)
-            for level, step in zip(steps, steps[2:], strict=False)
-            if step.opname == "IMPORT_NAME" and isinstance(level.argval, int)
-        )
-    names = _globals_in(code)
+    uses.imports += imports_in_code(code)
+    names = globals_in(code)
     uses.read.update({name: {()} for name in (*names, *code.co_freevars, *(i.name for i in uses.imports))})
     return Body(_digest_of_code(code), uses, names)
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
-
-
-def _globals_in(code: CodeType) -> list[str]:
-    steps = (step for inner in _with_inner(code) for step in dis.get_instructions(inner))
-    return sorted(
-        {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")}
-    )
-
-
 def _digest_of_code(code: CodeType) -> str:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+    steps = instructions(code)
 
     def argument(step: dis.Instruction) -> object:
         if step.opcode in dis.hasjrel:

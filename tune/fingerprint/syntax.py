@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import hashlib
 from collections import defaultdict
-from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any
+
+from tune.shipping.introspection import Import, imports_in, walk
 
 Step = str | tuple[Any]
 """`.epochs` is `"epochs"`, and `["epochs"]` is `("epochs",)`."""
@@ -54,29 +56,6 @@ def digest_of_syntax(tree: Any, without: Container[ast.AST] = ()) -> str:
 
 def _is_idle(node: object) -> bool:
     return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-
-
-class Import(NamedTuple):
-    """One name that an import statement binds: to `module`, or to what `access` finds in it."""
-
-    name: str
-    module: str
-    """With a relative import's dots."""
-    access: Access = ()
-    loaded: Access = ()
-    """The steps from `module` to the module that the statement runs."""
-
-
-def imports_in(statement: ast.AST) -> Iterator[Import]:
-    """Each name that the statement binds, if it is an import."""
-    match statement:
-        case ast.ImportFrom(module, aliases, level):
-            for alias in aliases:
-                yield Import(alias.asname or alias.name, "." * level + (module or ""), (alias.name,))
-        case ast.Import(aliases):
-            for alias in aliases:
-                top, *rest = alias.name.split(".")
-                yield Import(alias.asname or top, top, tuple(rest) if alias.asname else (), tuple(rest))
 
 
 class Uses:
@@ -168,9 +147,8 @@ def steps_of(node: ast.AST, later: Access = ()) -> tuple[str, Access]:
 
 def texts_in(tree: ast.AST) -> list[str]:
     """Its strings, in their order."""
-    if isinstance(tree, ast.Constant):
-        return [tree.value] if isinstance(tree.value, str) else []
-    return [text for child in ast.iter_child_nodes(tree) if not _is_idle(child) for text in texts_in(child)]
+    constants = (node.value for node in walk([tree], _is_idle) if isinstance(node, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
 
 
 def callee(call: ast.Call) -> str:

@@ -21,7 +21,7 @@ from tune.fingerprint.source import cells, source_at
 from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in
 from tune.fingerprint.values import Memo, Paths
 from tune.fingerprint.writes import ScriptWrites
-from tune.shipping.import_graph import contents_of
+from tune.shipping.introspection import contents_of
 from tune.shipping.libraries import Place, own_file, source_file
 from tune.shipping.wrappers import Wrapped
 from tune.space.domains import Choice, as_domain
@@ -243,6 +243,5 @@ def source_digest(reached: Collection[str], described: Any) -> str | None:
             return source.digest
         return hashlib.sha256(contents_of(file) or b"").hexdigest()
 
-    names = [name for name in list(sys.modules) if name.partition(".")[0] not in sys.stdlib_module_names]
-    files = set(filter(None, map(own_file, names)))
+    files = set(filter(None, map(own_file, list(sys.modules))))
     return digest_of(sys.version_info[:2], program, described, sorted(map(digest, files)))

@@ -27,7 +27,7 @@ from tune.core.policy import Policy
 from tune.core.stopper import Stopper
 from tune.fingerprint.objects import CODE, derives_from, is_cached
 from tune.fingerprint.syntax import digest_of
-from tune.shipping.libraries import is_own
+from tune.shipping.libraries import is_of_one_process, is_own
 from tune.space.domains import Domain
 from tune.space.values import native
 
@@ -41,12 +41,15 @@ _CHUNK_BYTES = 1 << 24
 _MOST_READ_BYTES = 1 << 28
 _SAMPLES = 1024
 _NO_DATA = (Domain, Policy, Stopper, random.Random, type(os.environ))
-_NO_DATA_BELOW = ("tune.executors.", "tune.loggers.")
-"""Executors and callbacks, the user's subclasses too."""
-_NO_DATA_IN = re.compile(
-    r"_?(logging|loguru|structlog|rich|tqdm|wandb|mlflow|tensorboardX|torch\.utils\.tensorboard"
-    r"|thread|threading|queue|concurrent|multiprocessing|weakref|weakrefset|numpy\.random|tune\.analysis)(\.|$)"
+_NO_DATA_BELOW = (
+    "tune.executors.",
+    "tune.loggers.",
+    "tune.analysis.",
+    "numpy.random.",
+    "weakref.",
+    "_weakref",
 )
+"""Executors, callbacks and so on, the user's subclasses too."""
 
 
 def without_inherited(values: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -144,11 +147,7 @@ class Digests:
             return self._container(value)
         if issubclass(kind, CODE):
             return self._of_code(value)
-        if (
-            issubclass(kind, _NO_DATA)
-            or _NO_DATA_IN.match(str(kind.__module__))
-            or derives_from(kind, *_NO_DATA_BELOW)
-        ):
+        if issubclass(kind, _NO_DATA) or is_of_one_process(value) or derives_from(kind, *_NO_DATA_BELOW):
             return None
         if kind in (bytes, bytearray, memoryview):
             return hashlib.sha256(value).hexdigest()

@@ -28,7 +28,8 @@ from tune.fingerprint.imports import is_main_guard
 from tune.fingerprint.objects import CODE, MISSING, is_descriptor
 from tune.fingerprint.source import cells, own_frames, source_at
 from tune.fingerprint.syntax import DEFINITIONS, Uses, callee
-from tune.shipping.import_graph import contents_of, imported_files
+from tune.shipping.import_graph import imported_files
+from tune.shipping.introspection import contents_of
 from tune.shipping.libraries import Place, is_own, namespace_of, own_modules, source_file, value_at
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.machinery
-import inspect
 import os
 import re
 import sys
@@ -19,6 +18,7 @@ from tune.core.errors import ConfigError
 from tune.shipping import log_setup
 from tune.shipping.context import CONTEXT_FILE, ScriptContext
 from tune.shipping.imported import Evidence, ImportedObjects
+from tune.shipping.introspection import closure_of, defaults_of, globals_in
 from tune.shipping.libraries import Place, classify, source_file
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
 from tune.shipping.sources import named_paths, needed
@@ -144,15 +144,12 @@ def _blame(value: Any, trail: list[str], seen: set[int], stand_in: StandIn | Non
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, types.FunctionType):
-        used = _names_used(value.__code__)
+        used = globals_in(value.__code__)
         yield from (
             (f"global variable {name!r}", part) for name, part in value.__globals__.items() if name in used
         )
-        yield from (
-            (f"variable {name!r}", part) for name, part in inspect.getclosurevars(value).nonlocals.items()
-        )
-        parameters = inspect.signature(value, follow_wrapped=False).parameters
-        yield from ((f"default of {name!r}", parameter.default) for name, parameter in parameters.items())
+        yield from ((f"variable {name!r}", part) for name, part in closure_of(value).items())
+        yield from ((f"default of {name!r}", part) for name, part in defaults_of(value).items())
     elif isinstance(value, functools.partial):
         yield name_of(value), value.func
         yield from (
@@ -169,8 +166,3 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             for name, part in attributes.items()
             if name not in ("__dict__", "__weakref__", "_abc_impl")
         )
-
-
-def _names_used(code: types.CodeType) -> set[str]:
-    inner = (_names_used(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*inner)

@@ -2,117 +2,83 @@
 
 from __future__ import annotations
 
-import ast
-import dis
 import functools
 import importlib.util
 import os
 import sys
-import types
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterable, Sequence
 
+from tune.shipping.introspection import Import, contents_of, imports_in, parse, statements_in
 from tune.shipping.libraries import is_own_path, source_file
 
+_Location = tuple[str | None, Sequence[str]]
+"""A module's file and the folders of its submodules, as far as they are the user's."""
 
-def imported_files(
-    modules: Iterable[str], codes: Iterable[types.CodeType] = (), folders: Sequence[str] | None = None
-) -> dict[str, str]:
-    """The files of the user's own among `modules` and all that they or `codes` import, by module.
+
+def imported_files(modules: Iterable[str], folders: Sequence[str] | None = None) -> dict[str, str]:
+    """The files of the user's own among `modules` and all that they import, by module.
 
     Imports inside functions count. Modules are looked for in `folders` if given, else as Python would.
     """
-    found: dict[str, str] = {}
-    subfolders: dict[str, Sequence[str]] = {}
-    pending = [*modules, *(name for code in codes for name in _named_by_code(code))]
+    locate = locator(folders)
+    found: dict[str, str | None] = {}
+    pending = list(modules)
     while pending:
-        parts = pending.pop().split(".")
-        inside = folders
-        for name in (".".join(parts[:count]) for count in range(1, len(parts) + 1)):
-            if name not in subfolders:
-                file, subfolders[name] = locate(name, inside)
-                if file:
-                    found[name] = file
-                    pending += named_in(file, name if subfolders[name] else name.rpartition(".")[0])
-            if not (inside := subfolders[name]):
-                break
-    return found
+        if (name := pending.pop()) and name not in found:
+            file, subfolders = locate(name)
+            found[name] = file
+            parent = name.rpartition(".")[0]
+            pending += [parent, *named_in(file or "", name if subfolders else parent)]
+    return {name: file for name, file in found.items() if file}
 
 
-def locate(name: str, folders: Sequence[str] | None) -> tuple[str | None, Sequence[str]]:
-    """The module's file and the folders of its submodules, as far as they are the user's."""
-    if folders is None:
-        file, folders = _locate_top(name)
-    else:
-        stems = [os.path.join(folder, name.rpartition(".")[2]) for folder in folders]
-        files = (each for stem in stems for each in (os.path.join(stem, "__init__.py"), f"{stem}.py"))
-        file = next(filter(os.path.isfile, files), None)
-        if file is None:
-            folders = list(filter(os.path.isdir, stems))
-        else:
-            folders = [os.path.dirname(file)] if os.path.basename(file) == "__init__.py" else []
+def locator(*searches: Sequence[str] | None) -> Callable[[str], _Location]:
+    """Finds each module once, by the first search that has it: a list of folders, or None for Python's."""
+
+    @functools.cache
+    def locate(name: str) -> _Location:
+        parent, _, last = name.rpartition(".")
+        tried = [locate(parent)[1]] if parent else searches
+        found = (_as_python_would(name) if each is None else _in_folders(last, each) for each in tried)
+        return next(filter(any, found), (None, ()))
+
+    return locate
+
+
+def _in_folders(name: str, folders: Sequence[str]) -> _Location:
+    stems = [os.path.join(folder, name) for folder in folders]
+    for stem in stems:
+        if os.path.isfile(file := os.path.join(stem, "__init__.py")):
+            return _own(file, [stem])
+        if os.path.isfile(f"{stem}.py"):
+            return _own(f"{stem}.py", [])
+    return _own(None, filter(os.path.isdir, stems))
+
+
+def _as_python_would(name: str) -> _Location:
+    try:
+        spec = None if name in ("tune", "__main__") else importlib.util.find_spec(name)
+    except (ImportError, ValueError):  # It was made by hand, and has no spec.
+        return _own(source_file(name), [])
+    if spec is None:
+        return None, []
+    file = source_file(name) if name in sys.modules else spec.origin if spec.has_location else None
+    return _own(file, spec.submodule_search_locations or [])
+
+
+def _own(file: str | None, folders: Iterable[str]) -> _Location:
     own = [os.path.abspath(folder) for folder in folders if is_own_path(folder)]
     return os.path.abspath(file) if file and is_own_path(file) else None, own
-
-
-def _locate_top(name: str) -> tuple[str | None, Sequence[str]]:
-    if name in ("tune", "__main__"):
-        return None, []
-    try:
-        spec = importlib.util.find_spec(name) or ModuleSpec(name, None)
-    except (ImportError, ValueError):
-        spec = ModuleSpec(name, None)
-    file = source_file(name) if name in sys.modules else spec.origin if spec.has_location else None
-    return file, list(spec.submodule_search_locations or ())
 
 
 def named_in(file: str, package: str = "") -> list[str]:
     """What a file's import statements name, which may be modules or things in them."""
     source = contents_of(file) if file.endswith(".py") else None
-    return list(_named_in_text(source or b"", package))
-
-
-def contents_of(path: str) -> bytes | None:
-    """A file's bytes, or None if it cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return None
+    return [each.absolute(package, *each.loaded) for each in imports_in_text(source or b"")]
 
 
 @functools.lru_cache(maxsize=1024)
-def _named_in_text(source: bytes, package: str) -> tuple[str, ...]:
-    return tuple(name for _, name in import_statements(source, package))
-
-
-def import_statements(source: str | bytes, package: str) -> Iterator[tuple[str | None, str]]:
-    """Each full name that is imported, after the variable that `from ... import` binds to it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            pending: list[ast.AST] = [ast.parse(source)]
-    except (SyntaxError, ValueError, RecursionError):
-        return
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Import):
-            yield from ((None, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            module = ".".join(filter(None, [above, node.module]))
-            yield from ((alias.asname or alias.name, f"{module}.{alias.name}") for alias in node.names)
-        else:
-            pending += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
-
-
-def _named_by_code(code: types.CodeType) -> Iterator[str]:
-    module = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            yield (module := instruction.argval)
-        elif instruction.opname == "IMPORT_FROM":
-            yield f"{module}.{instruction.argval}"
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _named_by_code(constant)
+def imports_in_text(source: str | bytes) -> list[Import]:
+    """Those inside functions too, and none if it is not Python."""
+    tree = parse(source)
+    return [each for node in statements_in(tree) for each in imports_in(node)] if tree else []

@@ -10,7 +10,6 @@ import copy
 import functools
 import linecache
 import os
-import re
 import sys
 import types
 from collections import deque
@@ -20,8 +19,16 @@ from typing import Any, Protocol
 from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
 from tune.core.pickling import Call
-from tune.shipping.import_graph import import_statements
-from tune.shipping.libraries import Place, is_installed, namespace_of, own_modules, value_at
+from tune.shipping.import_graph import imports_in_text
+from tune.shipping.introspection import Import
+from tune.shipping.libraries import (
+    Place,
+    is_installed,
+    is_of_one_process,
+    namespace_of,
+    own_modules,
+    value_at,
+)
 from tune.shipping.packing import Parcel, pack
 from tune.shipping.reimport import CONTENTS, OBJECT, SCALARS, Part, as_imported, digests_of, parts_of
 
@@ -29,11 +36,6 @@ _Change = tuple[dict[Part, Any], list[Part]]
 """The parts to set, and those to remove."""
 _Ways = Collection[tuple[Any, ...]]
 """What trials read of an object: `.lr` is `("lr",)`, `["lr"]` is `(("lr",),)`, and all of it is `()`."""
-
-_OF_ONE_PROCESS = re.compile(
-    r"_?(thread|threading|queue|concurrent|multiprocessing|asyncio|logging|loguru|rich|tqdm|wandb|mlflow"
-    r"|tensorboardX|torch\.utils\.tensorboard)(\.|$)"
-)
 
 
 class Evidence(Protocol):
@@ -87,7 +89,12 @@ class ImportedObjects:
         self._evidence = evidence
         self._named: set[Place] = set()
         self._replacements: dict[int, Any] = {}
-        self._statements: dict[str, list[tuple[str | None, str]]] = {}
+        self._imports_around = functools.cache(_imports_around)
+        self._own_modules = own_modules()
+        self._own_objects: dict[int, list[Place]] = {}
+        for module in self._own_modules:
+            for name, value in list(namespace_of(module).items()):
+                self._own_objects.setdefault(id(value), []).append((module, name))
 
     def find(self, function: types.FunctionType, name: str, value: Any) -> Any:
         """Notes a variable of a function if it comes from a module, and then leaves it out."""
@@ -98,8 +105,7 @@ class ImportedObjects:
 
     def compare(self, parcel: Parcel, read: Mapping[Place, _Ways]) -> None:
         """Decides what is sent by name, and with what changes. Trials `read` those through their modules."""
-        evidence = self._evidence
-        written = {place: value_at(place, None) for place in read if evidence.may_have_set(place)}
+        written = {place: value_at(place, None) for place in read if self._evidence.may_have_set(place)}
         for value in written.values():
             self._failure(value)  # It may hold the script's functions, with variables to be found.
         shared = {id(value_at(place, None)) for place in read}
@@ -109,23 +115,27 @@ class ImportedObjects:
             for place, value in list(self.found.items())
             if id(value) in shared or not hasattr(type(value), "__array__") or self._failure(value)
         }
-        values = written | {place: value for place, value in named.items() if not evidence.is_settled(place)}
+        values = written | {
+            place: value for place, value in named.items() if not self._evidence.is_settled(place)
+        }
         theirs = as_imported([each for each in self._own_modules if each in parcel.modules], [*values])
         for place, value in values.items():
             # One object may have several names, and be read in other ways under each.
             ways = [way for each in read if value_at(each, None) is value for way in read[each]]
             ways += [() for each in self.found.values() if each is value]
-            change = self._change_of(place, value, theirs.get(place), ways, parcel)
-            if OBJECT in change[0] and not _is_of_one_process(value):
+            change = self._change_of(place, value, theirs.get(place, {}), ways, parcel)
+            if OBJECT in change[0] and not is_of_one_process(value):
                 named.pop(place, None)
             if place in written or place in named:
                 self.changes[place] = change
-        self._check_drawn({place: value for place, value in written.items() if evidence.is_drawn(place)})
+        self._check_drawn(
+            {place: value for place, value in written.items() if self._evidence.is_drawn(place)}
+        )
         self._drop_unsendable()
         self._named = set(named)
 
     def _change_of(
-        self, place: Place, value: Any, theirs: dict[Part, str] | None, ways: _Ways, parcel: Parcel
+        self, place: Place, value: Any, theirs: dict[Part, str], ways: _Ways, parcel: Parcel
     ) -> _Change:
         parts = parts_of(value)
         ours = digests_of(value)
@@ -133,13 +143,12 @@ class ImportedObjects:
         if ours == theirs and not (is_rebound and CONTENTS in parts and self._failure(value)):
             return {}, []
         can_be_changed = (
-            theirs is not None
-            and (ours[OBJECT], CONTENTS in ours) == (theirs[OBJECT], CONTENTS in theirs)
+            ours[OBJECT] == theirs.get(OBJECT)
+            and (CONTENTS in ours) == (CONTENTS in theirs)
             and (CONTENTS not in ours or type(value) in (list, deque, set, dict))
         )
         if not can_be_changed or (is_rebound and not self._failure(value)):
             return {OBJECT: self._replacement(value, ways, parcel)}, []
-        assert theirs is not None
         needed = _needed({*ours, *theirs}, ways)
         changed = {part: parts[part] for part in parts if part in needed and ours[part] != theirs.get(part)}
         return changed, [part for part in theirs if part not in ours]
@@ -162,7 +171,7 @@ class ImportedObjects:
         """With the script's labels and features of its own draw, a trial would learn nothing."""
         differing = [place for place in drawn if any(self.changes[place])]
         for place, value in drawn.items() if differing else ():
-            pieces = (each for each in parts_of(value).values() if not _is_of_one_process(each))
+            pieces = (each for each in parts_of(value).values() if not is_of_one_process(each))
             if failure := next(filter(None, map(self._failure, pieces)), None):
                 raise ConfigError(
                     f"{'.'.join(differing[0])} comes out differently each time that its module is imported, "
@@ -178,7 +187,7 @@ class ImportedObjects:
                 if (failure := self._failure(value) or _circular((module, path), value)) is None:
                     continue
                 made = self._evidence.made_with(key if kind == "attribute" else path.rpartition(".")[2])
-                if not made and not _is_of_one_process(value):
+                if not made and not is_of_one_process(value):
                     within = {"item": f"[{key!r}]", "attribute": f".{key}"}.get(kind, "")
                     raise ConfigError(
                         f"The script has set {module}.{path}{within}, which trials read, but it cannot be "
@@ -215,10 +224,10 @@ class ImportedObjects:
         if _is_sent_by_name(value):
             return None
         is_plain = type(value) in SCALARS or (type(value) is tuple and not value)
-        for variable, full_name in self._statements_around(function):
-            module, _, attribute = full_name.rpartition(".")
-            attribute = name if attribute == "*" else attribute
-            if variable in (name, "*") and namespace_of(module).get(attribute, self) is value:
+        for each in self._imports_around(function.__code__.co_filename):
+            module = each.absolute(function.__globals__.get("__package__") or "")
+            attribute = name if each.name == "*" else ".".join(each.access)
+            if each.name in (name, "*") and namespace_of(module).get(attribute, self) is value:
                 is_constant = is_plain or isinstance(value, types.MethodType)
                 is_own = module in self._own_modules
                 return (module, attribute) if is_own or (is_installed(module) and not is_constant) else None
@@ -228,33 +237,15 @@ class ImportedObjects:
                 return place
         return None
 
-    def _statements_around(self, function: types.FunctionType) -> list[tuple[str | None, str]]:
-        if (file := function.__code__.co_filename) not in self._statements:
-            # A notebook has its imports in other cells, which only this cache knows.
-            cells = [name for name in list(linecache.cache) if not os.path.exists(name)]
-            package = function.__globals__.get("__package__") or ""
-            self._statements[file] = [
-                statement
-                for name in ([file] if os.path.exists(file) else cells)
-                for statement in import_statements("".join(linecache.getlines(name)), package)
-            ]
-        return self._statements[file]
 
-    @functools.cached_property
-    def _own_modules(self) -> list[str]:
-        return own_modules()
-
-    @functools.cached_property
-    def _own_objects(self) -> dict[int, list[Place]]:
-        places: dict[int, list[Place]] = {}
-        for module in self._own_modules:
-            for name, value in list(namespace_of(module).items()):
-                places.setdefault(id(value), []).append((module, name))
-        return places
-
-
-def _is_of_one_process(value: Any) -> bool:
-    return _OF_ONE_PROCESS.match(type(value).__module__) is not None
+def _imports_around(file: str) -> list[Import]:
+    """A notebook has its imports in other cells, which only `linecache` knows."""
+    names = (
+        [file]
+        if os.path.exists(file)
+        else [name for name in list(linecache.cache) if not os.path.exists(name)]
+    )
+    return [each for name in names for each in imports_in_text("".join(linecache.getlines(name)))]
 
 
 def _circular(place: Place, value: Any) -> str | None:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tune.shipping import folders
-from tune.shipping.import_graph import contents_of
+from tune.shipping.introspection import contents_of
 from tune.shipping.packing import TRAINABLE_FILE, pack
 from tune.shipping.snapshot import write_snapshot
 from tune.shipping.sources import NamesFiles, Sources, completed, entries_of, named_paths

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import types
 from collections.abc import Iterable
@@ -20,6 +21,11 @@ _NOT_THE_USERS = (
     "/usr/local/bin/",
 )
 _INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_DRIVER_ONLY = re.compile(r"tune\.(?!integration|compat)")
+_OF_ONE_PROCESS = re.compile(
+    r"_?(thread|threading|queue|concurrent|multiprocessing|asyncio|logging|loguru|structlog|rich|tqdm|wandb"
+    r"|mlflow|tensorboardX|torch\.utils\.tensorboard)(\.|$)"
+)
 
 
 def namespace_of(name: str) -> dict[str, Any]:
@@ -71,6 +77,11 @@ def is_own(module: object) -> bool:
     return top != "tune" and not is_installed(module)
 
 
+def is_of_one_process(value: Any) -> bool:
+    """Whether it is a lock, a pool, a logger or the like, which means nothing in another process."""
+    return _OF_ONE_PROCESS.match(str(type(value).__module__)) is not None
+
+
 def value_at(place: Place, default: Any) -> Any:
     """Runs none of the user's code."""
     first, *rest = place[1].split(".")
@@ -92,25 +103,16 @@ def own_modules() -> list[str]:
 
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
     """The installed modules and the user's own among `modules` and all that the user's own refer to."""
-    installed = set()
-    own = set()
+    found = set()
     pending = list(modules)
     while pending:
         name = pending.pop()
-        if name in own or name in installed or name in ("__main__", "tune") or source_file(name) is None:
-            continue
-        if is_installed(name):
-            installed.add(name)
-            continue
-        own.add(name)
-        for value in list(vars(sys.modules[name]).values()):
-            if issubclass(type(value), types.ModuleType):
-                pending.append(value.__name__)
-            elif issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType):
-                pending.append(str(value.__module__))
-    in_import_order = [name for name in list(sys.modules) if name in installed]
-    return [name for name in in_import_order if not _is_driver_only(name)], sorted(own)
-
-
-def _is_driver_only(name: str) -> bool:
-    return name.startswith("tune.") and not name.startswith(("tune.integration", "tune.compat"))
+        if name not in found and name not in ("__main__", "tune") and source_file(name):
+            found.add(name)
+            for value in () if is_installed(name) else list(namespace_of(name).values()):
+                if issubclass(type(value), types.ModuleType):
+                    pending.append(value.__name__)
+                elif issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType):
+                    pending.append(str(value.__module__))
+    installed = [name for name in list(sys.modules) if name in found and is_installed(name)]
+    return [name for name in installed if not _DRIVER_ONLY.match(name)], sorted(found.difference(installed))

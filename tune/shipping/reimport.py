@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import types
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -74,26 +75,23 @@ def as_imported(modules: list[str], places: list[Place]) -> dict[Place, dict[Par
     """The digests that a new process, after importing `modules`, finds in those of the places that it has."""
     if not places:
         return {}
-    reading, writing = os.pipe()
     with (
-        open(reading, "rb") as answer,
+        tempfile.TemporaryFile() as answer,
         subprocess.Popen(
-            python_command(__name__, "_describe_imports", writing),
+            python_command(__name__, "_describe_imports", answer.fileno()),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[writing],
+            pass_fds=[answer.fileno()],
             start_new_session=True,
             env={**os.environ, LOADING_VARIABLE: "1"},
         ) as process,
     ):
-        os.close(writing)
         try:
-            assert process.stdin is not None
-            with process.stdin:
-                pickle.dump((sys.argv, modules, places), process.stdin)
+            process.communicate(pickle.dumps((sys.argv, modules, places)))
+            answer.seek(0)
             return dict(pickle.load(answer))
-        except (EOFError, ConnectionError, pickle.UnpicklingError):
+        except (EOFError, pickle.UnpicklingError):
             return {}
         finally:
             with suppress(ProcessLookupError, PermissionError):
@@ -102,7 +100,6 @@ def as_imported(modules: list[str], places: list[Place]) -> dict[Place, dict[Par
 
 def _describe_imports(descriptor: int) -> NoReturn:
     """The new process's side of `as_imported`."""
-    os.set_inheritable(descriptor, False)
     sys.argv[:], modules, places = pickle.load(sys.stdin.buffer)
     for module in dict.fromkeys([*modules, *(module for module, _ in places)]):
         with suppress(BaseException):

@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tune.shipping.import_graph import contents_of, imported_files, named_in
+from tune.shipping.import_graph import imported_files, named_in
+from tune.shipping.introspection import contents_of, imports_in_code
 from tune.shipping.libraries import is_own_path, own_file, source_file
 
 _MOST_BYTES = 50 << 20
@@ -80,14 +81,16 @@ def named_paths(trainable: object) -> list[str]:
 def needed(modules: Iterable[str], codes: Sequence[types.CodeType], paths: Sequence[str]) -> Sources:
     """What a trainable is seen to need: all that these modules, functions and a command's files import."""
     modules = [name for name in modules if name.partition(".")[0] != "__main__"]
-    module_files = imported_files(modules, codes)
+    imported = [each.absolute("", *each.loaded) for code in codes for each in imports_in_code(code)]
+    module_files = imported_files([*modules, *imported])
     module_files |= {name: os.path.abspath(file) for name in modules if (file := own_file(name))}
     roots = [root for name, file in module_files.items() if (root := _root_of(name, file))]
     sources = Sources(import_path=_import_path(roots))
-    named_folders = list(filter(os.path.isdir, paths))
     files = [*module_files.values(), *filter(is_code, _own_files(paths))]
     for script in [path for path in _own_files(paths) if path.endswith(".py")]:
-        files += imported_files(named_in(script), folders=[os.path.dirname(script), *named_folders]).values()
+        files += imported_files(
+            named_in(script), [os.path.dirname(script), *filter(os.path.isdir, paths)]
+        ).values()
     for file in files:
         _add(sources, file)
     texts = [
@@ -127,8 +130,7 @@ def completed(sources: Sources, paths: Sequence[str], *, with_data: bool) -> Sou
         if file in sources.files:
             continue
         if len(sources.files) >= _MOST_FILES:
-            sources.is_complete = False
-            break
+            return replace(sources, is_complete=False)
         if _size(file) > room:
             sources.is_complete = False
         else:

@@ -24,6 +24,12 @@ class Wrapped:
         return self.target(*args, **{**self.parameters, **kwargs})
 
 
+class Adapter:
+    """Calls the user's `function` in another way. A fingerprint is that of the function alone."""
+
+    function: Any
+
+
 def wrapped(trainable: Any) -> Wrapped:
     """The trainable as a `Wrapped`, which it may be already. Raises ConfigError if it is no trainable."""
     if isinstance(trainable, Wrapped):
