@@ -49,11 +49,6 @@ class Effects:
         self._methods: defaultdict[str, list[Any]] = defaultdict(list)
         """Those of the classes that it has met. They run only if something names them."""
 
-    @property
-    def draws(self) -> bool:
-        """Whether it makes a call that gives something else each time."""
-        return any(map(_draws, self.calls))
-
     def add(self, uses: Uses, namespace: dict[str, Any]) -> None:
         """Adds some code, which has these globals, and the functions that it leads to."""
         self._note(uses, namespace)
@@ -151,7 +146,8 @@ def _roots(uses: Uses, namespace: dict[str, Any]) -> Iterator[tuple[str, Any, Ac
         yield each.name, sys.modules.get(each.absolute(namespace.get("__package__") or "")), each.access
 
 
-def _draws(call: ast.Call) -> bool:
+def draws(call: ast.Call) -> bool:
+    """Whether it gives something else each time."""
     variable, steps = steps_of(call.func)
     *owners, name = map(str, (variable, *steps))
     given = {each.arg for each in call.keywords if getattr(each.value, "value", True) is not None}

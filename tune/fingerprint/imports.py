@@ -34,7 +34,6 @@ class _Module:
         self.shown = shown
         self.source = source
         self.file = file
-        self.statements = [each for each in source.tree.body if each not in source.search]
         self.reached: set[ast.stmt] = set()
         self.asked: set[Access] = set()
         self.used_imports: set[Import] = set()
@@ -42,8 +41,8 @@ class _Module:
         self.imports: defaultdict[str, list[Import]] = defaultdict(list)
         self.effects: list[ast.stmt] = []
         """What importing it does, besides binding names."""
-        for statement in self.statements:
-            if not is_main_guard(statement) or name == "__main__":
+        for statement in source.tree.body:
+            if statement not in source.search and (not is_main_guard(statement) or name == "__main__"):
                 self._sort(statement)
 
     def _sort(self, statement: ast.stmt) -> None:
@@ -65,7 +64,7 @@ class _Module:
         """A digest of each function and class that was reached, and one of the rest."""
         rest = f"file {self.shown}"
         grouped: defaultdict[str, list[ast.stmt]] = defaultdict(list, {rest: []})
-        for statement in filter(self.reached.__contains__, self.statements):
+        for statement in filter(self.reached.__contains__, self.source.tree.body):
             kind = "class" if isinstance(statement, ast.ClassDef) else "function"
             name = f"{kind} {statement.name} in {self.shown}" if isinstance(statement, DEFINITIONS) else rest
             grouped[name].append(statement)
@@ -149,7 +148,7 @@ class Imports:
         return {
             each: module.source
             for module in self._followed()
-            for each in module.statements
+            for each in module.source.tree.body
             if each in module.reached
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from tune.core import events as ev
 from tune.core.logger import Logger
@@ -19,8 +20,7 @@ _OUTPUTS_FILE = ".outputs.json"
 def known_outputs(folder: ExperimentFolder) -> set[str]:
     """The parts that are files which this experiment's trials write."""
     try:
-        with open(os.path.join(folder.path, _OUTPUTS_FILE), "rb") as file:
-            return set(json.load(file))
+        return set(json.loads(Path(folder.path, _OUTPUTS_FILE).read_bytes()))
     except (OSError, ValueError):
         return set()
 
@@ -38,9 +38,9 @@ class OutputWatch(Logger):
         self._of_options = of_options
         self._folder = folder
         self._outputs = known_outputs(folder)
-        self._paths = {name: path for name, path in paths.items() if name not in self._outputs}
-        self._states = {name: _state_of(path) for name, path in self._paths.items()}
-        self._suspects = set(self._paths)
+        self._paths = paths
+        self._states = {name: _state_of(path) for name, path in paths.items() if name not in self._outputs}
+        self._suspects = set(self._states)
         self._changed: set[str] = set()
         self._next_look = 0.0
 

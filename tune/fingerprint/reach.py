@@ -357,8 +357,7 @@ class Reach:
         file = source_file(kind.__module__) or next((each.__code__.co_filename for each in methods), "")
         is_set = self._note(place_in(kind, name), ())
         start = name in self._written_attributes and not is_set and empty_start(name, file)
-        part = self._named("variable", f"{kind.__qualname__}.{name}", kind.__module__)
-        self._value(part, start or value)
+        self._value(self._named("variable", f"{kind.__qualname__}.{name}", kind.__module__), start or value)
 
 
 def _is_member(name: str, value: Any) -> bool:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import ast
 import functools
 import hashlib
+import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tune.fingerprint.command_lines import program_parts, reads_arguments, script_arguments, word_digests
+from tune.core.credentials import is_credential
 from tune.fingerprint.files import NamedFiles
 from tune.fingerprint.flow import Flow
 from tune.fingerprint.incidental import ORDER, Incidental
 from tune.fingerprint.reach import Reach
 from tune.fingerprint.source import cells, source_at
-from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, digest_of, texts_in
-from tune.fingerprint.values import Memo, Paths
+from tune.fingerprint.syntax import FOR_THE_CONFIG, Access, Uses, callee, digest_of, texts_in
+from tune.fingerprint.values import Digests, Memo, Paths, without_inherited
 from tune.fingerprint.writes import ScriptWrites
 from tune.shipping.introspection import contents_of
 from tune.shipping.libraries import Place, own_file, source_file
@@ -33,6 +34,7 @@ _OR = "|"
 """Between the digest with paths as they are and the one with paths from the project's folder."""
 
 _STARTERS = frozenset({"subprocess", "Popen", "check_call", "check_output", "system", "popen", "run_path"})
+_FLAGS_OF_A_RESUME = re.compile(r"\0--(resume(=[^\0]*)?|on[-_]change[=\0][^\0]*)(?=\0|$)")
 _CHANCE = re.compile(
     r"'(time(_ns)?|strftime|(utc)?now|today|getpid|mkdtemp|shuffle|sample)'|uuid|rand|rng|_split"
 )
@@ -155,9 +157,9 @@ def take(trainable: Wrapped | None, config: Mapping[str, Any], *, in_processes: 
     files = _named_files(target, values, flow, uses)
 
     def parts_of(reach: Reach) -> dict[str, str]:
-        found = program_parts(target, reach.digests) if is_command(target) else {}
-        if any(map(reads_arguments, uses.values())) and own_file("__main__"):
-            words = word_digests(script_arguments(without=flow.incidental.options), reach.digests)
+        found = _program_parts(target, reach.digests) if is_command(target) else {}
+        if any(map(_reads_arguments, uses.values())) and own_file("__main__"):
+            words = _word_digests(_script_arguments(without=flow.incidental.options), reach.digests)
             found["script's command line, which the trainable reads"] = "".join(words)
         if reach.digests.orders:
             found[ORDER] = digest_of(sorted(reach.digests.orders))
@@ -180,6 +182,56 @@ def _unwrapped(target: Any, parameters: Mapping[str, Any]) -> tuple[Any, Mapping
     if type(target).__module__.startswith("tune.compat") and hasattr(target, "function"):
         return _unwrapped(target.function, parameters)
     return target, parameters
+
+
+def _program_parts(program: Any, digests: Digests) -> dict[str, str]:
+    """The line, the regex and the variables of what `tune.command` runs."""
+    return {
+        "command's line": " ".join(_word_digests(program.words, digests)),
+        "command's regex": digest_of([pattern.pattern for pattern in program.patterns]),
+    } | {
+        f"command's variable {name}": digest_of(digests.of(value))
+        for name, value in without_inherited(program.env).items()
+        if not is_credential(name, value)
+    }
+
+
+def _word_digests(words: Sequence[str], digests: Digests) -> list[str]:
+    """A short digest of each word, so that a refusal can say which have changed."""
+    counted = itertools.starmap(_as_counted, itertools.pairwise(["", *words]))
+    return [digest_of(digests.of(word))[:8] for word in counted]
+
+
+def _as_counted(previous: str, word: str) -> str:
+    """Without the value of an option such as `--api-key`, and without where Python is installed."""
+    if previous.startswith("-") and "=" not in previous and is_credential(previous.replace("-", "_"), word):
+        return ""
+    name, _, value = word.partition("=")
+    if value and is_credential(name.replace("-", "_"), value):
+        return name
+    return "python" if word == sys.executable else word
+
+
+def _reads_arguments(uses: Uses) -> bool:
+    """Whether this code reads or parses the script's command line."""
+    return any(access[:1] == ("argv",) for access in uses.read.get("sys", ())) or any(
+        callee(call) in ("parse_args", "parse_known_args") and not call.args and not call.keywords
+        for call in uses.calls
+    )
+
+
+def _script_arguments(without: Collection[str] = ()) -> list[str]:
+    """Less the flags of a resume, and less the options of these names, with their values."""
+
+    def is_left_out(flag: str) -> bool:
+        return flag.startswith("-") and flag.lstrip("-").partition("=")[0].replace("-", "_") in without
+
+    words = _FLAGS_OF_A_RESUME.sub("", "\0".join(["", *sys.argv[1:]])).split("\0")
+    return [
+        word
+        for previous, word in itertools.pairwise(words)
+        if not is_left_out(word) and (word.startswith("-") or "=" in previous or not is_left_out(previous))
+    ]
 
 
 def _named_files(
@@ -231,7 +283,7 @@ def source_digest(reached: Collection[str], described: Any) -> str | None:
         program: object = sorted({cell.digest for cell in notebook})
     elif script is not None and os.path.isfile(script):
         is_our_command = described is not None and not own_file("__main__")
-        program = is_our_command or script_arguments()
+        program = is_our_command or _script_arguments()
     elif "-c" in sys.orig_argv:
         program = sys.orig_argv[1:]
     else:

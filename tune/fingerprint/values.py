@@ -34,7 +34,7 @@ from tune.space.values import native
 Memo = dict[object, tuple[Any, str]]
 """Digests by their values' ids or addresses. Each holds its value, so that no other can take its key."""
 
-_SCALARS = frozenset({type(None), bool, float, complex, range, types.EllipsisType})
+_SCALARS = frozenset({type(None), bool, int, float, complex, range, types.EllipsisType})
 _MANY = 200
 _DEEPEST = 100
 _CHUNK_BYTES = 1 << 24
@@ -124,7 +124,7 @@ class Digests:
         kind = type(value)
         if kind is str:
             return repr(self.paths.written(value))
-        if kind in _SCALARS or kind is int:
+        if kind in _SCALARS:
             return hex(value) if kind is int else repr(value)
         if id(value) in self._known or self._depth > _DEEPEST:
             return self._known.get(id(value), (value, kind.__name__))[1]

@@ -20,6 +20,7 @@ from tune.fingerprint.effects import (
     UNCHANGING,
     Effects,
     attributes_in,
+    draws,
     node_of,
     rebound_globals,
     tested_and_set,
@@ -77,18 +78,17 @@ class ScriptWrites:
         return found
 
     def _is_written(self, place: Place) -> bool:
-        script = self._script
         value = value_at(place, None)
         owner, _, name = place[1].rpartition(".")
-        if name in script.rebound or name in script.written:
+        if name in self._script.rebound or name in self._script.written:
             return True
         if issubclass(type(value), CODE):
             return False
-        is_owner_handled = owner and id(value_at((place[0], owner), None)) in script.handled
-        if is_owner_handled and "setattr" in map(callee, script.calls):
+        is_owner_handled = owner and id(value_at((place[0], owner), None)) in self._script.handled
+        if is_owner_handled and "setattr" in map(callee, self._script.calls):
             return True
-        is_changed = id(value) in script.handled and not issubclass(type(value), UNCHANGING)
-        return id(sys.modules[place[0]]) in script.handled or (is_changed and not is_descriptor(value))
+        is_changed = id(value) in self._script.handled and not issubclass(type(value), UNCHANGING)
+        return id(sys.modules[place[0]]) in self._script.handled or (is_changed and not is_descriptor(value))
 
     @functools.cached_property
     def _imported(self) -> Collection[str]:
@@ -120,15 +120,14 @@ class ScriptWrites:
             return self._is_written(place) and not _is_as_written(place)
 
         places = ((module, name) for module in self._imported for name in list(namespace_of(module)))
-        if not any(is_set(place) for place in places if not place[1].startswith("__")):
-            return set()
-        return self._made_by(lambda effects: any(map(is_set, effects.read)))
+        is_any_set = any(is_set(place) for place in places if not place[1].startswith("__"))
+        return self._made_by(lambda effects: any(map(is_set, effects.read))) if is_any_set else set()
 
     @functools.cached_property
     def _drawn(self) -> set[Place]:
         words = r"rand|shuffle|sample|_split|make_|default_rng"
         may_draw = any(re.search(words, _text_of(module)) for module in self._imported)
-        return self._made_by(lambda effects: effects.draws) if may_draw else set()
+        return self._made_by(lambda effects: any(map(draws, effects.calls))) if may_draw else set()
 
     def _made_by(self, is_origin: Callable[[Effects], bool]) -> set[Place]:
         """The variables that such statements make on import, and all that are made from those."""

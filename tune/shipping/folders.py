@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 BATCH_BYTES = 1 << 20
@@ -96,21 +97,15 @@ def batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
 
 def read(folder: str, spans: list[Span], may_change: bool) -> list[bytes]:
     """With `may_change`, a file that has shrunk or gone since it was listed is no error."""
-    data = []
-    for span in spans:
-        part = b""
-        path = os.path.join(folder, span.path)
-        try:
-            if span.length:
-                with open(path, "rb") as file:
-                    file.seek(span.start)
-                    part = file.read(span.length)
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            if not may_change:
-                raise
-        if len(part) < span.length and not may_change:
-            raise OSError(f"{path} changed while it was being sent.")
-        data.append(part)
+    gone = (FileNotFoundError, IsADirectoryError, NotADirectoryError) if may_change else ()
+    data = [b""] * len(spans)
+    for index, span in enumerate(spans):
+        if span.length:
+            with suppress(*gone), open(os.path.join(folder, span.path), "rb") as file:
+                file.seek(span.start)
+                data[index] = file.read(span.length)
+                if len(data[index]) < span.length and not may_change:
+                    raise OSError(f"{file.name} changed while it was being sent.")
     return data
 
 

@@ -18,6 +18,7 @@ from tune.shipping.introspection import contents_of
 from tune.shipping.packing import TRAINABLE_FILE, pack
 from tune.shipping.snapshot import write_snapshot
 from tune.shipping.sources import NamesFiles, Sources, completed, entries_of, named_paths
+from tune.storage.files import write_atomically
 
 BUNDLE = "bundle"
 COPIES = "code"
@@ -58,9 +59,7 @@ def install(folder: str, uploaded_folder: str | None = None) -> None:
         Path(folder, BUNDLE, TRAINABLE_FILE).write_bytes(b"".join(pack(moved).chunks()))
     snapshot = "" if root else write_snapshot(sources, folder)
     layout = root + sources.launch_folder, [root + entry for entry in sources.import_path], snapshot
-    partial = Path(folder, f"{_LAYOUT_FILE}.partial")
-    partial.write_bytes(pickle.dumps(layout))
-    partial.replace(Path(folder, _LAYOUT_FILE))
+    write_atomically(os.path.join(folder, _LAYOUT_FILE), pickle.dumps(layout))
 
 
 def enter(folder: str) -> str:

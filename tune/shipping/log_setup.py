@@ -27,26 +27,25 @@ def capture() -> bytes:
 
 def _handlers_of(logger: logging.Logger) -> list[tuple[str, int, bytes]]:
     """Each one's place (`stdout`, `stderr` or a file), level, and packed formatter and filters."""
-    known: list[tuple[str, logging.Handler]] = []
-    others: list[tuple[str, logging.Handler]] = []
-    for handler in logger.handlers:
-        if isinstance(handler, logging.FileHandler):
-            known.append((handler.baseFilename, handler))
-        elif type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.__stdout__):
-            known.append(("stdout", handler))
-        elif type(handler) is logging.StreamHandler and handler.stream in (sys.stderr, sys.__stderr__):
-            known.append(("stderr", handler))
-        elif not isinstance(handler, logging.NullHandler):
-            others.append(("stderr", handler))
-    # Any other kind cannot be made again. One stands in for them if Python would drop their lines.
-    is_shown = any(place in ("stdout", "stderr") for place, _ in known)
-    if not is_shown and logger.getEffectiveLevel() < logging.WARNING:
-        known += sorted(others, key=lambda other: other[1].level)[:1]
+    places = {each: _place_of(each) for each in logger.handlers if not isinstance(each, logging.NullHandler)}
+    # One stands in for those that cannot be made again, if Python would drop their lines.
+    others = [each for each, place in places.items() if not place]
+    is_shown = any(place in ("stdout", "stderr") for place in places.values())
+    if others and not is_shown and logger.getEffectiveLevel() < logging.WARNING:
+        places[min(others, key=lambda other: other.level)] = "stderr"
     return [
         (place, handler.level, _packed((handler.formatter, [*logger.filters, *handler.filters])))
-        for place, handler in known
-        if handler.level <= logging.CRITICAL and getattr(handler, "baseFilename", "") != os.devnull
+        for handler, place in places.items()
+        if place and place != os.devnull and handler.level <= logging.CRITICAL
     ]
+
+
+def _place_of(handler: logging.Handler) -> str | None:
+    if type(handler) is not logging.StreamHandler:
+        return handler.baseFilename if isinstance(handler, logging.FileHandler) else None
+    if handler.stream in (sys.stdout, sys.__stdout__):
+        return "stdout"
+    return "stderr" if handler.stream in (sys.stderr, sys.__stderr__) else None
 
 
 def _packed(value: Any) -> bytes:

@@ -8,6 +8,7 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tune.shipping.import_graph import imported_files, named_in
@@ -190,11 +191,8 @@ def _code_in(
 
 def entries_of(folder: str) -> Iterator[os.DirEntry[str]]:
     """Those that are not hidden, and none if it cannot be read."""
-    try:
-        with os.scandir(folder) as entries:
-            yield from (entry for entry in entries if not entry.name.startswith((".", "__pycache__")))
-    except OSError:
-        return
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from (entry for entry in entries if not entry.name.startswith((".", "__pycache__")))
 
 
 def _size(file: str) -> int:

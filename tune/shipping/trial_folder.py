@@ -7,6 +7,7 @@ import re
 import stat
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from tune.shipping import folders
@@ -76,15 +77,12 @@ class NodeTrialFolder:
         """What each log has gained since the last call, up to a limit."""
         output = {}
         for name, sent in self._output_sent.items():
-            try:
-                with open(os.path.join(self._path, name), "rb") as file:
-                    file.seek(sent or 0)
-                    text = file.read(_OUTPUT_BYTES)
-            except FileNotFoundError:
-                continue
-            if text or sent is None:
-                output[name] = text
-                self._output_sent[name] = (sent or 0) + len(text)
+            with suppress(FileNotFoundError), open(os.path.join(self._path, name), "rb") as file:
+                file.seek(sent or 0)
+                text = file.read(_OUTPUT_BYTES)
+                if text or sent is None:
+                    output[name] = text
+                    self._output_sent[name] = file.tell()
         self.has_more_output = any(len(text) == _OUTPUT_BYTES for text in output.values())
         return output
 
@@ -100,21 +98,16 @@ class NodeTrialFolder:
             del self._sent[name]
         spans = []
         for name, status in listing.items():
-            if self._sent.get(name) != _version(status) and (is_final or _is_small(status)):
-                try:
-                    spans.append(folders.span_of(self._path, name, status))
-                except FileNotFoundError:
-                    continue
+            is_small = status.st_size < _LARGE_FILE or not stat.S_ISREG(status.st_mode)
+            if self._sent.get(name) != _version(status) and (is_final or is_small):
                 # A file this new can change again without its time changing, so it will be sent once more.
                 is_settled = time.time() - status.st_mtime > _CLOCK_TICK_S
-                self._sent[name] = _version(status)[: None if is_settled else 1]
+                with suppress(FileNotFoundError):
+                    spans.append(folders.span_of(self._path, name, status))
+                    self._sent[name] = _version(status)[: None if is_settled else 1]
         if not spans and not removed:
             return None
         return Changes(folders.manifest(self._path, spans, may_change=True), removed)
-
-
-def _is_small(status: os.stat_result) -> bool:
-    return status.st_size < _LARGE_FILE or not stat.S_ISREG(status.st_mode)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
