@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import psutil
 import pytest
 
 import tune
+from tune.core.errors import ConfigError
 from tune.shipping import folders
+from tune.shipping.introspection import imports_in_code
 from tune.shipping.libraries import is_own_path
 from tune.shipping.transfer import Transfer
 
@@ -66,3 +69,22 @@ def test_a_program_that_gets_sigterm_just_before_the_driver_has_not_failed(start
     driver.terminate()
     assert driver.wait() == 143
     assert tune.ExperimentAnalysis(tmp_path / "tune_results/exp").trials[0].status == "PENDING"
+
+
+def test_the_variable_at_fault_is_named_beside_one_that_is_not_set_yet(tmp_path):
+    lock = threading.Lock()
+
+    def train(config):
+        return {"loss": later + lock.locked()}
+
+    with pytest.raises(ConfigError, match=r"Cannot send train -> variable 'lock' \(a lock\)"):
+        tune.run(train, storage_path=tmp_path, verbose=0)
+    later = 1
+
+
+def test_imports_are_read_from_the_bytecode_of_a_long_function():
+    constants = "".join(f"    x{number} = f{number}({number}.5)\n" for number in range(300))
+    source = f"def train():\n{constants}    import data.sets\n    from ..models import Net, Wide\n"
+    found = imports_in_code(compile(source, "<string>", "exec"))
+    names = [each.absolute("project.runs", *each.loaded) for each in found]
+    assert names == ["data.sets", "project.models.Net", "project.models.Wide"]
