@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
+from unittest import mock
 
 from tune.core.errors import TuneError
 from tune.core.result import ADDED_FIELDS, lookup
@@ -42,7 +43,16 @@ class AlgorithmTrainable(Trainable):
             stack.enter_context(private_ray(_request(self.algorithm_class, settings)))
             for (category, name), value in self.registered.items():
                 _registry().register(category, name, value)
-            with _logging_under(context.trial_dir), _explaining_dead_runners(settings.get("env")):
+            with (
+                # Or each algorithm would leave an empty folder in ~/ray_results.
+                mock.patch.object(
+                    sys.modules["ray.tune.trainable.trainable"],
+                    "DEFAULT_STORAGE_PATH",
+                    context.trial_dir,
+                    create=True,
+                ),
+                _explaining_dead_runners(settings.get("env")),
+            ):
                 self.algorithm = self.algorithm_class(config=settings)
             stack.callback(self.algorithm.stop)
             self._endings = stack.pop_all()
@@ -61,10 +71,9 @@ class AlgorithmTrainable(Trainable):
             self.algorithm.learner_group.foreach_learner(_apply_configured_rates)
             return
         # RLlib's old API stack, where a policy's state includes its whole config.
-        policies = self.algorithm.env_runner_group
         configs = self.algorithm.env_runner.foreach_policy(lambda policy, name: (name, policy.config))
         self.algorithm.load_checkpoint(checkpoint)
-        policies.foreach_policy(functools.partial(_apply_config, dict(configs)))
+        self.algorithm.env_runner_group.foreach_policy(functools.partial(_apply_config, dict(configs)))
 
     def cleanup(self) -> None:
         self._endings.close()
@@ -96,18 +105,6 @@ def registrations() -> dict[tuple[str, str], Any]:
     registry = _registry()
     keys = {*registry._to_flush, *registry._registered}
     return {key: registry.get(*key) for key in keys if key[0] != "trainable_class"}
-
-
-@contextmanager
-def _logging_under(folder: str) -> Iterator[None]:
-    """Or each algorithm would leave an empty folder in ~/ray_results."""
-    variables = vars(sys.modules["ray.tune.trainable.trainable"])
-    before = variables.get("DEFAULT_STORAGE_PATH")
-    variables["DEFAULT_STORAGE_PATH"] = folder
-    try:
-        yield
-    finally:
-        variables["DEFAULT_STORAGE_PATH"] = before
 
 
 @contextmanager

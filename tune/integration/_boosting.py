@@ -14,7 +14,6 @@ from tune.integration._reporting import (
     Metrics,
     metric_names,
     report_with_files,
-    save_with_latest_result,
     selected,
 )
 from tune.worker.session import current_session, get_checkpoint
@@ -27,6 +26,7 @@ class BoostingCallback:
 
     _booster_type: ClassVar[Any]
     _default_filename: ClassVar[str]
+    _rounds_of: ClassVar[Any]
 
     @checks_arguments
     def __init__(
@@ -65,10 +65,6 @@ class BoostingCallback:
         booster = cls.get_model(checkpoint, filename)
         return booster, max(rounds - cls._rounds_of(booster), 0)
 
-    @staticmethod
-    def _rounds_of(booster: Any) -> int:
-        raise NotImplementedError
-
     def _report(self, scores: dict[str, Any], rounds: int, model: Any) -> None:
         if not scores:
             raise ConfigError(
@@ -91,8 +87,10 @@ class BoostingCallback:
             report_with_files(metrics, write if is_due else None)
 
     def _finish(self, model: Any) -> None:
-        if self._at_end and (write := self._writer(model)) is not None:
-            save_with_latest_result(write)
+        """Makes the model the checkpoint of the result that was just reported, unless that has one."""
+        session = current_session()
+        if self._at_end and session and not session.is_saved and (write := self._writer(model)):
+            session.save_latest(write)
 
     def _writer(self, model: Any) -> Callable[[str], None] | None:
         """None in cross-validation."""

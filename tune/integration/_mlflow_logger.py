@@ -78,9 +78,7 @@ class MLflowLoggerCallback(Callback):
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         """Starts the trial's run, or opens it again."""
-        run = self._experiment_of(trial).run_of(trial, time.time())
-        run.target = _Target("RUNNING", trial)
-        run.post()
+        self._set_status(trial, "RUNNING")
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
@@ -92,11 +90,11 @@ class MLflowLoggerCallback(Callback):
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         """Ends the run as FINISHED, or as KILLED if the trial was cut off."""
-        self._end(trial)
+        self._set_status(trial, final_status(trial))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         """Ends the run as FAILED."""
-        self._end(trial)
+        self._set_status(trial, final_status(trial))
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
         """Ends the runs of unfinished trials as KILLED, and waits until all is sent."""
@@ -105,7 +103,7 @@ class MLflowLoggerCallback(Callback):
         experiment = self._experiment_of(trials[0])
         for run in experiment.runs.values():
             if run.target.status == "RUNNING":
-                self._end(run.target.trial)
+                self._set_status(run.target.trial, final_status(run.target.trial))
         experiment.outbox.finish(self._end_timeout_s, _REMEDY)
         self._abandon(trials[0].experiment_path)
 
@@ -119,9 +117,9 @@ class MLflowLoggerCallback(Callback):
             self._experiments[path].catch_up()
         return self._experiments[path]
 
-    def _end(self, trial: Trial) -> None:
+    def _set_status(self, trial: Trial, status: str) -> None:
         run = self._experiment_of(trial).run_of(trial, now := time.time())
-        run.target = _Target(final_status(trial), trial, now)
+        run.target = _Target(status, trial, now)
         run.post()
 
 
@@ -262,16 +260,15 @@ class _Run:
             self._settings.client.log_batch(run_id, **{kind: entries})
         except Exception as error:
             # A file store cannot have both `a` and `a/b`.
-            if http_status(error) != 400 and not isinstance(error.__context__, _CLASHES):
+            if http_status(error) != 400 and not isinstance(
+                error.__context__, FileExistsError | IsADirectoryError | NotADirectoryError
+            ):
                 raise
             if len(keys := dict.fromkeys(entry.key for entry in entries)) == 1:
                 self._experiment.notify(f"MLflow refuses {entries[0].key!r}, which is left out: {error}")
                 return
             for key in keys:
                 self._log(run_id, kind, [entry for entry in entries if entry.key == key])
-
-
-_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def tags_of(tags: Mapping[str, Any] | None) -> dict[str, str]:

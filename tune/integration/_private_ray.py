@@ -12,9 +12,12 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import ray
 from ray._private import ray_constants
+
+from tune.core.environment import variables_set
 
 _OBJECT_STORE_VARIABLE = "TUNE_RLLIB_OBJECT_STORE_BYTES"
 _OBJECT_STORE_BYTES = 1 << 29
@@ -81,16 +84,6 @@ def _not_calling_out(folder: str) -> Iterator[None]:
         "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    before = {name: os.environ.get(name) for name in variables}
-    was_open = ray_constants.ENABLE_RAY_CLUSTER
-    os.environ.update(variables)
-    ray_constants.ENABLE_RAY_CLUSTER = False  # The last variable, as Ray read it when it was imported.
-    try:
+    # The constant is the last variable, as Ray read it when it was imported.
+    with variables_set(variables), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = was_open
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

@@ -71,10 +71,3 @@ def report_with_files(metrics: Mapping[str, Any], write: Writer | None) -> None:
     with tempfile.TemporaryDirectory(prefix="checkpoint_") as folder:
         write(folder)
         report(metrics, checkpoint=folder)
-
-
-def save_with_latest_result(write: Writer) -> None:
-    """Makes this the checkpoint of the result that was just reported, unless that has one."""
-    session = current_session()
-    if session is not None and not session.is_saved:
-        session.save_latest(write)

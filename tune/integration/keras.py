@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tune.core.checkpoint import Checkpoint
@@ -79,7 +79,7 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
     def get_model(checkpoint: Checkpoint, filename: str = _FILENAME) -> Any:
         """The compiled model in a checkpoint, with the settings that it was saved with."""
         with checkpoint.as_directory() as folder:
-            return keras.saving.load_model(os.path.join(folder, _with_suffix(filename)))
+            return keras.saving.load_model(Path(folder, _with_suffix(filename)))
 
     def restore(self, model: Any) -> int:
         """Loads the trial's checkpoint, if it has one, into a model just built and compiled from the config.
@@ -99,10 +99,9 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
             model.optimizer.build(model.trainable_variables)
         progress: dict[str, Any] = {"epochs": checkpoint.metrics.get(ITERATION, 0), "rate": None}
         with checkpoint.as_directory() as folder:
-            model.load_weights(os.path.join(folder, self._filename))
-            if os.path.exists(path := os.path.join(folder, _PROGRESS_FILE)):  # Not in one of the user's own.
-                with open(path) as file:
-                    progress = json.load(file)
+            model.load_weights(Path(folder, self._filename))
+            if (file := Path(folder, _PROGRESS_FILE)).exists():  # Not in one of the user's own.
+                progress = json.loads(file.read_text())
         if now is not None and (restored := _rate_of(model)) is not None:
             model.optimizer.learning_rate = carried_rate(restored, progress["rate"] or restored, now)
         self._epochs = int(progress["epochs"])
@@ -126,9 +125,10 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
         report_with_files(metrics, self._save if is_due else None)
 
     def _save(self, folder: str) -> None:
-        self.model.save(os.path.join(folder, self._filename))
-        with open(os.path.join(folder, _PROGRESS_FILE), "w") as file:
-            json.dump({"epochs": self._epochs, "rate": self._configured_rate}, file)
+        self.model.save(Path(folder, self._filename))
+        Path(folder, _PROGRESS_FILE).write_text(
+            json.dumps({"epochs": self._epochs, "rate": self._configured_rate})
+        )
 
 
 class TuneReportCallback(TuneReportCheckpointCallback):

@@ -26,13 +26,10 @@ class TuneReportCheckpointCallback(BoostingCallback):
 
     _booster_type = lightgbm.Booster
     _default_filename = "model.txt"
+    _rounds_of = staticmethod(lightgbm.Booster.current_iteration)
 
     _booster: Any = None
     """The latest one that it has reported on."""
-
-    @staticmethod
-    def _rounds_of(booster: Any) -> int:
-        return int(booster.current_iteration())
 
     def __call__(self, env: Any) -> None:
         """Reports the round."""

@@ -19,10 +19,7 @@ class TuneReportCheckpointCallback(BoostingCallback, xgboost.callback.TrainingCa
 
     _booster_type = xgboost.Booster
     _default_filename = "model.ubj"
-
-    @staticmethod
-    def _rounds_of(booster: Any) -> int:
-        return int(booster.num_boosted_rounds())
+    _rounds_of = staticmethod(xgboost.Booster.num_boosted_rounds)
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Mapping[str, Mapping[str, Any]]) -> bool:
         """Reports the round."""
