@@ -112,13 +112,14 @@ _HOMES = {
     "tune.compat.configs": "CheckpointConfig FailureConfig RunConfig SyncConfig TuneConfig",
     "tune.compat.lacking": "ResumeConfig",
     "tune.compat.reporters": "CLIReporter JupyterNotebookReporter",
-    "tune.compat.resources": "PlacementGroupFactory",
+    "tune.compat.resources": "PlacementGroupFactory Resources",
     "tune.compat.results": "Result ResultGrid",
     "tune.compat.session": (
         "checkpoint_dir get_trial_dir get_trial_id get_trial_name get_trial_resources is_session_enabled "
         "make_checkpoint_dir save_checkpoint"
     ),
     "tune.compat.tuner": "Tuner",
+    "tune.compat.utils": "function",
     "tune.compat.keywords": "create_scheduler create_searcher",
 }
 _PLACES = {

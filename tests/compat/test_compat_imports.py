@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import cloudpickle
 import pytest
 
 import tune
-from tune.compat.lacking import LACKING, lacking_names
+from tune.compat.lacking import LACKING, lacking_names, way_round_for
 
 
 def modules_in(folder, package):
@@ -33,6 +34,18 @@ def printed_by(code):
 def test_every_old_module_imports(name):
     module = importlib.import_module(name)
     assert pickle.loads(cloudpickle.dumps(module)) is module
+
+
+def test_the_manual_lists_the_import_paths_that_there_are():
+    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
+    table = page.partition("## Import paths")[2].partition("\n## ")[0]
+    listed = {
+        f"{package.replace('ray', 'tune.compat.ray')}.{name}"
+        for package, row in re.findall(r"^\| `([\w.]+)`.*?\|(.*)", table, re.MULTILINE)
+        for name in re.findall(r"`([\w.]+)`", row)
+    }
+    only_packages = {"tune.compat.ray", "tune.compat.ray.air.integrations", "tune.execution"}
+    assert listed == {name for name in MODULES if not way_round_for(name)} - only_packages
 
 
 def test_every_old_top_level_name_is_there():
@@ -87,7 +100,10 @@ def test_what_is_lacking_imports_and_then_names_the_way_round(name):
     "place",
     [
         "tune.compat.ray.train.xgboost:XGBoostTrainer",
+        "tune.compat.ray.train.data_parallel_trainer:DataParallelTrainer",
+        "tune.compat.ray.train.sklearn:SklearnTrainer",
         "tune.compat.ray.air.config:ScalingConfig",
+        "tune.compat.ray.air.callbacks.wandb:WandbLoggerCallback",
         "tune.compat.ray.air.integrations.wandb:WandbLoggerCallback",
         "tune.execution.tune_controller:TuneController",
         "tune.trial_runner:TrialRunner",

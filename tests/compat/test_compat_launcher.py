@@ -293,3 +293,38 @@ def test_any_module_below_one_that_is_lacking_imports_and_so_does_a_star(launch_
         "<ray.train.torch.xla.TorchXLAConfig, which tune does not have>",
         "ConcurrencyLimiter",
     ]
+
+
+def test_the_name_of_a_checkpoints_folder_is_no_metric(launch_script):
+    script = """
+        import json
+        from ray import train, tune
+
+        def fit(config):
+            train.report({"loss": 1}, checkpoint_dir_name="first")
+
+        trial = tune.run(fit).trials[0]
+        print(json.dumps([list(trial.last_result), open(f"{trial.path}/output.log").read()]))
+    """
+    keys, output = launch_script(script)
+    assert "loss" in keys and "checkpoint_dir_name" not in keys
+    assert "checkpoint_dir_name= of report has no effect" in output
+
+
+def test_an_analysis_keeps_what_only_tune_has_and_outlives_its_folder(launch_script):
+    script = """
+        import json, os, tempfile
+        from ray import tune
+
+        def fit(config):
+            tune.report({"loss": config["x"]}, checkpoint=tune.Checkpoint.from_dict({}))
+
+        with tempfile.TemporaryDirectory() as folder:
+            space = {"x": tune.grid_search([2, 1])}
+            analysis = tune.run(fit, config=space, metric="loss", mode="min", storage_path=folder)
+            has_report = os.path.isfile(analysis.report())
+            result = tune.Result.from_path(analysis.best_logdir)
+        found = [analysis.best_config, len(analysis.dataframe()), analysis.best_checkpoint.metrics["loss"]]
+        print(json.dumps([has_report, *found, len(result.best_checkpoints)]))
+    """
+    assert launch_script(script) == [True, {"x": 1}, 2, 1, 1]

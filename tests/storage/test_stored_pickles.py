@@ -18,12 +18,6 @@ from tune.shipping.packing import unpack
 from tune.testing import SimulatedExecutor, SimulatedTrainable
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "pickles_0_1_0"
-REMOVED = {  # With an upgrade step each, in the changelog. No option of a run can hold them.
-    "tune.compat.loggers:NoopLogger",
-    "tune.compat.resources:Resources",
-    "tune.compat.utils:date_str",
-    "tune.compat.utils:function",
-}
 
 
 def test_every_name_that_can_be_in_a_pickle_resolves():
@@ -38,7 +32,7 @@ def test_every_name_that_can_be_in_a_pickle_resolves():
             except Exception as error:
                 print(line.strip(), repr(error))
     """
-    names = "\n".join(set((FIXTURES / "names.txt").read_text().split()) - REMOVED)
+    names = (FIXTURES / "names.txt").read_text()
     assert subprocess.check_output([sys.executable, "-c", code], input=names, text=True) == ""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tune.compat.notices import refuse, warn_once
@@ -27,6 +28,12 @@ def trial_named(trials: Sequence[Trial], trial: Any) -> Trial:
             return each
     known = [each.trial_id for each in trials[:1000]]
     raise ConfigError(f"There is no trial {name!r}.{did_you_mean(name, known)}")
+
+
+def kept_checkpoints(analysis: Any, trial: Trial) -> list[Checkpoint]:
+    """The trial's own, oldest first."""
+    points = analysis.view.state.checkpoints(trial.trial_id)
+    return [point.under(trial.experiment_path) for point in points if not point.borrowed]
 
 
 def get_best_logdir(analysis: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -79,10 +86,8 @@ def get_trial_checkpoints_paths(
     analysis: Any, trial: Any, metric: str | None = None
 ) -> list[tuple[str, Any]]:
     """The folders of a trial's kept checkpoints, oldest first, each with its value of the metric."""
-    from tune.compat.histories import kept_checkpoints  # Not at the top, since trials load this file.
-
     metric = metric or analysis.default_metric or "training_iteration"
-    kept = kept_checkpoints(trial_named(analysis.trials, trial))
+    kept = kept_checkpoints(analysis, trial_named(analysis.trials, trial))
     return [(checkpoint.path, checkpoint.metrics.get(metric)) for checkpoint in kept]
 
 
@@ -93,11 +98,8 @@ def saved_path(checkpoint: Checkpoint) -> str:
 
 def get_metadata(checkpoint: Checkpoint) -> dict[str, Any]:
     """What `set_metadata` stored, or an empty dict."""
-    try:
-        with open(os.path.join(checkpoint.path, _METADATA_FILE), encoding="utf-8") as file:
-            return dict(json.load(file))
-    except FileNotFoundError:
-        return {}
+    file = Path(checkpoint, _METADATA_FILE)
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def set_metadata(checkpoint: Checkpoint, metadata: dict[str, Any]) -> None:

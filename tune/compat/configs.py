@@ -11,8 +11,6 @@ from typing import Any
 from tune.core.errors import ConfigError
 from tune.core.ranking import parse_mode
 
-__all__ = ["CheckpointConfig", "FailureConfig", "RunConfig", "SyncConfig", "TuneConfig"]
-
 
 @dataclass
 class TuneConfig:

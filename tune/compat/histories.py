@@ -1,47 +1,23 @@
-"""What Ray Tune keeps on a trial, read from the journal: its results, checkpoints and searched values."""
+"""What Ray Tune keeps on a trial, read from the journal: its results and its searched values."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tune.analysis.experiment import ExperimentAnalysis
-from tune.core.checkpoint import Checkpoint
-from tune.core.result import ITERATION, Result, lookup
+from tune.core.result import ITERATION, lookup
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.space.paths import path_name
 from tune.space.tree import domains_in
 from tune.space.values import flatten, label
 from tune.storage.folder import ExperimentFolder
-from tune.storage.reader import first_run
+from tune.storage.reader import JournalReader, first_run
 
 _NOT_METRICS = ("config", "pid", "timestamp")
-
-
-def _state_of(experiment_path: str) -> ExperimentState:
-    """The journal as it is now. Scripts loop over trials, so it is read again only if it has changed."""
-    status = os.stat(ExperimentFolder(experiment_path).journal)
-    return _read(experiment_path, (status.st_size, status.st_mtime_ns))
-
-
-@functools.lru_cache(maxsize=1)
-def _read(experiment_path: str, version: object) -> ExperimentState:
-    return ExperimentAnalysis(experiment_path).view.state
-
-
-def results_so_far(trial: Trial) -> Sequence[Result]:
-    """The results that this snapshot of a trial had, oldest first."""
-    return _state_of(trial.experiment_path).results_of(trial)[: trial.progress.results]
-
-
-def kept_checkpoints(trial: Trial) -> list[Checkpoint]:
-    """The trial's own, oldest first."""
-    points = _state_of(trial.experiment_path).checkpoints(trial.trial_id)
-    return [point.under(trial.experiment_path) for point in points if not point.borrowed]
 
 
 def trainable_name(trial: Trial) -> str:
@@ -69,8 +45,16 @@ def _first_run(trial: Trial) -> Any:
 
 
 def metric_analysis(trial: Trial) -> dict[str, dict[str, float]]:
-    """`figures_of` its results so far."""
-    return figures_of(results_so_far(trial))
+    """`figures_of` the results that this snapshot of a trial had."""
+    status = os.stat(ExperimentFolder(trial.experiment_path).journal)
+    state = _state_of(trial.experiment_path, (status.st_size, status.st_mtime_ns))
+    return figures_of(state.results_of(trial)[: trial.progress.results])
+
+
+@functools.lru_cache(maxsize=1)
+def _state_of(experiment_path: str, version: object) -> ExperimentState:
+    """Scripts loop over trials, so the journal is read again only if it has changed."""
+    return JournalReader(ExperimentFolder(experiment_path)).read_all().state
 
 
 def figures_of(results: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, float]]:

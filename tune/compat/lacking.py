@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 from tune.compat.notices import refuse
@@ -21,12 +23,6 @@ _NO_INTERNALS = (
     "Ray Tune's runner has no counterpart here: follow a run with a tune.Callback, "
     "and steer it with a tune.Stopper or a tune.schedulers.TrialScheduler."
 )
-_NO_LOGGER = "Write a tune.logger.LoggerCallback, or call that library from inside the trainable."
-_NO_SEARCHER = 'Use search_alg="auto", or wrap that library in a tune.search.Searcher.'
-_NO_REMOTE_CALLS = (
-    "Remote tasks, actors and data sets need Ray itself: call the function directly or through "
-    "concurrent.futures, or keep the real `ray` and change only `from ray import tune` to `import tune`."
-)
 
 
 def _lacking(packages: str, names: str, way_round: str) -> dict[str, str]:
@@ -36,7 +32,11 @@ def _lacking(packages: str, names: str, way_round: str) -> dict[str, str]:
 LACKING: dict[str, str] = {
     **_lacking("tune", "experimental ray_trial_executor trial_executor trial_runner", _NO_INTERNALS),
     **_lacking("tune.execution", "ray_trial_executor trial_runner tune_controller", _NO_INTERNALS),
-    **_lacking("tune.search tune.suggest", "ax dragonfly flaml hebo sigopt zoopt", _NO_SEARCHER),
+    **_lacking(
+        "tune.search tune.suggest",
+        "ax dragonfly flaml hebo sigopt zoopt",
+        'Use search_alg="auto", or wrap that library in a tune.search.Searcher.',
+    ),
     **_lacking(
         "tune.search tune.suggest",
         "Repeater repeater",
@@ -50,7 +50,7 @@ LACKING: dict[str, str] = {
     **_lacking(
         f"tune.integration tune.logger {RAY}.air.callbacks {RAY}.air.integrations",
         "aim comet wandb",
-        _NO_LOGGER,
+        "Write a tune.logger.LoggerCallback, or call that library from inside the trainable.",
     ),
     **_lacking("tune.integration", "horovod ray_train tensorflow torch", _NO_TRAINERS),
     **_lacking(f"{RAY}.air {RAY}.air.config {RAY}.train", "ScalingConfig", _NO_TRAINERS),
@@ -65,23 +65,11 @@ LACKING: dict[str, str] = {
         RAY,
         "actor cancel cluster_utils data exceptions experimental get_actor get_runtime_context kill method "
         "nodes remote runtime_env serve services util wait",
-        _NO_REMOTE_CALLS,
-    ),
-    **_lacking(
-        "tune.sample tune.search.sample",
-        "Float Integer LogUniform Quantized Uniform",
-        "Make domains with tune.uniform and its kin, and tell them apart by their .kind.",
-    ),
-    **_lacking(
-        "tune.search.variant_generator tune.suggest.variant_generator",
-        "generate_variants",
-        "Draw values with a domain's sample(), or list a file's configs with tune run --dry-run.",
+        "Remote tasks, actors and data sets need Ray itself: call the function directly or through "
+        "concurrent.futures, or keep the real `ray` and change only `from ray import tune` to `import tune`.",
     ),
     "tune.ResumeConfig": "Pass resume=True or resume='errored' to tune.run, or use Tuner.restore.",
-    "tune.logger.UnifiedLogger": "Each trial's folder gets JSON, CSV and TensorBoard files without it.",
     "tune.result.SHOULD_CHECKPOINT": "Pass checkpoint_freq=, or report a checkpoint from a function.",
-    "tune.utils.mock_trainable": "It is a fixture of Ray's own tests: write a tune.Trainable.",
-    "tune.utils.wait_for_gpu": "A trial's processes have ended before its GPU is handed on: remove the call.",
 }
 """Modules, with all below them, and single names; each with the way round."""
 
@@ -126,6 +114,20 @@ def lacking_names(module: str, **places: str) -> Callable[[str], Any]:
         return Missing(full_name)
 
     return find
+
+
+class LackingModule(ModuleType):
+    """A package of Ray's of which tune has nothing."""
+
+    __path__ = ()  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> Any:
+        return lacking_names(self.__name__)(name)
+
+
+def add_lacking_modules(package: str) -> None:
+    """Makes the modules that one of compat's packages lacks importable, as `os` does for `os.path`."""
+    sys.modules.update({name: LackingModule(name) for name in LACKING if name.rpartition(".")[0] == package})
 
 
 def way_round_for(name: str) -> str:

@@ -26,8 +26,9 @@ redirect_imports()
 
 
 class _Launched:
+    """Marks a launched script's trainable, which is spared the checks that would refuse what Ray runs."""
+
     _is_launched = True
-    """Spares it the checks that would refuse a script which Ray runs."""
 
 
 class _LaunchedFunction(_Launched):

@@ -91,6 +91,10 @@ class Logger:
         """Called when the trial ends."""
 
 
+class NoopLogger(Logger):
+    """Writes nothing."""
+
+
 class JsonLogger(Logger):
     """Asks for `result.json`."""
 

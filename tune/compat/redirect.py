@@ -20,17 +20,18 @@ from tune.compat.lacking import RAY, way_round_for
 from tune.core.older import OLDER_MODULES
 
 _REPLACEMENTS = {
-    "tune.analysis.experiment:ExperimentAnalysis": "analysis",
-    "tune.api:run": "results",
-    "tune.compat.results:Result": "results",
-    "tune.compat.results:ResultGrid": "results",
-    "tune.compat.tuner:Tuner": "results",
-    "tune.space.constructors:loguniform": "domains",
-    "tune.space.constructors:qlograndint": "domains",
-    "tune.space.constructors:qrandint": "domains",
-    "tune.space.constructors:uniform": "domains",
+    "tune.analysis.experiment:ExperimentAnalysis": "launcher.analysis",
+    "tune.api:run": "launcher.results",
+    "tune.compat.results:Result": "launcher.results",
+    "tune.compat.results:ResultGrid": "launcher.results",
+    "tune.compat.tuner:Tuner": "launcher.results",
+    "tune.space.constructors:loguniform": "launcher.domains",
+    "tune.space.constructors:qlograndint": "launcher.domains",
+    "tune.space.constructors:qrandint": "launcher.domains",
+    "tune.space.constructors:uniform": "launcher.domains",
+    "tune.worker.session:report": "session",
 }
-"""Functions and classes of tune's, each with the module of `launcher` that has Ray's of the same name."""
+"""Functions and classes of tune's, each with the module of `tune.compat` that has Ray's of the same name."""
 
 _RAYS_EXAMPLES = "tune.examples"
 _import = builtins.__import__
@@ -57,7 +58,7 @@ class _RaysModule(ModuleType):
         if isinstance(value, type | FunctionType) and (
             home := _REPLACEMENTS.get(f"{value.__module__}:{value.__name__}")
         ):
-            return getattr(importlib.import_module(f"tune.compat.launcher.{home}"), value.__name__)
+            return getattr(importlib.import_module(f"tune.compat.{home}"), value.__name__)
         return value
 
     def __dir__(self) -> list[str]:

@@ -8,8 +8,6 @@ from typing import Any
 from tune.compat.notices import drop_arguments, warn_once
 from tune.views.overview import Columns, ProgressReporter
 
-__all__ = ["CLIReporter", "JupyterNotebookReporter"]
-
 _MEANINGLESS = (
     *("infer_limit", "max_column_length", "max_error_rows", "metric", "mode", "overwrite"),
     *("print_intermediate_tables", "sort_by_metric", "total_samples"),

@@ -40,6 +40,11 @@ class PlacementGroupFactory(dict[str, float]):
         return self.get("gpu", 0)
 
 
+def Resources(cpu: float, gpu: float, **more: Any) -> dict[str, Any]:
+    """What an older class's `default_resource_request` returns, as a dict of resources."""
+    return summed({"cpu": cpu, "gpu": gpu, **more})
+
+
 def summed(request: Mapping[str, Any]) -> dict[str, Any]:
     """With `extra_cpu` and its kin added to the trial's own amounts."""
     for name in request:

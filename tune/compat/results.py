@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.compat.histories import kept_checkpoints
+from tune.compat.attributes import kept_checkpoints
 from tune.compat.notices import refuse_filesystem
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
@@ -19,8 +19,6 @@ from tune.core.trial import Status, Trial
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["Result", "ResultGrid"]
-
 
 class NoResultError(TuneError, RuntimeError):
     """No trial or checkpoint has the score that was asked for. Ray raises a `RuntimeError` for this."""
@@ -29,9 +27,7 @@ class NoResultError(TuneError, RuntimeError):
 class Result:
     """One trial: its `config`, last `metrics`, latest `checkpoint`, `error` and `path`."""
 
-    _opens: Any = ExperimentAnalysis
-
-    def __init__(self, analysis: Any, trial: Trial) -> None:
+    def __init__(self, analysis: ExperimentAnalysis, trial: Trial) -> None:
         self._analysis = analysis
         self._trial = trial
         self.config: dict[str, Any] = trial.config
@@ -45,7 +41,7 @@ class Result:
         """The result in a trial's folder."""
         refuse_filesystem(storage_filesystem)
         folder = os.path.abspath(os.path.expanduser(local_path(path)))
-        analysis = cls._opens(os.path.dirname(folder))
+        analysis = ExperimentAnalysis(os.path.dirname(folder))
         for trial in analysis.trials:
             if trial.path == folder:
                 return cls(analysis, trial)
@@ -59,18 +55,16 @@ class Result:
     @property
     def metrics_dataframe(self) -> pandas.DataFrame:
         """A row for each result."""
-        frame: pandas.DataFrame = self._analysis.trial_dataframes[self._trial.trial_id]
-        return frame
+        return self._analysis.trial_dataframes[self._trial.trial_id]
 
     @cached_property
     def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
         """Those that are kept, oldest first, each with its metrics."""
-        return [(each, dict(each.metrics)) for each in kept_checkpoints(self._trial)]
+        return [(each, dict(each.metrics)) for each in kept_checkpoints(self._analysis, self._trial)]
 
     def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint | None:
         """The kept checkpoint with the best score, by default in the run's metric."""
-        checkpoint: Checkpoint | None = self._analysis.get_best_checkpoint(self._trial, metric, mode)
-        return checkpoint
+        return self._analysis.get_best_checkpoint(self._trial, metric, mode)
 
     def __repr__(self) -> str:
         error = f", error={str(self.error).splitlines()[-1]!r}" if self.error else ""
@@ -83,7 +77,7 @@ class ResultGrid(list[Result]):
 
     _result_class = Result
 
-    def __init__(self, experiment_analysis: Any) -> None:
+    def __init__(self, experiment_analysis: ExperimentAnalysis) -> None:
         # Scripts reach for this attribute by Ray's name for it.
         self._experiment_analysis = experiment_analysis
         super().__init__(
@@ -93,7 +87,7 @@ class ResultGrid(list[Result]):
     @property
     def experiment_path(self) -> str:
         """The experiment's folder."""
-        return str(self._experiment_analysis.experiment_path)
+        return self._experiment_analysis.experiment_path
 
     @property
     def errors(self) -> list[Exception]:
@@ -118,9 +112,9 @@ class ResultGrid(list[Result]):
         filter_nan_and_inf: bool = True,
     ) -> Result:
         """The result of the analysis's `get_best_trial`. It is an error if there is none."""
-        if self._has_only_one_answer(metric):
+        analysis: Any = self._experiment_analysis  # Its older keyword is in no signature.
+        if len(self) == 1 and not (metric or analysis.default_metric):
             return self[0]
-        analysis = self._experiment_analysis
         trial = analysis.get_best_trial(metric, mode, scope, filter_nan_and_inf=filter_nan_and_inf)
         if trial is None:
             raise NoResultError(
@@ -129,15 +123,11 @@ class ResultGrid(list[Result]):
             )
         return self._result_class(analysis, trial)
 
-    def _has_only_one_answer(self, metric: str | None) -> bool:
-        return len(self) == 1 and not (metric or self._experiment_analysis.default_metric)
-
     def get_dataframe(
         self, filter_metric: str | None = None, filter_mode: str | None = None
     ) -> pandas.DataFrame:
         """A row for each trial: its last result or, given a metric and a mode, its best one."""
-        frame: pandas.DataFrame = self._experiment_analysis.dataframe(filter_metric, filter_mode)
-        return frame
+        return self._experiment_analysis.dataframe(filter_metric, filter_mode)
 
     def __repr__(self) -> str:
         return f"ResultGrid({self.experiment_path!r}, {len(self)} trials, {self.num_errors} failed)"

@@ -10,15 +10,24 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from tune.compat.notices import warn_of_no_effect
 from tune.compat.resources import PlacementGroupFactory
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import TuneError
 from tune.worker.session import Session, current_session, get_context
+from tune.worker.session import report as _report
 
 _totals: WeakKeyDictionary[object, Mapping[str, Any]] = WeakKeyDictionary()
 """`timesteps_total` and `episodes_total` so far, for each session."""
 _saving: WeakSet[Session] = WeakSet()
 """The sessions that have called `save_checkpoint`."""
+
+
+def report(metrics: Any = None, *, checkpoint_dir_name: str | None = None, **keywords: Any) -> None:
+    """`tune.report` for a launched script, to which `checkpoint_dir_name` is no metric."""
+    if checkpoint_dir_name is not None:
+        warn_of_no_effect("report", "checkpoint_dir_name", "a checkpoint's folder is named after its step")
+    _report(metrics, **keywords)
 
 
 def as_ray_reads(result: Any, trainable: object = None) -> Any:

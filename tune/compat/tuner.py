@@ -21,8 +21,6 @@ from tune.shipping.wrappers import wrapped
 from tune.storage.folder import ExperimentFolder, existing_folder
 from tune.storage.reader import first_run
 
-__all__ = ["Tuner"]
-
 
 class Tuner:
     """Describes a run, which `fit` carries out. Unlike `tune.run`, that does not raise if trials fail.

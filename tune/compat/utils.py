@@ -6,12 +6,23 @@ import copy
 import io
 import json
 import tempfile
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from tune.compat.notices import warn_of_no_effect
 from tune.space.values import label, merged
 from tune.worker.metrics import plain_metrics
+
+
+def date_str() -> str:
+    """The time now, fit for a file's name."""
+    return time.strftime("%Y-%m-%d_%H-%M-%S")
+
+
+def function(func: Any) -> Any:
+    """Marked a function in a config as a constant, which it now is anyway."""
+    return func
 
 
 def flatten_dict(

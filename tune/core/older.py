@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -19,18 +20,12 @@ OLDER_MODULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat
 """The folder with Ray Tune's other import paths. A package that has some lists it in its `__path__`."""
 
 
-def _load(place: str) -> Any:
-    """The object at `module:name`."""
-    module, _, name = place.partition(":")
-    return getattr(importlib.import_module(module), name)
-
-
 def lazy_names(package: str, places: Mapping[str, str]) -> Callable[[str], Any]:
     """A `__getattr__` for a package, which loads a name from its `module:name`, or one of its modules."""
 
     def find(name: str) -> Any:
         if name in places:
-            vars(sys.modules[package])[name] = value = _load(places[name])
+            vars(sys.modules[package])[name] = value = pkgutil.resolve_name(places[name])
             return value
         may_be_module = (
             name.isidentifier() and not name.startswith("_") and "__path__" in vars(sys.modules[package])
@@ -52,7 +47,7 @@ def in_compat(place: str) -> Callable[..., Any]:
     """
 
     def forward(*arguments: Any, **keywords: Any) -> Any:
-        return _load(f"tune.compat.{place}")(*arguments, **keywords)
+        return pkgutil.resolve_name(f"tune.compat.{place}")(*arguments, **keywords)
 
     forward.__name__ = forward.__qualname__ = place.partition(":")[2]
     forward.__doc__ = f"For scripts written for Ray Tune: see tune.compat.{place}."

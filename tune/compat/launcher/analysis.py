@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tune.analysis import experiment
-from tune.compat import attributes, histories
+from tune.compat.attributes import kept_checkpoints
+from tune.compat.histories import figures_of
 from tune.compat.notices import assumed_mode, warn_once
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, did_you_mean
-from tune.core.events import RunStarted
 from tune.core.older import also_takes
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER
@@ -26,10 +25,10 @@ if TYPE_CHECKING:
 _SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
 
 
-class ExperimentAnalysis:
+class ExperimentAnalysis(experiment.ExperimentAnalysis):
     """An experiment's results, compared as Ray Tune compares them: by score alone, however a trial ended.
 
-    What only tune has, such as `report` and `importance`, is answered by `tune.ExperimentAnalysis`.
+    What only tune has, such as `report` and `importance`, keeps tune's rules.
     """
 
     @also_takes(
@@ -37,32 +36,16 @@ class ExperimentAnalysis:
     )
     def __init__(
         self,
-        source: str | os.PathLike[str] | experiment.ExperimentAnalysis,
+        experiment_path: Any,
         default_metric: str | None = None,
         default_mode: str | None = None,
-        *,
-        trials: Sequence[Trial] | None = None,
     ) -> None:
-        if not isinstance(source, experiment.ExperimentAnalysis):
-            source = experiment.ExperimentAnalysis(source, default_metric, default_mode)
-        self._native = source
-        self.trials = list(trials or source.trials)
+        super().__init__(experiment_path, default_metric, default_mode)
         # Read now, because scripts ask after their temporary folder has gone.
-        self._run = source.view.state.run
-        self._results = {trial.trial_id: histories.results_so_far(trial) for trial in self.trials}
-        self._kept = {trial.trial_id: histories.kept_checkpoints(trial) for trial in self.trials}
+        self._results = {trial.trial_id: self.view.state.results_of(trial) for trial in self.trials}
         self._has_defaults = bool(default_metric or default_mode)
         self._given_mode = default_mode and parse_mode(default_mode)
-        self.default_metric = default_metric or source.default_metric or (default_mode and RETURNED_NUMBER)
-        self.default_mode = self._given_mode or self._modes.get(self.default_metric or "")
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._native, name)
-
-    def __repr__(self) -> str:
-        return repr(self._native)
+        self.default_metric = self.default_metric or (default_mode and RETURNED_NUMBER)
 
     def get_best_trial(
         self,
@@ -75,13 +58,13 @@ class ExperimentAnalysis:
 
         `scope` is `last`, `all` (the best at any step), `avg`, `last-5-avg` or `last-10-avg`.
         """
-        if _has_tunes_own_rules(self._run):
-            return self._native.get_best_trial(metric, mode, scope)
+        if self._has_tunes_own_rules():
+            return super().get_best_trial(metric, mode, scope)
         if len(self.trials) == 1:
             return self.trials[0]
         if scope not in _SCOPES:
             raise ConfigError(f"There is no scope {scope!r}.{did_you_mean(scope, _SCOPES)}")
-        goal = self._objective(metric, mode)
+        goal = self._goal(metric, mode)
         scores = {
             trial: figures[goal.mode if scope == "all" else scope]
             for trial in self.trials
@@ -96,19 +79,6 @@ class ExperimentAnalysis:
         elif scope == "last" and self._modes.get(goal.metric) == goal.mode:
             _warn_if_unfinished(best)
         return best
-
-    def get_best_config(
-        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
-    ) -> dict[str, Any] | None:
-        """The config of `get_best_trial`."""
-        trial = self.get_best_trial(metric, mode, scope)
-        return None if trial is None else trial.config
-
-    get_best_logdir = attributes.get_best_logdir
-    results = property(attributes.last_results)
-    best_trial = property(get_best_trial, doc="The trial with the best last score.")
-    best_config = property(get_best_config, doc="The best trial's config.")
-    best_logdir = best_path = property(get_best_logdir, doc="The best trial's folder.")
 
     @property
     def best_result(self) -> dict[str, Any]:
@@ -138,13 +108,11 @@ class ExperimentAnalysis:
         return_path: bool = False,
     ) -> Any:
         """Of the trial's `best_checkpoints`, the first with the best score. By default, the best trial's."""
-        chosen = (
-            self.get_best_trial(metric, mode) if trial is None else attributes.trial_named(self.trials, trial)
-        )
+        chosen = self.get_best_trial(metric, mode) if trial is None else self._trial(trial)
         if chosen is None:
             return None
         # A metric that only a scheduler or the journal names is no default in Ray, which goes by the step.
-        goal = self._objective(metric or (ITERATION if mode and not self._has_defaults else None), mode)
+        goal = self._goal(metric or (ITERATION if mode and not self._has_defaults else None), mode)
         checkpoints = self.best_checkpoints(chosen)
         if (index := _best_of(goal, [checkpoint.metrics for checkpoint in checkpoints])) is None:
             warn_once(f"{chosen.trial_id} has no checkpoint with a number for {goal.metric!r}.")
@@ -163,8 +131,8 @@ class ExperimentAnalysis:
 
         A last checkpoint that is kept only for being the last is not among them.
         """
-        settings = self._run.settings if self._run else {}
-        kept = self._kept[trial.trial_id]
+        settings = self.view.state.run.settings if self.view.state.run else {}
+        kept = kept_checkpoints(self, trial)
         if attribute := settings.get("checkpoint_score_attr"):
             has_order = attribute.startswith(("min-", "max-"))
             name = attribute[4:] if has_order else attribute
@@ -175,7 +143,7 @@ class ExperimentAnalysis:
     def get_trial_checkpoints_paths(self, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
         """The folders of a trial's `best_checkpoints`, each with its value of the metric."""
         key = metric or (self._has_defaults and self.default_metric) or ITERATION
-        checkpoints = self.best_checkpoints(attributes.trial_named(self.trials, trial))
+        checkpoints = self.best_checkpoints(self._trial(trial))
         return [(checkpoint.path, checkpoint.metrics.get(key)) for checkpoint in checkpoints]
 
     def get_all_configs(self, prefix: bool = False) -> dict[str, dict[str, Any]]:
@@ -210,18 +178,21 @@ class ExperimentAnalysis:
 
     @cached_property
     def _figures(self) -> dict[str, dict[str, dict[str, float]]]:
-        return {trial_id: histories.figures_of(results) for trial_id, results in self._results.items()}
+        return {trial_id: figures_of(results) for trial_id, results in self._results.items()}
 
-    @property
-    def _modes(self) -> dict[str, str]:
-        return {goal.metric: goal.mode for goal in self._run.objectives} if self._run else {}
-
-    def _objective(self, metric: str | None, mode: str | None) -> Objective:
+    def _goal(self, metric: str | None, mode: str | None) -> Objective:
         """The run's mode serves any metric. Where Ray 2.61 has none, a scheduler's serves its own."""
         if not (metric := metric or self.default_metric):
             raise ConfigError("The run had no metric. Pass metric= and mode= to tune.run(), or to this call.")
         mode = mode or self._given_mode or self._modes.get(metric) or assumed_mode(metric)
         return Objective(metric, parse_mode(mode))
+
+    def _has_tunes_own_rules(self) -> bool:
+        """Ray has none of these options, and a comparison of bare scores would ignore them."""
+        run = self.view.state.run
+        return run is not None and bool(
+            run.constraints or run.settings.get("confirm") or run.settings.get("seeds_per_config", 1) > 1
+        )
 
     def _best_or_error(self) -> Trial:
         if (trial := self.get_best_trial()) is None:
@@ -229,13 +200,6 @@ class ExperimentAnalysis:
                 f"There is no best trial: none has a finite number for {self.default_metric!r}."
             )
         return trial
-
-
-def _has_tunes_own_rules(run: RunStarted | None) -> bool:
-    """Ray has none of these options, and a comparison of bare scores would ignore them."""
-    return run is not None and bool(
-        run.constraints or run.settings.get("confirm") or run.settings.get("seeds_per_config", 1) > 1
-    )
 
 
 def _warn_if_unfinished(best: Trial) -> None:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from tune.api import run as _run
 from tune.compat import results, tuner
-from tune.compat.histories import kept_checkpoints
 from tune.compat.launcher.analysis import ExperimentAnalysis
 from tune.core.checkpoint import Checkpoint
 from tune.core.ranking import parse_mode
@@ -17,18 +16,14 @@ from tune.core.result import lookup
 class Result(results.Result):
     """One trial: its `config`, last `metrics`, latest `checkpoint`, `error` and `path`."""
 
-    _opens: Any = ExperimentAnalysis
-
-    @classmethod
-    def from_path(cls, path: Any, storage_filesystem: Any = None) -> Self:
-        """The result in a trial's folder. Its `best_checkpoints` are all that are there, oldest first."""
-        result = super().from_path(path, storage_filesystem)
-        result.best_checkpoints = [(each, dict(each.metrics)) for each in kept_checkpoints(result._trial)]
-        return result
-
     @cached_property
     def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
-        """The `num_to_keep` best, each with its metrics, the best last. Without a score, later is better."""
+        """The `num_to_keep` best, each with its metrics, the best last. Without a score, later is better.
+
+        After `from_path` they are all that are there, oldest first.
+        """
+        if not isinstance(self._analysis, ExperimentAnalysis):
+            return super().best_checkpoints
         return [(each, dict(each.metrics)) for each in self._analysis.best_checkpoints(self._trial)]
 
     def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint | None:
@@ -48,9 +43,6 @@ class ResultGrid(results.ResultGrid):
 
     _result_class = Result
 
-    def _has_only_one_answer(self, metric: str | None) -> bool:
-        return len(self) == 1
-
 
 class Tuner(tuner.Tuner):
     """Describes a run, which `fit` carries out. Its results compare trials as Ray Tune does."""
@@ -66,4 +58,4 @@ def run(*arguments: Any, **options: Any) -> ExperimentAnalysis:
 
 def _analysed(analysis: Any, options: dict[str, Any]) -> ExperimentAnalysis:
     single = {name: value for name, value in options.items() if isinstance(value, str)}
-    return ExperimentAnalysis(analysis, single.get("metric"), single.get("mode"))
+    return ExperimentAnalysis(analysis.view, single.get("metric"), single.get("mode"))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from tune.compat import runtime as _runtime
 from tune.compat.lacking import lacking_names
 from tune.compat.notices import drop_arguments, warn_of_no_effect, warn_once
+from tune.core.environment import variables_set
 from tune.core.errors import ConfigError, TuneError
 from tune.worker.session import current_session, get_context
 
@@ -37,18 +38,12 @@ _MEANINGLESS = (
     *("storage", "temp_dir", "webui_host"),
 )
 
-_replaced: dict[str, str | None] = {}
-"""What the variables of `runtime_env` were before `init`."""
+_undoing = ExitStack()
+"""Takes back the variables of `runtime_env`."""
 
 
 class _Context(dict[str, Any]):
     """What `init` returns, which scripts print or use in a `with`."""
-
-    dashboard_url = None
-
-    @property
-    def address_info(self) -> dict[str, Any]:
-        return dict(self)
 
     def __enter__(self) -> _Context:
         return self
@@ -101,8 +96,7 @@ def _apply(runtime_env: Mapping[str, Any], *, is_local: bool) -> None:
     for name, value in runtime_env.items():
         if name == "env_vars" and is_local:
             kept = {_runtime.KEEP_THREADS_VARIABLE: "1"} if any("THREADS" in key for key in value) else {}
-            _replaced.update({key: os.environ.get(key) for key in {**value, **kept}})
-            os.environ.update(value, **kept)
+            _undoing.enter_context(variables_set({**value, **kept}))
         else:
             warn_of_no_effect(
                 "ray.init's runtime_env", name, "trials use the Python that they find installed"
@@ -112,11 +106,7 @@ def _apply(runtime_env: Mapping[str, Any], *, is_local: bool) -> None:
 def shutdown() -> None:
     """Undoes `init`."""
     _runtime.executor = None
-    while _replaced:
-        name, before = _replaced.popitem()
-        os.environ.pop(name, None)
-        if before is not None:
-            os.environ[name] = before
+    _undoing.close()
 
 
 def is_initialized() -> bool:
@@ -178,7 +168,4 @@ def get_gpu_ids() -> list[int | str]:
     return [int(name) if name.isdecimal() else name for name in devices if name]
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("tune", "rllib"):
-        return importlib.import_module("tune" if name == "tune" else "ray.rllib")
-    return lacking_names(__name__)(name)
+__getattr__ = lacking_names(__name__, tune="tune:", rllib="ray.rllib:")

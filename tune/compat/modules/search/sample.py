@@ -1,6 +1,5 @@
 """`ray.tune.search.sample`."""
 
-from tune.compat.lacking import lacking_names
 from tune.space.constructors import (
     choice,
     grid_search,
@@ -18,5 +17,3 @@ from tune.space.constructors import (
 )
 from tune.space.domains import Choice as Categorical
 from tune.space.domains import Domain, Function
-
-__getattr__ = lacking_names(__name__)

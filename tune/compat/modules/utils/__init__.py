@@ -1,8 +1,5 @@
 """`ray.tune.utils`."""
 
-from tune.compat.lacking import lacking_names
 from tune.compat.ray import get as get_pinned_object
 from tune.compat.ray import put as pin_in_object_store
-from tune.compat.utils import flatten_dict, merge_dicts, unflatten_dict, validate_save_restore
-
-__getattr__ = lacking_names(__name__)
+from tune.compat.utils import date_str, flatten_dict, merge_dicts, unflatten_dict, validate_save_restore

@@ -1,3 +1,3 @@
 """`ray.tune.utils.util`."""
 
-from tune.compat.utils import flatten_dict, merge_dicts, unflatten_dict, validate_save_restore
+from tune.compat.utils import date_str, flatten_dict, merge_dicts, unflatten_dict, validate_save_restore

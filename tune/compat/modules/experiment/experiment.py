@@ -1,0 +1,3 @@
+"""`ray.tune.experiment.experiment`."""
+
+from tune.api import Experiment

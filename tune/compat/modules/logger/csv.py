@@ -1,0 +1,3 @@
+"""`ray.tune.logger.csv`."""
+
+from tune.compat.loggers import CSVLogger, CSVLoggerCallback

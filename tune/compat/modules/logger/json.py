@@ -1,0 +1,3 @@
+"""`ray.tune.logger.json`."""
+
+from tune.compat.loggers import JsonLogger, JsonLoggerCallback

@@ -1,0 +1,3 @@
+"""`ray.tune.logger.tensorboardx`."""
+
+from tune.compat.loggers import TBXLogger, TBXLoggerCallback

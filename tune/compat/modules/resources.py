@@ -1,0 +1,3 @@
+"""`ray.tune.resources`."""
+
+from tune.compat.resources import PlacementGroupFactory, Resources

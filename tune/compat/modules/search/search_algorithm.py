@@ -1,0 +1,3 @@
+"""`ray.tune.search.search_algorithm`."""
+
+from tune.search import SearchAlgorithm

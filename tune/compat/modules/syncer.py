@@ -1,0 +1,3 @@
+"""`ray.tune.syncer`."""
+
+from tune.compat.configs import SyncConfig

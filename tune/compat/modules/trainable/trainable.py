@@ -1,0 +1,3 @@
+"""`ray.tune.trainable.trainable`."""
+
+from tune.worker.trainable import Trainable

@@ -1,0 +1,3 @@
+"""`ray.tune.tune`."""
+
+from tune.api import run, run_experiments

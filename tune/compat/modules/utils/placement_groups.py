@@ -1,0 +1,3 @@
+"""`ray.tune.utils.placement_groups`."""
+
+from tune.compat.resources import PlacementGroupFactory

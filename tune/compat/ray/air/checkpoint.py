@@ -1,0 +1,3 @@
+"""`ray.air.checkpoint`."""
+
+from tune.core.checkpoint import Checkpoint

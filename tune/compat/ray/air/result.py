@@ -1,0 +1,3 @@
+"""`ray.air.result`."""
+
+from tune.compat.results import Result
