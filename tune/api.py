@@ -146,7 +146,7 @@ def run_experiments(
         options: Those of `tune.run`, for every experiment and in place of its own. Each experiment gets
             its own copy of a scheduler, searcher or stopper.
     """
-    from tune.driver.together import prepare
+    from tune.driver.together import run_together
     from tune.specfile.experiments import read_dict, read_file
 
     if isinstance(experiments, str | os.PathLike):
@@ -166,9 +166,9 @@ def run_experiments(
                 other.options.get(name) is each.options[name] for other in merged[:number]
             ):
                 each.options[name] = copy.deepcopy(each.options[name])
-    outcomes = prepare(
+    outcomes = run_together(
         replace(reading, experiments=merged), checked_launch, "run it again with resume=True"
-    ).run()
+    )
     trials = []
     for outcome in outcomes:
         if isinstance(outcome, Exception):

@@ -57,3 +57,10 @@ def test_a_dict_checkpoint_follows_a_moved_name(tmp_path):
 def test_a_method_of_a_renamed_class_is_found():
     method = pickle.PROTO + b"\x04ctune.worker.command\nCommand.__call__\n."
     assert pickling.load(io.BytesIO(method)) is type(tune.command("true")).__call__
+
+
+def test_a_stand_in_for_what_ray_has_and_tune_lacks_still_names_the_way_round():
+    """A script's trainable holds one if it has a branch that is never taken, such as for W&B."""
+    stored = b"\x80\x02ctune.compat.notices\nMissing\n)\x81}V_about\nVsetup_wandb\nVLog by hand.\n\x86sb."
+    with pytest.raises(tune.TuneError, match=r"does not have setup_wandb. Log by hand"):
+        pickling.load(io.BytesIO(stored))()

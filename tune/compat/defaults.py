@@ -41,7 +41,6 @@ def add_launchers_defaults(options: dict[str, Any], trainable: Any) -> None:
     if options.get("keep_checkpoints_num"):
         _fill(options, "checkpoint_score_attr", f"max-{TIMESTAMP}")  # The latest, and no others.
     _add_limits(options)
-    _fill(options, "checkpoint_at_end", False)
 
 
 def add_tuners_defaults(options: dict[str, Any], target: Any) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
-from tune.compat.notices import refuse
+from tune.compat.notices import Missing
 from tune.core.older import lazy_names
 
 RAY = "tune.compat.ray"
@@ -74,31 +74,6 @@ LACKING: dict[str, str] = {
 """Modules, with all below them, and single names; each with the way round."""
 
 
-class Missing:
-    """Stands for a name in `LACKING`. Calling it, subclassing it or reading from it gives the way round."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        refuse(_rays_name(self._name), way_round_for(self._name))
-
-    __mro_entries__ = __call__
-
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
-        self()
-
-    def __repr__(self) -> str:
-        return f"<{_rays_name(self._name)}, which tune does not have>"
-
-
-Repeater = Missing("tune.search.Repeater")
-ResourceChangingScheduler = Missing("tune.schedulers.ResourceChangingScheduler")
-ResumeConfig = Missing("tune.ResumeConfig")
-
-
 def lacking_names(module: str, **places: str) -> Callable[[str], Any]:
     """A `__getattr__` for one of Ray's modules. It finds what is lacking there, and the modules below it.
 
@@ -111,7 +86,7 @@ def lacking_names(module: str, **places: str) -> Callable[[str], Any]:
             return lazy_names(module, places)(name)
         if name.isupper():  # A constant would be used as a key, where nothing could object.
             raise ImportError(f"tune does not have {_rays_name(full_name)}. {way_round}")
-        return Missing(full_name)
+        return Missing(_rays_name(full_name), way_round)
 
     return find
 
@@ -139,3 +114,9 @@ def way_round_for(name: str) -> str:
 
 def _rays_name(name: str) -> str:
     return name.removeprefix("tune.compat.") if name.startswith("tune.compat.") else f"ray.{name}"
+
+
+# For tune's own packages, which load this file only when one of these is asked for.
+Repeater = lacking_names("tune.search")("Repeater")
+ResourceChangingScheduler = lacking_names("tune.schedulers")("ResourceChangingScheduler")
+ResumeConfig = lacking_names("tune")("ResumeConfig")

@@ -61,3 +61,26 @@ def refuse_filesystem(storage_filesystem: Any) -> None:
     """For the calls that take one. None, which is Ray's default, passes."""
     if storage_filesystem is not None:
         refuse("storage_filesystem=", "Use a local or mounted folder.")
+
+
+class Missing:
+    """Stands for something of Ray's that tune lacks. Calling it, subclassing it or reading from it raises.
+
+    A stored trainable that imported one holds a pickle of it.
+    """
+
+    def __init__(self, name: str, way_round: str) -> None:
+        self._about = name, way_round
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(*self._about)
+
+    __mro_entries__ = __call__
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        self()
+
+    def __repr__(self) -> str:
+        return f"<{self._about[0]}, which tune does not have>"

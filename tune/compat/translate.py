@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tune.compat import defaults, runtime
-from tune.compat.lacking import Missing
+from tune.compat.notices import Missing
 from tune.compat.old_functions import in_todays_form
 from tune.compat.resources import summed, with_no_cpu_by_default
 from tune.shipping.wrappers import Wrapped

@@ -240,7 +240,7 @@ class _Run:
         elif note.status != "RUNNING":
             self._settings.client.update_run(note.run_id, status="RUNNING")
         if target.trial.is_finished and self._settings.saves_artifact:
-            with self._experiment.outbox.uploading():
+            with self._experiment.outbox.uploading:
                 self._settings.client.log_artifacts(note.run_id, target.trial.path)
         self.note = self._keep(note._replace(status=target.status))
         self._reached = target

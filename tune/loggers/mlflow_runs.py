@@ -7,8 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -80,7 +79,8 @@ class Outbox:
         self.given_up = threading.Event()
         self._idle.set()
         self._succeeded_at = 0.0
-        self._is_uploading = False
+        self.uploading = threading.Lock()
+        """Held around a call that may rightly take long."""
         self._has_failed = False
 
     def put(self, trial_id: str, job: Callable[[], None]) -> None:
@@ -95,15 +95,6 @@ class Outbox:
         """Writes it, unless the answer came so late that another driver may have the folder."""
         return note if self.given_up.is_set() else note.write(path)
 
-    @contextmanager
-    def uploading(self) -> Iterator[None]:
-        """Around a call that may rightly take long."""
-        self._is_uploading = True
-        try:
-            yield
-        finally:
-            self._is_uploading = False
-
     def finish(self, patience_s: float, remedy: str = "") -> None:
         """Waits for as long as jobs keep succeeding."""
         began = time.monotonic()
@@ -114,7 +105,7 @@ class Outbox:
             # Waiting would not help where the server turns a try down, as for a wrong token.
             is_refused = sum(http_status(error) < 500 for error in errors) == len(behind)
             now = time.monotonic()
-            is_overdue = now > max(began, self._succeeded_at) + patience_s and not self._is_uploading
+            is_overdue = now > max(began, self._succeeded_at) + patience_s and not self.uploading.locked()
             if behind and (is_refused or is_overdue):
                 self.given_up.set()
                 cause = errors[-1] if errors else "it does not answer."
