@@ -99,7 +99,7 @@ def _level_of(step: float) -> int:
 
 
 class SearchData:
-    """The configs tried so far. The arrays have a row for each observation, as of the latest `refresh`.
+    """The configs tried so far. The arrays exist from the first `refresh`, with a row for each observation.
 
     Attributes:
         rows: The points, as the encoding gives them.
@@ -129,10 +129,10 @@ class SearchData:
         self._by_config: dict[int, Observation | None] = {}
         self._by_trial: dict[str, tuple[Observation, _Replicate]] = {}
         self._stale: dict[int, Observation] = {}
-        self.rows: Array = np.empty((0, self.encoding.width))
-        self.statuses: NDArray[np.int64] = np.empty(0, dtype=np.int64)
-        self.scores: Array = np.empty((0, len(self.objectives) + len(self.constraints)))
-        self.recent_bests: Array = np.empty((0, 1))
+        self._rows = np.empty((0, self.encoding.width))
+        self._scores = np.empty((0, len(self.objectives) + len(self.constraints)))
+        self._recent_bests = np.empty((0, 1))
+        self._statuses = np.empty(0, dtype=np.int64)
         self._curves: dict[int, Array] = {}
 
     @property
@@ -212,19 +212,18 @@ class SearchData:
 
     def refresh(self) -> None:
         """Brings the arrays up to date. Doing so only before a suggestion keeps results cheap."""
-        if new := self.observations[len(self.rows) :]:
-            self.rows = np.vstack([self.rows, *(self.encoding.row(each.point) for each in new)])
-            self.statuses = np.resize(self.statuses, len(self.rows))
-            self.scores = _lengthened(self.scores, len(new))
-            self.recent_bests = _lengthened(self.recent_bests, len(new))
-            self._curves = {level: _lengthened(curve, len(new)) for level, curve in self._curves.items()}
         for observation in self._stale.values():
             statuses = {replicate.status for replicate in observation.replicates}
             observation.status = ConfigStatus.FAILED if ConfigStatus.FAILED in statuses else max(statuses)
-            self.statuses[observation.index] = observation.status
+            self._statuses[observation.index] = observation.status
             self._summarise(observation)
         self._stale.clear()
-        self.curves = [self._curves[level] for level in sorted(self._curves)]
+        used = slice(len(self.observations))  # The buffers have room to grow.
+        self.rows: Array = self._rows[used]
+        self.statuses: NDArray[np.int64] = self._statuses[used]
+        self.scores: Array = self._scores[used]
+        self.recent_bests: Array = self._recent_bests[used]
+        self.curves: list[Array] = [self._curves[level][used] for level in sorted(self._curves)]
 
     def _summarise(self, observation: Observation) -> None:
         index = observation.index
@@ -234,13 +233,13 @@ class SearchData:
             # What it reported before it failed is no evidence.
             if each.status is observation.status and each.status is not ConfigStatus.FAILED and each.latest
         ]
-        self.scores[index] = _mean([each.latest for each in scored if each.latest]) if scored else np.nan
-        self.recent_bests[index] = _mean([(each.recent_best,) for each in scored]) if scored else np.nan
+        self._scores[index] = _mean([each.latest for each in scored if each.latest]) if scored else np.nan
+        self._recent_bests[index] = _mean([(each.recent_best,) for each in scored]) if scored else np.nan
         for curve in self._curves.values():
             curve[index] = np.nan
         for level in {level for each in scored for level in each.curve}:
             if level not in self._curves:
-                self._curves[level] = np.full_like(self.scores, np.nan)
+                self._curves[level] = np.full_like(self._scores, np.nan)
             self._curves[level][index] = _mean(
                 [each.curve[level][1] for each in scored if level in each.curve]
             )
@@ -261,8 +260,22 @@ class SearchData:
             self.outside += 1
             return None
         self.take(point)
-        self.observations.append(Observation(len(self.observations), point, config, **fields))
-        return self.observations[-1]
+        observation = Observation(len(self.observations), point, config, **fields)
+        if observation.index == len(self._rows):
+            self._grow()
+        self._rows[observation.index] = self.encoding.row(point)
+        self.observations.append(observation)
+        return observation
+
+    def _grow(self) -> None:
+        def doubled(array: Array) -> Array:
+            return np.concatenate([array, np.full((len(array) + 16, array.shape[1]), np.nan)])
+
+        self._rows = doubled(self._rows)
+        self._scores = doubled(self._scores)
+        self._recent_bests = doubled(self._recent_bests)
+        self._curves = {level: doubled(curve) for level, curve in self._curves.items()}
+        self._statuses = np.resize(self._statuses, len(self._rows))
 
     def _go_back(self, replicate: _Replicate, progress: Progress) -> None:
         replicate.lows = {}
@@ -292,10 +305,6 @@ class SearchData:
             replicate.curve.setdefault(level, (index, replicate.latest))
             low = replicate.lows[level] = min(scores[0], replicate.lows.get(level, math.inf))
             replicate.recent_best = min(low, replicate.lows.get(level - 1, math.inf))
-
-
-def _lengthened(array: Array, rows: int) -> Array:
-    return np.concatenate([array, np.full((rows, array.shape[1]), np.nan)])
 
 
 def _mean(scores: Sequence[Scores]) -> Sequence[float]:
