@@ -1,5 +1,5 @@
 import pytest
-from cli_helpers import dry_run, mistakes
+from cli_helpers import dry_run, mistakes, write
 
 
 def test_all_mistakes_are_listed_with_their_lines():
@@ -50,6 +50,10 @@ def test_all_mistakes_are_listed_with_their_lines():
         ("run: x\ncommand: y", 2, "not both"),
         ("run: x\nmetric: loss", 2, "`mode: min`"),
         ("run: x\nscheduler: asha", 2, "needs a metric"),
+        ("run: x\nseed: 1\nconfig:\n  a: 1\n  seed: {eval: 1 / 0}", 5, "ZeroDivisionError"),
+        ("run: x\nmetric: loss\nmode: min\nscheduler: {type: asha, mode: max}", 4, "Give it once"),
+        ("run: x\nseed: 1\nconfirm: true", 3, "single metric"),
+        ("run: x\nscheduler:\n  type: asha\n  grace_period: 1\n  max_t: -1", 5, "max_t must be"),
         ("run: x\nnum_samples: 2\nrepeat: 3", 3, "two names"),
         ("run: x\nconfig:\n  a: 1\n  a: true", 4, "repeated from line 3, with another value"),
         ("run: x\nconfig:\n  a: {choice: [1]}\n  a: !literal {choice: [1]}", 4, "repeated"),
@@ -133,3 +137,16 @@ def test_sixty_four_levels_are_allowed():
 def test_a_file_is_named_with_its_ending():
     (line,) = mistakes("run: code/train:train", "--resume")
     assert line.startswith("e.yaml:1: ") and "Write code/train.py:train." in line
+
+
+@pytest.mark.parametrize(
+    ("trainable", "advice"),
+    [
+        ("unknown", "Write file.py:name or module:name."),
+        ("endless.py:A", "Add `stop: {training_iteration: 100}`"),
+    ],
+)
+def test_advice_on_a_trainable_is_in_a_files_words(trainable, advice):
+    write("endless.py", "import tune\nclass A(tune.Trainable):\n  def step(self): return {'loss': 1}\n")
+    (line,) = mistakes(f"seed: 1\nrun: {trainable}", "--resume")
+    assert line.startswith("e.yaml:2: ") and advice in line

@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import msgspec
+import click
 import pytest
 from findings_helpers import ASHA, noise, run, simulate
 from hypothesis import given, seed, settings
@@ -292,14 +293,16 @@ def test_a_watched_table_fits_its_terminal_and_is_whole_at_the_end(tmp_path):
 
     author = begun(tmp_path, 30)
     running = add_trial(author, [7], "running")
+    author.write(ev.Notice, "long " * 40 + "end.")
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "tune", "status", author.reader.folder.path, "--watch"]
     window = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "LINES": "20"}
     with DriverLock(author.reader.folder):
         watcher = subprocess.Popen(command, stdout=theirs, stderr=theirs, env=window)
         os.close(theirs)
-        screen = screen_with("more trials")
-        assert "study: running" in screen and running in screen and screen.count("\n") < 20
+        screen = click.unstyle(screen_with("end.\r\n\r\n"))
+        assert "study: running" in screen and running in screen and "more trials" in screen
+        assert sum(len(line) // 80 + 1 for line in screen.splitlines()) < 20
         add_trial(author, [5, 0], "completed")
         assert "Best: trial_00031 with loss=0." in screen_with("more trials")
     assert screen_with("trial_00029").count("trial_000") > 30

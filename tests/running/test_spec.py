@@ -135,3 +135,9 @@ def test_help_follows_from_the_table():
     assert parameters["scheduler"].default == "fifo"
     assert parameters["scheduler"].annotation == "TrialScheduler | str | Mapping[str, Any]"
     assert all(option.doc in tune.run.__doc__ for option in OPTIONS.values())
+
+
+def test_a_quirk_is_no_change_of_settings():
+    """Else to resume a launched script would report an option that it never set."""
+    plan, _ = make_plan(ExperimentSpec(quirks=["no_save_at_end"]), print)
+    assert plan.checkpoint_at_end is False and plan.settings["checkpoint_at_end"] is None

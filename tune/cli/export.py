@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from tune.cli.findings import export_best
+from tune.cli.lookup import folder_argument
 from tune.cli.output import json_option, say
 from tune.core.errors import ConfigError
 from tune.core.events import Reported
@@ -25,7 +26,7 @@ _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml"
 
 
 @click.command()
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.option("--output", "-o", metavar="FILE", help="Write to this file, not to standard output.")
 @click.option(
     "--format",
@@ -43,7 +44,7 @@ _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".jsonl", ".yaml", ".yml"
 @click.option("--mode", metavar="min|max", help="With --best, whether lower or higher is better.")
 @json_option
 def export(
-    directory: str,
+    folder: ExperimentFolder,
     output: str | None,
     file_format: str | None,
     every_result: bool,
@@ -53,7 +54,6 @@ def export(
     as_json: bool,
 ) -> None:
     """Write the results as CSV or JSON, or hand over the best trial."""
-    folder = ExperimentFolder(directory)
     if best_out is not None:
         if output or file_format or every_result:
             raise ConfigError("--best writes a folder of its own, so leave out --output, --format and --all.")
@@ -70,7 +70,7 @@ def export(
     is_json = (
         as_json or file_format == "json" or (not file_format and (output or "").lower().endswith(".json"))
     )
-    records = list(_records(ExperimentView.open(directory), every_result))
+    records = list(_records(ExperimentView.open(folder.path), every_result))
     text = json.dumps(json_ready(records), indent=2) + "\n" if is_json else _as_csv(records)
     data = text.encode(errors="backslashreplace")
     if output in (None, "-"):
@@ -109,9 +109,8 @@ def _records(view: ExperimentView, every_result: bool) -> Iterator[dict[str, Any
 
 
 def _as_csv(records: list[dict[str, Any]]) -> str:
-    about = ["trial_id", "status", "stop_reason"]
-    if any(record["role"] != "search" for record in records):
-        about.append("role")
+    has_roles = any(record["role"] != "search" for record in records)
+    about = ["trial_id", "status", "stop_reason", *(["role"] if has_roles else [])]
     rows = [
         {
             **{key: record[key] for key in about},

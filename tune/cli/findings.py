@@ -11,12 +11,13 @@ from typing import Any
 import click
 
 from tune.analysis.experiment import ExperimentAnalysis
+from tune.cli.lookup import folder_argument
 from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
 from tune.core.errors import ConfigError, TuneError
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.space.values import flatten, label
-from tune.storage.folder import existing_folder
+from tune.storage.folder import ExperimentFolder
 from tune.views.best import checkpoint_of_best
 from tune.views.experiment import ExperimentView
 from tune.views.text import pairs
@@ -61,13 +62,13 @@ def best_record(view: ExperimentView) -> dict[str, Any] | None:
 
 
 @click.command()
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @_metric_option
 @_mode_option
 @json_option
-def best(directory: str, metric: str | None, mode: str | None, as_json: bool) -> None:
+def best(folder: ExperimentFolder, metric: str | None, mode: str | None, as_json: bool) -> None:
     """Show the best trial, with its config, metrics and checkpoint."""
-    opened = ExperimentView.open(directory)
+    opened = ExperimentView.open(folder.path)
     view = opened.ranked_by(objective := _objective(opened, metric, mode))
     record = best_record(view)
     if record is None or (trial := view.best) is None:
@@ -86,11 +87,11 @@ def best(directory: str, metric: str | None, mode: str | None, as_json: bool) ->
 
 
 @click.command(short_help="Train the best configs again, and say which really wins.")
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.option("--top", type=click.IntRange(min=1), help="How many configs to train again.  [default: 3]")
 @click.option("--repeats", type=click.IntRange(min=2), help="On how many fresh seeds.  [default: 5]")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
-def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool) -> None:
+def confirm(folder: ExperimentFolder, top: int | None, repeats: int | None, as_json: bool) -> None:
     """Train the best configs again on fresh seeds, and say which really wins.
 
     Fresh runs that the experiment already has are kept. This loads the stored trainable, so use it only on
@@ -103,31 +104,31 @@ def confirm(directory: str, top: int | None, repeats: int | None, as_json: bool)
         if as_json:
             redirected.enter_context(output_to_stderr())
             redirected.enter_context(contextlib.redirect_stdout(sys.stderr))
-        analysis = _confirmed(directory, asked, verbose=0 if as_json else 1)
+        analysis = _confirmed(folder, asked, verbose=0 if as_json else 1)
     if (verdict := analysis.view.verdict) is None:
         raise TuneError("There is no verdict: too few fresh runs were made.")
     if as_json:
         trial = analysis.best_trial
-        found = {
-            "metric": verdict.objective.metric,
-            "mode": verdict.objective.mode,
-            "best_trial": trial and trial.trial_id,
-            "summary": in_words(verdict),
-            "cautions": cautions(verdict),
-            "verdict": verdict.rows(),
-        }
-        print_json(found)
+        print_json(
+            {
+                "metric": verdict.objective.metric,
+                "mode": verdict.objective.mode,
+                "best_trial": trial and trial.trial_id,
+                "summary": in_words(verdict),
+                "cautions": cautions(verdict),
+                "verdict": verdict.rows(),
+            }
+        )
     if verdict.winner is None:
         raise TuneError("No finalist held up on the fresh seeds. Look at their errors, or raise --top.")
 
 
-def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> ExperimentAnalysis:
+def _confirmed(folder: ExperimentFolder, asked: dict[str, int], verbose: int) -> ExperimentAnalysis:
     from tune.driver.interrupts import Interrupts
     from tune.driver.launch import Launch
     from tune.shipping.stored import load_stored
     from tune.spec.options import ExperimentSpec
 
-    folder = existing_folder(directory)
     stored = load_stored(folder, as_it_ran=True)
     if lost := [name for name in stored.lost_options if name in _SHAPE_TRAINING]:
         raise ConfigError(
@@ -154,14 +155,16 @@ def _confirmed(directory: str, asked: dict[str, int], verbose: int) -> Experimen
 
 
 @click.command()
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: DIR/report.html]")
 @_metric_option
 @_mode_option
 @click.option("--json", "as_json", is_flag=True, help="Print the file's path and size as JSON.")
-def report(directory: str, output: str | None, metric: str | None, mode: str | None, as_json: bool) -> None:
+def report(
+    folder: ExperimentFolder, output: str | None, metric: str | None, mode: str | None, as_json: bool
+) -> None:
     """Write an HTML report, in one file that works offline. The experiment may still be running."""
-    view = ExperimentView.open(directory)
+    view = ExperimentView.open(folder.path)
     if metric or mode:
         _objective(view, metric, mode)
     path = ExperimentAnalysis(view, metric, mode).report(output)

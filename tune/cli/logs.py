@@ -10,76 +10,70 @@ from contextlib import suppress
 
 import click
 
-from tune.cli.lookup import trial_in
-from tune.cli.output import complain, json_option, print_json
+from tune.cli.lookup import folder_argument, trial_in
+from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import ConfigError
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
 from tune.storage.reader import JournalReader
-from tune.views.text import printable
 from tune.worker.program.output import as_displayed
 
 _USUAL_FILES = ("output.log", "stdout", "stderr")
 _FOLLOW_S = 0.25
 
 
-class _Log:
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._position = 0
-
-    def new_lines(self, *, to_the_end: bool) -> Iterator[str]:
-        """A last line without its end is left for later, unless nothing more is to come."""
-        with suppress(FileNotFoundError), open(self._path, "rb") as file:
-            file.seek(self._position)
+def _new_lines(positions: dict[str, int], *, to_the_end: bool) -> Iterator[str]:
+    """Moves on in each file. A last line without its end is left for later, unless no more is to come."""
+    for path in positions:
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            file.seek(positions[path])
             for line in file:
                 if not (to_the_end or line.endswith(b"\n")):
-                    return
-                self._position += len(line)
+                    break
+                positions[path] += len(line)
                 yield as_displayed(line.decode(errors="replace"))
 
 
+def _lines(
+    reader: JournalReader, trial_id: str, paths: list[str], follow: bool, tail: int | None
+) -> Iterator[str]:
+    positions = dict.fromkeys(paths, 0)
+    while True:
+        # The driver is looked for first, so that the journal has all that one wrote before it went.
+        goes_on = follow and live_driver(reader.folder) and not reader.read_all().state[trial_id].is_finished
+        new = _new_lines(positions, to_the_end=not goes_on)
+        yield from new if tail is None else deque(new, maxlen=tail)
+        if not goes_on:
+            return
+        tail = None
+        time.sleep(_FOLLOW_S)
+
+
 @click.command()
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.argument("trial")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the trial ends.")
 @click.option("--tail", "-n", type=click.IntRange(min=0), metavar="N", help="Only the last N lines.")
 @json_option
-def logs(directory: str, trial: str, follow: bool, tail: int | None, as_json: bool) -> None:
+def logs(folder: ExperimentFolder, trial: str, follow: bool, tail: int | None, as_json: bool) -> None:
     """Print what a trial printed, and its error. TRIAL is an id, a number or a name."""
     if follow and as_json:
         raise ConfigError("Give --follow or --json, not both.")
-    reader = JournalReader(ExperimentFolder(directory)).read_all()
+    reader = JournalReader(folder).read_all()
     chosen = trial_in(reader.state, trial)
     own_names = reader.state.run and reader.state.run.settings.get("log_to_file")
-    names = dict.fromkeys([*_USUAL_FILES, *(own_names if isinstance(own_names, list | tuple) else ())])
+    names = [*_USUAL_FILES, *(own_names if isinstance(own_names, list | tuple) else ())]
     paths = [os.path.join(chosen.path, name) for name in names]
-    files = [_Log(path) for path in paths]
-    lines = []
-    while True:
-        goes_on = follow and live_driver(reader.folder) is not None
-        chosen = reader.read_all().state[chosen.trial_id]
-        goes_on = goes_on and not chosen.is_finished
-        new = (line for file in files for line in file.new_lines(to_the_end=not goes_on))
-        for line in new if tail is None else deque(new, maxlen=tail):
-            if as_json:
-                lines.append(line)
-            else:
-                click.echo(printable(line))
-        if not goes_on:
-            break
-        tail = None
-        time.sleep(_FOLLOW_S)
+    lines = _lines(reader, chosen.trial_id, paths, follow, tail)
     if as_json:
-        print_json(
-            {
-                "trial_id": chosen.trial_id,
-                "output": "".join(f"{line}\n" for line in lines),
-                "error": chosen.error,
-            }
-        )
-    elif chosen.error:
-        click.echo(printable(chosen.error))
+        output = "".join(f"{line}\n" for line in lines)
+        print_json({"trial_id": chosen.trial_id, "output": output, "error": chosen.error})
+        return
+    for line in lines:
+        say(line)
+    chosen = reader.read_all().state[chosen.trial_id]
+    if chosen.error:
+        say(chosen.error)
     elif not any(map(os.path.isfile, paths)):
         why = (
             "It has not started." if not chosen.attempt else "log_to_file or loggers sent it to the terminal."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+import click
+
 from tune.core.errors import ConfigError, near_miss_hint
 from tune.core.state import ExperimentState, trial_id_for
 from tune.core.trial import Trial
@@ -13,14 +15,19 @@ from tune.storage.folder import ExperimentFolder, existing_folder
 DEFAULT_STORAGE = "tune_results"
 
 
-def experiment_at(directory: str) -> ExperimentFolder:
+def _experiment_at(ctx: click.Context, _: click.Parameter, directory: str) -> ExperimentFolder | None:
     """By its folder, or by its name in ./tune_results."""
+    if ctx.resilient_parsing:  # The shell is completing a word.
+        return None
     stored = ExperimentFolder(os.path.join(DEFAULT_STORAGE, directory))
     is_name = not os.path.isfile(ExperimentFolder(directory).journal) and os.path.isfile(stored.journal)
     try:
         return existing_folder(stored.path if is_name else directory)
     except StorageError as error:
         raise ConfigError(str(error)) from None
+
+
+folder_argument = click.argument("folder", metavar="DIR", callback=_experiment_at)
 
 
 def trial_in(state: ExperimentState, word: str) -> Trial:

@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 import tune
-from tune.cli.lookup import experiment_at
 from tune.cli.output import FAILED, MISTAKE, complain
 from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.space.errors import SpaceError
@@ -25,17 +24,12 @@ _HOMES = {
     "best": "findings",
     "logs": "logs",
     "stop": "upkeep",
-    "debug": "debug",
+    "debug": "run",
     "confirm": "findings",
     "report": "findings",
     "export": "export",
     "repair": "upkeep",
 }
-
-
-def _experiment_path(ctx: click.Context, _: click.Parameter, directory: str) -> str:
-    """So that DIR means the same in every command."""
-    return directory if ctx.resilient_parsing else experiment_at(directory).path
 
 
 class _Commands(click.Group):
@@ -48,9 +42,6 @@ class _Commands(click.Group):
             hint = f" Did you mean 'tune run {cmd_name}'?" if is_file else did_you_mean(cmd_name, _HOMES)
             ctx.fail(f"There is no command {cmd_name!r}.{hint}")
         command: click.Command = getattr(importlib.import_module(f"tune.cli.{_HOMES[cmd_name]}"), cmd_name)
-        for parameter in command.params:
-            if parameter.name == "directory":
-                parameter.callback = _experiment_path
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

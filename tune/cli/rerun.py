@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 
+from tune.cli.lookup import trial_in
 from tune.cli.output import FAILED, complain, say
 from tune.core.checkpoint import Checkpoint
 from tune.core.messages import Reply, Report, Saved, Task
@@ -19,8 +20,13 @@ from tune.core.state import ExperimentState
 from tune.core.stopper import reaches
 from tune.core.trial import Progress, Status, Trial
 from tune.driver.planning import limited_scheduler
-from tune.shipping.stored import StoredRun
+from tune.shipping.context import read_context
+from tune.shipping.log_setup import restore
+from tune.shipping.stored import StoredRun, load_stored, modules_as_they_ran
 from tune.spec.options import ExperimentSpec
+from tune.storage.folder import ExperimentFolder
+from tune.storage.objects import ObjectStore
+from tune.storage.reader import JournalReader
 from tune.views.text import pairs
 from tune.worker.attempt import AttemptRunner
 from tune.worker.command import CommandError
@@ -45,12 +51,13 @@ class _Listener:
         self._step += 1
         self._seconds += message.seconds
         say(f"step {self._step}: {pairs(message.metrics)}")
-        trial = self._trial
         added = {ITERATION: self._step, "time_total_s": self._seconds, "time_this_iter_s": message.seconds}
-        result = Result(added | message.metrics, trial_id=trial.trial_id, config=trial.config)
-        was_ended_here = trial.status is Status.TERMINATED and self._step >= trial.progress.iteration
+        result = Result(added | message.metrics, trial_id=self._trial.trial_id, config=self._trial.config)
+        was_ended_here = (
+            self._trial.status is Status.TERMINATED and self._step >= self._trial.progress.iteration
+        )
         meets_stop = (
-            self._stop(trial.trial_id, result) if callable(self._stop) else reaches(result, self._stop)
+            self._stop(self._trial.trial_id, result) if callable(self._stop) else reaches(result, self._stop)
         )
         return Reply(
             stop=bool(was_ended_here or meets_stop or result.get("done") or reaches(result, self._limits))
@@ -65,8 +72,21 @@ def _terminate(*_: object) -> None:
     raise _Terminated
 
 
-def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start: bool) -> int:
-    """Prints each result, opens pdb on a failure, and returns the exit code."""
+def rerun(folder: ExperimentFolder, word: str, *, from_start: bool, as_it_ran: bool) -> int:
+    """`word` names the trial. Prints each result, opens pdb on a failure, and returns the exit code."""
+    trial_id = trial_in(JournalReader(folder).read_all().state, word).trial_id
+    context = read_context(folder.bundle)
+    if not as_it_ran and (edited := context.sources.edited()):
+        names = ", ".join(map(os.path.relpath, edited))
+        say(f"Edited since the run, and used as edited: {names}. For the run's own code, add --as-it-ran.")
+    with modules_as_they_ran(folder) if as_it_ran else contextlib.nullcontext():
+        stored = load_stored(folder)  # First, because objects in configs need its modules.
+        restore(context.logging)
+        state = JournalReader(folder, ObjectStore(folder.objects).load).read_all().state
+        return _run(stored, state, state[trial_id], from_start=from_start)
+
+
+def _run(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start: bool) -> int:
     saved = None if from_start else trial.saved
     start = saved.progress if saved else Progress()
     source = saved.under(state.path).path if saved else stored.options.get("restore")
@@ -97,8 +117,7 @@ def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start
             metrics=tuple(objective.metric for objective in state.objectives),
             chdir_to_trial_dir=bool(stored.options.get("chdir_to_trial_dir")),
         )
-        errors: list[BaseException] = []
-        runner = AttemptRunner(stored.trainable.target, surroundings, on_error=errors.append)
+        runner = AttemptRunner(stored.trainable.target, surroundings)
         try:
             exited = runner.run(task, stored.trainable.parameters)
         except _Terminated:
@@ -110,11 +129,10 @@ def rerun(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start
                 else "It ended without an error."
             )
             return 0
-        failure = errors[0] if errors else None
-        if not isinstance(failure, bdb.BdbQuit):
+        if not isinstance(runner.failure, bdb.BdbQuit):
             complain(exited.error)
         # A command's failure is in another process, so there is no frame to look at.
-        if not isinstance(failure, bdb.BdbQuit | CommandError | None):
+        if not isinstance(runner.failure, bdb.BdbQuit | CommandError | None):
             sys.stdout.flush()
-            pdb.post_mortem(failure.__traceback__)
+            pdb.post_mortem(runner.failure.__traceback__)
     return FAILED

@@ -1,4 +1,4 @@
-"""`tune run` and `tune schema`."""
+"""`tune run`, `tune debug` and `tune schema`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tune.cli.lookup import folder_argument
 from tune.cli.output import FAILED, MISTAKE, complain, json_option, output_to_stderr, print_json, say
 from tune.core.errors import ConfigError, TuneError
+from tune.storage.folder import ExperimentFolder
 from tune.views.text import counted, pairs, short
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ def run(
 ) -> None:
     """Run the experiments in a YAML or JSON file."""
     from tune.api import checked_launch
-    from tune.driver.together import prepare
+    from tune.driver.together import run_together
     from tune.specfile.experiments import read_file
     from tune.specfile.overrides import parse_override
 
@@ -71,15 +73,13 @@ def run(
         reading = read_file(file, overrides, notify=complain)
         for experiment in reading.experiments if resume or on_change else ():
             experiment.options["resume"] = experiment.options.get("resume") or True
-        group = prepare(
+        endings = run_together(
             reading, checked_launch, "run it again with --resume", on_change_hint="--on-change {}"
         )
-        endings = group.run()
-    codes = [
-        _exit_code(name, ending, len(endings) > 1) for name, ending in zip(group.names, endings, strict=True)
-    ]
+    named = [(each.name, ending) for each, ending in zip(reading.experiments, endings, strict=True)]
+    codes = [_exit_code(name, ending, len(named) > 1) for name, ending in named]
     if as_json:
-        print_json(list(map(_summary, group.names, endings)))
+        print_json([_summary(name, ending) for name, ending in named])
     sys.exit(max(codes))
 
 
@@ -150,6 +150,24 @@ def _described(experiment: Described, seen: Preview) -> str:
     elif options.get("seed") is None and any(domain.kind != "grid_search" for _, domain in domains):
         lines.append("These are for seed 0. Without `seed`, each run draws its own.")
     return "\n".join(lines)
+
+
+@click.command()
+@folder_argument
+@click.argument("trial")
+@click.option("--from-start", is_flag=True, help="Start afresh, not from its last checkpoint.")
+@click.option(
+    "--as-it-ran", is_flag=True, help="Use your modules as they were in the run, not as they are now."
+)
+def debug(folder: ExperimentFolder, trial: str, from_start: bool, as_it_ran: bool) -> None:
+    """Run a trial again in this process, and open pdb where it fails.
+
+    It has its config, its seed and its last checkpoint, and the experiment is left untouched. This loads the
+    stored trainable, so use it only on experiments that you trust.
+    """
+    from tune.cli.rerun import rerun
+
+    sys.exit(rerun(folder, trial, from_start=from_start, as_it_ran=as_it_ran))
 
 
 @click.command()

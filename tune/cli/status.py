@@ -14,7 +14,7 @@ import click
 import msgspec
 
 from tune.cli.listing import Listing, value_in
-from tune.cli.lookup import DEFAULT_STORAGE
+from tune.cli.lookup import DEFAULT_STORAGE, folder_argument
 from tune.cli.output import FAILED, complain, json_option, print_json, say
 from tune.core.errors import ConfigError
 from tune.core.result import ITERATION
@@ -100,7 +100,7 @@ def _progress(summary: Summary) -> str:
 
 
 @click.command()
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.option("--watch", is_flag=True, help="Keep it up to date until the run ends.")
 @click.option("--sort", metavar="COLUMN", help="Lowest first; for the experiment's metric, best first.")
 @click.option("--reverse", is_flag=True, help="In the opposite order.")
@@ -115,7 +115,7 @@ def _progress(summary: Summary) -> str:
 @click.option("--limit", type=click.IntRange(min=0), help="The most trials to show.")
 @json_option
 def status(
-    directory: str,
+    folder: ExperimentFolder,
     watch: bool,
     sort: str | None,
     reverse: bool,
@@ -129,7 +129,7 @@ def status(
         raise ConfigError("--columns is for the table. With --json, every value is printed.")
     click.get_current_context().call_on_close(gc.enable)
     gc.disable()  # Reading makes millions of objects and no cycles, so looking for those only costs time.
-    view = ExperimentView.open(directory)
+    view = ExperimentView.open(folder.path)
     shown = None
     while True:
         view.refresh()
@@ -175,7 +175,8 @@ def _draw(
     shown = chosen[:limit]
     redraws = is_watched and view.is_live
     if redraws and sys.stdout.isatty():
-        room = max(height - _LINES_AROUND_THE_ROWS - notices.count("\n"), 1)
+        notice_lines = sum(len(line) // width + 1 for line in notices.splitlines())
+        room = max(height - _LINES_AROUND_THE_ROWS - notice_lines, 1)
         kept = set(sorted(shown, key=lambda trial_id: trial_id not in view.running)[:room])
         shown = [trial_id for trial_id in shown if trial_id in kept]
     rows = [view.row(trial_id) for trial_id in shown]

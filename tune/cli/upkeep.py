@@ -6,10 +6,10 @@ import time
 
 import click
 
-from tune.cli.lookup import trial_in
+from tune.cli.lookup import folder_argument, trial_in
 from tune.cli.output import complain, json_option, print_json, say
 from tune.core.commands import EndTrial, StopRun
-from tune.core.errors import TuneError
+from tune.core.errors import TuneError, first_few
 from tune.storage.files import cannot_write
 from tune.storage.folder import ExperimentFolder
 from tune.storage.inbox import NotRunningError, send
@@ -23,11 +23,10 @@ _MOST_LINES_LISTED = 20
 
 
 @click.command(short_help="Stop a running experiment, or one of its trials.")
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @click.argument("trial", required=False)
-def stop(directory: str, trial: str | None) -> None:
+def stop(folder: ExperimentFolder, trial: str | None) -> None:
     """Stop a running experiment, which can be resumed, or end one of its trials."""
-    folder = ExperimentFolder(directory)
     reader = JournalReader(folder)
     trial_id = None if trial is None else trial_in(reader.read_all().state, trial).trial_id
     try:
@@ -51,13 +50,12 @@ def stop(directory: str, trial: str | None) -> None:
 
 
 @click.command(short_help="Save what can be saved of a damaged journal.")
-@click.argument("directory", metavar="DIR")
+@folder_argument
 @json_option
-def repair(directory: str, as_json: bool) -> None:
+def repair(folder: ExperimentFolder, as_json: bool) -> None:
     """Save all that can be saved of a damaged journal, and keep the original."""
     from tune.storage.repair import repair as repair_journal
 
-    folder = ExperimentFolder(directory)
     try:
         done = repair_journal(folder, complain)
     except OSError as error:
@@ -75,9 +73,6 @@ def repair(directory: str, as_json: bool) -> None:
     elif done.original is None:
         say(f"The journal is sound, with {kept}. Nothing was changed.")
     else:
-        lines = ", ".join(map(str, done.dropped_lines[:_MOST_LINES_LISTED]))
-        more = ", ..." * (len(done.dropped_lines) > _MOST_LINES_LISTED)
-        dropped = f"dropped {counted(len(done.dropped_lines), 'damaged line')}" + (
-            f" ({lines}{more})" if lines else ""
-        )
-        say(f"Kept {kept}, and {dropped}. The original is {done.original}.")
+        dropped = counted(len(done.dropped_lines), "damaged line")
+        which = f" ({first_few(done.dropped_lines, _MOST_LINES_LISTED)})" if done.dropped_lines else ""
+        say(f"Kept {kept}, and dropped {dropped}{which}. The original is {done.original}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -43,16 +43,19 @@ def about(option: str) -> Iterator[None]:
         raise
 
 
+def first_few(items: Sequence[object], most: int) -> str:
+    """With commas between them, and dots in place of the rest."""
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
+
+
 def did_you_mean(word: object, valid: Iterable[object]) -> str:
     """A sentence, with a leading space, that names the nearest valid word or else lists them."""
-    names = {str(name).lower(): str(name) for name in valid}
-    if close := difflib.get_close_matches(str(word).lower(), names, n=1):
-        return f" Did you mean {names[close[0]]!r}?"
-    listed = sorted(names.values())
-    return f" Choose from: {', '.join(listed[:50])}{', ...' if len(listed) > 50 else ''}." if listed else ""
+    names = sorted({str(name) for name in valid})
+    return near_miss_hint(word, names) or (f" Choose from: {first_few(names, 50)}." if names else "")
 
 
 def near_miss_hint(word: object, valid: Iterable[object]) -> str:
     """As `did_you_mean`, but empty unless a valid word is close."""
-    hint = did_you_mean(word, valid)
-    return hint if hint.startswith(" Did you mean") else ""
+    names = {str(name).lower(): str(name) for name in valid}
+    close = difflib.get_close_matches(str(word).lower(), names, n=1)
+    return f" Did you mean {names[close[0]]!r}?" if close else ""

@@ -1,28 +1,41 @@
-"""One run from beginning to end. Each step is in a file of its own, and this one gives their order."""
+"""One run from beginning to end: its checks, its folder, its loggers, and what it says when it is over."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.core.errors import ConfigError
+from tune.analysis.summary import closing_summary, failure_summary
+from tune.core.errors import ConfigError, TuneError, about
 from tune.core.logger import Logger
-from tune.driver.closing import close
 from tune.driver.interrupts import Interrupts
 from tune.driver.notices import Notices
 from tune.driver.opening import drive
 from tune.driver.packing import Package
 from tune.driver.resuming import Earlier
 from tune.driver.starting import folder_to_resume, start_confirmation, start_search
-from tune.driver.wiring import job_for, loggers_for
 from tune.executors.base import Job
-from tune.loggers.console import Printer
+from tune.fingerprint.outputs import OutputWatch
+from tune.loggers.callbacks import Callbacks
+from tune.loggers.console import Printer, Progress
+from tune.loggers.mlflow_runs import OwnRunStatuses
+from tune.loggers.trial_files import TrialFiles
 from tune.spec.command_checks import check_before_running
 from tune.spec.options import ExperimentSpec
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder, create_folder
 from tune.storage.reader import JournalReader
+from tune.views.experiment import ExperimentView
+from tune.views.overview import ProgressReporter
 from tune.worker.restarts import refuse_restart
+
+
+class TrialsFailedError(TuneError):
+    """The run is over and some trials failed. `analysis` has all that it found."""
+
+    def __init__(self, message: str, analysis: ExperimentAnalysis | None = None) -> None:
+        super().__init__(message)
+        self.analysis = analysis
 
 
 class Launch:
@@ -67,7 +80,8 @@ class Launch:
             self._start = start_search(
                 spec, earlier, self._notify, is_stored=is_stored, described=described, hint=on_change_hint
             )
-        self._package = Package(self._start.contents, self._start.plan, self._start.earlier)
+        with about("trainable"):
+            self._package = Package(self._start)
 
     def run(self, interrupts: Interrupts) -> ExperimentAnalysis:
         """Returns when the run has ended. Raises TuneError if it could not go on, or if trials failed."""
@@ -88,7 +102,7 @@ class Launch:
             if is_there or error.errno in FULL_DISK_ERRORS:
                 raise cannot_write(where, error) from None
             raise
-        return close(self._spec, self._start.plan, reader, self._printer, self._resume_hint)
+        return self._close(reader)
 
     def _new_folder(self) -> ExperimentFolder:
         name = self._spec.name
@@ -104,5 +118,67 @@ class Launch:
 
     def _prepare(self, reader: JournalReader) -> tuple[Job, list[Logger]]:
         self._package.write(reader.folder)
-        job = job_for(self._spec, self._start.plan, reader.folder, self._notify)
-        return job, loggers_for(self._start, reader, self._printer, self._notify)
+        return self._job(reader.folder), self._loggers(reader)
+
+    def _job(self, folder: ExperimentFolder) -> Job:
+        plan = self._start.plan
+        return Job(
+            trainable=self._spec.trainable,
+            experiment_name=folder.name,
+            experiment_path=folder.path,
+            staging=folder.staging,
+            bundle=folder.bundle,
+            needs=None if callable(plan.resources) else plan.resources,
+            reuse_workers=self._spec.reuse_actors,
+            chdir_to_trial_dir=self._spec.chdir_to_trial_dir,
+            output_files=_output_files(self._spec),
+            metrics=tuple(objective.metric for objective in plan.context.objectives),
+            notify=self._notify,
+            check_claim=folder.check_claim,
+        )
+
+    def _loggers(self, reader: JournalReader) -> list[Logger]:
+        """In the order in which they hear of an event: files first, so that a callback finds them written."""
+        spec = self._spec
+        fingerprint = self._start.contents.fingerprint
+        loggers: list[Logger] = []
+        if spec.executor.has_files:
+            loggers += [TrialFiles(reader, spec.loggers, self._notify), OwnRunStatuses(self._notify)]
+        if fingerprint.named_files:
+            loggers.append(OutputWatch(reader.folder, fingerprint.named_files, fingerprint.files_of_options))
+        if spec.callbacks:
+            loggers.append(Callbacks(spec.callbacks, reader.state, spec.stop, self._notify))
+        if spec.verbose:
+            may_draw = not (self._printer.prefix or spec.executor.shares_terminal) and bool(
+                _output_files(spec)
+            )
+            reporter = spec.progress_reporter or ProgressReporter()
+            loggers.append(
+                Progress(reader, self._printer, reporter, self._start.capacity.reason, may_draw=may_draw)
+            )
+        return loggers
+
+    def _close(self, reader: JournalReader) -> ExperimentAnalysis:
+        """Prints the summary, says how to go on after a stop, and reports the trials that failed."""
+        analysis = ExperimentAnalysis(ExperimentView(reader))
+        if self._spec.verbose:
+            self._printer.say(
+                closing_summary(analysis.view, has_tensorboard="tensorboard" in self._spec.loggers)
+            )
+        was_stopped = reader.state.ended is not None and reader.state.ended.reason in ("interrupted", "user")
+        if was_stopped:
+            self._printer.notify(
+                f"Every result so far is in {reader.folder.path}. To continue, {self._resume_hint}."
+            )
+        judged = [trial for trial in analysis.trials if self._start.plan.searches or trial.role != "search"]
+        if failures := failure_summary(judged, with_tracebacks=not self._spec.verbose):
+            if self._spec.raise_on_failed_trial and not was_stopped:
+                raise TrialsFailedError(failures, analysis)
+            self._printer.notify(failure_summary(judged, with_tracebacks=False))
+        return analysis
+
+
+def _output_files(spec: ExperimentSpec) -> tuple[str, str] | None:
+    if spec.log_to_file is None:
+        return ("output.log", "output.log") if spec.loggers else None
+    return ("stdout", "stderr") if spec.log_to_file is True else spec.log_to_file or None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, about
 from tune.core.events import RunStarted
 from tune.core.policy import Policy, RunContext, listed, settings_of
 from tune.core.ranking import Objective, parse_mode
@@ -85,9 +85,13 @@ def make_plan(
     )
     # Described first, because setting up fills in a metric and a mode.
     settings = _settings(spec, resources)
-    searcher.setup(context)
-    context = replace(context, space=searcher._whole_space(context.space))
-    spec.scheduler.setup(context)
+    with about("search_alg"):
+        _check_mode(searcher, objectives)
+        searcher.setup(context)
+        context = replace(context, space=searcher._whole_space(context.space))
+    with about("scheduler"):
+        _check_mode(spec.scheduler, objectives)
+        spec.scheduler.setup(context)
     _refuse_conflicts(spec, context)
     _warn_of_surprises(spec, context)
     if not is_single_run:
@@ -121,6 +125,7 @@ def make_plan(
     return plan, capacity
 
 
+@about("scheduler")
 def limited_scheduler(spec: ExperimentSpec, past: RunStarted | None) -> TrialScheduler:
     """The scheduler with the limit that is in force: its own, that of `stop`, or the last run's."""
     return spec.scheduler._with_limit(
@@ -136,6 +141,7 @@ def _limits_in(stop: Any) -> Mapping[str, float]:
     return stop._limits() if isinstance(stop, Stopper) else stop if isinstance(stop, dict) else {}
 
 
+@about("metric")
 def _objectives(spec: ExperimentSpec) -> tuple[Objective, ...]:
     """From `run`, or else from the searcher or the scheduler."""
     policies: list[Policy] = [spec.search_alg, spec.scheduler]
@@ -151,13 +157,12 @@ def _objectives(spec: ExperimentSpec) -> tuple[Objective, ...]:
         raise ConfigError(
             f"metric and mode must list distinct metrics and one mode for each, not {metrics} and {modes}."
         )
-    for policy in policies:
-        _check_mode(policy, dict(zip(metrics, modes, strict=True)))
     return tuple(map(Objective, metrics, modes))
 
 
-def _check_mode(policy: Policy, of_run: Mapping[str, str]) -> None:
+def _check_mode(policy: Policy, objectives: Sequence[Objective]) -> None:
     """A policy may follow another metric than the run's, but not one of the run's the other way."""
+    of_run = {each.metric: each.mode for each in objectives}
     for metric, mode in zip(listed(policy.metric) or of_run, listed(policy.mode), strict=False):
         if of_run.get(metric, parse_mode(mode)) != parse_mode(mode):
             raise ConfigError(
@@ -166,6 +171,7 @@ def _check_mode(policy: Policy, of_run: Mapping[str, str]) -> None:
             )
 
 
+@about("resources_per_trial")
 def _resources(spec: ExperimentSpec) -> dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]:
     own = spec.trainable and spec.trainable.resources
     if own is not None and spec.resources_per_trial is not None:
@@ -180,20 +186,21 @@ def _needs(request: Any) -> dict[str, float]:
     return {name: amount for name, amount in parse_resources(request).items() if amount}
 
 
+@about("resources_per_trial")
 def _capacity(spec: ExperimentSpec, resources: Any, limit: int | None) -> Capacity:
     if spec.trainable is None:
         return Capacity(limit or 1, "trials run elsewhere")
     capacity = spec.executor.capacity({"cpu": 1} if callable(resources) else resources)
-    if callable(resources):
-        capacity = Capacity(capacity.trials, "or so: each config has its own needs")
+    reason = "or so: each config has its own needs" if callable(resources) else capacity.reason
     if limit is not None and limit < capacity.trials:
         source = "max_concurrent_trials" if limit == spec.max_concurrent_trials else "the searcher's limit"
         return Capacity(limit, source)
     if (spec.max_concurrent_trials or 0) > capacity.trials:
-        return Capacity(capacity.trials, f"{capacity.reason}; max_concurrent_trials can only lower that")
-    return capacity
+        reason += "; max_concurrent_trials can only lower that"
+    return Capacity(capacity.trials, reason)
 
 
+@about("stop")
 def _stopper(stop: Any, objectives: tuple[Objective, ...]) -> Stopper | None:
     if stop is None or isinstance(stop, dict):
         return None
@@ -213,8 +220,9 @@ def _retention(spec: ExperimentSpec, context: RunContext) -> Retention | None:
     if attribute.startswith(("min-", "max-")):
         score = Objective(attribute[4:], parse_mode(attribute[:3]))
     else:
-        same = (goal for goal in context.objectives if goal.metric == attribute)
-        score = next(same, Objective(attribute, "max"))
+        score = next(
+            (goal for goal in context.objectives if goal.metric == attribute), Objective(attribute, "max")
+        )
     keeps_last = "keep_last_checkpoint" in spec.quirks or spec.checkpoint_at_end is True
     return Retention(spec.keep_checkpoints_num, score, keeps_last=keeps_last)
 
@@ -226,20 +234,27 @@ def _can_save(spec: ExperimentSpec) -> bool:
 def _refuse_conflicts(spec: ExperimentSpec, context: RunContext) -> None:
     if spec.trial_timeout_s and spec.executor.shares_terminal:
         raise ConfigError(
-            'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".'
+            'trial_timeout_s needs trials in their own processes. Leave it out, or use executor="local".',
+            option="trial_timeout_s",
         )
     refuse_hidden_domains(context.space.tree)
     if spec.restore and not os.path.isdir(spec.restore):
-        raise ConfigError(f"restore must be a checkpoint's folder, and {spec.restore} is not a folder.")
+        raise ConfigError(
+            f"restore must be a checkpoint's folder, and {spec.restore} is not a folder.", option="restore"
+        )
     if spec.confirm and len(context.objectives) != 1:
-        raise ConfigError("confirm ranks configs, so it needs a single metric and mode.")
+        raise ConfigError("confirm ranks configs, so it needs a single metric and mode.", option="confirm")
     if spec.constraints and not context.objectives:
-        raise ConfigError("constraints decide which trials can be best, so they need a metric and a mode.")
+        raise ConfigError(
+            "constraints decide which trials can be best, so they need a metric and a mode.",
+            option="constraints",
+        )
     if spec.scheduler.mutated_keys() and (spec.confirm or spec.seeds_per_config > 1):
         raise ConfigError(
             "confirm and seeds_per_config repeat fixed configs, and "
             f"{type(spec.scheduler).__name__} changes them. "
-            "To check its winner, use PopulationBasedTrainingReplay."
+            "To check its winner, use PopulationBasedTrainingReplay.",
+            option="confirm" if spec.confirm else "seeds_per_config",
         )
 
 
@@ -270,9 +285,8 @@ def _warn_of_surprises(spec: ExperimentSpec, context: RunContext) -> None:
 
 
 def _warn_if_nothing_is_searched(spec: ExperimentSpec, context: RunContext) -> None:
-    searcher = spec.search_alg
-    has_points = getattr(getattr(searcher, "searcher", searcher), "points_to_evaluate", None)
-    varies = has_points or not is_default_search(searcher) or spec.scheduler.mutated_keys()
+    has_points = getattr(getattr(spec.search_alg, "searcher", spec.search_alg), "points_to_evaluate", None)
+    varies = has_points or not is_default_search(spec.search_alg) or spec.scheduler.mutated_keys()
     if not varies and (notice := unsearched_notice(context.space.tree)):
         context.notify(notice)
 

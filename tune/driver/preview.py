@@ -43,7 +43,8 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     seed = spec.seed or 0
     repeats = spec.seeds_per_config
     # Neither a searcher nor a function that is not loaded can be asked whether it has more to try.
-    has_unknowns = "search_alg" in missing or _computes_unseen(spec.config)
+    functions = [getattr(domain, "function", None) for _, domain in domains_in(spec.config)]
+    has_unknowns = "search_alg" in missing or any(isinstance(each, NotLoaded) for each in functions)
     if spec.num_samples is None and spec.time_budget_s and has_unknowns:
         num_samples = 1 if spec.scheduler._needs_all_trials else UNTIL_THE_BUDGET_ENDS
     else:
@@ -67,11 +68,6 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     proposals = map(lister.propose, range(most))
     configs = (each.config for each in proposals if isinstance(each, Suggestion) for _ in range(repeats))
     return Preview(planned, space, list(itertools.islice(configs, min(most, planned or most))), is_exact)
-
-
-def _computes_unseen(config: Any) -> bool:
-    functions = (getattr(domain, "function", None) for _, domain in domains_in(config))
-    return any(isinstance(function, NotLoaded) for function in functions)
 
 
 def _own_ranges(searcher: object) -> dict[str, Any]:

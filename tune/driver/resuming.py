@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import functools
 import json
@@ -12,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tune.core import events as ev
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, first_few
 from tune.core.trial import FULLY_TRAINED, StopReason
 from tune.fingerprint.incidental import ORDER
 from tune.fingerprint.outputs import known_outputs
@@ -27,7 +26,6 @@ from tune.space.values import Opaque
 from tune.spec.command_checks import is_command
 from tune.spec.options import ExperimentSpec
 from tune.storage.codec import stored_alike
-from tune.storage.files import write_privately
 from tune.storage.folder import ExperimentFolder
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader, runs_of
@@ -35,7 +33,6 @@ from tune.storage.reader import JournalReader, runs_of
 WANTS_NEW = "+new"
 """Ends the source's digest under `on_change="new"`, so that to add the option is no mere restart."""
 
-_FINGERPRINT_FILE = "fingerprint.json"
 _CONSTANT = "constant "
 _PLANNED_ENDS = ("finished", "time_budget", "stop_all")
 _PLANNED_EARLY_ENDS = (
@@ -47,22 +44,14 @@ _PLANNED_EARLY_ENDS = (
 _MOST_LISTED = 8
 
 
-def write_fingerprint(folder: ExperimentFolder, parts: Mapping[str, str]) -> None:
-    """Says which trainable the folder holds. The journal cannot: a run need not store its own."""
-    path = os.path.join(folder.bundle, _FINGERPRINT_FILE)
-    write_privately(path, json.dumps(parts).encode(), staging=folder.staging)
-
-
-def forget_fingerprint(folder: ExperimentFolder) -> None:
-    """Call this before the stored trainable is replaced."""
-    folder.check_claim()
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(os.path.join(folder.bundle, _FINGERPRINT_FILE))
+def fingerprint_file(folder: ExperimentFolder) -> str:
+    """It says which trainable the folder holds. The journal cannot: a run need not store its own."""
+    return os.path.join(folder.bundle, "fingerprint.json")
 
 
 def _stored_fingerprint(folder: ExperimentFolder) -> dict[str, str]:
     try:
-        with open(os.path.join(folder.bundle, _FINGERPRINT_FILE), "rb") as file:
+        with open(fingerprint_file(folder), "rb") as file:
             return dict(json.load(file))
     except (OSError, ValueError):
         return {}
@@ -172,8 +161,8 @@ class Earlier:
         ]
         ranges = [*_ranges_in(self.last.space), *_ranges_in(space)]
         ranges += [path for path in moved if _overlaps(path, ranges)]  # For the other items of such a list.
-        ranged = [path for path in moved if _overlaps(path, ranges)]
-        return [name for name in changed if name not in {_CONSTANT + path for path in ranged}]
+        ranged = {_CONSTANT + path for path in moved if _overlaps(path, ranges)}
+        return [name for name in changed if name not in ranged]
 
     def stored_for(self, spec: ExperimentSpec, today: Fingerprint, source: str | None) -> StoredData | None:
         """None unless this is an interrupted run, started again, whose data or constants came out anew."""
@@ -296,8 +285,11 @@ def _words(old: Mapping[str, str], today: Fingerprint, name: str, trainable: Wra
 
 
 def _constants_in(space: Mapping[str, Any]) -> dict[str, Any]:
-    places = leaves_in(dict(space))
-    return {_CONSTANT + path_name(path): value for path, value in places if as_domain(value) is None}
+    return {
+        _CONSTANT + path_name(path): value
+        for path, value in leaves_in(dict(space))
+        if as_domain(value) is None
+    }
 
 
 def _ranges_in(space: Mapping[str, Any]) -> list[str]:
@@ -317,11 +309,12 @@ def _lack_of_overlap(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Cha
     )
     if is_shared or not before or not after:
         return []
-    return [Change(f"the space shares no parameter with the old: {_some(before)} then, {_some(after)} now")]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    return [
+        Change(
+            "the space shares no parameter with the old: "
+            f"{first_few(before, _MOST_LISTED)} then, {first_few(after, _MOST_LISTED)} now"
+        )
+    ]
 
 
 def _is_lost(value: Any) -> bool:

@@ -7,16 +7,29 @@ from typing import Any
 
 from tune.core.errors import ConfigError
 from tune.driver.notices import Notices
-from tune.driver.packing import Contents, packed_options
 from tune.driver.planning import make_plan
 from tune.driver.resuming import WANTS_NEW, Change, Earlier, StoredData, listed
 from tune.executors.base import Capacity
-from tune.fingerprint.taking import source_digest, take
+from tune.fingerprint.taking import Fingerprint, source_digest, take
 from tune.runner.growth import impossible_changes
 from tune.runner.plan import Plan
+from tune.shipping.stored import pack_options
 from tune.spec.options import ExperimentSpec
 from tune.storage.folder import ExperimentFolder
 from tune.storage.reader import newest_run
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The code, data and options that a run's trials get."""
+
+    spec: ExperimentSpec
+    fingerprint: Fingerprint
+    packed_options: bytes | None = None
+    """None leaves the folder's as they are."""
+    is_stored: bool = False
+    """Whether trials get the trainable that the folder already holds."""
+    source_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,15 +68,15 @@ def start_search(
 ) -> Start:
     """Continues `earlier` if it may, else begins anew. Raises ConfigError if it may do neither."""
     if earlier and is_stored:
-        today = Contents(spec, earlier.of_stored_trainable(spec), packed_options(spec), is_stored=True)
+        today = Contents(spec, earlier.of_stored_trainable(spec), _packed_options(spec), is_stored=True)
     else:
         fingerprint = take(spec.trainable, spec.config, in_processes=spec.executor.sends_trainable)
         source = source_digest(fingerprint.files, described)
         source = source and source + (WANTS_NEW if spec.on_change == "new" else "")
-        today = Contents(spec, fingerprint, packed_options(spec), source_digest=source)
+        today = Contents(spec, fingerprint, _packed_options(spec), source_digest=source)
     if earlier is None:
-        resumed = None
-    elif stored := earlier.stored_for(spec, today.fingerprint, today.source_digest):
+        return _planned(today, None, notify)
+    if stored := earlier.stored_for(spec, today.fingerprint, today.source_digest):
         resumed = _resume_on_stored_data(today, earlier, stored, notify, hint)
     else:
         resumed = _resume_on_todays_data(today, earlier, notify, hint)
@@ -98,7 +111,7 @@ def _resume_on_stored_data(
 ) -> Start | None:
     spec = today.spec.changed(config=stored.config)
     fingerprint = replace(today.fingerprint, parts=earlier.fingerprint)
-    contents = Contents(spec, fingerprint, packed_options(spec), stored.needs_bundle, today.source_digest)
+    contents = Contents(spec, fingerprint, _packed_options(spec), stored.needs_bundle, today.source_digest)
     start = _planned(contents, earlier, notify)
     if not _may_go_on(start, earlier, [], notify, hint):
         return None
@@ -106,6 +119,11 @@ def _resume_on_stored_data(
     way = "under another name" if had_on_change_new else f"with {hint.format('new')}"
     notify(f"{stored.notice}\nTo start anew on today's data instead, run it {way}.")
     return start
+
+
+def _packed_options(spec: ExperimentSpec) -> bytes | None:
+    """Call this before planning, which gives the scheduler and the searcher their state."""
+    return pack_options(spec.given, spec.trainable) if spec.executor.sends_trainable else None
 
 
 def _planned(contents: Contents, earlier: Earlier | None, notify: Notices) -> Start:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, about
 from tune.shipping.wrappers import Wrapped
 from tune.space.paths import path_name
 from tune.space.tree import domains_in
@@ -27,13 +27,11 @@ def is_command(target: object) -> bool:
 def check_command(trainable: Any, options: Mapping[str, Any]) -> None:
     """Refuses a placeholder that nothing would fill. The options may be unchecked. Other trainables pass."""
     target = trainable.target if isinstance(trainable, Wrapped) else trainable
-    if not is_command(target):
+    space = options.get("config") or {}
+    if not is_command(target) or not isinstance(space, Mapping):
         return
     from tune.worker.program.line import BUILT_IN, check_placeholders, placeholders
 
-    space = options.get("config") or {}
-    if not isinstance(space, Mapping):
-        return
     added = [
         key
         for holder, name in _BRING_PARAMETERS
@@ -49,6 +47,7 @@ def check_command(trainable: Any, options: Mapping[str, Any]) -> None:
             )
 
 
+@about("trainable")
 def check_before_running(spec: ExperimentSpec) -> None:
     """As `check_command`. It also looks for the program, and warns of parameters that it is not given."""
     if not is_command(command := spec.trainable.target):
@@ -69,7 +68,7 @@ def check_before_running(spec: ExperimentSpec) -> None:
         warnings.warn(
             f"The command is not given {', '.join(unused)}. Add {{{unused[0]}}} or {{args}}, "
             "unless the program reads $TUNE_CONFIG_FILE or other parameters follow from them.",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

@@ -25,10 +25,7 @@ def to_data(spec: ExperimentSpec) -> dict[str, Any]:
     data = {}
     for name, given in spec.given.items():
         tidy = getattr(spec, name)
-        if isinstance(tidy, str | int | float | dict):
-            data[name] = encode(tidy)
-        else:
-            data[name] = encode(_by_name(name, given))
+        data[name] = encode(tidy if isinstance(tidy, str | int | float | dict) else _by_name(name, given))
         _refuse_code(name, data[name])
     return data
 

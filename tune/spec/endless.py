@@ -33,10 +33,15 @@ def refuse_endless_class(target: type, spec: ExperimentSpec) -> None:
     if has_end or _Steps(target).may_end():
         return
     takes_max_t = getattr(scheduler, "max_t", 0) is None and getattr(scheduler, "stop_last_trials", False)
-    raise ConfigError(
+    problem = (
         f"Nothing would end the trials of the class {target.__name__}: its step() never returns done=True, "
-        "and the run has no limit. Pass stop={'training_iteration': 100}, "
-        f"{'give the scheduler a max_t, ' * takes_max_t}or set time_budget_s."
+        "and the run has no limit."
+    )
+    other_ways = f"{'give the scheduler a max_t, ' * takes_max_t}or set time_budget_s."
+    raise ConfigError(
+        f"{problem} Pass stop={{'training_iteration': 100}}, {other_ways}",
+        option="trainable",
+        in_a_file=f"{problem} Add `stop: {{training_iteration: 100}}`, {other_ways}",
     )
 
 
@@ -45,26 +50,21 @@ class _Steps:
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
-        self._trees: dict[FunctionType, ast.FunctionDef | None] = {}
         self._followed: set[FunctionType] = set()
 
     def may_end(self) -> bool:
         """False only if the source shows that no step ends the trial."""
-        methods = [inspect.getattr_static(self._cls, name) for name in _HOOKS if overrides(self._cls, name)]
-        if any(not isinstance(method, FunctionType) or self._may_leave(method) for method in methods):
-            return True
+        reached = [inspect.getattr_static(self._cls, name) for name in _HOOKS if overrides(self._cls, name)]
+        for function in reached:  # Any of them may end the trial without returning.
+            if not isinstance(function, FunctionType) or (tree := _tree(function)) is None:
+                return True
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Raise) or getattr(node, "id", getattr(node, "attr", "")) in _WAYS_OUT:
+                    return True
+                called = self._called(node, function) if isinstance(node, ast.Call) else None
+                if called and called not in reached:
+                    reached.append(called)
         return self._may_return_done(inspect.getattr_static(self._cls, "step"))
-
-    def _tree(self, function: FunctionType) -> ast.FunctionDef | None:
-        if function not in self._trees:
-            try:
-                node = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-            except (OSError, SyntaxError):
-                node = None
-            # The file may have been edited since it was loaded.
-            is_it = isinstance(node, ast.FunctionDef) and node.name == function.__code__.co_name
-            self._trees[function] = node if is_it and isinstance(node, ast.FunctionDef) else None
-        return self._trees[function]
 
     def _called(self, call: ast.Call, caller: FunctionType) -> FunctionType | None:
         match call.func:
@@ -77,25 +77,11 @@ class _Steps:
                 return None
         return found if isinstance(found, FunctionType) else None
 
-    def _may_leave(self, function: FunctionType) -> bool:
-        """Whether it may end its trial without returning."""
-        if function in self._trees:
-            return False
-        if (tree := self._tree(function)) is None:
-            return True
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Raise) or getattr(node, "id", getattr(node, "attr", "")) in _WAYS_OUT:
-                return True
-            called = self._called(node, function) if isinstance(node, ast.Call) else None
-            if called and self._may_leave(called):
-                return True
-        return False
-
     def _may_return_done(self, function: FunctionType) -> bool:
         if function in self._followed:
             return False
         self._followed.add(function)
-        if (tree := self._tree(function)) is None:
+        if (tree := _tree(function)) is None:
             return True
         returned = [node.value for node in ast.walk(tree) if isinstance(node, ast.Return)]
         # A step that returns nothing fails its trial, with a message of its own.
@@ -125,10 +111,18 @@ class _Steps:
         return True
 
 
+def _tree(function: FunctionType) -> ast.FunctionDef | None:
+    try:
+        node = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+    except (OSError, SyntaxError):
+        return None
+    # The file may have been edited since it was loaded.
+    return node if isinstance(node, ast.FunctionDef) and node.name == function.__code__.co_name else None
+
+
 def _may_be_done(key: ast.expr, value: ast.expr) -> bool:
-    if not isinstance(key, ast.Constant):
-        return True
-    return key.value == "done" and not (isinstance(value, ast.Constant) and not value.value)
+    is_false = isinstance(value, ast.Constant) and not value.value
+    return not isinstance(key, ast.Constant) or (key.value == "done" and not is_false)
 
 
 def _assigned(name: str, tree: ast.AST) -> list[ast.expr]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
@@ -42,45 +42,53 @@ def _trainable_named(name: str) -> Any:
         return _TRAINABLES[name]
     if ":" in name:
         return load_reference(name)
+    missing = f"No trainable is registered as {name!r}.{did_you_mean(name, _TRAINABLES)}"
     raise ConfigError(
-        f"No trainable is registered as {name!r}.{did_you_mean(name, _TRAINABLES)} "
-        "Pass the function itself, write module:function, or call tune.register_trainable."
+        f"{missing} Pass the function itself, write module:function, or call tune.register_trainable.",
+        option="trainable",
+        in_a_file=f"{missing} Write file.py:name or module:name.",
     )
 
 
 def load_reference(reference: str, shown: str | None = None) -> Any:
     """The object at `module:attribute`. `shown` is how the user wrote it."""
     module_name, _, attributes = reference.rpartition(":")
-    reference = shown or reference
     try:
         found: Any = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        raise ConfigError(f"Cannot load {reference!r}: there is no module {error.name!r}.") from error
+        raise ConfigError(
+            f"Cannot load {shown or reference!r}: there is no module {error.name!r}."
+        ) from error
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
             public = [name for name in dir(found) if not name.startswith("_")]
             raise ConfigError(
-                f"Cannot load {reference!r}: there is no {attribute!r}.{did_you_mean(attribute, public)}"
+                f"Cannot load {shown or reference!r}: there is no {attribute!r}."
+                + did_you_mean(attribute, public)
             )
         found = getattr(found, attribute)
     return found
 
 
-def refuse_unknown(given: Iterable[Any], known: Iterable[str], owner: str) -> None:
+def refuse_unknown(given: Iterable[Any], known: Collection[str], owner: str) -> None:
     """Raises UnknownOptionError, with the nearest known name, for the first given name that is not known."""
-    known = list(known)
     for name in given:
         if name not in known:
             raise UnknownOptionError(f"{owner} has no option {name!r}.{did_you_mean(name, known)}")
 
 
+def refuse_unknown_arguments(given: Iterable[Any], factory: Any) -> None:
+    """As `refuse_unknown`, for the keywords of a class or a function."""
+    parameters = inspect.signature(factory).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        refuse_unknown(given, parameters, factory.__name__)
+
+
 def construct(factory: Any, arguments: Mapping[str, Any]) -> Any:
     """Calls a class or a function. An unknown or missing argument is a ConfigError."""
-    signature = inspect.signature(factory)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        refuse_unknown(arguments, signature.parameters, factory.__name__)
+    refuse_unknown_arguments(arguments, factory)
     try:
-        signature.bind(**arguments)
+        inspect.signature(factory).bind(**arguments)
     except TypeError as error:
         raise ConfigError(f"{factory.__name__} is {error}.") from None
     return factory(**arguments)

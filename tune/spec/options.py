@@ -15,7 +15,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar, cast
 from msgspec import Meta
 
 from tune.core.checks import Count, Flag, Seconds, Text, Whole, checked, refusal, wanted
-from tune.core.errors import ConfigError, UnknownOptionError, near_miss_hint
+from tune.core.errors import ConfigError, UnknownOptionError, about, near_miss_hint
 from tune.core.ranking import Constraint, Mode, parse_constraint, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.scheduler import TrialScheduler
@@ -32,6 +32,7 @@ from tune.search._registry import SEARCHERS
 from tune.shipping.wrappers import Resources
 from tune.space.values import native
 from tune.spec.kinds import FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
+from tune.spec.misplaced import where_it_goes
 from tune.spec.named import named_schema, plug_in, refuse_unknown
 from tune.spec.older_names import refuse_upload
 from tune.spec.trainables import checked_trainable, default_name
@@ -111,12 +112,6 @@ _SAMPLES_TYPE = Annotated[int, Meta(ge=-1), wanted(_SAMPLES)]
 _NUMBERS = {"type": "object", "additionalProperties": {"type": "number"}}
 _ONE_STOP = {"anyOf": [_NUMBERS, named_schema(STOPPERS)]}
 _SECONDS = Kind(lambda name, value: float(checked(name, value, Seconds)), of_type(Seconds).schema)
-_MODE = Kind(lambda _, value: parse_mode(value), {"enum": ["min", "max"]})
-_CONSTRAINT = Kind(lambda _, value: parse_constraint(value), TEXT.schema)
-_RESOURCES = Kind(
-    lambda _, value: value if callable(value) else parse_resources(value),
-    {"anyOf": [{"type": "object"}, REFERENCE]},
-)
 
 
 class Option(Generic[_Given, _Tidy]):
@@ -166,11 +161,13 @@ class ExperimentSpec:
         None, list_of(TEXT, or_single=True), "The result to optimise, as `a/b` if nested. A list for several."
     )
     mode: Option[str | Sequence[str] | None, list[Mode] | None] = Option(
-        None, list_of(_MODE, or_single=True), "`min` or `max`, for each metric."
+        None,
+        list_of(Kind(lambda _, value: parse_mode(value), {"enum": ["min", "max"]}), or_single=True),
+        "`min` or `max`, for each metric.",
     )
     constraints: Option[Sequence[str] | None, list[Constraint] | None] = Option(
         None,
-        list_of(_CONSTRAINT, or_single=True),
+        list_of(Kind(lambda _, value: parse_constraint(value), TEXT.schema), or_single=True),
         "Bounds on results, such as `size <= 1e6`. A trial that breaks one cannot be best.",
     )
     num_samples: _Plain[int | None] = Option(
@@ -229,7 +226,10 @@ class ExperimentSpec:
     )
     resources_per_trial: _Plain[Resources | None] = Option(
         None,
-        _RESOURCES,
+        Kind(
+            lambda _, value: value if callable(value) else parse_resources(value),
+            {"anyOf": [{"type": "object"}, REFERENCE]},
+        ),
         "`cpu` (1), `gpu`, `memory` and custom resources, fractions too; or a function of the config.",
     )
     max_concurrent_trials: _Plain[int | None] = Option(
@@ -336,7 +336,12 @@ class ExperimentSpec:
         refuse_upload(options.get("upload_dir"))
         for name in options:
             if name not in _FIELDS and name != "upload_dir":
-                raise UnknownOptionError(f"tune.run has no option {name!r}.{_hint_for(name, options)}")
+                hint = (
+                    where_it_goes(name, options)
+                    or near_miss_hint(name, OPTIONS)
+                    or " A parameter belongs in config. help(tune.run) lists the options."
+                )
+                raise UnknownOptionError(f"tune.run has no option {name!r}.{hint}", option=name)
         return cls(trainable, **{name: options.get(name) for name in _FIELDS})
 
     def changed(self, **options: Any) -> Self:
@@ -355,7 +360,8 @@ OPTIONS = {name: option for name, option in _FIELDS.items() if option.doc}
 def parse_option(name: str, value: Any) -> Any:
     """One option's value as a spec would hold it."""
     value = _FIELDS[name].default if value is None else value
-    return None if value is None else _FIELDS[name].kind.parse(name, value)
+    with about(name):
+        return None if value is None else _FIELDS[name].kind.parse(name, value)
 
 
 def run_signature() -> inspect.Signature:
@@ -368,13 +374,3 @@ def run_signature() -> inspect.Signature:
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=taken)
         )
     return inspect.Signature(parameters)
-
-
-def _hint_for(name: str, given: Mapping[str, Any]) -> str:
-    from tune.spec.misplaced import where_it_goes
-
-    return (
-        where_it_goes(name, given)
-        or near_miss_hint(name, OPTIONS)
-        or " A parameter belongs in config. help(tune.run) lists the options."
-    )

@@ -30,7 +30,8 @@ def num_samples_for(
     """One, unless there is a time budget and more time would bring other configs."""
     if spec.num_samples is not None:
         return spec.num_samples
-    if not _has_budget(spec) or spec.scheduler._needs_all_trials:
+    has_budget = spec.time_budget_s or (isinstance(spec.stop, Stopper) and spec.stop._is_time_budget())
+    if not has_budget or spec.scheduler._needs_all_trials:
         return 1
     if past_runs and _had_one_sample_by_choice(past_runs[-1]):
         notify(
@@ -39,18 +40,13 @@ def num_samples_for(
         )
         return 1
     space = Space(spec.config)
-    if is_default_search(spec.search_alg) and not _draws(space) and not _computes_anew(space):
-        return 1
-    return UNTIL_THE_BUDGET_ENDS
+    has_more = not is_default_search(spec.search_alg) or _draws(space) or _computes_anew(space)
+    return UNTIL_THE_BUDGET_ENDS if has_more else 1
 
 
 def is_default_search(searcher: Any) -> bool:
     """Whether it is grid and random search, by itself or inside a `ConcurrencyLimiter`."""
     return isinstance(getattr(searcher, "searcher", searcher), BasicVariantGenerator)
-
-
-def _has_budget(spec: ExperimentSpec) -> bool:
-    return bool(spec.time_budget_s) or (isinstance(spec.stop, Stopper) and spec.stop._is_time_budget())
 
 
 def _had_one_sample_by_choice(past: RunStarted) -> bool:

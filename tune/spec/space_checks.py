@@ -28,7 +28,8 @@ def refuse_hidden_domains(tree: Mapping[str, Any]) -> None:
     if hidden := hidden_domain(tree):
         raise ConfigError(
             f"The domain at {path_name(hidden)!r} lies inside an object, where it would never be drawn. "
-            "Put it in a dict, and build the object in the trainable."
+            "Put it in a dict, and build the object in the trainable.",
+            option="config",
         )
 
 
@@ -38,7 +39,8 @@ def refuse_foreign_domains(tree: Mapping[str, Any]) -> None:
         if advice := _advice_for(value):
             raise ConfigError(
                 f"The config's {path_name(path)!r} is {advice[0]}, which every trial would get as it is. "
-                f"To search it, write {advice[1]}. To pass the object itself, wrap it in tune.choice([...])."
+                f"To search it, write {advice[1]}. To pass the object itself, wrap it in tune.choice([...]).",
+                option="config",
             )
 
 
@@ -55,8 +57,9 @@ def _advice_for(value: Any) -> tuple[str, str] | None:
     modules = [kind.__module__ for kind in type(value).__mro__]
     if any(module.startswith("scipy.stats") for module in modules):
         if hasattr(value, "rvs"):
-            draw = "tune.sample_from(lambda: distribution.rvs())"
-            return "a SciPy distribution", _domain_like(value) or draw
+            return "a SciPy distribution", _domain_like(
+                value
+            ) or "tune.sample_from(lambda: distribution.rvs())"
         if hasattr(value, "icdf"):
             return "a SciPy distribution", "tune.sample_from(lambda: distribution.icdf(random.random()))"
     for prefix, (what, searcher) in _OTHER_TUNERS.items():
@@ -95,9 +98,9 @@ def unsearched_notice(tree: Mapping[str, Any]) -> str | None:
 
 def _how_to_search(value: Any) -> str | None:
     if isinstance(value, dict):
-        bounds = next(([value[key] for key in keys] for keys in _BOUNDS if set(keys) <= value.keys()), None)
-        if bounds is not None:
-            return f"tune.uniform({label(bounds[0])}, {label(bounds[1])})"
+        for lower, upper in _BOUNDS:
+            if lower in value and upper in value:
+                return f"tune.uniform({label(value[lower])}, {label(value[upper])})"
         return _how_to_search(value["values"]) if "values" in value else None
     is_array = getattr(value, "ndim", None) == 1
     if not (is_array or isinstance(value, list | tuple | set | range)) or len(value) < 2:

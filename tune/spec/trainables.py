@@ -7,7 +7,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, about
 from tune.shipping.wrappers import Wrapped, name_of, wrapped
 from tune.spec.named import looked_up
 from tune.storage.folder import plain_folder_name
@@ -20,6 +20,7 @@ def default_name(trainable: Any) -> str:
     return plain_folder_name(name.rpartition(":")[2].strip("<>")) or "experiment"
 
 
+@about("trainable")
 def checked_trainable(given: Any) -> Wrapped:
     """The function or class itself, with its parameters and resources, however it was named or wrapped."""
     trainable = looked_up(wrapped(given))

@@ -57,8 +57,10 @@ def composed(text: str) -> list[nodes.Node]:
     except MarkedYAMLError as error:
         raise _explained(error, text) from None
     except ReaderError as error:
-        message = f"This line has the control character {chr(error.character)!r}. Remove it."
-        raise UnreadableError(message, text.count("\n", 0, error.position)) from None
+        raise UnreadableError(
+            f"This line has the control character {chr(error.character)!r}. Remove it.",
+            text.count("\n", 0, error.position),
+        ) from None
     except (AssertionError, ValueError, OverflowError) as error:  # A `%YAML` version, or a `\U` escape.
         raise UnreadableError(f"This is not valid YAML: {error}.", 0) from None
 
@@ -86,13 +88,12 @@ class _Scanner(Scanner):
     def scan_to_next_token(self) -> Any:
         """YAML 1.2 allows tabs between tokens and on empty lines, which the library refuses."""
         super().scan_to_next_token()
-        reader = self.reader
-        while reader.peek() == "\t":
-            before = reader.buffer[reader.pointer - reader.column : reader.pointer]
-            while reader.peek() in " \t":
-                reader.forward()
-            if not before.strip() and reader.peek() not in "#\n\0":
-                raise UnreadableError(_TAB, reader.line)
+        while self.reader.peek() == "\t":
+            before = self.reader.buffer[self.reader.pointer - self.reader.column : self.reader.pointer]
+            while self.reader.peek() in " \t":
+                self.reader.forward()
+            if not before.strip() and self.reader.peek() not in "#\n\0":
+                raise UnreadableError(_TAB, self.reader.line)
             super().scan_to_next_token()
 
     def scan_plain(self) -> Any:

@@ -19,7 +19,6 @@ from tune.space.values import native
 
 _LONGEST_TEXT = 1000
 _MOST_ITEMS = 100_000
-_MOST_ITEMS_IN_ALL = 3 * _MOST_ITEMS
 _MOST_BITS = 4096
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -156,10 +155,9 @@ def _check(node: ast.AST) -> None:
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Call):
         if (name := _dotted(node.func)) not in _FUNCTIONS:
-            called = ast.unparse(node.func)
-            hint = near_miss_hint(name, _FUNCTIONS)
             raise ConfigError(
-                f"An expression cannot call {called}.{hint} For any Python, use sample_from: file.py:name."
+                f"An expression cannot call {ast.unparse(node.func)}.{near_miss_hint(name, _FUNCTIONS)} "
+                "For any Python, use sample_from: file.py:name."
             )
         children.remove(node.func)
     elif isinstance(node, ast.Name):
@@ -181,12 +179,10 @@ def _check(node: ast.AST) -> None:
 
 def _size(value: Any, room: int = _MOST_ITEMS) -> int:
     """Counts nested items, and gives up beyond `room`."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | range):
         return len(value) or 1
     if isinstance(value, int):
         return 1 + value.bit_length() // 64
-    if isinstance(value, range):
-        return len(value)
     size = 1
     items = value.args if isinstance(value, Domain) else value.values() if type(value) is dict else value
     for item in items if isinstance(items, list | tuple | ValuesView) else ():
@@ -212,10 +208,11 @@ def _binary(kind: type, left: Any, right: Any) -> Any:
     return _OPERATORS[kind](left, right)
 
 
+@dataclass
 class _Interpreter:
-    def __init__(self, spec: Mapping[str, Any]) -> None:
-        self._spec = spec
-        self._room = _MOST_ITEMS_IN_ALL
+    _spec: Mapping[str, Any]
+    _room: int = 3 * _MOST_ITEMS
+    """How many more items all of its steps may make."""
 
     def _counted(self, made: Any) -> Any:
         """Steps that are each allowed could double a value again and again."""

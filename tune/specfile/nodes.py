@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import ConfigError, TuneError
@@ -94,20 +94,14 @@ def node_of(value: Any, source: Source, depth: int = 0) -> Node:
     return Node(children, source, is_tuple=isinstance(value, tuple), has_children=True)
 
 
-@dataclass
-class Mistakes:
-    """Gathers them, so that all can be listed at once."""
-
-    found: list[tuple[int, str]] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return len(self.found)
+class Mistakes(list[tuple[int, str]]):
+    """Gathers them, each after its line, so that all can be listed at once."""
 
     def add(self, node: Node, message: str) -> None:
         """Notes a mistake at a node's place."""
         if len(message) > _LONGEST_MESSAGE:  # It quotes a huge value.
             message = f"{message[: _LONGEST_MESSAGE // 2]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
-        self.found.append((node.line, f"{node.place}: {message}"))
+        self.append((node.line, f"{node.place}: {message}"))
 
     @contextmanager
     def at(self, node: Node, prefix: str = "") -> Iterator[None]:
@@ -119,6 +113,6 @@ class Mistakes:
 
     def raise_if_any(self) -> None:
         """Raises one ConfigError that lists them all, by line."""
-        if self.found:
-            in_order = sorted(self.found, key=lambda mistake: mistake[0])
+        if self:
+            in_order = sorted(self, key=lambda mistake: mistake[0])
             raise ConfigError("\n".join(dict.fromkeys(message for _, message in in_order))) from None

@@ -13,7 +13,7 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.stopper import Stopper, reaches, tightest
 from tune.executors._registry import EXECUTORS
 from tune.search._registry import SEARCHERS
-from tune.spec.named import construct, load_reference, reference_for, refuse_unknown
+from tune.spec.named import construct, load_reference, reference_for, refuse_unknown_arguments
 from tune.spec.options import STOPPERS, parse_option
 from tune.specfile import references
 from tune.specfile.nodes import Node
@@ -54,13 +54,10 @@ def build(
         raise ConfigError(f"This is already a {type(factory).__name__}, so it takes no arguments.")
     before = len(reader.mistakes)
     arguments = {}
-    parameters = inspect.signature(factory).parameters
     types = _parameter_types(factory)
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     for name, child in given.items():
         with reader.mistakes.at(child):
-            if not takes_any:
-                refuse_unknown([name], parameters, factory.__name__)
+            refuse_unknown_arguments([name], factory)
             arguments[name] = _argument(reader, child, name, types.get(name))
     if not is_wanted:
         return NotLoaded(factory.__name__, arguments.get("space"))
@@ -68,8 +65,8 @@ def build(
         built = construct(factory, arguments)
     except Exception as error:
         message = str(error) if isinstance(error, TuneError) else f"{factory.__name__} failed: {error!r}"
-        blamed = min((name for name in arguments if name in message), key=message.find, default=None)
-        if blamed or len(reader.mistakes) == before:
+        blamed = error.option if isinstance(error, TuneError) else None
+        if blamed in arguments or len(reader.mistakes) == before:  # Else it may follow from another mistake.
             reader.mistakes.add(given.get(blamed, node), message)
     return built if len(reader.mistakes) == before else None
 

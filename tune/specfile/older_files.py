@@ -24,8 +24,11 @@ def without_idle_options(
     given: dict[Any, Node], mistakes: Mistakes, notify: Callable[[str], None]
 ) -> dict[Any, Node]:
     """Drops the older options that do nothing, with a notice. Those from Python are left to `tune.run`."""
-    older = (*OPTIONS_WITHOUT_EFFECT, "upload_dir")
-    idle = {key: node for key, node in given.items() if key in older and not node.source.is_python}
+    idle = {
+        key: node
+        for key, node in given.items()
+        if key in (*OPTIONS_WITHOUT_EFFECT, "upload_dir") and not node.source.is_python
+    }
     for key, node in idle.items():
         with mistakes.at(node):
             if key == "upload_dir" or (key == "sync_config" and node.is_mapping):

@@ -14,7 +14,7 @@ from tune.core.errors import ConfigError, TuneError, near_miss_hint
 from tune.core.resources import parse_resources
 from tune.space.errors import SpaceError
 from tune.spec.command_checks import check_command
-from tune.spec.kinds import FUNCTION, PATH, TEXT
+from tune.spec.kinds import FUNCTION, PATH, TEXT, list_of
 from tune.spec.misplaced import where_it_goes
 from tune.spec.named import refuse_unknown
 from tune.spec.older_names import RESOURCES_WITHOUT_EFFECT, total_resources
@@ -24,7 +24,7 @@ from tune.specfile.expression import Expression
 from tune.specfile.nodes import Mistakes, Node
 from tune.specfile.objects import build, read_object, read_stop
 from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
-from tune.specfile.values import COMPUTED, NotLoaded, ValueReader, domain_key
+from tune.specfile.values import COMPUTED, PLUG_INS, NotLoaded, ValueReader, domain_key
 from tune.views.overview import ProgressReporter
 from tune.worker.command import command
 
@@ -32,7 +32,7 @@ TRAINABLE_KEYS = ("run", "command")
 _KEYS = (*TRAINABLE_KEYS, *OPTIONS)
 ALL_KEYS = (*_KEYS, *RENAMED, *MOVED_TO_CONFIG, "checkpoint_config")
 
-_TEXTS = {"anyOf": [TEXT.schema, {"type": "array", "items": TEXT.schema}]}
+_TEXTS = list_of(TEXT, or_single=True).schema
 COMMAND_SCHEMA: dict[str, Any] = {
     "line": _TEXTS,
     "regex": _TEXTS,
@@ -42,15 +42,11 @@ COMMAND_SCHEMA: dict[str, Any] = {
 
 
 _SEEN_BY_EXPRESSIONS = ("num_samples", "seed", "stop", "resources_per_trial", "metric", "mode")
-_PLUG_INS = ("scheduler", "search_alg", "executor")
-_IN_A_FILE = {
+_KEYWORDS_AS_YAML = {
     r"executor=LocalExecutor\((\w+)=(.*?)\)": r"`executor: {type: local, \1: \2}`",
     r"""\b(mode|executor)=['"](\w+)['"]""": r"`\1: \2`",
-    r"Pass stop=\{'(\w+)': (\d+)\}": r"Add `stop: {\1: \2}`",
-    r"metric= and mode=": "a metric and a mode",
-    r"Pass them to tune\.run\(\)": "Add them to the experiment",
-    r"Pass the function itself, write module:function, or call .*": "Write file.py:name or module:name.",
 }
+"""Python's syntax in an error's advice, and how a file says the same."""
 
 
 @dataclass(frozen=True)
@@ -61,29 +57,29 @@ class Described:
     trainable: Any
     options: dict[str, Any]
     node: Node
-    places: Mapping[str, Node]
-    """Where its options and searched parameters stand, by name."""
-
-    def blame(self, message: str) -> Node:
-        """The place of the first option or parameter that a message names."""
-        classes = {type(value).__name__: name for name, value in self.options.items() if name in _PLUG_INS}
-        meanings = {**classes, "calls": "run", "class": "run", "send": "run", "higher": "metric"}
-        for word in re.findall(r"[\w/]+", message):
-            word = meanings.get(word, word)
-            if word in self.places and (word in _KEYS or repr(word) in message):
-                return self.places[word]
-        return self.node
+    parameters: Mapping[Any, Node]
+    """Where the searched ones stand, by name."""
 
     @contextmanager
     def checked(self, mistakes: Mistakes) -> Iterator[None]:
         """Notes a refusal that was worded for `tune.run`, at its place and in a file's spelling."""
         try:
             yield
-        except (TuneError, SpaceError) as error:
-            message = str(error)
-            for pattern, replacement in () if self.node.source.is_python else _IN_A_FILE.items():
-                message = re.sub(pattern, replacement, message)
-            mistakes.add(self.blame(str(error)), message)
+        except SpaceError as error:
+            mistakes.add(
+                self.parameters.get(error.parameter, self.node.value.get("config", self.node)), str(error)
+            )
+        except TuneError as error:
+            keys = TRAINABLE_KEYS if error.option == "trainable" else [error.option]
+            place = next((self.node.value[key] for key in keys if key in self.node.value), self.node)
+            mistakes.add(place, str(error) if self.node.source.is_python else _for_a_file(error))
+
+
+def _for_a_file(error: TuneError) -> str:
+    message = error.in_a_file or str(error)
+    for pattern, replacement in _KEYWORDS_AS_YAML.items():
+        message = re.sub(pattern, replacement, message)
+    return message
 
 
 def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool) -> Described:
@@ -108,14 +104,14 @@ def read_experiment(node: Node, name: str, mistakes: Mistakes, *, imports: bool)
     trainable = _trainable(reader, node, given)
     with mistakes.at(given.get("command", node)):
         check_command(trainable, options)
-    return Described(options.get("name", name), trainable, options, node, reader.places | given)
+    return Described(options.get("name", name), trainable, options, node, reader.places)
 
 
 def _unknown(key: Any, given: Mapping[Any, Node], config: Mapping[str, Any]) -> Any:
     node = given[key]
     if node.source.is_python:
         return node.plain()  # `tune.run` knows more of Ray Tune's keywords, and refuses the rest.
-    plug_ins = {name: given[name].plain() for name in _PLUG_INS if name in given}
+    plug_ins = {name: given[name].plain() for name in PLUG_INS if name in given}
     hint = where_it_goes(key, plug_ins, in_a_file=True) or near_miss_hint(key, ALL_KEYS)
     if key in config and not node.source.has_lines:
         hint = f" Did you mean 'config.{key}'?"
@@ -216,12 +212,9 @@ _READERS: dict[str, Callable[[ValueReader, Node], Any]] = {
 def _trainable(reader: ValueReader, node: Node, given: Mapping[Any, Node]) -> Any:
     if "run" in given and "command" in given:
         reader.mistakes.add(given["command"], "Give run or command, not both.")
-    elif "run" in given:
-        with reader.mistakes.at(given["run"]):
-            return _run(reader, given["run"])
-    elif "command" in given:
-        with reader.mistakes.at(given["command"]):
-            return _command(reader, given["command"])
+    elif child := given.get("run") or given.get("command"):
+        with reader.mistakes.at(child):
+            return _run(reader, child) if "run" in given else _command(reader, child)
     elif not any(near_miss_hint(key, TRAINABLE_KEYS) for key in given if key not in _KEYS):
         reader.mistakes.add(
             node, "Say what to tune, with `run: train.py:train` or `command: python train.py {args}`."
@@ -233,9 +226,7 @@ def _run(reader: ValueReader, node: Node) -> Any:
     if references.is_reference(node.value):
         return reader.load(node)
     value = reader.fixed(node)
-    if node.source.is_python:
-        return value
-    if not isinstance(value, str) or re.search(r"\.py\b|\.sh\b|:", value):
+    if not node.source.is_python and (not isinstance(value, str) or re.search(r"\.py\b|\.sh\b|:", value)):
         raise ConfigError(
             f"run names a function or a class, as in train.py:train, not {value!r}. "
             "To run a whole script, write `command: python train.py {args}`."

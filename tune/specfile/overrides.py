@@ -11,10 +11,8 @@ from tune.core.errors import ConfigError, near_miss_hint
 from tune.specfile.nodes import Mistakes, Node, Source
 from tune.specfile.older_files import MOVED_TO_CONFIG, RENAMED
 from tune.specfile.scalars import refuse_lookalikes, unquoted_value
-from tune.specfile.values import domain_key
+from tune.specfile.values import PLUG_INS, domain_key
 from tune.specfile.yaml_nodes import documents_in
-
-_NAMED_BY_TYPE = ("scheduler", "search_alg", "executor")
 
 
 @dataclass(frozen=True)
@@ -27,13 +25,10 @@ class Override:
 
     def path_in(self, name: str, names: Collection[str], options: Collection[str]) -> list[str]:
         """The keys within the experiment called `name`; none if this is for another one."""
-        key = self.key
-        owners = [each for each in names if key.startswith(f"{each}.") and each not in options]
-        if owners:
-            if max(owners, key=len) != name:
-                return []
-            key = key[len(name) + 1 :]
-        first, *rest = key.split(".")
+        owners = [each for each in names if self.key.startswith(f"{each}.") and each not in options]
+        if owners and max(owners, key=len) != name:
+            return []
+        first, *rest = self.key.removeprefix(f"{name}." if owners else "").split(".")
         return ["config", first, *rest] if first in MOVED_TO_CONFIG else [RENAMED.get(first, first), *rest]
 
 
@@ -60,7 +55,7 @@ def overridden(
     """Nodes may be shared through aliases, so those on the path are copied."""
     option, *below = path
     old = given.get(option, value.holding(None))
-    if option in _NAMED_BY_TYPE:
+    if option in PLUG_INS:
         if below and isinstance(old.value, str):
             old = old.holding({"type": old})
         if not below and old.is_mapping and "type" in old.value and old.value["type"].value == value.value:
@@ -85,6 +80,5 @@ def _with(node: Node, path: list[str], value: Node) -> Node:
         return node.holding(items)
     if (not node.is_mapping and node.value is not None) or domain_key(node) not in (None, key):
         raise ConfigError(f"There is no mapping to hold {key!r}. Set the whole value instead.")
-    entries = dict(node.value or {})
-    entries[key] = _with(entries.get(key, value.holding(None)), rest, value)
-    return node.holding(entries)
+    entries = node.value or {}
+    return node.holding({**entries, key: _with(entries.get(key, value.holding(None)), rest, value)})

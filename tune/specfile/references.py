@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tune.core.environment import variables_set
 from tune.core.errors import ConfigError, did_you_mean
 from tune.shipping.interpreter import LOADING_VARIABLE
 from tune.shipping.libraries import is_installed, source_file
@@ -38,7 +39,7 @@ def path_from(folder: str, path: str) -> str:
 def load(reference: str, folder: str) -> Any:
     """Files and modules are looked for in `folder` first."""
     where, _, attribute = reference.rpartition(":")
-    with _importing(where):
+    with variables_set({LOADING_VARIABLE: "1"}), _failures_explained(where):
         if where.endswith(".py"):
             module = _import_file(path_from(folder, where))
         elif re.search(r"[/\\]", where):
@@ -52,8 +53,7 @@ def load(reference: str, folder: str) -> Any:
 
 
 @contextmanager
-def _importing(where: str) -> Iterator[None]:
-    os.environ[LOADING_VARIABLE] = "1"
+def _failures_explained(where: str) -> Iterator[None]:
     try:
         yield
     except ConfigError:
@@ -65,8 +65,6 @@ def _importing(where: str) -> Iterator[None]:
         ) from None
     except Exception as error:
         raise ConfigError(f"Importing {where} failed:\n{users_frames(describe_error(error))}") from error
-    finally:
-        del os.environ[LOADING_VARIABLE]
 
 
 def _put_on_path(folder: str) -> None:

@@ -83,19 +83,18 @@ def _options() -> dict[str, Any]:
 
 def file_schema() -> dict[str, Any]:
     """Of a file with one experiment or with several, in draft 7, which editors read."""
-    hidden: dict[str, Any] = {"patternProperties": {HIDDEN_KEY: {}}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A tune experiment file",
         "type": "object",
         "if": {"anyOf": [{"required": [key]} for key in ("run", "command", "alg", "config")]},
         "then": _EXPERIMENT,
-        "else": {**hidden, "additionalProperties": _EXPERIMENT},
+        "else": {"patternProperties": {HIDDEN_KEY: {}}, "additionalProperties": _EXPERIMENT},
         "definitions": {
             "experiment": {
                 "type": "object",
                 "properties": _options(),
-                **hidden,
+                "patternProperties": {HIDDEN_KEY: {}},
                 "additionalProperties": False,
             },
             "value": _value(),

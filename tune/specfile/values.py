@@ -21,6 +21,7 @@ from tune.specfile.scalars import as_flag, as_number
 
 COMPUTED = ("eval", "sample_from")
 LISTED = ("choice", "grid_search")
+PLUG_INS = ("scheduler", "search_alg", "executor")
 
 _SQUEEZED = {name.replace("_", ""): name for name in CONSTRUCTORS} | {"grid": "grid_search"}
 _PYTHON_CALL = re.compile(rf"(?:tune\.)?({'|'.join(CONSTRUCTORS)})\(\[?(.*?)\]?\)")

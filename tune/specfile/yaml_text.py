@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from charset_normalizer import from_bytes
 
@@ -51,8 +50,9 @@ def _bytes_in(path: str) -> bytes:
         with open(path, "rb") as file:
             data = file.read(_LARGEST_FILE + 1)
     except FileNotFoundError:
-        beside = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*"))
-        files = [each for each in beside if each.endswith((".yaml", ".yml", ".json"))]
+        files = [
+            str(each) for each in Path(path).parent.glob("[!.]*") if each.suffix in (".yaml", ".yml", ".json")
+        ]
         raise ConfigError(f"{path}: There is no such file.{did_you_mean(path, files)}") from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Name an experiment file, in YAML or JSON.") from None
