@@ -13,8 +13,8 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
-import msgspec
 import click
+import msgspec
 import pytest
 from findings_helpers import ASHA, noise, run, simulate
 from hypothesis import given, seed, settings
