@@ -39,13 +39,21 @@ class ExperimentAnalysis(experiment.ExperimentAnalysis):
         experiment_path: Any,
         default_metric: str | None = None,
         default_mode: str | None = None,
+        *,
+        trials: Sequence[Trial] | None = None,
     ) -> None:
         super().__init__(experiment_path, default_metric, default_mode)
+        self._trials = list(trials or super().trials)
         # Read now, because scripts ask after their temporary folder has gone.
         self._results = {trial.trial_id: self.view.state.results_of(trial) for trial in self.trials}
         self._has_defaults = bool(default_metric or default_mode)
         self._given_mode = default_mode and parse_mode(default_mode)
         self.default_metric = self.default_metric or (default_mode and RETURNED_NUMBER)
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those that were given, in their order, or else all."""
+        return self._trials
 
     def get_best_trial(
         self,
