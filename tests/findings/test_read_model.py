@@ -46,6 +46,7 @@ STUDIES = {
     "confirmed": [{"scheduler": ASHA, "seeds_per_config": 2, "confirm": {"top": 2, "repeats": 3}}],
     "population": [{"scheduler": PBT, **steps(6)}],
     "two objectives": [{"metric": ["loss", "size"], "mode": ["min", "min"], **steps(2)}],
+    "front resumed": [{"metric": ["loss", "size"], "mode": ["min", "min"], **steps(each)} for each in (1, 3)],
     "resumed": [{"confirm": {"repeats": 2}, **steps(2)}, {"num_samples": 9, **steps(3)}],
     "metric corrected": [{"metric": "los", **steps(1)}, steps(1)],
 }
@@ -84,6 +85,7 @@ QUESTIONS = {
     "verdict": lambda view: (
         view.verdict and [(each.trial.trial_id, each.scores) for each in view.verdict.finalists]
     ),
+    "front": lambda view: [[(each.trials[0].trial_id, each.loss) for each in row] for row in view.front],
     "curves": curves,
 }
 # Cuts fall anywhere, also inside a record. What is asked at a cut is what the view then has to keep up.
