@@ -155,9 +155,14 @@ def _copying_output(trial_dir: str, names: tuple[str, str] | None) -> Iterator[N
             (redirect_stdout, redirect_stderr), (sys.stdout, sys.stderr), names or (), strict=False
         ):
             os.makedirs(trial_dir, exist_ok=True)
-            path = os.path.join(trial_dir, name)
             copy = stack.enter_context(
-                open(path, "a", buffering=1, encoding="utf-8", errors="backslashreplace")
+                open(
+                    os.path.join(trial_dir, name),
+                    "a",
+                    buffering=1,
+                    encoding="utf-8",
+                    errors="backslashreplace",
+                )
             )
             tee: Any = _Tee(stream, copy)
             stack.enter_context(redirect(tee))

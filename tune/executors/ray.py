@@ -93,7 +93,7 @@ class RayExecutor(Executor):
 
     def wake(self) -> None:
         if self._is_open:
-            self._fleet.mailbox.post(None)
+            self._fleet.mailbox.put(None)
 
     def close(self) -> None:
         if self._is_open:

@@ -68,14 +68,14 @@ class Template:
             self._command("import", [name for name in names if name not in self._imported])
             self._imported.update(names)
 
-    def fork(self, worker_id: int, *, plain: bool) -> Channel:
+    def fork(self, worker_id: str, *, plain: bool) -> Channel:
         """The new worker's channel. A `plain` one starts Python anew, with nothing imported."""
         ours, theirs = socket.socketpair()
         with theirs:
             self._command("fork", worker_id, plain, descriptor=theirs.fileno())
         return Channel(ours)
 
-    def signal(self, worker_id: int, number: int) -> None:
+    def signal(self, worker_id: str, number: int) -> None:
         """The template sends it, since only a parent knows that a process id is still its child's."""
         self._command("signal", worker_id, int(number))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import selectors
@@ -54,7 +53,7 @@ def worker_setup(job: Job, context: ScriptContext, node_id: str, snapshot: str =
 
 @dataclass(eq=False)
 class _Worker:
-    id: int
+    id: str
     template: Template
     channel: Channel
     environment: dict[str, str]
@@ -87,13 +86,12 @@ class WorkerProcesses:
         self._waker.setblocking(False)
         self._selector.register(self._wakeups, selectors.EVENT_READ, lambda _: self._wakeups.recv(4096))
         self._templates: dict[int, Template] = {}
-        self._workers: dict[int, _Worker] = {}
+        self._workers: dict[str, _Worker] = {}
         self._by_trial: dict[str, _Worker] = {}
         self._idle: set[_Worker] = set()
         self._kill_at: dict[_Worker, float] = {}
         self._posted: deque[tuple[float, Task, Message]] = deque()
         """Messages for `poll` to pass on, in the order of the times at which they are due."""
-        self._ids = itertools.count()
 
     def start(self, task: Task, packed_config: bytes, environment: dict[str, str]) -> None:
         """Gives the task to an idle worker that has its threads and `environment`, or else to a new one."""
@@ -134,9 +132,9 @@ class WorkerProcesses:
 
     def _fork(self, threads: int, environment: dict[str, str], *, plain: bool) -> _Worker:
         template = self._template_for(threads, plain=plain)
-        worker_id = next(self._ids)
+        worker_id = os.urandom(8).hex()
         channel = template.fork(worker_id, plain=plain)
-        order_file = os.path.join(self._setup.staging, f"order_{os.urandom(8).hex()}")
+        order_file = os.path.join(self._setup.staging, f"order_{worker_id}")
         worker = self._workers[worker_id] = _Worker(worker_id, template, channel, environment, order_file)
         self._selector.register(worker.channel, selectors.EVENT_READ, partial(self._hear, worker))
         worker.send(replace(self._setup, environment={**environment, ORDER_VARIABLE: order_file}))
@@ -249,9 +247,8 @@ class WorkerProcesses:
 
     def _explain_exit(self, worker: _Worker, code: int) -> str:
         error = f"The trial's process {describe_exit(code)}."
-        if worker.task is None or self._setup.output_files is None:
-            return error
-        tail = last_lines(os.path.join(worker.task.trial_dir, self._setup.output_files[1]))
+        logs = self._setup.output_files
+        tail = last_lines(os.path.join(worker.task.trial_dir, logs[1])) if worker.task and logs else ""
         return f"Its last output:\n{tail}\n{error}" if tail else error
 
     def kill(self, trial_id: str, grace: float) -> None:

@@ -239,11 +239,10 @@ class ExecutorContract:
 
     def test_a_reply_that_is_put_off_reaches_its_trial(self, tmp_path: Path) -> None:
         """Until then the trial waits, and sends nothing more."""
-
-        def stop(executor: Executor, trial_id: str, process: int) -> None:
-            executor.reply(trial_id, Reply(stop=True))
-
-        assert self._end_before_the_reply(tmp_path, stop) == Exited()
+        exited = self._end_before_the_reply(
+            tmp_path, lambda executor, trial_id, _: executor.reply(trial_id, Reply(stop=True))
+        )
+        assert exited == Exited()
 
     def test_a_trial_can_be_killed_while_its_reply_is_put_off(self, tmp_path: Path) -> None:
         """Its `Exited` does not wait for the reply."""
@@ -291,10 +290,12 @@ class ExecutorContract:
             analysis = self._run(train, folder, executor=executor)
         assert sum(isinstance(message, Report) for message in heard) == 1
         assert _reported(analysis, analysis.trials[0].trial_id, "step") == [0, 1, 2]
-        exited: Exited = heard[-1]
-        return exited
+        return next(message for message in heard if isinstance(message, Exited))
 
 
 def _reported(analysis: ExperimentAnalysis, trial_id: str, key: str) -> list[Any]:
-    events = (event for event, _ in read_events(analysis.experiment_path) if isinstance(event, ev.Reported))
-    return [event.metrics[key] for event in events if event.trial_id == trial_id]
+    return [
+        event.metrics[key]
+        for event, _ in read_events(analysis.experiment_path)
+        if isinstance(event, ev.Reported) and event.trial_id == trial_id
+    ]

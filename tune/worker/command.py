@@ -29,7 +29,7 @@ from tune.worker.program.numbers import lone_number
 from tune.worker.program.output import CHECKPOINT_KEY, as_displayed, compiled
 from tune.worker.program.process import ProgramProcess
 from tune.worker.program.results import LONGEST_SHOWN, CommandError, NoResultError, Notes, ResultFinder, Step
-from tune.worker.session import current_session, get_checkpoint, get_context, report
+from tune.worker.session import Surroundings, current_session, get_checkpoint, get_context, report
 
 __all__ = ["CommandError", "command"]
 
@@ -123,9 +123,9 @@ class Program(NamesFiles):
             raise ConfigError(f"The command's script {script} is not in {self.cwd}.{hint}")
 
     def local_files(self) -> list[str]:
-        """What an executor copies to a node that cannot see this machine's folders."""
+        """What is copied to a node that cannot see this machine. An installed program is left out."""
         named = (os.path.normpath(os.path.join(self.cwd, _split_option(word)[1])) for word in self.words)
-        return [self.cwd, *(path for path in named if _is_own_file(path))]
+        return [self.cwd, *(path for path in named if os.path.isfile(path) and is_own_path(path))]
 
     def relocated(self, root: str, copied: Collection[str]) -> Program:
         words = (
@@ -148,17 +148,16 @@ class Program(NamesFiles):
 
     def __call__(self, config: dict[str, Any]) -> None:
         session = current_session()
-        surroundings = session.surroundings if session else None
-        staging = surroundings.staging if surroundings else None
+        surroundings = session.surroundings if session else Surroundings(staging="", experiment_name="")
         with tempfile.TemporaryDirectory(
-            prefix="command_", dir=staging, ignore_cleanup_errors=True
+            prefix="command_", dir=surroundings.staging or None, ignore_cleanup_errors=True
         ) as scratch:
             checkpoint = get_checkpoint()
             restore = RestoreFolder(checkpoint, scratch, self._mentions_restore_dir) if checkpoint else None
             built_in = {**self._prepare(scratch, config), "restore_dir": restore.path if restore else ""}
             words = filled(self.words, config, built_in, boolean_spellings(self.local_files()))
             cwd = self.cwd if os.path.isdir(self.cwd) else os.getcwd()  # Another node may lack the folder.
-            if surroundings and surroundings.chdir_to_trial_dir:
+            if surroundings.chdir_to_trial_dir:
                 words[:2] = [
                     os.path.join(cwd, word) if os.path.isfile(os.path.join(cwd, word)) else word
                     for word in words[:2]
@@ -171,22 +170,22 @@ class Program(NamesFiles):
                 **{f"TUNE_{name.upper()}": value for name, value in built_in.items()},
                 "PATH": self._search_path(),
             }
-            metrics = surroundings.metrics if surroundings else ()
             finder = ResultFinder(
-                metrics,
+                surroundings.metrics,
                 self.patterns,
-                Notes(staging),
+                Notes(surroundings.staging),
                 is_watched=not session or session.task.is_watched,
                 time_limit_s=session.task.time_limit_s if session else None,
             )
             saved = SavedFolders(built_in["checkpoint_dir"], cwd)
-            secrets = _secrets(environment, needed=[*metrics, cwd, saved.checkpoint_dir])
-            has_two_logs = bool(surroundings and surroundings.has_two_logs)
+            secrets = _secrets(environment, needed=[*surroundings.metrics, cwd, saved.checkpoint_dir])
             print(f"$ {shlex.join(words)}", flush=True)
             with (
                 as_at_start(words, cwd, environment) as (words, environment),
                 closing(
-                    ProgramProcess(words, cwd, environment, secrets=secrets, has_two_logs=has_two_logs)
+                    ProgramProcess(
+                        words, cwd, environment, secrets=secrets, has_two_logs=surroundings.has_two_logs
+                    )
                 ) as process,
             ):
                 _Follower(self.__name__, process, finder, saved, restore).follow()
@@ -228,11 +227,6 @@ def _split_option(word: str) -> tuple[str, str]:
     """`--config=` and `base.yaml`. Any other word is all value."""
     cut = word.find("=") + 1 if word.startswith("-") else 0
     return word[:cut], word[cut:]
-
-
-def _is_own_file(path: str) -> bool:
-    """An installed program is the node's to have."""
-    return os.path.isfile(path) and is_own_path(path)
 
 
 @dataclass

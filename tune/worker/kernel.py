@@ -9,19 +9,17 @@ from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
 
 
 def signal_on_parent_death(signal_number: int) -> None:
-    """0 turns it off."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
+    """Has the kernel send it when the thread that forked this process ends."""
+    _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
     """Descendants whose parents die become this process's children, even those in a session of their own."""
-    if _prctl:
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def send_signal(pid: int, number: int) -> bool:

@@ -198,11 +198,11 @@ def _has_thread_that_may_report() -> bool:
 
 def _may_report(module: str) -> bool:
     """The trainable can be in an installed package too, which then has imported this one."""
-    if module in sys.builtin_module_names:
-        return False
-    if module.startswith("tune.") or not is_installed(module):
-        return True
-    return not {"tune", "report"}.isdisjoint(vars(sys.modules[module]))
+    return module not in sys.builtin_module_names and (
+        module.startswith("tune.")
+        or not is_installed(module)
+        or not {"tune", "report"}.isdisjoint(vars(sys.modules[module]))
+    )
 
 
 def _redirect_output(trial_dir: str, names: tuple[str, ...]) -> None:

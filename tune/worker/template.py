@@ -14,7 +14,6 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -47,7 +46,7 @@ class _Template:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._driver = os.getppid()
-        self._workers: dict[int, int] = {}
+        self._workers: dict[int, str] = {}
         self._can_fork = sys.platform == "linux"
         self._wakeups, self._wakeup_writer = os.pipe()
         os.set_blocking(self._wakeup_writer, False)
@@ -78,9 +77,9 @@ class _Template:
         match command:
             case ("import", list(names)):
                 self._import(names)
-            case ("fork", int(worker_id), bool(plain)):
+            case ("fork", str(worker_id), bool(plain)):
                 self._fork(worker_id, self._channel.descriptors.pop(0), plain=plain or not self._can_fork)
-            case ("signal", int(worker_id), int(number)):
+            case ("signal", str(worker_id), int(number)):
                 for pid in [pid for pid, known in self._workers.items() if known == worker_id]:
                     kernel.send_signal(-pid if number == signal.SIGKILL else pid, number)
 
@@ -107,7 +106,7 @@ class _Template:
                 self.end_everything()
                 os._exit(0)
 
-    def _fork(self, worker_id: int, descriptor: int, *, plain: bool) -> None:
+    def _fork(self, worker_id: str, descriptor: int, *, plain: bool) -> None:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             pid = os.fork()
         if pid == 0:
@@ -165,7 +164,7 @@ class _Template:
         self._end_orphans()
 
 
-def _import_all(names: Iterable[str]) -> None:
+def _import_all(names: list[str]) -> None:
     """In silence: what they print has been shown before, and one that fails will fail again in the trial."""
     originals = {stream: os.dup(stream) for stream in (1, 2)}
     with open(os.devnull, "wb") as nowhere:

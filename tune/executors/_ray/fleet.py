@@ -130,7 +130,7 @@ class Fleet:
             callback()
 
     def _end_unstarted(self, task: Task, exited: Exited) -> None:
-        self.mailbox.post(lambda: self._handle(task.trial_id, task.attempt, exited))
+        self.mailbox.put(lambda: self._handle(task.trial_id, task.attempt, exited))
 
     def _employ(self, slot: Slot) -> None:
         if queue := self._waiting[slot.needs]:
@@ -142,6 +142,7 @@ class Fleet:
             self._idle[slot.needs].append(slot)
 
     def _take_new(self, slot: Slot) -> None:
+        slot.is_ready = True
         self._failed_starts = 0
         self._employ(slot)
 
@@ -181,9 +182,8 @@ class Fleet:
 
     def _balance(self, now: float) -> None:
         wanted = self._expected + Counter({needs: len(queue) for needs, queue in self._waiting.items()})
-        for needs in self._impossible_since.keys() - wanted.keys():
-            if self._job.needs is not None:  # Else each trial with those needs would have a wait of its own.
-                del self._impossible_since[needs]
+        if self._job.needs is not None and not wanted:  # Else each trial would have a wait of its own.
+            self._impossible_since.clear()
         for needs, count in wanted.items():
             self._request(needs, count, now)
             self._watch_waiting(needs, now)
@@ -249,7 +249,7 @@ class Fleet:
             slot.destroy()
         else:
             self._leaving[slot] = closing
-            self.mailbox.post_when_done(closing, lambda: self._destroy(slot))
+            self.mailbox.put_when_done(closing, lambda: self._destroy(slot))
 
     def _destroy(self, slot: Slot) -> None:
         del self._leaving[slot]

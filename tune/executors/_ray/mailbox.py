@@ -10,21 +10,16 @@ from typing import Any
 from weakref import WeakSet
 
 
-class Mailbox:
-    """A queue of calls for the runner's thread to make."""
+class Mailbox(SimpleQueue[Callable[[], object] | None]):
+    """Calls for the runner's thread to make. None only wakes it. `put` is safe in a signal handler too."""
 
     def __init__(self) -> None:
-        self._callbacks: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self.background: WeakSet[Future[Any]] = WeakSet()
         """Holds at least those of `in_background` that are not done."""
 
-    def post(self, callback: Callable[[], object] | None) -> None:
-        """Safe from any thread, and from a signal handler."""
-        self._callbacks.put(callback)
-
-    def post_when_done(self, future: Future[Any], callback: Callable[[], None]) -> None:
-        """Posts the callback once the future has a result or an error."""
-        future.add_done_callback(lambda _: self._callbacks.put(callback))
+    def put_when_done(self, future: Future[Any], callback: Callable[[], None]) -> None:
+        """Adds the callback once the future has a result or an error."""
+        future.add_done_callback(lambda _: self.put(callback))
 
     def in_background(self, work: Callable[[], Any]) -> Future[Any]:
         """Runs on a daemon thread, so that a transfer which hangs cannot keep Python from exiting."""
@@ -43,7 +38,7 @@ class Mailbox:
     def collect(self, timeout: float) -> Iterator[Callable[[], object]]:
         """Waits for the first, and adds only those that are there by then."""
         try:
-            first = self._callbacks.get(timeout=timeout)
+            first = self.get(timeout=timeout)
         except Empty:
             return
-        yield from filter(None, [first, *(self._callbacks.get() for _ in range(self._callbacks.qsize()))])
+        yield from filter(None, [first, *(self.get() for _ in range(self.qsize()))])

@@ -55,9 +55,7 @@ def describe(needs: Iterable[tuple[str, float]]) -> str:
 class Nodes:
     """The live nodes, as they were at most two seconds ago."""
 
-    def __init__(self) -> None:
-        self._listed: dict[str, dict[str, float]] = {}
-        self._listed_at = -math.inf
+    _listed_at = -math.inf
 
     @property
     def totals(self) -> dict[str, dict[str, float]]:

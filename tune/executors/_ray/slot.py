@@ -74,7 +74,7 @@ class Slot:
         self._after(self._actor.greet.remote().future(), lambda node: self._set_up(node, cluster_has_gpus))
 
     def _after(self, future: Future[Any], then: Callable[[Any], None]) -> None:
-        self._run.mailbox.post_when_done(future, functools.partial(self._continue, future, then))
+        self._run.mailbox.put_when_done(future, functools.partial(self._continue, future, then))
 
     def _continue(self, future: Future[Any], then: Callable[[Any], None]) -> None:
         if self._is_released:  # An actor can still answer after it has been given up.
@@ -96,7 +96,7 @@ class Slot:
                 f"The node {node.host_name} has version {node.version} of tune, and this machine has "
                 f"{__version__}. Install the same one everywhere."
             )
-        self._in_background(lambda: self._open(node, cluster_has_gpus), self._become_ready)
+        self._in_background(lambda: self._open(node, cluster_has_gpus), lambda _: self._run.on_ready(self))
 
     def _open(self, node: Node, cluster_has_gpus: bool) -> None:
         run = self._run
@@ -113,10 +113,6 @@ class Slot:
                 ray.get(self._actor.install.remote())
         setup = worker_setup(run.job, run.context, node.node_id)
         ray.get(self._actor.open.remote(setup, run.context.libraries, run.grace_s, cluster_has_gpus))
-
-    def _become_ready(self, _: None) -> None:
-        self.is_ready = True
-        self._run.on_ready(self)
 
     def start(self, task: Task, packed_config: bytes) -> None:
         """Sends an attempt to the actor, after its checkpoint and the files of earlier attempts."""

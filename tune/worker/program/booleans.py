@@ -11,12 +11,11 @@ from pathlib import Path
 def boolean_spellings(files: Iterable[str]) -> dict[str, tuple[str, str]]:
     """By option, the argument that means false and the one that means true."""
     spellings: dict[str, tuple[str, str]] = {}
-    for path in files:
-        if path.endswith(".py"):
-            with suppress(OSError, SyntaxError, ValueError):  # The program will say so itself.
-                for node in ast.walk(ast.parse(Path(path).read_bytes())):
-                    if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "add_argument":
-                        spellings |= _spellings_of(node)
+    for script in (Path(path) for path in files if path.endswith(".py")):
+        with suppress(OSError, SyntaxError, ValueError):  # The program will say so itself.
+            for node in ast.walk(ast.parse(script.read_bytes())):
+                if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "add_argument":
+                    spellings |= _spellings_of(node)
     return spellings
 
 

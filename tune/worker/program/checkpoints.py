@@ -58,7 +58,6 @@ class RestoreFolder:
         self._is_known = is_known
         self._link = os.path.join(scratch, "given")
         self.path = checkpoint.to_directory(os.path.join(scratch, "restore"))
-        self._shows_use = False
         with suppress(OSError, NotImplementedError):
             os.symlink(".", self._link)
             self._reset()
@@ -66,7 +65,6 @@ class RestoreFolder:
             if self.was_used():
                 self._reset()
                 self.path = path
-                self._shows_use = True
 
     def _reset(self) -> None:
         os.utime(self._link, (0, 0), follow_symlinks=False)
@@ -86,4 +84,5 @@ class RestoreFolder:
             and isinstance(value, int | float)
             and isinstance(before := self._saved_with.get(name), int | float)
         ]
-        return not any(advances) and (self._shows_use or (bool(advances) and not self._is_known()))
+        shows_use = self.path.startswith(self._link)
+        return not any(advances) and (shows_use or (bool(advances) and not self._is_known()))

@@ -19,12 +19,12 @@ _HEADING = re.compile(
 _COUNTER = re.compile(r"(?i)\b(?:epoch|step|iter(?:ation)?|round)\W{0,3}\d")
 
 
+@dataclass
 class Quotes:
     """Python's warnings and tracebacks show lines of code, such as `loss = 0.5 * error`."""
 
-    def __init__(self) -> None:
-        self._is_in_warning = False
-        self._under_frame: str | None = None
+    _is_in_warning: bool = False
+    _under_frame: str | None = None
 
     def removed_from(self, text: str) -> str:
         """What is left of the next line."""

@@ -148,13 +148,12 @@ def filled(
     words: Sequence[str],
     config: Mapping[str, Any],
     built_in: Mapping[str, str],
-    booleans: Mapping[str, tuple[str, str]] | None = None,
+    spellings: Mapping[str, tuple[str, str]] = {},
 ) -> list[str]:
     """Each value stays within its word, and is not looked at again.
 
-    `booleans` has the arguments for false and true, for options that spell them in a way of their own.
+    `spellings` has the arguments for false and true, for options that spell them in a way of their own.
     """
-    spellings = booleans or {}
     values = {**built_in, **dict(_values_in(dict(config)))}
 
     def value_of(found: re.Match[str]) -> Any:

@@ -57,7 +57,8 @@ class Step(NamedTuple):
 class Notes:
     """What a run's trials have found out about its program, as empty files in a folder that they share."""
 
-    folder: str | None
+    folder: str
+    """Empty outside a run."""
 
     def add(self, *fact: str) -> None:
         """Tells the other trials, if the folder can be written."""
@@ -112,7 +113,7 @@ class ResultFinder:
         self._metrics = [_Metric(metric) for metric in metrics if metric != RETURNED_NUMBER]
         self._reader = LineReader([metric.name for metric in self._metrics], patterns)
         self._patterns = patterns
-        self._notes = notes or Notes(None)
+        self._notes = notes or Notes("")
         self._is_watched = is_watched
         # What is still held when the time is up is lost, and so is the error that it would have given.
         self._longest_wait = min(LONG_PATIENCE_S, (time_limit_s or math.inf) / 2)
@@ -179,15 +180,12 @@ class ResultFinder:
         metric.examples[label] = line.text[:LONGEST_SHOWN]
         if metric.label is not None:
             raise LabelError(_ambiguous(metric, has_ended=False))
-        if label == _BARE:
+        if label == _BARE or self._notes.has(metric.name, "label", _BARE):
             self._choose(metric, _BARE)
-        elif self._notes.has(metric.name, "label", _BARE):
-            metric.label = _BARE
 
     def _has_waited(self, metric: _Metric) -> bool:
-        if len(metric.counts) == 1 and self._notes.has(metric.name, "label", *metric.counts):
-            return True
-        if len(self._held) >= _MOST_HELD:
+        is_known = len(metric.counts) == 1 and self._notes.has(metric.name, "label", *metric.counts)
+        if is_known or len(self._held) >= _MOST_HELD:
             return True
         # Once a label has come again, the program has been through its loop without the bare name.
         again = [label for label, count in metric.counts.items() if count > 1]
@@ -195,10 +193,9 @@ class ResultFinder:
         if not again or waited < min(PATIENCE_S, self._longest_wait):
             return False
         # With several labels, all that an early decision could give is the error.
-        if len(metric.counts) == 1:
-            is_likely = metric.has_had_epoch or not _SELDOM_THE_RESULT.search(again[0])
-            if self._has_checkpoints or (self._is_watched and is_likely):
-                return True
+        is_likely = metric.has_had_epoch or not _SELDOM_THE_RESULT.search(again[0])
+        if len(metric.counts) == 1 and (self._has_checkpoints or (self._is_watched and is_likely)):
+            return True
         if self._is_watched and waited >= self._longest_wait:
             return True
         if not metric.is_wait_told:
@@ -298,9 +295,8 @@ def _values_of(metric: _Metric, line: Line) -> list[tuple[str, Pair]]:
 
 def _must_wait(metric: _Metric, line: Line) -> bool:
     """Lines under several labels never count, so a long program's need not fill the memory."""
-    if metric.label is not None or (len(metric.counts) > 1 and line.checkpoint is None):
-        return False
-    return any(_is_meant_as_number(pair) for _, pair in _values_of(metric, line))
+    may_count = metric.label is None and (len(metric.counts) <= 1 or line.checkpoint is not None)
+    return may_count and any(_is_meant_as_number(pair) for _, pair in _values_of(metric, line))
 
 
 def _is_meant_as_number(pair: Pair) -> bool:
