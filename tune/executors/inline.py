@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from msgspec.structs import replace
 
+from tune.core.environment import variables_set
 from tune.core.messages import Began, Exited, Reply, Report, Saved, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
 from tune.space.global_random import seeded_globals
@@ -78,7 +79,7 @@ class InlineExecutor(Executor):
         # This also keeps inline trials in other threads from running at the same time, and mixing up reports.
         with (
             seeded_globals(task.seed),
-            _marked_as_trial(),
+            variables_set({SEARCHES_VARIABLE: searches()}),
             _copying_output(task.trial_dir, self._job.output_files),
         ):
             try:
@@ -121,17 +122,6 @@ class InlineExecutor(Executor):
         if (runner := self._runner) is not None:
             self._runner = None
             runner.close()
-
-
-@contextmanager
-def _marked_as_trial() -> Iterator[None]:
-    outer = os.environ.get(SEARCHES_VARIABLE)
-    os.environ[SEARCHES_VARIABLE] = searches()
-    try:
-        yield
-    finally:
-        os.environ.pop(SEARCHES_VARIABLE, None)
-        os.environ.update({SEARCHES_VARIABLE: outer} if outer else {})
 
 
 class _Tee:

@@ -10,7 +10,6 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 from tune.core.errors import FatalTrialError, NoMetricError
@@ -28,18 +27,10 @@ _LONGEST_ERROR = 20_000
 class AttemptRunner:
     """Calls the trainable, for one attempt after another."""
 
-    def __init__(
-        self,
-        target: Any,
-        surroundings: Surroundings,
-        *,
-        keep_instance: bool = False,
-        on_error: Callable[[BaseException], object] = lambda _: None,
-    ) -> None:
+    def __init__(self, target: Any, surroundings: Surroundings, *, keep_instance: bool = False) -> None:
         self._target = target
         self._surroundings = surroundings
         self._keep_instance = keep_instance
-        self._on_error = on_error
         self.instance: Trainable | None = None
         """Between attempts, a class's instance that is kept for the next trial."""
         self.failure: BaseException | None = None
@@ -69,7 +60,6 @@ class AttemptRunner:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            self._on_error(error)
             self.failure = error
             return _exit_for(error, session)
         else:
