@@ -16,7 +16,7 @@ from typing import Any
 from tune.compat.redirect import redirect_imports
 from tune.compat.runtime import LAUNCHED_VARIABLE
 from tune.compat.session import as_ray_reads, checkpoint_dir
-from tune.shipping.wrappers import name_of
+from tune.shipping.wrappers import Adapter, name_of
 from tune.worker.session import current_session
 from tune.worker.trainable import Trainable, overrides, save_into
 
@@ -31,7 +31,7 @@ class _Launched:
     _is_launched = True
 
 
-class _LaunchedFunction(_Launched):
+class _LaunchedFunction(_Launched, Adapter):
     def __init__(self, function: Any, name: str) -> None:
         self.function = function
         self.__name__ = name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tune.compat.session import with_derived_metrics
-from tune.shipping.wrappers import Wrapped, name_of
+from tune.shipping.wrappers import Adapter, Wrapped, name_of
 from tune.spec.older_names import older_arguments
 from tune.worker.session import get_checkpoint, get_context, report
 
@@ -18,7 +18,7 @@ def in_todays_form(trainable: Wrapped) -> Any:
     return _OldFunction(trainable.target, reporter, "checkpoint_dir" in names)
 
 
-class _OldFunction:
+class _OldFunction(Adapter):
     def __init__(self, function: Any, reporter: str | None, takes_folder: bool) -> None:
         self.function = function
         self.reporter = reporter

@@ -24,7 +24,7 @@ from tune.fingerprint.values import Digests, Memo, Paths, without_inherited
 from tune.fingerprint.writes import ScriptWrites
 from tune.shipping.introspection import contents_of
 from tune.shipping.libraries import Place, own_file, source_file
-from tune.shipping.wrappers import Wrapped
+from tune.shipping.wrappers import Adapter, Wrapped
 from tune.space.domains import Choice, as_domain
 from tune.space.paths import Path, children, path_name
 from tune.space.tree import holds_domain
@@ -179,7 +179,7 @@ def _unwrapped(target: Any, parameters: Mapping[str, Any]) -> tuple[Any, Mapping
     """The user's function or class inside partials and our own adapters, with the keywords that it gets."""
     if type(target) is functools.partial and not target.args:
         return _unwrapped(target.func, {**target.keywords, **parameters})
-    if type(target).__module__.startswith("tune.compat") and hasattr(target, "function"):
+    if isinstance(target, Adapter):
         return _unwrapped(target.function, parameters)
     return target, parameters
 
