@@ -16,7 +16,7 @@ from tune.core.state import ExperimentState
 from tune.core.trial import Decision, Status, Trial
 from tune.space.paths import children, rebuilt
 from tune.space.tree import constants_in
-from tune.space.values import Opaque, copy_containers, fingerprint, flatten
+from tune.space.values import Opaque, copy_containers, flatten, identity_of
 
 
 class PopulationBasedTrainingReplay(TrialScheduler):
@@ -77,7 +77,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def mutated_keys(self) -> list[str]:
         configs = [flatten(stage.config) for stage in self._schedule.stages] if self._schedule else []
         keys = dict.fromkeys(key for config in configs for key in config)
-        return [key for key in keys if len({fingerprint(config.get(key)) for config in configs}) > 1]
+        return [key for key in keys if len({identity_of(config.get(key)) for config in configs}) > 1]
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
@@ -86,7 +86,7 @@ class PopulationBasedTrainingReplay(TrialScheduler):
         assert self._schedule is not None
         if self._schedule.last_step < 1:
             raise ConfigError("That trial never reported a result, so there is nothing to replay.")
-        objects = {fingerprint(value): value for _, value in constants_in(context.space.tree)}
+        objects = {identity_of(value): value for _, value in constants_in(context.space.tree)}
         self._stages = [Stage(it.step, _with_objects(it.config, objects)) for it in self._schedule.stages]
         self._changed_at: dict[str, int] = {}
         self._paused: dict[str, Trial] = {}

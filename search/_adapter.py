@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tune.core.errors import ConfigError, TuneError
+from tune.core.errors import ConfigError, MissingLibraryError
 from tune.core.policy import PerObjective, RunContext
 from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
@@ -28,10 +28,6 @@ from tune.space.tree import constants_in, holds_domain
 from tune.space.values import merged, native
 
 _LIBRARY_RANGES = ("hyperopt.pyll", "nevergrad.parametrization", "optuna.distributions", "skopt.space")
-
-
-class MissingLibraryError(TuneError, ImportError):
-    """An adapter's library is not installed."""
 
 
 def require(module: str, package: str, searcher: str) -> Any:

@@ -13,7 +13,7 @@ from tune.space import constructors
 from tune.space.domains import Choice, Domain, Function, Numeric, Stepped
 from tune.space.paths import children, rebuilt
 from tune.space.tree import holds_domain
-from tune.space.values import fingerprint, native
+from tune.space.values import identity_of, native
 
 _MOST_LISTED = 2000
 _FINEST = 2**52
@@ -90,7 +90,7 @@ def mapped(name: str, domain: Domain, function: Callable[[Any], Any], least: flo
         )
     if is_listed(domain):
         values = (native(function(domain.value_at(index))) for index in range(domain.count))
-        return _one_of(list({fingerprint(value): value for value in values}.values()))
+        return _one_of(list({identity_of(value): value for value in values}.values()))
     assert isinstance(domain, Numeric)
     monotone = _Monotone(name, lambda unit: native(function(domain.from_unit(unit))))
     if math.isinf(domain.upper):

@@ -10,7 +10,7 @@ from tune.core.events import Event, RunStarted, TrialCreated
 from tune.core.policy import RunContext
 from tune.space.domains import Choice, as_domain
 from tune.space.tree import conditional_options, holds_domain
-from tune.space.values import fingerprint, merged
+from tune.space.values import identity_of, merged
 
 
 def listed_points(points: object) -> list[dict[str, Any]]:
@@ -28,7 +28,7 @@ class GivenPointTracker:
     _listed: Sequence[Any] = ()
 
     def observe(self, event: Event) -> str | None:
-        """The point's fingerprint, if the event creates a trial for one."""
+        """The point's identity, if the event creates a trial for one."""
         if isinstance(event, RunStarted):
             searcher = event.settings.get("search_alg", {})
             self._listed = searcher.get("searcher", searcher).get("points_to_evaluate") or ()
@@ -37,7 +37,7 @@ class GivenPointTracker:
         given: str | None = event.search_note.get("given")
         # Older journals of random search hold only the place in the list.
         if given is None and 0 <= (place := event.search_note.get("point", -1)) < len(self._listed):
-            return fingerprint(self._listed[place])
+            return identity_of(self._listed[place])
         return given
 
 
@@ -94,4 +94,4 @@ def _agrees(option: Any, value: Any) -> bool:
         return all(key in option and _agrees(option[key], item) for key, item in value.items())
     if isinstance(value, dict) and not isinstance(as_domain(option), Choice):
         return False
-    return holds_domain(option) or fingerprint(option) == fingerprint(value)
+    return holds_domain(option) or identity_of(option) == identity_of(value)

@@ -24,7 +24,7 @@ from tune.space.domains import Choice, Grid, Stepped
 from tune.space.paths import has_path, path_name, value_at
 from tune.space.space import Parameter, Point, Space
 from tune.space.tree import domains_in
-from tune.space.values import fingerprint, merged
+from tune.space.values import identity_of, merged
 
 Configs = Sequence[Mapping[str, Any]]
 Folder = str | os.PathLike[str]
@@ -155,7 +155,7 @@ class ModelBasedSearcher(SearchAlgorithm):
     def _learn(self, event: Event, trial: Trial | None) -> None:
         self._data.observe(event, trial)
         if isinstance(event, TrialCreated) and self._space.has_functions:
-            self._configs.add(fingerprint(event.config))
+            self._configs.add(identity_of(event.config))
 
     def caught_up(self) -> None:
         note_surplus(self._waiting, self.context)
@@ -163,7 +163,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._waiting.clear()
         owed = 0
         for place, point in enumerate(points):
-            if self._given_before[key := fingerprint(point)]:
+            if self._given_before[key := identity_of(point)]:
                 self._given_before[key] -= 1
             elif not self._skips(point):
                 self._waiting.append(point)
@@ -209,7 +209,7 @@ class ModelBasedSearcher(SearchAlgorithm):
                 config = rest.decode({}, seed + attempt)
                 if not self._data.is_taken(point := self._space.encode(config)):
                     self._note_outside(given, point)
-                    return Suggestion(config, {"given": fingerprint(given)})
+                    return Suggestion(config, {"given": identity_of(given)})
             self._note_skipped(given)
         return None
 
@@ -259,7 +259,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         uniform = random.Random(seed).random
         for attempt in range(_MOST_DRAWS):
             config = self._space.decode(self._space.sample(uniform), derive_seed(seed, "again", attempt))
-            if fingerprint(config) not in self._configs:
+            if identity_of(config) not in self._configs:
                 return Suggestion(config)
         return None
 

@@ -12,7 +12,7 @@ from tune.search._search_data import Observation
 from tune.space import constructors
 from tune.space.domains import Choice, Continuous, Numeric, Stepped
 from tune.space.space import Point, Space
-from tune.space.values import fingerprint, flatten, merged, native
+from tune.space.values import flatten, identity_of, merged, native
 
 Described = tuple[dict[str, Any], dict[str, Any]]
 """A trial's parameters and their distributions."""
@@ -169,7 +169,7 @@ class FunctionSpace:
         """`study` draws at random, to probe the function."""
         self._function = function
         self.replaced_in: dict[str, dict[str, Any]] = {}
-        """By a config's fingerprint, the suggested values that it lacks, to lead the function to it again."""
+        """By a config's identity, the suggested values that it lacks, to lead the function to it again."""
         probes = [(trial := study.ask(), flatten(self._values(trial))) for _ in range(_PROBES)]
         self.distributions = {name: item for trial, _ in probes for name, item in trial.distributions.items()}
         self.steady_ranges = _nested(
@@ -208,7 +208,7 @@ class FunctionSpace:
         """Nothing, if the function could not have given this config."""
         from optuna.trial import FixedTrial, create_trial
 
-        replaced = self.replaced_in.get(fingerprint(observation.config), {}) if self.replaced_in else {}
+        replaced = self.replaced_in.get(identity_of(observation.config), {}) if self.replaced_in else {}
         trial = FixedTrial(flatten(observation.config) | replaced)
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -221,7 +221,7 @@ class FunctionSpace:
 
 
 def _replaced(name: str, suggested: Any, values: dict[str, Any]) -> bool:
-    return name not in values or fingerprint(values[name]) != fingerprint(suggested)
+    return name not in values or identity_of(values[name]) != identity_of(suggested)
 
 
 def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:

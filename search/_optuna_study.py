@@ -18,7 +18,7 @@ from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.search._adapter import require
 from tune.search._search_data import ConfigStatus, Observation
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 _USE_ANOTHER = "Give OptunaSearch another study_name; it is told the trials so far."
 
@@ -145,7 +145,7 @@ class Study(optuna.Study):
         self._stored = {_identity(trial.params, trial.state, trial.values) for trial in stored}
         # By a run that was killed.
         self._left_running = {
-            fingerprint(trial.params): trial for trial in stored if trial.state.name == "RUNNING"
+            identity_of(trial.params): trial for trial in stored if trial.state.name == "RUNNING"
         }
 
     def stop(self) -> None:
@@ -186,7 +186,7 @@ class Study(optuna.Study):
 
     def keep(self, trial: Any, params: dict[str, Any]) -> None:
         """It takes the ending of the observation with these parameters."""
-        self._awaited[fingerprint(params)] = trial
+        self._awaited[identity_of(params)] = trial
 
     def discard(self, trial: Any) -> None:
         """Ends a trial that will not be run, so that the sampler learns nothing from it."""
@@ -209,7 +209,7 @@ class Study(optuna.Study):
         state = states.get(observation.status, TrialState.COMPLETE)
         values = signed if state is TrialState.COMPLETE else None
         steps = {observation.results: signed[0]} if state is TrialState.PRUNED and len(signed) == 1 else {}
-        trial = self._awaited.pop(key := fingerprint(params), None)
+        trial = self._awaited.pop(key := identity_of(params), None)
         if trial is None and (left := self._left_running.pop(key, None)) is not None:
             trial = Trial(self, left._trial_id)
         if trial is not None:
@@ -231,7 +231,7 @@ class Study(optuna.Study):
 def _identity(params: dict[str, Any], state: Any, values: Sequence[float] | None) -> str:
     """A config that was retried, or trained further, has another ending to store."""
     scores = [f"{value:.6g}" for value in values or ()] if state.name == "COMPLETE" else None
-    return fingerprint([params, state.name, scores])
+    return identity_of([params, state.name, scores])
 
 
 def _without_secrets(error: Exception, storage: Any) -> str:

@@ -18,7 +18,7 @@ from tune.search._given_points import GivenPointTracker, listed_points, note_sur
 from tune.space.domains import Grid
 from tune.space.grid import GridPoint, expand, grid_size
 from tune.space.paths import Path, path_name
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 _MOST_COUNTED = 10_000
 _Key = tuple[str | None, frozenset[tuple[str, str]]]
@@ -127,7 +127,7 @@ class BasicVariantGenerator(SearchAlgorithm):
         for sample in itertools.islice(itertools.count(), first, self.context.num_samples):
             given: dict[str, Any] = {}
             if sample < len(self.points_to_evaluate):
-                given = {"point": sample, "given": fingerprint(self.points_to_evaluate[sample])}
+                given = {"point": sample, "given": identity_of(self.points_to_evaluate[sample])}
             for point, config in expand(self._tree(sample), partial(self._draw, sample)):
                 yield Suggestion(config, {**given, "grid": point} if point else given)
 

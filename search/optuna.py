@@ -19,7 +19,7 @@ from tune.search._model_based import Configs, Folder, SearchOver
 from tune.search._optuna_space import FixedSpace, FunctionSpace, translate
 from tune.search._search_data import Observation
 from tune.space.space import Point, Space
-from tune.space.values import fingerprint, flatten, merged
+from tune.space.values import flatten, identity_of, merged
 
 if TYPE_CHECKING:
     from tune.search._optuna_study import Study
@@ -135,7 +135,7 @@ class OptunaSearch(Adapter):
         super()._learn(event, trial)
         replaced = event.search_note.get("replaced") if isinstance(event, TrialCreated) else None
         if replaced and trial is not None and isinstance(self._ranges, FunctionSpace):
-            self._ranges.replaced_in[fingerprint(trial.config)] = replaced
+            self._ranges.replaced_in[identity_of(trial.config)] = replaced
 
     def caught_up(self) -> None:
         super().caught_up()
@@ -163,7 +163,7 @@ class OptunaSearch(Adapter):
         assert self._study is not None
         observations = self._data.observations[self._observations_known :]
         self._observations_known += len(observations)
-        self._known.update(fingerprint(self._ranges.of_observation(each)[0]) for each in observations)
+        self._known.update(identity_of(self._ranges.of_observation(each)[0]) for each in observations)
         if not self._has_replayed and not self._replay(self._study):
             self._study = self._open_study()
         self._has_replayed = True
@@ -196,7 +196,7 @@ class OptunaSearch(Adapter):
                 study.enqueue_trial({name: params[name] for name in note["queued"] if name in params})
             for _ in range(note["discards"]):
                 repeated = self._sampled(trial := study.ask())
-                if self._fixed is None and fingerprint(repeated) not in self._known:
+                if self._fixed is None and identity_of(repeated) not in self._known:
                     return False
                 study.discard(trial)
             if not note["kept"]:
@@ -277,7 +277,7 @@ class OptunaSearch(Adapter):
                 f"points_to_evaluate has {name!r}, which OptunaSearch's space function did not suggest."
                 f"{did_you_mean(name, names)}"
             )
-        return Suggestion(suggestion.config, {**suggestion.note, "given": fingerprint(given)})
+        return Suggestion(suggestion.config, {**suggestion.note, "given": identity_of(given)})
 
     def _next_new(self, seed: int, queued: dict[str, Any] | None = None) -> Suggestion | None:
         from tune.search._optuna_study import random_study
@@ -291,7 +291,7 @@ class OptunaSearch(Adapter):
         )
         for trial in itertools.chain(self._asks(study, queued), at_random):
             config, replaced = self._ranges.suggest(trial, self._space, seed)
-            if (key := fingerprint(trial.params)) not in self._known:
+            if (key := identity_of(trial.params)) not in self._known:
                 self._known.add(key)
                 if self._note["asked"]["kept"]:
                     study.keep(trial, trial.params)

@@ -17,7 +17,7 @@ from tune.core.state import trial_id_for
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.space.global_random import seeded_globals
 from tune.space.space import Space
-from tune.space.values import copy_containers, fingerprint, flatten, merged
+from tune.space.values import copy_containers, flatten, identity_of, merged
 
 
 class Searcher(SearchAlgorithm):
@@ -120,7 +120,7 @@ class Searcher(SearchAlgorithm):
             )
         self.__own.add(trial_id_for(number))
         config = Space(merged(self.context.space.tree, answer)).decode({}, seed)
-        note = {"by": type(self).__name__, "heard": self.__delivered, "suggested": fingerprint(dict(answer))}
+        note = {"by": type(self).__name__, "heard": self.__delivered, "suggested": identity_of(dict(answer))}
         return Suggestion(config, note)
 
     def __suggest_again(self, event: TrialCreated, trial: Trial) -> None:

@@ -216,3 +216,9 @@ def test_todays_calls_pass_untouched(trainable):
     same, kept = translated(given, todays_options(options))
     assert same is given
     assert kept == options
+
+
+def test_a_context_answers_for_its_own_trial_wherever_it_is(run_here):
+    contexts = []
+    run_here(lambda config: contexts.append(tune.get_context()), executor="inline", num_samples=2)
+    assert [context.get_trial_id() for context in contexts] == ["trial_00000", "trial_00001"]

@@ -21,7 +21,7 @@ import tune
 from tune.fingerprint import values
 from tune.fingerprint.taking import take
 from tune.shipping.wrappers import wrapped
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 from tune.testing import SimulatedExecutor
 
 RUN = """
@@ -701,4 +701,4 @@ VALUES = st.recursive(
 @settings(max_examples=150)
 @given(VALUES, VALUES)
 def test_values_have_one_digest_only_if_they_are_equal(first, second):
-    assert (digest(first) == digest(second)) == (fingerprint(first) == fingerprint(second))
+    assert (digest(first) == digest(second)) == (identity_of(first) == identity_of(second))

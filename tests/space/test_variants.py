@@ -16,7 +16,7 @@ from tune.search import BasicVariantGenerator, NoSuggestion
 from tune.space import grid
 from tune.space.resolve import resolve
 from tune.space.space import Space
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 
 def started(config, num_samples=1, seed=0, **arguments):
@@ -195,7 +195,7 @@ def test_options_are_known_by_value_when_the_space_is_edited():
 
 
 def test_functions_of_one_name_are_different_options():
-    assert len({fingerprint(each) for each in (math.sqrt, cmath.sqrt, np.sqrt)}) == 3
+    assert len({identity_of(each) for each in (math.sqrt, cmath.sqrt, np.sqrt)}) == 3
 
 
 def test_a_function_gets_a_finished_part_as_a_real_dict():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tune
 from tune.core import events as ev
 from tune.core.ranking import Objective, dominates, pareto_ranks
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 from tune.storage import records
 from tune.storage.folder import ExperimentFolder
 from tune.storage.repair import repair
@@ -39,7 +39,7 @@ def round_trip(config):
 
 @given(st.dictionaries(keys, values, max_size=4))
 def test_values_come_back_exactly_from_strict_json(config):
-    assert fingerprint(round_trip(config)) == fingerprint(config)
+    assert identity_of(round_trip(config)) == identity_of(config)
 
 
 def test_numpy_values_and_domains_come_back():

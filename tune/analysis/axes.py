@@ -17,7 +17,7 @@ from tune.space.domains import Choice, Function, Numeric
 from tune.space.paths import Path, has_path, path_name, value_at
 from tune.space.space import Parameter, Point, Space, unused_name
 from tune.space.tree import conditional_options, domains_in, holds_domain
-from tune.space.values import fingerprint, flatten, native
+from tune.space.values import flatten, identity_of, native
 from tune.views.text import short
 
 Array = NDArray[np.float64]
@@ -125,7 +125,7 @@ def _listed(name: str, choice: Choice, indices: Sequence[float | None], link: di
 
 def _observed(name: str, values: list[Any], **link: Any) -> Axis:
     values = [native(value) for value in values]
-    distinct = list({fingerprint(value): value for value in values if value is not _UNUSED}.values())
+    distinct = list({identity_of(value): value for value in values if value is not _UNUSED}.values())
     choice = Choice("choice", distinct)
     return _listed(
         name, choice, [None if value is _UNUSED else choice.index_of(value) for value in values], link

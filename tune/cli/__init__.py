@@ -1,3 +1,1 @@
 """The command line. Internal."""
-
-__all__: list[str] = []

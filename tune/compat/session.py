@@ -14,7 +14,7 @@ from tune.compat.notices import warn_of_no_effect
 from tune.compat.resources import PlacementGroupFactory
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import TuneError
-from tune.worker.session import Session, current_session, get_context
+from tune.worker.session import Session, TrialContext, current_session, get_context
 from tune.worker.session import report as _report
 
 _totals: WeakKeyDictionary[object, Mapping[str, Any]] = WeakKeyDictionary()
@@ -100,29 +100,29 @@ def is_session_enabled() -> bool:
     return current_session() is not None
 
 
-def get_trial_dir() -> str:
+def get_trial_dir(context: TrialContext | None = None) -> str:
     """The folder for this trial's own files."""
-    return get_context().trial_dir
+    return (context or get_context()).trial_dir
 
 
-def get_trial_id() -> str:
+def get_trial_id(context: TrialContext | None = None) -> str:
     """This trial's id."""
-    return get_context().trial_id
+    return (context or get_context()).trial_id
 
 
-def get_trial_name() -> str:
+def get_trial_name(context: TrialContext | None = None) -> str:
     """This trial's name in the table."""
-    return get_context().trial_name
+    return (context or get_context()).trial_name
 
 
-def get_experiment_name() -> str:
+def get_experiment_name(context: TrialContext | None = None) -> str:
     """The name of this trial's experiment."""
-    return get_context().experiment_name
+    return (context or get_context()).experiment_name
 
 
-def get_trial_resources() -> Any:
+def get_trial_resources(context: TrialContext | None = None) -> Any:
     """What this trial was given, as a `PlacementGroupFactory`."""
-    return PlacementGroupFactory([get_context().resources])
+    return PlacementGroupFactory([(context or get_context()).resources])
 
 
 def get_world_rank() -> int:

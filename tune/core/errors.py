@@ -25,6 +25,10 @@ class UnknownOptionError(ConfigError, TypeError):
     """A setting's name is wrong. It is a TypeError too, as for any unknown keyword."""
 
 
+class MissingLibraryError(TuneError, ImportError):
+    """The library that an adapter or an integration is for is not installed."""
+
+
 class FatalTrialError(TuneError):
     """Raised in a trial, for a mistake that every trial would repeat. It ends the run, with no retry."""
 

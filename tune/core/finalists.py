@@ -9,7 +9,7 @@ from tune.core.conditions import Conditions
 from tune.core.standings import Leaderboard
 from tune.core.state import ExperimentState
 from tune.core.trial import CUT_SHORT, Trial
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 
 def fresh_runs(state: ExperimentState, among: Iterable[Trial] = ()) -> dict[Conditions | None, list[Trial]]:
@@ -35,9 +35,9 @@ def unconfirmed_leaders(board: Leaderboard, top: int, fresh: Iterable[Trial]) ->
     for entry in board.leaders(1 if top == 1 else None):
         if len(leaders) == top:
             break
-        leaders.setdefault(fingerprint(entry.trials[0].config), entry.trials[0])
+        leaders.setdefault(identity_of(entry.trials[0].config), entry.trials[0])
     finalists = {trial.config_id: trial for trial in fresh}
-    confirmed = {fingerprint(trial.config) for trial in finalists.values()}
+    confirmed = {identity_of(trial.config) for trial in finalists.values()}
     # By id too, since a resume may have edited the config of a fresh run.
     return [
         trial for key, trial in leaders.items() if key not in confirmed and trial.config_id not in finalists

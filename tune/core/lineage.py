@@ -11,7 +11,7 @@ from tune.core.errors import ConfigError, did_you_mean
 from tune.core.policy import EventStream
 from tune.core.result import Result
 from tune.core.trial import Trial
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Lineage:
 
     def _was_edited(self, trial: Trial) -> bool:
         """Whether a resume gave it a new parameter or constant."""
-        return fingerprint(trial.config) != fingerprint(self._so_far[trial.trial_id].stages[-1].config)
+        return identity_of(trial.config) != identity_of(self._so_far[trial.trial_id].stages[-1].config)
 
     def schedule(self, trial_id: str) -> Schedule:
         """What led to the trial's last result. A clone that it never trained on is left out."""

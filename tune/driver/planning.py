@@ -22,7 +22,7 @@ from tune.runner.plan import Plan
 from tune.shipping.wrappers import name_of
 from tune.space.space import Space
 from tune.space.tree import holds_domain
-from tune.space.values import fingerprint, label
+from tune.space.values import identity_of, label
 from tune.spec.command_checks import is_command
 from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, is_default_search, num_samples_for
@@ -330,7 +330,7 @@ def _described(stop: Any) -> Any:
             for name, value in stop.__globals__.items()
             if name in code.co_names and isinstance(value, int | float)
         }
-        return f"{label(stop)} {fingerprint(frozenset([fingerprint([stop, code.co_consts, used])]))}"
+        return f"{label(stop)} {identity_of(frozenset([identity_of([stop, code.co_consts, used])]))}"
     return stop
 
 
@@ -339,4 +339,4 @@ def _own_limits(stopper: Stopper) -> dict[str, str]:
     if type(stopper).__module__.startswith("tune."):
         return {}
     counts = {name: value for name, value in vars(stopper).items() if type(value) is int}
-    return {"digest": _described(type(stopper).__call__) + fingerprint(frozenset(counts.items()))}
+    return {"digest": _described(type(stopper).__call__) + identity_of(frozenset(counts.items()))}

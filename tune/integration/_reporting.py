@@ -8,17 +8,13 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 from tune.core.checks import Whole, wanted
-from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.errors import ConfigError, MissingLibraryError, did_you_mean
 from tune.worker.session import current_session, report
 
 Metrics = str | Sequence[str] | Mapping[str, str] | None
 Frequency = Annotated[Whole, wanted("a whole number, or 0 for never")]
 Writer = Callable[[str], object]
 """Writes a checkpoint's files into a folder."""
-
-
-class MissingLibraryError(TuneError, ImportError):
-    """The library that an integration is for is not installed."""
 
 
 @contextmanager

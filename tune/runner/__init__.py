@@ -1,3 +1,1 @@
-"""The loop that joins searcher, scheduler, executor and journal. Internal."""
-
-__all__: list[str] = []
+"""The state machine that decides everything about a run. Internal."""

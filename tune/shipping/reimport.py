@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from tune.shipping.interpreter import LOADING_VARIABLE, python_command
 from tune.shipping.libraries import Place, value_at
 from tune.shipping.packing import pack
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 Part = tuple[str, Any]
 """`("item", key)`, `("attribute", name)`, `CONTENTS` or `OBJECT`."""
@@ -53,7 +53,7 @@ def parts_of(value: Any) -> dict[Part, Any]:
 def digests_of(value: Any) -> dict[Part, str]:
     """A digest of each piece, which is the same in another process."""
     return {part: _digest(item) for part, item in parts_of(value).items()} | {
-        OBJECT: fingerprint(type(value))
+        OBJECT: identity_of(type(value))
     }
 
 
@@ -61,13 +61,13 @@ def _digest(value: Any) -> str:
     if isinstance(value, types.FunctionType):
         # Without its globals, which are its module's own anyway, and without what a decorator has cached.
         made = value if "<" in value.__qualname__ else (value.__defaults__, value.__kwdefaults__)
-        return fingerprint((value.__module__, value.__code__.co_qualname, made))
+        return identity_of((value.__module__, value.__code__.co_qualname, made))
     digest = hashlib.sha256()
     try:
         for chunk in pack(value, share_memory=True).chunks():
             digest.update(chunk)
     except Exception:  # Such as a lock or a connection.
-        return fingerprint(value)
+        return identity_of(value)
     return digest.hexdigest()
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from tune.space.errors import SpaceError
 from tune.space.resolve import Placeholder, resolve
-from tune.space.values import fingerprint, native
+from tune.space.values import identity_of, native
 
 
 class Domain(Placeholder):
@@ -212,13 +212,13 @@ class Choice(Domain):
         found = self._index_by_id.get(id(value))
         if found is not None and self.categories[found] is value:  # Ids go stale in a pickled copy.
             return found
-        return self._index_by_key.get(fingerprint(value))
+        return self._index_by_key.get(identity_of(value))
 
     @cached_property
     def _keys(self) -> list[str]:
         seen: Counter[str] = Counter()
         keys = []
-        for key in map(fingerprint, self.categories):
+        for key in map(identity_of, self.categories):
             seen[key] += 1
             keys.append(key if seen[key] == 1 else f"{key}#{seen[key]}")
         return keys
@@ -264,7 +264,7 @@ def listed_options(kind: str, options: Iterable[Any]) -> Sequence[Any]:
     if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
         raise SpaceError(f"{kind} needs a list of options, such as {kind}([{options!r}, ...]).")
     if isinstance(options, set | frozenset):
-        options = sorted(options, key=fingerprint)
+        options = sorted(options, key=identity_of)
     listed: Sequence[Any] = options if isinstance(options, range) else [native(item) for item in options]
     if not listed:
         raise SpaceError(f"{kind}([]) is empty. Give it at least one option.")

@@ -15,7 +15,7 @@ from tune.space.errors import SpaceError
 from tune.space.paths import Branch, Path, children, has_path, path_name, value_at
 from tune.space.resolve import resolve
 from tune.space.tree import conditional_options, domains_in, holds_domain
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 Point = dict[str, float]
 """By parameter name: the number, or the index of the option. Inactive parameters are absent."""
@@ -145,7 +145,7 @@ def _fits(option: Any, value: Any) -> bool:
         below = (item for _, item in conditional_options(domain))
         return domain.index_of(value) is not None or any(_fits(item, value) for item in below)
     if not holds_domain(option):
-        return fingerprint(option) == fingerprint(value)
+        return identity_of(option) == identity_of(value)
     expected = dict(children(option))
     found = dict(children(value))
     return expected.keys() == found.keys() and all(_fits(item, found[key]) for key, item in expected.items())

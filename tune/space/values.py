@@ -45,7 +45,7 @@ def label(value: Any) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
 
 
-def fingerprint(value: Any) -> str:
+def identity_of(value: Any) -> str:
     """Text that is the same for equal values in any process, and tells `1`, `1.0` and `True` apart."""
     return _written(value, lambda each: _Digests().of(each))
 

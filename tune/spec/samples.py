@@ -16,7 +16,7 @@ from tune.space.grid import GridPoint, expand
 from tune.space.paths import Path, path_name
 from tune.space.space import Space
 from tune.space.tree import holds_domain
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 from tune.spec.options import ExperimentSpec
 
 UNTIL_THE_BUDGET_ENDS = -1
@@ -67,7 +67,7 @@ def _computes_anew(space: Space) -> bool:
 
     def first_configs(seed: int) -> str:
         points = itertools.islice(expand(space.tree, partial(_unit, seed)), _PROBED_POINTS)
-        return fingerprint([[config[key] for key in computed] for _, config in points])
+        return identity_of([[config[key] for key in computed] for _, config in points])
 
     if not space.has_functions:
         return False

@@ -10,13 +10,13 @@ from typing import Any
 from tune.space.constructors import CONSTRUCTORS
 from tune.space.domains import Domain, Function
 from tune.space.tree import holds_domain
-from tune.space.values import Opaque, fingerprint, label
+from tune.space.values import Opaque, identity_of, label
 
 _SCALARS = (type(None), bool, int)
 _LARGEST_CONFIG_ARRAY = 1000
 
 StoreObject = Callable[[Any], tuple[str, str | None]]
-"""Puts an object in a side file. Gives its fingerprint and the file's name, or None if it is not kept."""
+"""Puts an object in a side file. Gives its identity and the file's name, or None if it is not kept."""
 
 
 def is_plain(values: dict[str, Any]) -> bool:
@@ -54,7 +54,7 @@ def encode(value: Any, store: StoreObject | None = None) -> Any:
 
 def stored_alike(first: Any, second: Any) -> bool:
     """Whether two values are equal as the journal sees them, since one may have been read from it."""
-    return fingerprint(encode(first)) == fingerprint(encode(second))
+    return identity_of(encode(first)) == identity_of(encode(second))
 
 
 def _encode_special(value: Any, store: StoreObject | None) -> Any:
@@ -74,7 +74,7 @@ def _encode_special(value: Any, store: StoreObject | None) -> Any:
     if _is_small_numpy(value, limited=store is not None):
         shape = list(value.shape) if type(value).__name__ == "ndarray" else None
         return {"$numpy": encode(value.tolist()), "dtype": value.dtype.str, "shape": shape}
-    identity, file = store(value) if store and not isinstance(value, Opaque) else (fingerprint(value), None)
+    identity, file = store(value) if store and not isinstance(value, Opaque) else (identity_of(value), None)
     return {"$object": encode(label(value)), "fingerprint": identity, "file": file}
 
 

@@ -8,13 +8,13 @@ from collections import defaultdict
 from typing import Any
 
 from tune.core import pickling
-from tune.space.values import Opaque, fingerprint
+from tune.space.values import Opaque, identity_of
 from tune.storage import codec
 from tune.storage.files import write_privately
 
 
 class ObjectStore:
-    """Pickles each such value once, and finds it again by its file or by its fingerprint."""
+    """Pickles each such value once, and finds it again by its file or by its identity."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -23,10 +23,10 @@ class ObjectStore:
         self._current: dict[str, Any] = {}
 
     def store(self, value: Any) -> tuple[str, str | None]:
-        """Its fingerprint, and its file's name unless it cannot be pickled."""
+        """Its identity, and its file's name unless it cannot be pickled."""
         if id(value) not in self._stored:
             # Holding the value keeps its id its own.
-            self._stored[id(value)] = value, (fingerprint(value), self._write(value))
+            self._stored[id(value)] = value, (identity_of(value), self._write(value))
         return self._stored[id(value)][1]
 
     def _write(self, value: Any) -> str | None:
@@ -44,7 +44,7 @@ class ObjectStore:
         found: defaultdict[str, dict[int, Any]] = defaultdict(dict)
 
         def note(value: Any) -> tuple[str, None]:
-            found[identity := fingerprint(value)][id(value)] = value
+            found[identity := identity_of(value)][id(value)] = value
             return identity, None
 
         codec.encode(space, note)

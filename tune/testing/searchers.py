@@ -16,7 +16,7 @@ from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.state import ExperimentState, trial_id_for
 from tune.core.trial import StopReason, Trial
 from tune.space.space import Space
-from tune.space.values import fingerprint
+from tune.space.values import identity_of
 
 Config = dict[str, Any]
 _Loss = Callable[[Config], float | None]
@@ -127,7 +127,7 @@ def _bowl(config: Config) -> float:
 
 
 def _are_distinct(configs: list[Config]) -> bool:
-    return len(set(map(fingerprint, configs))) == len(configs)
+    return len(set(map(identity_of, configs))) == len(configs)
 
 
 class SearcherContract:
@@ -179,7 +179,7 @@ class SearcherContract:
             assert type(config["units"]) is int and 1 <= config["units"] < 512
             assert type(config["drop"]) is float and config["drop"] in (0, 0.1, 0.2, 0.3, 0.4, 0.5)
             assert type(config["shift"]) is float and abs(config["shift"]) < 12
-            assert fingerprint(config["anything"]) in map(fingerprint, options)
+            assert identity_of(config["anything"]) in map(identity_of, options)
             assert config["only"] == [1, 2]
             assert config["model"] in [{"name": "net", "widths": [width, 8]} for width in (1, 2, 3)]
             assert ("momentum" in config["solver"]) == (config["solver"]["kind"] == "sgd")

@@ -15,7 +15,7 @@ from tune.core.ranking import Constraint, Objective
 from tune.core.standings import Leaderboard, Standing, by_config
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.space.values import fingerprint, flatten
+from tune.space.values import flatten, identity_of
 
 _LEAST_SEEDS = 2
 _LARGEST_SCORE = 1e150
@@ -189,4 +189,4 @@ def _finalist(
 def _are_alike(searched: Trial, fresh: Trial) -> bool:
     """A resume may have edited a constant, the limits or the code in between."""
     differ = searched.conditions and fresh.conditions and not searched.conditions.may_equal(fresh.conditions)
-    return not differ and fingerprint(searched.config) == fingerprint(fresh.config)
+    return not differ and identity_of(searched.config) == identity_of(fresh.config)

@@ -1,3 +1,1 @@
 """What runs inside a trial. Internal."""
-
-__all__: list[str] = []

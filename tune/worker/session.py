@@ -60,11 +60,11 @@ class TrialContext:
         return self._trial_dir
 
     # Ray Tune's names.
-    get_trial_id = staticmethod(in_compat("session:get_trial_id"))
-    get_trial_name = staticmethod(in_compat("session:get_trial_name"))
-    get_trial_dir = staticmethod(in_compat("session:get_trial_dir"))
-    get_trial_resources = staticmethod(in_compat("session:get_trial_resources"))
-    get_experiment_name = staticmethod(in_compat("session:get_experiment_name"))
+    get_trial_id = in_compat("session:get_trial_id")
+    get_trial_name = in_compat("session:get_trial_name")
+    get_trial_dir = in_compat("session:get_trial_dir")
+    get_trial_resources = in_compat("session:get_trial_resources")
+    get_experiment_name = in_compat("session:get_experiment_name")
     get_world_rank = staticmethod(in_compat("session:get_world_rank"))
 
 
