@@ -55,7 +55,7 @@ class Curves:
 def exact_step(result: Result) -> float:
     """Its `training_iteration`, which a trainable may count in its own way. 0 if that is no number."""
     step = result.get(ITERATION)
-    return step if isinstance(step, int | float) and abs(step) < math.inf else 0
+    return step if isinstance(step, (int, float)) and abs(step) < math.inf else 0
 
 
 def _losses_by_step(results: Sequence[Result], objective: Objective) -> dict[float, float]:

@@ -38,7 +38,7 @@ class Objective(msgspec.Struct, frozen=True):
     def value(self, result: Mapping[str, Any]) -> float | None:
         """The metric in a result, or None if it is missing or no number."""
         value = lookup(result, self.metric)
-        return value if isinstance(value, int | float) else None
+        return value if isinstance(value, (int, float)) else None
 
     def loss(self, result: Mapping[str, Any]) -> float:
         """A sort key, lowest first. It is `math.inf` for a missing value, and for one that has diverged."""
@@ -58,7 +58,7 @@ class Constraint(msgspec.Struct, frozen=True):
     def violation(self, result: Mapping[str, Any]) -> float:
         """0 when it is met, else how far off; `math.inf` for a NaN or missing value."""
         value = lookup(result, self.metric)
-        if not isinstance(value, int | float) or value != value:
+        if not isinstance(value, (int, float)) or value != value:
             return math.inf
         value = min(max(value, -_LARGEST), _LARGEST)
         excess = value - self.bound if self.operator.startswith("<") else self.bound - value

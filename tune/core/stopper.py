@@ -45,6 +45,6 @@ def reaches(result: Mapping[str, Any], limits: Mapping[str, float]) -> bool:
     """Whether any of the result's values is at or above its limit."""
     for key, limit in limits.items():
         value = lookup(result, key)
-        if isinstance(value, int | float) and value >= limit:
+        if isinstance(value, (int, float)) and value >= limit:
             return True
     return False

@@ -18,7 +18,11 @@ class LoggerGroup(Logger):
         self._notify = notify
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        self._each(lambda logger: logger.observe(event, trial))
+        for logger in self._loggers:  # Not through `_each`, as every result comes this way.
+            try:
+                logger.observe(event, trial)
+            except Exception as error:
+                self._note_fault(logger, error)
 
     def tick(self, now: float) -> None:
         self._each(lambda logger: logger.tick(now))
@@ -36,9 +40,10 @@ class LoggerGroup(Logger):
         for logger in self._loggers:
             try:
                 call(logger)
-            except ClaimLostError:
-                raise
             except Exception as error:
-                self._notify(
-                    f"{type(logger).__name__} failed with {type(error).__name__}: {error}. The run goes on."
-                )
+                self._note_fault(logger, error)
+
+    def _note_fault(self, logger: Logger, error: Exception) -> None:
+        if isinstance(error, ClaimLostError):
+            raise error
+        self._notify(f"{type(logger).__name__} failed with {type(error).__name__}: {error}. The run goes on.")

@@ -97,11 +97,11 @@ class Driver:
         self.executor.wake()
 
     def _look_around(self) -> None:
-        self.check_claim()
-        self._look_for_notices()
         now = self.clock()
-        if now >= self._next_look:
+        if now >= self._next_look or self.notices.unrecorded:
             self._next_look = now + _LOOK_AROUND_S
+            self.check_claim()
+            self._look_for_notices()
             self._stimuli.extend(FromOutside(key, command) for key, command in self.inbox.commands())
             self.loggers.tick(now)
             self._delete_unneeded()

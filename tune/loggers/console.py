@@ -101,8 +101,8 @@ class Progress(Logger):
         if trial is None:
             return
         self._has_news = True
-        if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
-            self._show_error(trial, event.error, getattr(event, "cause", None))
+        if error := getattr(event, "error", None):
+            self._show_error(trial, error, getattr(event, "cause", None))
         if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
             scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._view.state.objectives}
             steps = counted(trial.progress.iteration, "step")

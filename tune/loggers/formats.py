@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import os
 import re
@@ -19,6 +20,8 @@ from tune.views.text import json_ready, spreadsheet_cell
 _LONGEST_REPEATED = 10_000
 _NUMBERS = frozenset({bool, int, float})
 _encoder = msgspec.json.Encoder()
+_text_cell = functools.lru_cache(maxsize=256)(spreadsheet_cell)
+"""Column names, ids and host names come again in every row."""
 
 
 class TrialWriter(msgspec.Struct):
@@ -108,7 +111,7 @@ class CsvWriter(TrialWriter):
         if isinstance(event, ev.Reported):
             row = dict(trial.last_result)
             del row["config"]
-            if any(type(value) is dict for value in event.metrics.values()):
+            if dict in map(type, event.metrics.values()):
                 row = flatten(row)
             if not row.keys() <= self._columns.keys():
                 self._columns.update(dict.fromkeys(row))
@@ -122,11 +125,13 @@ class CsvWriter(TrialWriter):
         writer = csv.writer(text)
         has_new_columns = len(self._columns) > self._columns_written
         if has_new_columns:
-            writer.writerow(map(spreadsheet_cell, self._columns))
+            writer.writerow(map(_text_cell, self._columns))
             writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in self._rows_written())
         writer.writerows(
             [
-                cell if type(cell) in _NUMBERS else spreadsheet_cell(cell)
+                cell
+                if type(cell) in _NUMBERS
+                else (_text_cell if type(cell) is str else spreadsheet_cell)(cell)
                 for cell in map(row.get, self._columns)
             ]
             for row in rows

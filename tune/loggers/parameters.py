@@ -37,7 +37,7 @@ class Parameters:
 def _type_of(value: Any) -> type:
     if isinstance(value := native(value), bool):
         return bool
-    return float if isinstance(value, int | float) and abs(value) <= _LARGEST_EXACT_INT else str
+    return float if isinstance(value, (int, float)) and abs(value) <= _LARGEST_EXACT_INT else str
 
 
 def _types_in(value: Any, prefix: str) -> Iterator[tuple[str, type]]:

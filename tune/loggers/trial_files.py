@@ -19,6 +19,7 @@ from tune.storage.reader import JournalReader
 FORMATS = ("json", "csv", "tensorboard")
 _ERROR_FILE = "error.txt"
 
+_FLUSHING = frozenset({ev.TrialEnded, ev.TrialPaused})
 _ONLY_FOR_WRITERS = (ev.Reported, ev.TrialCreated, ev.TrialStarted)
 _FLUSH_EVERY_S = 1.0
 _MOST_LAGGING_TRIALS = 32
@@ -58,6 +59,9 @@ class TrialFiles(Logger):
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
         if not self._types and type(event) in _ONLY_FOR_WRITERS:
             return
+        if isinstance(event, ev.Reported) and trial is not None and trial.trial_id in self._writers:
+            self._add(event, trial)  # The usual case, quickly.
+            return
         if isinstance(event, ev.RunStarted):
             self._parameters.mutated = event.mutated
             self._note_types(event.space, self._reader.state.trials)
@@ -68,7 +72,7 @@ class TrialFiles(Logger):
             return
         if self._types:
             self._log(event, trial)
-        if isinstance(event, ev.TrialEnded | ev.TrialInterrupted) and event.error:
+        if getattr(event, "error", None):
             self._write_errors(trial)
 
     def _log(self, event: ev.TrialEvent, trial: Trial) -> None:
@@ -80,7 +84,7 @@ class TrialFiles(Logger):
             self._add(event, trial)
         else:
             self._rewrite(trial)
-        if isinstance(event, ev.TrialEnded | ev.TrialPaused):
+        if type(event) in _FLUSHING:
             self._flush(trial)
 
     def _note_types(self, tree: dict[str, Any], earlier: Iterable[Trial]) -> None:

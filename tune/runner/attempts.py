@@ -30,6 +30,7 @@ UNWIND_S = 3.0
 """How long a trial that is ended from outside has for `finally` blocks, or to finish its step and save."""
 
 _REPORTS_BEFORE_PAUSE_WARNING = 25
+_GO_ON = Reply()
 _STOP = Reply(stop=True)
 
 
@@ -91,7 +92,7 @@ class Attempts:
     @property
     def holds_an_exit(self) -> bool:
         """Whether a worker is free whose trial still runs, as far as the journal knows."""
-        return any(storing.exited for storing in self._storing.values())
+        return bool(self._storing) and any(storing.exited for storing in self._storing.values())
 
     def start(self, trial: Trial, config: dict[str, Any] | None, resources: dict[str, float]) -> None:
         """Starts an attempt from the trial's latest checkpoint. Results after that are superseded."""
@@ -192,7 +193,10 @@ class Attempts:
             ledger.trim_checkpoints(trial)
         if not trial.progress.scored:
             attempt.reported_keys.update(dict.fromkeys(flatten(report.metrics)))
-        self._reply(trial, attempt, can_save=report.can_save)
+        if decision is Decision.CONTINUE and not (report.can_save or attempt.is_interrupted):
+            self._send(trial, _GO_ON)  # The usual case, quickly. It stays in its phase.
+        else:
+            self._reply(trial, attempt, can_save=report.can_save)
 
     def _restarts(self, attempt: _Attempt) -> bool:
         """For an attempt that has ignored its checkpoint. One from `restore` is only warned of."""

@@ -79,10 +79,9 @@ class Dispatcher:
 
     def step(self, *, only_confirms: bool) -> Step:
         """Starts a pending trial, or does what the scheduler wants."""
-        waiting = (self._state[trial_id] for trial_id in self._state.pending)
-        trial = next((each for each in waiting if each.role == "confirmation" or not only_confirms), None)
-        if trial is not None:
-            return self._start(trial)
+        for trial_id in self._state.pending:
+            if not only_confirms or self._state[trial_id].role == "confirmation":
+                return self._start(self._state[trial_id])
         if only_confirms:
             return Step.NOTHING_TO_DO
         needs = _ANY_ROOM if callable(self._plan.resources) else self._plan.resources

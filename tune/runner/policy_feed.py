@@ -6,7 +6,7 @@ from tune.core import events as ev
 from tune.core.scheduler import TrialScheduler
 from tune.core.trial import CUT_SHORT, StopReason, Trial
 
-_ABOUT_THE_SEARCH = (ev.RunStarted, ev.SearchEnded, ev.RunEnded)
+_OF_THE_RUN = (ev.RunStarted, ev.SearchEnded, ev.RunEnded)
 
 
 class PolicyFeed:
@@ -18,7 +18,8 @@ class PolicyFeed:
 
     def tell_scheduler(self, event: ev.Event, trial: Trial | None, *, is_past: bool = False) -> bool:
         """Shows the scheduler an event that concerns it. Returns whether it concerns the searcher."""
-        if trial.role != "search" if trial else not isinstance(event, _ABOUT_THE_SEARCH):
+        is_about_the_search = isinstance(event, _OF_THE_RUN) if trial is None else trial.role == "search"
+        if not is_about_the_search:
             return False
         # A trial that the run's end cut short is taken up by a resume, so to the scheduler it never ended.
         reason = None

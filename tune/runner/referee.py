@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from types import NoneType
 from typing import Any
 
 from tune.core.errors import TuneError, did_you_mean, near_miss_hint
@@ -61,7 +62,7 @@ class Referee:
     def fault_in(self, result: Mapping[str, Any]) -> str | None:
         """The error for a result whose metric is no number."""
         for metric in self._metrics:
-            if not isinstance(value := lookup(result, metric), int | float | None):
+            if not isinstance(value := lookup(result, metric), (int, float, NoneType)):
                 return (
                     f"The metric {metric!r} must be a number, but the trial reported "
                     f"the {type(value).__name__} {label(value)!r}."

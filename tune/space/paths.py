@@ -22,7 +22,7 @@ def children(value: Any) -> Iterable[tuple[Any, Any]]:
     """The keys or indices of a container, each with its value. Anything else has none."""
     if isinstance(value, dict):
         return value.items()
-    return enumerate(value) if isinstance(value, list | tuple) else ()
+    return enumerate(value) if isinstance(value, (list, tuple)) else ()
 
 
 def rebuilt(container: Any, items: list[Any]) -> Any:
@@ -41,7 +41,7 @@ def rebuilt(container: Any, items: list[Any]) -> Any:
 def value_at(config: Any, path: Path) -> Any:
     """Raises LookupError when the config has no such place."""
     for key in path:
-        if not isinstance(config, dict) and not (isinstance(config, list | tuple) and isinstance(key, int)):
+        if not isinstance(config, dict) and not (isinstance(config, (list, tuple)) and isinstance(key, int)):
             raise LookupError(path_name(path))
         config = config[key]
     return config

@@ -120,7 +120,7 @@ class _Resolver:
     def _is_walked(self, value: Any) -> bool:
         """Subclasses of the containers are left as they are unless they hold a domain."""
         return type(value) in (dict, list, tuple) or (
-            isinstance(value, dict | list | tuple) and self._holds_domain(value)
+            isinstance(value, (dict, list, tuple)) and self._holds_domain(value)
         )
 
     def _holds_domain(self, value: Any) -> bool:

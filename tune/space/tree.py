@@ -19,7 +19,7 @@ def domains_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Domain]]:
         yield path, domain
         return
     for key, child in children(value):
-        if isinstance(child, Domain | dict | list | tuple):
+        if isinstance(child, (Domain, dict, list, tuple)):
             yield from domains_in(child, (*path, key))
 
 
@@ -54,9 +54,9 @@ def hidden_domain(value: Any, path: Path = (), objects_above: int = 0) -> Path |
     below: Iterable[tuple[Path, Any]] = ()
     if isinstance(value, Choice) and not isinstance(value.categories, range):
         below = ((path, option) for option in value.categories)
-    elif isinstance(value, dict | list | tuple):
+    elif isinstance(value, (dict, list, tuple)):
         below = (((*path, key), child) for key, child in children(value))
-    elif isinstance(value, set | frozenset):
+    elif isinstance(value, (set, frozenset)):
         below = ((path, member) for member in value)
         objects_above += 1
     elif not isinstance(value, Domain) and not callable(value) and objects_above < _MOST_NESTED_OBJECTS:

@@ -37,9 +37,9 @@ def label(value: Any) -> str:
     """Short text for people, without memory addresses."""
     if isinstance(value, str):
         return str.__str__(value)  # Plain text, also for a member of a StrEnum.
-    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+    if isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType)):
         return value.__name__
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, (list, tuple, dict)):
         return _ADDRESS.sub("", repr(value))
     text = " ".join(_ADDRESS.sub("", repr(native(value))).split())
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
@@ -99,7 +99,7 @@ class _Digests:
             return [value.co_code, value.co_names, value.co_consts]
         if isinstance(value, types.ModuleType):
             return value.__name__
-        if isinstance(value, set | frozenset):
+        if isinstance(value, (set, frozenset)):
             return sorted(_written(item, self.of) for item in value)
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             # A model's weights are drawn anew in each run of a script, and it is still the same option.

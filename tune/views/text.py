@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any, TypeVar
 
 from tune.space.values import flatten, label, native
@@ -72,7 +73,7 @@ def json_ready(value: Any, *, keeps_nan: bool = False) -> Any:
         return value
     if isinstance(value, dict):
         return {json_ready(str(key)): json_ready(item, keeps_nan=keeps_nan) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = [json_ready(item, keeps_nan=keeps_nan) for item in value]
         return items if isinstance(value, list) else tuple(items)
     is_array = kind.__module__ == "numpy" and getattr(value, "size", math.inf) <= 100_000
@@ -84,7 +85,7 @@ def json_ready(value: Any, *, keeps_nan: bool = False) -> Any:
 
 def spreadsheet_cell(value: Any) -> Any:
     """A number as it is; text such that a spreadsheet cannot take it for a formula."""
-    if type(value) is not str and isinstance(value := native(value), int | float | None):
+    if type(value) is not str and isinstance(value := native(value), (int, float, NoneType)):
         return value
     text = label(value)
     return f"'{text}" if _FORMULA.match(text) else text

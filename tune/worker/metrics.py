@@ -22,7 +22,7 @@ def plain_metrics(reported: Any) -> dict[str, Any]:
     """A dict of metrics from a dict, or from a single number."""
     if not isinstance(reported, Mapping):
         number = _Converter().convert(reported, 0)
-        if not isinstance(number, int | float):
+        if not isinstance(number, (int, float)):
             raise TuneError(f"A result must be a dict of metrics or one number, not {label(reported)!r}.")
         return {RETURNED_NUMBER: number}
     converter = _Converter()
@@ -31,7 +31,7 @@ def plain_metrics(reported: Any) -> dict[str, Any]:
 
 def is_result(returned: Any) -> bool:
     """Whether what a function returned is metrics or a number, and not, say, its model."""
-    return isinstance(returned, Mapping | numbers.Real) or getattr(returned, "shape", None) == ()
+    return isinstance(returned, (Mapping, numbers.Real)) or getattr(returned, "shape", None) == ()
 
 
 class _Converter:
@@ -50,7 +50,7 @@ class _Converter:
         self._spend(_NUMBER_SIZE)
         if kind is float or kind is int or kind is bool or value is None:
             return value
-        if not isinstance(value, Mapping | list | tuple):
+        if not isinstance(value, (Mapping, list, tuple)):
             return self._convert_object(value, depth)
         if depth >= DEEPEST_RESULT:
             raise TuneError(f"This result is nested deeper than {DEEPEST_RESULT} levels. {_USE_A_CHECKPOINT}")
@@ -61,7 +61,7 @@ class _Converter:
 
     def _key(self, key: Any, depth: int) -> Any:
         converted = self.convert(key, depth + 1)
-        return converted if isinstance(converted, str | int | float) else label(key)
+        return converted if isinstance(converted, (str, int, float)) else label(key)
 
     def _convert_object(self, value: Any, depth: int) -> Any:
         if hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy")):
