@@ -2,19 +2,25 @@ import contextlib
 import csv
 import io
 import json
+import os
+import random
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from cli_helpers import cli, cli_json, process, running, steps, write
 
+import tune
 from tune.cli.main import commands
+from tune.storage.files import write_atomically
 
 TRAIN = """
     import tune
+from tune.storage.files import write_atomically
 
     def train(config):
         checkpoint = tune.get_checkpoint()
@@ -256,3 +262,26 @@ def test_looking_loads_no_heavy_library(study, words):
 def test_every_command_has_help():
     for name in commands.list_commands(None):
         assert cli(name, "--help").stdout.startswith("Usage:")
+
+
+def test_confirming_does_not_finish_a_search_that_was_stopped():
+    def train(config):
+        if config["x"] == 3:
+            write_atomically(os.path.join(config["inbox"], "0" * 32), b'{"type": "stop_run"}')
+            time.sleep(60)
+        return {"loss": config["x"] + random.random()}
+
+    config = {
+        "x": tune.grid_search([1, 2, 3]),
+        "inbox": os.path.abspath("tune_results/half/.staging/commands"),
+    }
+    tune.run(train, name="half", config=config, metric="loss", mode="min", max_concurrent_trials=1, verbose=0)
+    cli("confirm", "half", "--repeats", "2")
+    assert cli_json("status", "half")["state"] == "stopped"
+    assert "Did you mean 'half'?" in cli("status", "halff", code=2).stderr
+
+
+def test_a_parameter_that_a_command_lacks_is_warned_of_at_the_users_line():
+    with pytest.warns(UserWarning, match="not given z") as caught:
+        tune.run(tune.command("echo loss=1"), config={"z": tune.uniform(0, 1)}, verbose=0)
+    assert caught[0].filename == __file__

@@ -1,6 +1,9 @@
 """Commands and notices, between real processes and the journal."""
 
+import fcntl
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +11,7 @@ import tune
 from tune.core import events as ev
 from tune.core.commands import EndTrial, StopRun
 from tune.storage.folder import ExperimentFolder
-from tune.storage.inbox import NotRunningError, send
+from tune.storage.inbox import Inbox, NotRunningError, send
 from tune.storage.lock import DriverLock
 from tune.storage.reader import JournalReader
 from tune.testing import check_invariants, read_events
@@ -54,13 +57,24 @@ def test_commands_are_answered_in_the_journal(start_script, wait_for, tmp_path, 
         send(reader, StopRun(), 100)
 
 
-def test_a_command_that_is_not_answered_is_taken_back(run_here, tmp_path):
+def test_a_command_that_is_not_answered_stands_for_that_run_alone(run_here, tmp_path):
     run_here(lambda config: 1, executor="inline")
     folder = ExperimentFolder(str(tmp_path / "exp"))
     with DriverLock(folder):
         with pytest.raises(tune.TuneError, match="has not answered"):
             send(JournalReader(folder), StopRun(), 0.1)
-        assert not os.listdir(folder.inbox)
+        assert [command for _, command in Inbox(folder).commands()] == [StopRun()]
+        shutil.copytree(folder.inbox, tmp_path / "kept")
+    shutil.copytree(tmp_path / "kept", folder.inbox)  # As a crash leaves it.
+    assert len(run_here(lambda config: 1, executor="inline", resume=True, num_samples=3).trials) == 3
+
+
+def test_a_driver_of_the_first_release_is_named_at_once(tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1", tmp_path / "exp")
+    with open(stored / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(tune.TuneError, match="earlier release"):
+            send(JournalReader(ExperimentFolder(str(stored))), StopRun(), 1000)
 
 
 def test_notices_from_before_during_and_after_the_run_are_journalled(run_here, capsys):

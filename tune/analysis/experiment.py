@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
-import traceback
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tune.core.checkpoint import Checkpoint
-from tune.core.errors import ConfigError, did_you_mean
+from tune.core.errors import ConfigError, did_you_mean, warn_at_users_line
 from tune.core.older import also_takes, in_compat, local_path
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import reported_values
@@ -21,8 +18,6 @@ from tune.views.scopes import result_in_scope
 
 if TYPE_CHECKING:
     import pandas
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class ExperimentAnalysis:
@@ -88,7 +83,7 @@ class ExperimentAnalysis:
     def best_checkpoint(self) -> Checkpoint | None:
         """The checkpoint of `best_result`. If that step has none, the nearest one, with a warning."""
         trial = self._best()
-        return None if trial is None else best.checkpoint_of_best(self.view.state, trial, _warn)
+        return None if trial is None else best.checkpoint_of_best(self.view.state, trial, warn_at_users_line)
 
     @also_takes("filter_nan_and_inf", through="keywords:get_best_trial")
     def get_best_trial(
@@ -129,11 +124,11 @@ class ExperimentAnalysis:
         points = best.own_checkpoints(self.view.state, chosen)
         if points and all(objective.value(point.metrics) is None for point in points):
             keys = {key for point in points for key in reported_values(point.metrics)} - {objective.metric}
-            _warn(
+            warn_at_users_line(
                 f"No checkpoint has a number for {objective.metric!r}.{did_you_mean(objective.metric, keys)}"
             )
         point = best.best_scored_checkpoint(self.view.state, chosen, objective)
-        return None if point is None else best.on_disk(self.view.state, point, _warn)
+        return None if point is None else best.on_disk(self.view.state, point, warn_at_users_line)
 
     @property
     def verdict(self) -> pandas.DataFrame:
@@ -153,7 +148,7 @@ class ExperimentAnalysis:
                 "Pass confirm=True to tune.run(), or run `tune confirm DIR`."
             )
         for note in cautions(verdict):
-            _warn(note)
+            warn_at_users_line(note)
         return pandas.DataFrame(verdict.rows()).set_index("trial_id")
 
     def importance(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
@@ -170,7 +165,7 @@ class ExperimentAnalysis:
         objective = self._objective(metric, mode)
         found = importance_of(self.view, objective, ranked_configs(self.view.ranked_by(objective), objective))
         for note in found.notes:
-            _warn(note)
+            warn_at_users_line(note)
         return found.frame()
 
     @property
@@ -218,7 +213,7 @@ class ExperimentAnalysis:
         objective = self._objective(metric, mode)
         results = [result_in_scope(self.view.state, trial, objective, "all") for trial in trials]
         if not any(results):
-            _warn(best.no_number_for(objective.metric, trials))
+            warn_at_users_line(best.no_number_for(objective.metric, trials))
         return trials_frame(trials, results)
 
     @cached_property
@@ -278,7 +273,7 @@ class ExperimentAnalysis:
         """With the result that it won by as its score."""
         view = self.view.ranked_by(self._objective(metric, mode), scope)
         if (trial := view.best) is None:
-            _warn(view.why_no_best)
+            warn_at_users_line(view.why_no_best)
         return trial
 
     def _objective(self, metric: str | None, mode: str | None) -> Objective:
@@ -317,10 +312,3 @@ def _checked(metric: Any) -> str | None:
     if not isinstance(metric, str | None):
         raise ConfigError(f"The metric to rank by must be one result's name, not {metric!r}.")
     return metric
-
-
-def _warn(message: str) -> None:
-    """At the user's own line, however many of our calls lie between."""
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-    level = next((level for level, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
-    warnings.warn(message, stacklevel=level)

@@ -20,7 +20,10 @@ def _experiment_at(ctx: click.Context, _: click.Parameter, directory: str) -> Ex
     if ctx.resilient_parsing:  # The shell is completing a word.
         return None
     stored = ExperimentFolder(os.path.join(DEFAULT_STORAGE, directory))
-    is_name = not os.path.isfile(ExperimentFolder(directory).journal) and os.path.isfile(stored.journal)
+    is_unknown = os.sep not in directory and not os.path.exists(directory) and os.path.isdir(DEFAULT_STORAGE)
+    is_name = not os.path.isfile(ExperimentFolder(directory).journal) and (
+        is_unknown or os.path.isfile(stored.journal)
+    )
     try:
         return existing_folder(stored.path if is_name else directory)
     except StorageError as error:

@@ -42,11 +42,13 @@ def stop(folder: ExperimentFolder, trial: str | None) -> None:
         if time.monotonic() > deadline:
             raise TuneError(f"It has agreed to stop, and has not yet. It is run by {driver}.")
         time.sleep(_POLL_S)
-    say(
-        f"{trial_id} has ended."
-        if trial_id
-        else f"{folder.name} has stopped. To continue it, run it with --resume."
-    )
+    if trial_id is None:
+        how = "run tune confirm again" if run and run.only_confirms else "run it with --resume"
+        say(f"{folder.name} has stopped. To continue it, {how}.")
+    elif trial_id in reader.read_all().state.to_end:
+        say(f"The run ended before {trial_id} had. A resume will not take that trial up.")
+    else:
+        say(f"{trial_id} has ended.")
 
 
 @click.command(short_help="Save what can be saved of a damaged journal.")

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import traceback
-import warnings
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from tune.core.errors import TuneError, UnknownOptionError, did_you_mean
+from tune.core.errors import TuneError, UnknownOptionError, did_you_mean, warn_at_users_line
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _said: set[str] = set()
 
 
@@ -22,12 +18,7 @@ def warn_once(message: str) -> None:
     """Gives a `CompatWarning` at the user's own line, unless this process has given the same one."""
     if message not in _said:
         _said.add(message)
-        warnings.warn(message, CompatWarning, stacklevel=_depth_of_user_code())
-
-
-def _depth_of_user_code() -> int:
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    return next((depth for depth, file in enumerate(files, 1) if not file.startswith((_PACKAGE, "<str"))), 1)
+        warn_at_users_line(message, CompatWarning)
 
 
 def warn_of_no_effect(owner: str, name: str, reason: str = "") -> None:

@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 import difflib
+import os
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+_NOT_THE_USERS = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    "<string>",
+    contextmanager.__code__.co_filename,
+)
 
 
 class TuneError(Exception):
@@ -63,3 +73,10 @@ def near_miss_hint(word: object, valid: Iterable[object]) -> str:
     names = {str(name).lower(): str(name) for name in valid}
     close = difflib.get_close_matches(str(word).lower(), names, n=1)
     return f" Did you mean {names[close[0]]!r}?" if close else ""
+
+
+def warn_at_users_line(message: str, category: type[Warning] = UserWarning) -> None:
+    """Gives one of Python's warnings, however many of our calls lie between the user's and this one."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, file in enumerate(files, 1) if not file.startswith(_NOT_THE_USERS)), 1)
+    warnings.warn(message, category, stacklevel=level)

@@ -84,6 +84,8 @@ class ExperimentState:
         self.conditions: Conditions | None = None
         self.has_clones = False
         self.ended: ev.RunEnded | None = None
+        self.search_run_ended: ev.RunEnded | None = None
+        """As `ended`, but it passes over runs that only confirm."""
         self.search_ended = False
         self.latest_time = 0.0
         self.carried_s = 0.0
@@ -91,7 +93,7 @@ class ExperimentState:
         self.pending: OrderedDict[str, None] = OrderedDict()
         """The trials that wait to start, in the order in which they began to wait."""
         self.notices: list[ev.Notice] = []
-        """The latest run's."""
+        """Those of the latest run that searched, and of any since."""
         self.answers: dict[str, ev.Commanded] = {}
         """Every command so far, by its key."""
         self.to_end: set[str] = set()
@@ -167,6 +169,8 @@ class ExperimentState:
                 self.search_ended = True
             case ev.RunEnded():
                 self.ended = event
+                if self.run is None or not self.run.only_confirms:
+                    self.search_run_ended = event
             case ev.Notice():
                 self.notices.append(event)
             case ev.Commanded():
@@ -185,7 +189,9 @@ class ExperimentState:
         self.conditions = conditions_of(event.fingerprint, event.settings)
         self.ended = None
         self.search_ended = False
-        self.notices = []
+        if not event.only_confirms:
+            self.search_run_ended = None
+            self.notices = []
         self.ignoring_checkpoints.clear()  # The trainable may have been put right.
 
     def _apply_to_trial(self, event: ev.TrialEvent) -> Trial:

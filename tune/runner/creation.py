@@ -83,7 +83,13 @@ class TrialMaker:
         if not sets and not missing:
             self._ledger.notify("There is nothing to confirm: no trial has a score that could win.")
         elif missing and sets and state.conditions not in sets:
-            self._ledger.notify("Fresh runs that were made with other code, data or limits are made again.")
+            is_known = any(then and then.fingerprint for then in sets)
+            how = (
+                "with other code, data or limits"
+                if is_known
+                else "by a release that did not record their code"
+            )
+            self._ledger.notify(f"Fresh runs that were made {how} are made again.")
         configs = {trial.config_id: trial.config for trial in sets.get(state.conditions, ())}
         for config_id, repeat in missing:
             if config_id not in configs:

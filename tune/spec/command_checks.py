@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tune.core.errors import ConfigError, about
+from tune.core.errors import ConfigError, about, warn_at_users_line
 from tune.shipping.wrappers import Wrapped
 from tune.space.paths import path_name
 from tune.space.tree import domains_in
@@ -65,10 +64,9 @@ def check_before_running(spec: ExperimentSpec) -> None:
         if not any(name.startswith(each) or each.startswith(name) for each in used)
     ]
     if unused and not {"args/", "config_file/"} & set(used):
-        warnings.warn(
+        warn_at_users_line(
             f"The command is not given {', '.join(unused)}. Add {{{unused[0]}}} or {{args}}, "
-            "unless the program reads $TUNE_CONFIG_FILE or other parameters follow from them.",
-            stacklevel=6,
+            "unless the program reads $TUNE_CONFIG_FILE or other parameters follow from them."
         )
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from tune.core.commands import Command
 from tune.core.errors import TuneError
+from tune.storage.claims import claims_on
 from tune.storage.files import cannot_write, write_atomically
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import live_driver
@@ -38,7 +39,7 @@ class Inbox:
         if time.monotonic() < self._next_look:  # A simulation's clock asks thousands of times a second.
             return found
         self._next_look = time.monotonic() + _POLL_S
-        with suppress(FileNotFoundError):  # A sender may take its command back.
+        with suppress(FileNotFoundError):  # A successor may have cleared it.
             for key in sorted(filter(_KEY.fullmatch, os.listdir(self._folder.inbox))):
                 found.append((key, _read(os.path.join(self._folder.inbox, key))))
         return found
@@ -63,25 +64,30 @@ def send(reader: JournalReader, command: Command, patience_s: float) -> None:
 
     Raises:
         NotRunningError: There is no driver, or it ended without an answer.
-        TuneError: The command was refused, or not answered in time.
+        TuneError: The command was refused, or not answered in time. Then it stands until this run ends.
     """
     folder = reader.folder
     key = f"{time.time_ns():016x}{os.urandom(8).hex()}"  # Keys sort by age.
     path = os.path.join(folder.inbox, key)
     deadline = time.monotonic() + patience_s
-    try:
-        while True:
-            driver = live_driver(folder)  # Before reading, since it may answer and then end.
-            if answer := reader.read_all().state.answers.get(key):
-                break
-            if driver is None:
-                raise NotRunningError(f"{folder.path} is not running.")
-            if time.monotonic() > deadline:
-                raise TuneError(f"{folder.path} has not answered in {patience_s:g} s. It is run by {driver}.")
-            _post(folder, path, command)
-            time.sleep(_POLL_S)
-    finally:
-        Inbox(folder).acknowledge(key)
+    while True:
+        driver = live_driver(folder)  # Before reading, since it may answer and then end.
+        if answer := reader.read_all().state.answers.get(key):
+            break
+        if driver is None:
+            raise NotRunningError(f"{folder.path} is not running.")
+        if reader.format == 1 and not claims_on(folder):
+            raise TuneError(
+                f"{folder.path} is being run by an earlier release of tune, as {driver}. "
+                "Use that release's command, or stop the run with Ctrl-C or kill."
+            )
+        _post(folder, path, command)
+        if time.monotonic() > deadline:
+            raise TuneError(
+                f"{folder.path} has not answered in {patience_s:g} s, and will obey when it next can. "
+                f"It is run by {driver}."
+            )
+        time.sleep(_POLL_S)
     if answer.refusal:
         raise TuneError(answer.refusal)
 

@@ -33,6 +33,8 @@ class JournalReader:
         self.state = ExperimentState(folder.path, results_of=self.results_of)
         self.size = 0
         """The bytes read so far, all of them whole records."""
+        self.format: int | None = None
+        """The version that the first line gave when it was read."""
         self._lines = 0
         self._last_line = b""
         """It ends at `size`, unless the journal has been rewritten."""
@@ -138,7 +140,8 @@ class JournalReader:
         if not line.endswith(b"\n") and header_line().startswith(line):
             return False
         check_format(self.folder, line)
-        if format_in(line) is None:
+        self.format = format_in(line)
+        if self.format is None:
             raise self._damage("it is not a journal's first line")
         self.size = len(line)
         self._lines = 1

@@ -110,7 +110,10 @@ class ExperimentView:
         if not self.is_live:
             counts[Status.PENDING] += counts[Status.RUNNING]
             counts[Status.RUNNING] = 0
-        ending = "crashed" if self.state.ended is None else _ENDINGS.get(self.state.ended.reason, "finished")
+        ended = self.state.ended
+        if ended is not None and ended.reason == "finished":  # Confirming does not finish a stopped search.
+            ended = self.state.search_run_ended
+        ending = "crashed" if ended is None else _ENDINGS.get(ended.reason, "finished")
         return Summary(
             name=json_ready(self.reader.folder.name),
             path=json_ready(self.state.path),
