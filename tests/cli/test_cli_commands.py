@@ -20,7 +20,6 @@ from tune.storage.files import write_atomically
 
 TRAIN = """
     import tune
-from tune.storage.files import write_atomically
 
     def train(config):
         checkpoint = tune.get_checkpoint()
