@@ -5,7 +5,7 @@ from tune.core import events as ev
 from tune.core.messages import Began, Exited, Report, Saved
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
-from tune.core.state import ExperimentState, inconsistency
+from tune.core.state import ExperimentState
 from tune.runner import instructions as do
 from tune.runner.plan import Plan
 from tune.runner.runner import TrialRunner
@@ -13,6 +13,7 @@ from tune.runner.stimuli import FromOutside, FromWorker, Proposed, Stored, Tick
 from tune.schedulers import Decision, Resume, Start, TrialScheduler
 from tune.search import BasicVariantGenerator
 from tune.space.space import Space
+from tune.storage.consistency import inconsistency
 
 FIRST, SECOND = "trial_00000", "trial_00001"
 

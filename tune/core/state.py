@@ -336,29 +336,6 @@ def _last(points: list[SavedPoint]) -> SavedPoint | None:
     return points[-1] if points else None
 
 
-def inconsistency(state: ExperimentState, event: ev.Event) -> str | None:
-    """Why the event cannot come next, which shows that records before it are missing or doubled."""
-    if not isinstance(event, ev.TrialEvent):
-        return None
-    if isinstance(event, ev.TrialCreated):
-        expected = trial_id_for(len(state.trials))
-        return None if event.trial_id == expected else f"it creates {event.trial_id} where {expected} is due"
-    if event.trial_id not in state:
-        return f"{event.trial_id} was never created"
-    trial = state[event.trial_id]
-    if isinstance(event, ev.Reported) and event.index != trial.progress.results:
-        return f"it has result {event.index} of {event.trial_id} where result {trial.progress.results} is due"
-    if isinstance(event, ev.TrialRewound) and event.kept not in (
-        0,
-        trial.saved and trial.saved.progress.results,
-    ):
-        return f"{event.trial_id} goes back to a checkpoint that was never saved"
-    if isinstance(event, ev.CheckpointDeleted):
-        known = state.has_checkpoint(event.trial_id, event.checkpoint)
-        return None if known else f"it deletes {event.checkpoint}, which was never saved"
-    return None
-
-
 def new_trial(event: ev.TrialCreated, experiment_path: str, conditions: Conditions | None = None) -> Trial:
     """The pending trial that the event creates."""
     return Trial(

@@ -15,9 +15,10 @@ from typing import Any, BinaryIO, cast
 
 from tune.core import events as ev
 from tune.core.result import Result
-from tune.core.state import ExperimentState, inconsistency
+from tune.core.state import ExperimentState
 from tune.core.trial import Trial
 from tune.space.values import Opaque
+from tune.storage.consistency import inconsistency
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.records import FORMAT, BadRecordError, format_in, from_line, header_line, starts_run

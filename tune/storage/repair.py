@@ -16,9 +16,10 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.core.seeds import trial_seed
 from tune.core.standings import by_config
-from tune.core.state import ExperimentState, inconsistency, number_of, trial_id_for
+from tune.core.state import ExperimentState, number_of, trial_id_for
 from tune.core.trial import FULLY_TRAINED, Decision, Role, Status, StopReason, Trial
 from tune.storage.checkpoints import FolderStore
+from tune.storage.consistency import inconsistency
 from tune.storage.files import write_atomically
 from tune.storage.folder import ExperimentFolder
 from tune.storage.lock import DriverLock
