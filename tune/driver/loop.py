@@ -122,6 +122,8 @@ class Driver:
         match instruction:
             case do.Record():
                 self._record(instruction)
+            case do.TellSearcher() if not self.searcher.slow:
+                self.searcher.observe(instruction.event, instruction.trial)
             case do.TellSearcher():
                 self._searching.submit(
                     "searcher", partial(self.searcher.observe, instruction.event, instruction.trial)

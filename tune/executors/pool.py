@@ -115,8 +115,10 @@ class ResourcePool:
 
     def fits(self, resources: Mapping[str, float]) -> bool:
         """Whether that much is free now. Another thread may take it first."""
-        is_enough = all(self._free.get(name, 0) >= _units(amount) for name, amount in resources.items())
-        return is_enough and ("gpu" not in resources or self._devices_for(resources["gpu"]) is not None)
+        for name, amount in resources.items():
+            if self._free.get(name, 0) < _units(amount):
+                return False
+        return "gpu" not in resources or self._devices_for(resources["gpu"]) is not None
 
     def _devices_for(self, gpus: float) -> tuple[str, ...] | None:
         # The fullest device that fits, so that fractions pack and leave whole devices free.

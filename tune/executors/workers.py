@@ -70,8 +70,10 @@ class _Worker:
     """Whether it ended by anyone's SIGTERM."""
 
     def send(self, message: Setup | Order | Reply) -> None:
-        with suppress(ConnectionError):  # Its template will tell of its death.
+        try:
             self.channel.send(message)
+        except ConnectionError:
+            return  # Its template will tell of its death.
 
 
 class WorkerProcesses:

@@ -75,13 +75,13 @@ class TensorBoardWriter(TrialWriter):
         if self.parameters.mutated:
             config = flatten(trial.config)
             values.update({f"config/{key}": native(config.get(key)) for key in self.parameters.mutated})
-        add = record.summary.value.add
+        scalars = record.summary.value
         for tag, value in values.items():
             if (
                 type(value) is float or (isinstance(value, int) and value.bit_length() < 128)
             ) and tag not in _NOT_CURVES:
-                add(tag=tag if tag.isascii() else printable(tag), simple_value=value)
-        if record.summary.value:
+                scalars.add(tag=tag if tag.isascii() else printable(tag), simple_value=value)
+        if scalars:
             self._keep(record)
 
     def _add_session_start(self, now: float, trial: Trial) -> None:

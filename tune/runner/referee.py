@@ -78,9 +78,9 @@ class Referee:
         is_stopped = stopper_ends(plan, trial.trial_id, result)
         if report.is_last or report.metrics.get("done") is True:
             return Decision.STOP, StopReason.COMPLETED
-        if is_stopped or reaches(result, plan.stop):
+        if is_stopped or (plan.stop and reaches(result, plan.stop)):
             return Decision.STOP, StopReason.STOP
-        if self._is_at_limit(result):
+        if self._max_t and self._is_at_limit(result):
             return Decision.STOP, StopReason.MAX_T
         if trial.progress.iteration == _STEPS_BEFORE_NOTICE and self._has_no_limit:
             self._notify(

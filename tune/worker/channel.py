@@ -72,7 +72,10 @@ class Channel:
         return len(data)
 
     def _whole_messages(self) -> list[Any]:
-        return [pickle.loads(pickled) for pickled in iter(self._take_frame, None)]
+        messages = []
+        while self._buffer and (pickled := self._take_frame()) is not None:
+            messages.append(pickle.loads(pickled))
+        return messages
 
     def _take_frame(self) -> bytearray | None:
         buffer = self._buffer
