@@ -44,6 +44,9 @@ class RunContext:
     num_samples: int | None = None
     """None when only a budget ends the run."""
     parallelism: int = 1
+    time_budget_s: float | None = None
+    baseline: Mapping[str, Any] | None = None
+    """The whole config that the user would have used. Its values may lie outside the ranges."""
     limits: Mapping[str, float] = field(default_factory=dict)
     """The results' keys and values at which a trial is fully trained: `max_t` first, then the `stop` dict."""
     time_attr: str | None = None

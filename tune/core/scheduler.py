@@ -97,6 +97,10 @@ class TrialScheduler(Policy):
         """
         return Decision.CONTINUE
 
+    def explain(self, trial: Trial, result: Result) -> str | None:
+        """Why `decide` has just answered this result with STOP, in a sentence for people."""
+        return None
+
     def next_work(self, can_start: bool) -> Work | None:
         """What a free worker should do, or None for nothing now. `can_start` says if `Start` is allowed."""
         return Start() if can_start else None

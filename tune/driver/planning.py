@@ -78,6 +78,7 @@ def make_plan(
         seed=spec.seed if spec.seed is not None else past.seed if past else secrets.randbelow(10**6),
         num_samples=None if spec.num_samples == UNTIL_THE_BUDGET_ENDS else spec.num_samples,
         parallelism=capacity.trials,
+        time_budget_s=spec.time_budget_s,
         limits=tightest(spec.scheduler.limits(), _limits_in(spec.stop)),
         time_attr=getattr(spec.scheduler, "time_attr", None) if hasattr(spec.scheduler, "max_t") else None,
         notify=notify,
