@@ -127,6 +127,8 @@ class TrialCreated(TrialEvent, frozen=True, tag="created"):
     """What the searcher wants to be told about this trial again on resume."""
     schedule_note: dict[str, Any] = msgspec.field(default_factory=dict)
     """The same for the scheduler."""
+    is_baseline: bool = False
+    """Whether its config is the run's `baseline`. Nobody suggested it, so it has neither note."""
 
 
 class TrialStarted(TrialEvent, frozen=True, tag="started"):

@@ -353,6 +353,7 @@ def new_trial(event: ev.TrialCreated, experiment_path: str, conditions: Conditio
         progress=_START,
         started_from=_START,
         conditions=conditions,
+        is_baseline=event.is_baseline,
     )
 
 

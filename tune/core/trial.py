@@ -122,6 +122,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         config_id: Shared by the trials that train one config on different seeds.
         replicate: Which of those it is, from 0.
         role: `search`, or `confirmation` for a finalist's fresh run.
+        is_baseline: Whether it trains the config that was given as `baseline`.
         status: A `Status`.
         stop_reason: A `StopReason`, once it has ended.
         error: The traceback, if it failed.
@@ -161,6 +162,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Whether training it further came to nothing, so that its results are those of `earlier` again."""
     conditions: Conditions | None = None
     """Those of the run that last started it, or else created it."""
+    is_baseline: bool = False
 
     @property
     def last_result(self) -> Result:
