@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -53,6 +54,14 @@ class Rung(ABC):
     def promotable(self) -> str | None:
         """The best trial that waits, if it is among the best."""
 
+    @abstractmethod
+    def standing(self, trial_id: str, score: Score) -> tuple[int, int]:
+        """How many are ahead of a trial, and how many there are with it. It may be a newcomer."""
+
+    def worst_to_pass(self) -> float | None:
+        """The highest loss with which a newcomer would pass, if one number says that."""
+        return None
+
 
 class SortedRung(Rung):
     """For one objective. Of equal scores, the earlier stands ahead.
@@ -98,9 +107,11 @@ class SortedRung(Rung):
         """The key in the last of so many places. One more arrival adds at most one to the quota."""
         return int(self._best[-1] if places == len(self._best) else self._rest[0])
 
+    def _places_to_pass(self) -> int:
+        return max(self._quota(len(self._keys) + 1), 1)
+
     def would_pass(self, score: Score) -> bool:
-        places = max(self._quota(len(self._keys) + 1), 1)
-        return not self._keys or _sort_key(score[0], 0) <= self._last_of(places)
+        return not self._keys or _sort_key(score[0], 0) <= self._last_of(self._places_to_pass())
 
     def would_be_promoted(self, score: Score) -> bool:
         places = self._quota(len(self._keys) + 1)
@@ -110,6 +121,15 @@ class SortedRung(Rung):
     def promotable(self) -> str | None:
         is_due = self._waiting and self._side_of(self._waiting[0]) is self._best
         return self._arrivals[int(self._waiting[0]) % _MOST_ARRIVALS] if is_due else None
+
+    def standing(self, trial_id: str, score: Score) -> tuple[int, int]:
+        key = self._keys.get(trial_id, _sort_key(score[0], 0))
+        ahead = self._best.bisect_left(key) + self._rest.bisect_left(key)
+        return ahead, len(self._keys) + (trial_id not in self._keys)
+
+    def worst_to_pass(self) -> float:
+        bits = self._last_of(self._places_to_pass()) // _MOST_ARRIVALS
+        return math.copysign(struct.unpack(">d", abs(bits).to_bytes(8))[0], bits)
 
 
 def _sort_key(loss: float, arrival: int) -> int:
@@ -180,6 +200,10 @@ class ParetoRung(Rung):
                 return name
             places -= len(front)
         return None
+
+    def standing(self, trial_id: str, score: Score) -> tuple[int, int]:
+        is_new = not any(trial_id in front for front in self._fronts)
+        return self._count(self._depth(score)), self._count() + is_new
 
 
 def _is_dominated(score: Score, rivals: dict[str, Score]) -> bool:

@@ -15,6 +15,7 @@ from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Work
 from tune.core.trial import Decision, Status, Trial
+from tune.schedulers import _sentences as words
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
 from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
@@ -33,6 +34,7 @@ class _Bracket:
 class _Arrival:
     rung: Rung
     score: Score
+    time: float
     index: int
     """Of the result that was recorded."""
     held: bool
@@ -144,6 +146,28 @@ class ASHAScheduler(LimitedScheduler):
             return Decision.CONTINUE if self._is_next(member.bracket, rung, score) else Decision.PAUSE
         return Decision.CONTINUE if rung.would_pass(score) else Decision.STOP
 
+    def explain(self, trial: Trial, result: Result) -> str | None:
+        if sentence := words.diverged(self._objectives, result):
+            return sentence
+        member = self._members[trial.trial_id]
+        share = f"the best 1 in {self.reduction_factor:g}"
+        if self.promote:
+            if not member.is_paused:
+                return None
+            arrival = member.arrivals[-1]
+            standing = self._standing(trial, arrival.rung, arrival.score, arrival.time)
+            return f"{standing} ASHA promotes {share}."
+        rung = self._new_rung(member, result)
+        if rung is None or rung.would_pass(score := self._score(result)):
+            return None  # A subclass has stopped it, for a reason of its own.
+        worst = rung.worst_to_pass()
+        bar = "" if worst is None else f", {words.took(self._objectives[0], worst)}"
+        return f"{self._standing(trial, rung, score, result[self.time_attr])} ASHA lets {share} go on{bar}."
+
+    def _standing(self, trial: Trial, rung: Rung, score: Score, time: float) -> str:
+        place = words.ranked(*rung.standing(trial.trial_id, score))
+        return f"At {words.moment(self.time_attr, time)} {words.scores(self._objectives, score)}, {place}."
+
     def _is_next(self, bracket: _Bracket, rung: Rung, score: Score) -> bool:
         """Whether its own worker, once free, would promote this trial before any other."""
         higher = (other for other in bracket.rungs if other.level > rung.level)
@@ -201,7 +225,10 @@ class ASHAScheduler(LimitedScheduler):
         if isinstance(event, ev.Reported):
             if (rung := self._new_rung(member, trial.last_result)) is not None:
                 rung.add(trial.trial_id, score := self._score(trial.last_result))
-                member.arrivals.append(_Arrival(rung, score, event.index, event.decision is Decision.PAUSE))
+                time = trial.last_result[self.time_attr]
+                member.arrivals.append(
+                    _Arrival(rung, score, time, event.index, event.decision is Decision.PAUSE)
+                )
         elif isinstance(event, ev.TrialRewound):
             while member.arrivals and member.arrivals[-1].index >= event.kept:
                 member.arrivals.pop().rung.remove(trial.trial_id)

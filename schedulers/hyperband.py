@@ -7,7 +7,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tune.core import events as ev
 from tune.core.checks import checks_arguments
@@ -15,6 +15,7 @@ from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.result import ITERATION, Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Status, Trial
+from tune.schedulers import _sentences as words
 from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
 
@@ -42,15 +43,25 @@ class _Bracket:
         return self.created < self.size and not self.cutoffs
 
 
+class _Score(NamedTuple):
+    loss: float
+    time: float
+    result_index: int
+
+
 @dataclass(slots=True)
 class _Member:
     trial: Trial
     bracket: _Bracket
     halvings: int = 0
     """How many it has survived."""
-    scores: list[tuple[float, int]] = field(default_factory=list)
-    """For each barrier reached, the loss and the index of its result."""
-    is_dropped: bool = False
+    scores: list[_Score] = field(default_factory=list)
+    """One for each barrier reached."""
+    why_dropped: str | None = None
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.why_dropped is not None
 
     @property
     def is_at_barrier(self) -> bool:
@@ -116,9 +127,13 @@ class HyperBandScheduler(LimitedScheduler):
             return Decision.STOP if self._has_diverged(result) else Decision.PAUSE
         return Decision.CONTINUE
 
+    def explain(self, trial: Trial, result: Result) -> str | None:
+        return self._members[trial.trial_id].why_dropped or words.diverged(self._objectives, result)
+
     def next_work(self, can_start: bool) -> Work | None:
         if self._to_stop:
-            return Stop(next(iter(self._to_stop)))
+            trial_id = next(iter(self._to_stop))
+            return Stop(trial_id, self._members[trial_id].why_dropped)
         if self._to_resume:
             return Resume(next(iter(self._to_resume)))
         return Start(self._place_for_new_trial()) if can_start else None
@@ -151,9 +166,10 @@ class HyperBandScheduler(LimitedScheduler):
             new = self._barriers_reached(member, trial.last_result) - len(member.scores)
             if new <= 0:
                 return
-            member.scores += [(self._objectives[0].loss(trial.last_result), event.index)] * new
+            loss = self._objectives[0].loss(trial.last_result)
+            member.scores += [_Score(loss, trial.last_result[self.time_attr], event.index)] * new
         elif isinstance(event, ev.TrialRewound):
-            member.scores = [score for score in member.scores if score[1] < event.kept]
+            member.scores = [score for score in member.scores if score.result_index < event.kept]
         self._update_queues(member)
         self._halve_when_ready(member.bracket)
 
@@ -175,8 +191,11 @@ class HyperBandScheduler(LimitedScheduler):
         trial = member.trial
         # A trial that missed halvings, having failed and been retried, has to beat the worst that they kept.
         while member.halvings < len(bracket.cutoffs) and member.is_at_barrier and not member.is_dropped:
-            member.is_dropped = member.scores[member.halvings][0] >= bracket.cutoffs[member.halvings]
-            member.halvings += not member.is_dropped
+            if member.scores[member.halvings].loss < (cutoff := bracket.cutoffs[member.halvings]):
+                member.halvings += 1
+            else:
+                worst = words.shown(self._objectives[0], cutoff)
+                self._drop(member, f"no better than {worst}, the worst that its bracket had already kept")
         bracket.awaited.discard(trial.trial_id)
         for listed in (bracket.arrived, self._to_stop, self._to_resume):
             listed.pop(trial.trial_id, None)
@@ -196,10 +215,25 @@ class HyperBandScheduler(LimitedScheduler):
         while not bracket.awaited and len(bracket.cutoffs) < bracket.barriers:
             rung = len(bracket.cutoffs)
             # Ties go by trial number, not arrival, so the number of workers changes nothing.
-            ranked = sorted(bracket.arrived.values(), key=lambda it: (it.scores[rung][0], it.trial.number))
+            ranked = sorted(bracket.arrived.values(), key=lambda it: (it.scores[rung].loss, it.trial.number))
             kept = max(len(ranked) // self._eta, 1)
-            bracket.cutoffs.append(ranked[kept - 1].scores[rung][0] if ranked else math.inf)
+            cutoff = ranked[kept - 1].scores[rung].loss if ranked else math.inf
+            bracket.cutoffs.append(cutoff)
+            rule = f"HyperBand kept the best {kept:,}, {words.took(self._objectives[0], cutoff)}"
             for place, member in enumerate(ranked):
-                member.is_dropped = place >= kept or member.scores[rung][0] == math.inf
-                member.halvings += not member.is_dropped
+                loss = member.scores[rung].loss
+                if place < kept and loss < math.inf:
+                    member.halvings += 1
+                else:
+                    tie = ". Ties go to the earlier trial" if loss == cutoff else ""
+                    self._drop(member, f"{words.ranked(place, len(ranked))} in its bracket. {rule}{tie}")
                 self._update_queues(member)
+
+    def _drop(self, member: _Member, comparison: str) -> None:
+        """Words it now, since a trial that goes back to a checkpoint loses the score and stays dropped."""
+        loss, time, _ = member.scores[member.halvings]
+        when = f"At {words.moment(self.time_attr, time)}"
+        if loss == math.inf:
+            member.why_dropped = f"{when} it had diverged."
+        else:
+            member.why_dropped = f"{when} {words.scores(self._objectives, [loss])}, {comparison}."

@@ -14,7 +14,9 @@ from tune.core.policy import RunContext, takes_older_keywords
 from tune.core.result import Result
 from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Trial
+from tune.schedulers import _sentences as words
 from tune.schedulers._timed import TimedScheduler
+from tune.views.text import counted, short
 
 
 class _Point(NamedTuple):
@@ -75,6 +77,10 @@ class _Curves:
         curves = (self._points[peer] for _, peer in self._reach.irange((time,)) if peer != trial_id)
         ends = ((points, bisect_right(points, time, key=lambda point: point.time)) for points in curves)
         return sorted(points[end - 1].mean for points, end in ends if end)
+
+
+def _median(ordered: list[float]) -> float:
+    return ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2
 
 
 class MedianStoppingRule(TimedScheduler):
@@ -143,7 +149,27 @@ class MedianStoppingRule(TimedScheduler):
         means = self._curves.peer_means(trial_id, point.time)
         if len(means) < self.min_samples_required:
             return None
-        return point.best > means[(len(means) - 1) // 2] / 2 + means[len(means) // 2] / 2
+        return point.best > _median(means)
+
+    def explain(self, trial: Trial, result: Result) -> str | None:
+        point = self._point(trial.trial_id, result, trial.progress.results)
+        if point is None or point.time < self.grace_period:
+            return None
+        return self._why_behind(trial.trial_id, point)
+
+    def _why_behind(self, trial_id: str, point: _Point) -> str | None:
+        means = self._curves.peer_means(trial_id, point.time)
+        if len(means) < self.min_samples_required or point.best <= (median := _median(means)):
+            return None  # A subclass has stopped it, for a reason of its own.
+        objective = self._objectives[0]
+        until = f"Up to {words.moment(self.time_attr, point.time)}"
+        if point.best == math.inf:
+            return f"{until} its {short(objective.metric)} was always NaN or infinite, so it had diverged."
+        return (
+            f"{until} its best {short(objective.metric)} was {words.shown(objective, point.best)}. "
+            f"The median rule asks for {words.shown(objective, median)}, the median of the running means of "
+            f"{counted(len(means), 'other trial')}."
+        )
 
     def _point(self, trial_id: str, result: Result, index: int) -> _Point | None:
         if (time := self._scored_time(result)) is None:
@@ -155,7 +181,7 @@ class MedianStoppingRule(TimedScheduler):
             # Judged where it waits: one step on, it would be ahead of its peers again.
             is_behind = self._is_behind(trial_id, self._curves.last(trial_id))
             if is_behind and self.hard_stop:
-                return Stop(trial_id)
+                return Stop(trial_id, self._why_behind(trial_id, self._curves.last(trial_id)))
             if is_behind is False:
                 return Resume(trial_id)
         if can_start:

@@ -231,6 +231,7 @@ def test_stop_and_watch_from_another_shell(wait_for):
             cli("stop", "hold", "1")
             assert follower.communicate()[0].endswith("loss=2\n")
             assert [trial["stop_reason"] for trial in cli_json("status", "hold")["trials"]] == [None, "user"]
+            assert "trial_00001  stopped on request" in cli("status", "hold").stdout
             assert "already ended" in cli("stop", "hold", "1", code=1).stderr
             cli("stop", "hold")
             assert json.loads(watcher.stdout.read().splitlines()[-1])["state"] == "stopped"

@@ -23,6 +23,7 @@ def _row(trial: Trial, result: Mapping[str, Any], with_role: bool) -> dict[str, 
     about = {
         "status": str(trial.status),
         "stop_reason": trial.stop_reason and str(trial.stop_reason),
+        "stop_explanation": trial.stop_explanation,
         "logdir": trial.path,
         **({"role": trial.role} if with_role else {}),
     }

@@ -58,6 +58,8 @@ def _not_finished(state: ExperimentState, best: Trial) -> str:
 def _fate(trial: Trial) -> str:
     if trial.stop_reason in STOPPED_EARLY:
         return "was stopped"
+    if trial.stop_reason is StopReason.USER:
+        return "was stopped on request"
     return "timed out" if trial.stop_reason is StopReason.TIMEOUT else "was cut short"
 
 

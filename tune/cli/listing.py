@@ -33,9 +33,11 @@ _FIELDS = {
     "trial_id": "trial_id",
     "status": "status_word",
     "stop_reason": "stop_reason",
+    "stop_explanation": "stop_explanation",
     "role": "role",
 }
 """The columns that are neither a result nor a parameter, with their fields in a row."""
+_SHORT_NAMES = {"step": ITERATION, "why": "stop_explanation"}
 _MOST_METRICS = 3
 
 
@@ -72,11 +74,11 @@ class Listing:
             for key in (name, f"config/{name}"):
                 if key in self._keys:
                     return key
-        if word == "step":
-            return ITERATION
+        if word in _SHORT_NAMES:
+            return _SHORT_NAMES[word]
         if self._view.is_live and not any(trial.last_result for trial in self._view.state.trials):
             return word  # Its results are still to come.
-        names = [key.removeprefix("config/") for key in ("step", *self._keys)]
+        names = [key.removeprefix("config/") for key in (*_SHORT_NAMES, *self._keys)]
         raise ConfigError(f"The trials have no column {word!r}.{did_you_mean(word, names)}")
 
     def usual_columns(self, shown: list[TrialRow]) -> list[str]:

@@ -56,7 +56,7 @@ def _lines(
 @click.option("--tail", "-n", type=click.IntRange(min=0), metavar="N", help="Only the last N lines.")
 @json_option
 def logs(folder: ExperimentFolder, trial: str, follow: bool, tail: int | None, as_json: bool) -> None:
-    """Print what a trial printed, and its error. TRIAL is an id, a number or a name."""
+    """Print what a trial printed, and its error or why it was stopped. TRIAL is an id, a number or a name."""
     if follow and as_json:
         raise ConfigError("Give --follow or --json, not both.")
     reader = JournalReader(folder).read_all()
@@ -67,7 +67,8 @@ def logs(folder: ExperimentFolder, trial: str, follow: bool, tail: int | None, a
     lines = _lines(reader, chosen.trial_id, paths, follow, tail)
     if as_json:
         output = "".join(f"{line}\n" for line in lines)
-        print_json({"trial_id": chosen.trial_id, "output": output, "error": chosen.error})
+        ending = {"error": chosen.error, "stop_explanation": chosen.stop_explanation}
+        print_json({"trial_id": chosen.trial_id, "output": output, **ending})
         return
     for line in lines:
         say(line)
@@ -79,3 +80,5 @@ def logs(folder: ExperimentFolder, trial: str, follow: bool, tail: int | None, a
             "It has not started." if not chosen.attempt else "log_to_file or loggers sent it to the terminal."
         )
         complain(f"{chosen.trial_id} has no saved output. {why}")
+    if chosen.stop_explanation:
+        complain(f"The scheduler stopped {chosen.trial_id}. {chosen.stop_explanation}")

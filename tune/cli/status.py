@@ -25,8 +25,8 @@ from tune.storage.folder import ExperimentFolder, experiments_in
 from tune.storage.lock import live_driver
 from tune.views.columns import row_kinds, width_of
 from tune.views.experiment import ExperimentView
-from tune.views.rows import Summary, Winner
-from tune.views.text import counted, pairs, short
+from tune.views.rows import Summary, TrialRow, Winner
+from tune.views.text import counted, pairs, printable, short
 
 _WATCH_S = 1.0
 _CELL_WIDTH = 24
@@ -111,7 +111,9 @@ def _progress(summary: Summary) -> str:
     metavar="TEST",
     help="Such as status=running or 'lr<0.01'. May be repeated.",
 )
-@click.option("--columns", metavar="A,B", help="The results and parameters to show.")
+@click.option(
+    "--columns", metavar="A,B", help="The results and parameters to show. `why` says why trials were stopped."
+)
 @click.option("--limit", type=click.IntRange(min=0), help="The most trials to show.")
 @json_option
 def status(
@@ -185,10 +187,7 @@ def _draw(
         if columns
         else listing.usual_columns(rows)
     )
-    table = [
-        [_title(key, keys), *[_cell(value_in(row, key, "")) for row in rows]]
-        for key in ("trial", "status", *keys)
-    ]
+    table = [[_title(key, keys), *_cells(rows, key)] for key in ("trial", "status", *keys)]
     while sys.stdout.isatty() and not columns and table[4 + ("role" in keys) :] and width_of(table) > width:
         table.pop()
     if is_watched:
@@ -222,6 +221,12 @@ def _notices(summary: Summary) -> str:
 
 def _date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def _cells(rows: list[TrialRow], key: str) -> list[str]:
+    if key == "stop_explanation":  # Half a sentence would be of no use.
+        return [printable(row.stop_explanation or "") for row in rows]
+    return [_cell(value_in(row, key, "")) for row in rows]
 
 
 def _cell(value: Any) -> str:

@@ -158,6 +158,8 @@ class Reported(TrialEvent, frozen=True, tag="result"):
     """Host name and process id, with an attempt's first result."""
     skipped: int = 0
     """Steps just before this one whose records a repair could not save."""
+    explanation: str | None = None
+    """Why the scheduler stops the trial here."""
 
 
 class CheckpointSaved(TrialEvent, frozen=True, tag="saved"):
@@ -213,6 +215,8 @@ class TrialEnded(TrialEvent, frozen=True, tag="ended"):
     """How many it has, by which a repair knows whether the last is lost."""
     lacks_metric: bool = False
     """Whether the error is that it came to its end without the metric."""
+    explanation: str | None = None
+    """Why the scheduler trains it no further, unless its last result says so."""
 
 
 class TrialReopened(TrialEvent, frozen=True, tag="reopened"):

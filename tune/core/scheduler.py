@@ -39,9 +39,10 @@ class Clone:
 
 @dataclass(frozen=True)
 class Stop:
-    """End a paused trial."""
+    """End a paused trial. `reason` is a sentence for people, and becomes its `stop_explanation`."""
 
     trial_id: str
+    reason: str | None = None
 
 
 Work = Start | Resume | Clone | Stop
@@ -50,8 +51,8 @@ Work = Start | Resume | Clone | Stop
 class TrialScheduler(Policy):
     """Decides which trials train. As it stands here, it runs each to its end, in order.
 
-    `decide`, `next_work` and `prepare` must change no state: what they return becomes an event, and
-    `observe` is told of that. The runner itself restarts pending trials, and ends those that are still
+    `decide`, `explain`, `next_work` and `prepare` must change no state: what they return becomes an event,
+    and `observe` is told of that. The runner itself restarts pending trials, and ends those that are still
     paused when nothing else is left.
 
     Args:
@@ -98,7 +99,11 @@ class TrialScheduler(Policy):
         return Decision.CONTINUE
 
     def explain(self, trial: Trial, result: Result) -> str | None:
-        """Why `decide` has just answered this result with STOP, in a sentence for people."""
+        """Why `decide` has just answered this result with STOP, in a sentence for people.
+
+        It is also asked about a trial that is still paused when nothing else is left, with that trial's
+        last result. The answer becomes the trial's `stop_explanation`.
+        """
         return None
 
     def next_work(self, can_start: bool) -> Work | None:

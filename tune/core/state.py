@@ -17,6 +17,7 @@ from tune.core.result import ITERATION, Result, updated
 from tune.core.trial import (
     CUT_SHORT,
     FULLY_TRAINED,
+    STOPPED_EARLY,
     Decision,
     Progress,
     SavedPoint,
@@ -307,6 +308,8 @@ class ExperimentState:
             self._latest_values(before.latest, result, event.metrics),
         )
         trial = replace(trial, progress=progress, decision=event.decision, stop_reason=event.stop_reason)
+        if event.explanation:
+            trial = replace(trial, stop_explanation=event.explanation)
         if (earlier := trial.earlier) and not earlier.is_trained_in_full:
             has_caught_up = has_metric and progress.iteration >= earlier.progress.iteration
             trial = replace(trial, earlier=None if has_caught_up else earlier)
@@ -326,7 +329,9 @@ class ExperimentState:
 
     def _save(self, trial: Trial, path: str, metrics: Result, *, borrowed: bool = False) -> Trial:
         stop_reason = None if borrowed else trial.stop_reason
-        point = SavedPoint(path, trial.progress, metrics, borrowed, stop_reason, trial.attempt)
+        point = SavedPoint(
+            path, trial.progress, metrics, borrowed, stop_reason, trial.attempt, trial.stop_explanation
+        )
         self._checkpoints.setdefault(trial.trial_id, {})[path] = point
         self.losses.pop(trial.trial_id, None)
         return replace(trial, saved=point)
@@ -369,20 +374,36 @@ def _with_new_status(trial: Trial, event: ev.TrialEvent) -> Trial:
                 started_from=trial.progress,
                 decision=Decision.CONTINUE,
                 stop_reason=None,
+                stop_explanation=None,
             )
         case ev.TrialPaused():
             return replace(trial, status=Status.PAUSED)
         case ev.TrialInterrupted():
             return replace(trial, status=Status.PENDING, failures=trial.failures + (event.cause == "failure"))
         case ev.TrialEnded(reason=StopReason.ERROR):
-            return replace(trial, status=Status.ERROR, stop_reason=event.reason, error=event.error)
+            return replace(
+                trial, status=Status.ERROR, stop_reason=event.reason, stop_explanation=None, error=event.error
+            )
         case ev.TrialEnded():
-            return replace(trial, status=Status.TERMINATED, stop_reason=event.reason, progress=_done(trial))
+            explanation = event.explanation or trial.stop_explanation
+            return replace(
+                trial,
+                status=Status.TERMINATED,
+                stop_reason=event.reason,
+                stop_explanation=explanation if event.reason in STOPPED_EARLY else None,
+                progress=_done(trial),
+            )
         case ev.TrialReopened():
             # A decision to stop stands if the trial only failed afterwards, and not if its limit was raised.
             decision = trial.decision if trial.status is Status.ERROR else Decision.CONTINUE
             return replace(
-                trial, status=event.status, decision=decision, stop_reason=None, error=None, failures=0
+                trial,
+                status=event.status,
+                decision=decision,
+                stop_reason=None,
+                stop_explanation=None,
+                error=None,
+                failures=0,
             )
     raise TypeError(f"Not an event of a trial: {event!r}")
 

@@ -99,6 +99,7 @@ class SavedPoint(msgspec.Struct, frozen=True, gc=False):
     stop_reason: StopReason | None = None
     """Why the trial was told to stop at that result, if it was."""
     attempt: int = 0
+    stop_explanation: str | None = None
 
     def own_metrics(self) -> dict[str, Any]:
         """Without the config, which may hold objects that are costly to store or send again."""
@@ -125,6 +126,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         is_baseline: Whether it trains the config that was given as `baseline`.
         status: A `Status`.
         stop_reason: A `StopReason`, once it has ended.
+        stop_explanation: Why the scheduler stopped it, in a sentence for people. None for any other ending.
         error: The traceback, if it failed.
         attempt: How many times it has been started.
     """
@@ -142,6 +144,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     folder: str
     status: Status = Status.PENDING
     stop_reason: StopReason | None = None
+    stop_explanation: str | None = None
     error: str | None = None
     attempt: int = 0
     failures: int = 0

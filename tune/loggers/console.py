@@ -106,9 +106,9 @@ class Progress(Logger):
         if isinstance(event, ev.TrialEnded) and self._printer.verbose >= 2:
             scores = {goal.metric: goal.value(trial.progress.scored) for goal in self._view.state.objectives}
             steps = counted(trial.progress.iteration, "step")
-            self._printer.say(
-                f"{short(trial.name)} {status_word(trial)} after {steps}: {pairs({**scores, **trial.config})}"
-            )
+            values = pairs({**scores, **trial.config})
+            why = f"\n  {trial.stop_explanation}" if trial.stop_explanation else ""
+            self._printer.say(f"{short(trial.name)} {status_word(trial)} after {steps}: {values}{why}")
         elif isinstance(event, ev.Reported) and self._printer.verbose >= 3:
             self._printer.say(f"{short(trial.name)} step {trial.progress.iteration}: {pairs(event.metrics)}")
 

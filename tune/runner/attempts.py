@@ -99,7 +99,7 @@ class Attempts:
         ledger = self._ledger
         if trial.decision is Decision.STOP and trial.is_saved and trial.saved and trial.saved.stop_reason:
             # It failed while it was ending, with nothing left to train.
-            self._endings.finish(trial, trial.saved.stop_reason)
+            self._endings.finish(trial, trial.saved.stop_reason, explanation=trial.saved.stop_explanation)
             return
         while trial.saved is not None and not self._is_stored(trial.saved.path):
             ledger.notify(f"{trial.saved.path} is gone from the disk, so its trial goes further back.")
@@ -184,10 +184,14 @@ class Attempts:
             report.seconds,
             worker=report.worker,
         )
-        decision, reason = self._referee.judge(trial, full_result(trial, event), report)
-        if decision is Decision.STOP and report.has_unread_checkpoint and self._restarts(attempt):
-            self._send(trial, _STOP)
-            return
+        result = full_result(trial, event)
+        decision, reason = self._referee.judge(trial, result, report)
+        if decision is Decision.STOP:
+            if report.has_unread_checkpoint and self._restarts(attempt):
+                self._send(trial, _STOP)
+                return
+            if reason is StopReason.SCHEDULER:
+                event = replace(event, explanation=self._referee.explanation(trial, result))
         trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=checkpoint))
         if checkpoint:
             ledger.trim_checkpoints(trial)

@@ -61,14 +61,27 @@ class Endings:
             case Ending.FAIL_WITHOUT_METRIC:
                 self._fail_without_metric(trial, error)
 
-    def finish(self, trial: Trial, reason: StopReason, reported_keys: Iterable[str] = ()) -> None:
+    def finish(
+        self,
+        trial: Trial,
+        reason: StopReason,
+        reported_keys: Iterable[str] = (),
+        *,
+        explanation: str | None = None,
+    ) -> None:
         """Ends a trial as a success, or as a failure if it lacks the metric."""
         if error := self._referee.missing_metric(trial, reported_keys):
             self._fail_without_metric(trial, error)
             return
-        self._ledger.end(trial, reason)
+        self._ledger.end(trial, reason, explanation=self._referee.as_sentence(explanation))
         if reason is not StopReason.SCHEDULER:
             self._referee.warn_of_unseen_keys()
+
+    def cut_short(self, trial: Trial, reason: StopReason) -> None:
+        """Ends a trial because the run ends. The scheduler may say why it has left one paused."""
+        is_left = reason is StopReason.NOT_PROMOTED and trial.status is Status.PAUSED
+        explanation = self._referee.explanation(trial, trial.last_result) if is_left else None
+        self._ledger.end(trial, reason, explanation=explanation)
 
     def _fail_without_metric(self, trial: Trial, error: str) -> None:
         self._fail(trial, error, lacks_metric=True)

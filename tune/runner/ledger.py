@@ -52,10 +52,18 @@ class Ledger:
             self._record(ev.Notice(self.now, without_secrets(text)))
 
     def end(
-        self, trial: Trial, reason: StopReason, error: str | None = None, *, lacks_metric: bool = False
+        self,
+        trial: Trial,
+        reason: StopReason,
+        error: str | None = None,
+        *,
+        lacks_metric: bool = False,
+        explanation: str | None = None,
     ) -> None:
         """Records a trial's end, and deletes the checkpoints that it no longer needs."""
-        ended = ev.TrialEnded(self.now, trial.trial_id, reason, error, trial.progress.results, lacks_metric)
+        ended = ev.TrialEnded(
+            self.now, trial.trial_id, reason, error, trial.progress.results, lacks_metric, explanation
+        )
         self.trim_checkpoints(self.record(ended))
 
     def trim_checkpoints(self, trial: Trial) -> None:

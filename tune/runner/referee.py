@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import NoneType
 from typing import Any
 
+from tune.core.credentials import without_secrets
 from tune.core.errors import TuneError, did_you_mean, near_miss_hint
 from tune.core.messages import Report
 from tune.core.policy import listed
@@ -95,6 +96,22 @@ class Referee:
         if decision is Decision.STOP:
             return decision, StopReason.SCHEDULER
         return (Decision.PAUSE if trial.decision is Decision.PAUSE else decision), None
+
+    def explanation(self, trial: Trial, result: Result) -> str | None:
+        """The scheduler's own words on why it trains the trial no further than this result."""
+        return self.as_sentence(self._plan.scheduler.explain(trial, result))
+
+    def as_sentence(self, explanation: object) -> str | None:
+        """A scheduler's explanation as one line that the journal can hold."""
+        if explanation is None:
+            return None
+        if not isinstance(explanation, str):
+            raise TuneError(
+                f"{type(self._plan.scheduler).__name__} explained a stop with {explanation!r}. "
+                "Give a sentence, or None."
+            )
+        line = " ".join(without_secrets(explanation).split())
+        return line.encode(errors="backslashreplace").decode() or None
 
     def _is_at_limit(self, result: Result) -> bool:
         if not reaches(result, self._max_t):

@@ -237,7 +237,7 @@ class TrialRunner:
             for trial in [
                 trial for trial in self._state.trials if trial.role == role and not trial.is_finished
             ]:
-                self._ledger.end(trial, reason)
+                self._endings.cut_short(trial, reason)
         if role == "search" and len(self._state.trials) == self._trials_at_start:
             self._explain_no_new_trials()
         goes_on = role == "search" and self._stopping_for not in (*ev.RESUMABLE, "fail_fast")

@@ -12,7 +12,7 @@ import tune
 from tune.core import events as ev
 from tune.core.scheduler import TrialScheduler
 from tune.core.seeds import derive_unit
-from tune.core.trial import Status, StopReason
+from tune.core.trial import STOPPED_EARLY, Status, StopReason
 from tune.executors.simulated import WORKER_DIED, SimulatedExecutor, SimulatedTrainable
 from tune.storage.folder import JOURNAL
 from tune.testing.invariants import check_invariants, read_events
@@ -50,6 +50,8 @@ class SchedulerContract:
     steps = 9
     leaves_trials_paused = False
     """Whether the scheduler means to leave trials for the runner to end, as ASHA with promotion does."""
+    explains_stops = False
+    """Whether each trial that it stops or leaves paused must have a `stop_explanation`."""
 
     def make_scheduler(self) -> TrialScheduler:
         """A new scheduler, with the same settings each time."""
@@ -141,6 +143,12 @@ class SchedulerContract:
                 f"{trial.trial_id} in {folder} was paused, and never resumed or stopped. If that is meant, "
                 "set leaves_trials_paused = True in the test class."
             )
+            assert (
+                trial.stop_explanation or not self.explains_stops or trial.stop_reason not in STOPPED_EARLY
+            ), (
+                f"{trial.trial_id} in {folder} was stopped without an explanation. Return a sentence from "
+                "explain(), and give each Stop a reason."
+            )
         return folder
 
 
@@ -172,6 +180,6 @@ def _compare_with_replays(scheduler: TrialScheduler, make: Callable[[], TrialSch
 
         return ask_both
 
-    patches = {name: compared(name) for name in ("decide", "next_work", "prepare")}
+    patches = {name: compared(name) for name in ("decide", "explain", "next_work", "prepare")}
     vars(scheduler).update(patches, setup=setup, observe=observe)
     return differences

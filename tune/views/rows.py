@@ -19,6 +19,7 @@ _ENDINGS = {
     StopReason.SCHEDULER: "stopped",
     StopReason.NOT_PROMOTED: "stopped",
     StopReason.TIMEOUT: "timed out",
+    StopReason.USER: "stopped on request",
     StopReason.ERROR: "failed",
 }
 STATUS_WORDS = {*_ENDINGS.values(), "cut short", "interrupted", "pending", "running", "paused"}
@@ -40,6 +41,8 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
     """What was running when its driver died is pending."""
     status_word: str
     stop_reason: StopReason | None
+    stop_explanation: str | None
+    """Why the scheduler stopped it."""
     role: Role
     config: dict[str, Any]
     metrics: dict[str, Any]
@@ -61,6 +64,7 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
             status=Status.PENDING if was_cut else trial.status,
             status_word="interrupted" if was_cut else status_word(trial),
             stop_reason=trial.stop_reason,
+            stop_explanation=trial.stop_explanation,
             role=trial.role,
             config=json_ready(trial.config, keeps_nan=True),
             metrics=json_ready(metrics, keeps_nan=True),
@@ -75,6 +79,7 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
             "trial_id": self.trial_id,
             "status": self.status.value,
             "stop_reason": self.stop_reason and self.stop_reason.value,
+            "stop_explanation": self.stop_explanation,
             "role": self.role,
         }
 

@@ -20,6 +20,7 @@ from tune.views.text import counted, pairs, short, thinned, users_frames
 _MOST_CAUSES = 20
 _MOST_NAMED = 8
 _LONGEST_ERROR = 4000
+_LONGEST_EXPLANATION = 400
 _MOST_PARAMETERS = 40
 _MOST_METRICS = 10
 _MOST_SETTINGS = 100
@@ -78,6 +79,10 @@ def trials_panel(view: ExperimentView, ranked: list[Trial], room: int) -> Trials
         view, ranked, most_parameters=_MOST_PARAMETERS, most_other_metrics=_MOST_METRICS
     )
     cells = [list(map(_cell, row)) for row in rows]
+    if any(trial.stop_explanation for trial in ranked):
+        titles.append("why it was stopped")
+        for row, trial in zip(cells, ranked, strict=True):
+            row.append(trial.stop_explanation and short(trial.stop_explanation, _LONGEST_EXPLANATION))
     fitting = bisect.bisect(list(itertools.accumulate(json_size(row) + len(",") for row in cells)), room)
     cut = (
         f" To keep this file small, it has the first {fitting:,} of {len(rows):,}." if rows[fitting:] else ""

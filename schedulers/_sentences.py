@@ -1,0 +1,53 @@
+"""The parts of the sentences in which schedulers say why they stopped a trial."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tune.core.ranking import Objective
+from tune.core.result import ITERATION, Result
+from tune.views.text import counted, duration, short
+
+_ORDINALS = {1: "st", 2: "nd", 3: "rd"}
+
+
+def moment(time_attr: str, time: float) -> str:
+    """Such as `step 9`, `epoch 3` or `2 min 05 s of training`."""
+    if time_attr == "time_total_s":
+        return f"{duration(time)} of training"
+    return f"{'step' if time_attr == ITERATION else short(time_attr)} {short(time)}"
+
+
+def shown(objective: Objective, loss: float) -> str:
+    """A loss as the user reported it."""
+    return short(loss if objective.mode == "min" else -loss)
+
+
+def scores(objectives: Sequence[Objective], losses: Sequence[float]) -> str:
+    """Such as `its loss was 0.52`."""
+    return " and ".join(
+        f"its {short(objective.metric)} was {shown(objective, loss)}"
+        for objective, loss in zip(objectives, losses, strict=True)
+    )
+
+
+def ranked(ahead: int, among: int) -> str:
+    """Such as `which ranked 3rd of 9 trials`."""
+    place = ahead + 1
+    ending = "th" if place % 100 in (11, 12, 13) else _ORDINALS.get(place % 10, "th")
+    return f"which ranked {place:,}{ending} of {counted(among, 'trial')}"
+
+
+def took(objective: Objective, loss: float) -> str:
+    """Such as `which took 0.31 or lower`."""
+    return f"which took {shown(objective, loss)} or {'lower' if objective.mode == 'min' else 'higher'}"
+
+
+def diverged(objectives: Sequence[Objective], result: Result) -> str | None:
+    """The whole sentence, if a score is NaN or infinite."""
+    for objective in objectives:
+        if (value := objective.value(result)) is not None and objective.loss(result) == math.inf:
+            step = short(result[ITERATION])
+            return f"At step {step} its {short(objective.metric)} was {short(value)}, so it had diverged."
+    return None
