@@ -158,7 +158,7 @@ class Dispatcher:
             case Clone():
                 self._clone(self._paused(work), work)
             case Stop():
-                self._endings.finish(self._paused(work), StopReason.SCHEDULER)
+                self._endings.finish(self._paused(work), StopReason.SCHEDULER, explanation=work.reason)
             case _:
                 raise self._refusal(work, "is not allowed now")
         return Step.DONE_SOMETHING
