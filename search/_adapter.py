@@ -13,13 +13,14 @@ import numpy as np
 
 from tune.core.errors import ConfigError, MissingLibraryError
 from tune.core.policy import PerObjective, RunContext
+from tune.core.searcher import Folders
 from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
 from tune.search._encoding import Column
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import storable
 from tune.search._given_points import nested
-from tune.search._model_based import Configs, Folder, ModelBasedSearcher
+from tune.search._model_based import Configs, ModelBasedSearcher
 from tune.search._search_data import ConfigStatus, Observation
 from tune.space.domains import Choice, Stepped
 from tune.space.paths import path_name
@@ -100,7 +101,7 @@ class Adapter(ModelBasedSearcher):
         mode: PerObjective | None,
         points_to_evaluate: Configs | None,
         seed: int | None,
-        warm_start: Folder | None,
+        warm_start: Folders | None,
         max_concurrent: int | None,
         evaluated_rewards: Sequence[Any] | None = None,
     ) -> None:
@@ -140,6 +141,9 @@ class Adapter(ModelBasedSearcher):
                     "config."
                 )
         return own
+
+    def _forget_pooled(self) -> None:
+        """Nothing, for a library that is fitted afresh each time."""
 
     def _whole_space(self, config: Space) -> Space:
         return Space(merged(self._space.tree, storable(self._translated)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import random
 from abc import abstractmethod
 from collections import Counter, deque
@@ -11,15 +10,19 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tune.core.checks import Whole, checked, checks_arguments, wanted
+from tune.core.checks import Whole, checked, checked_folders, checks_arguments, wanted
 from tune.core.errors import ConfigError, UnknownOptionError, did_you_mean
-from tune.core.events import Event, TrialCreated
-from tune.core.policy import PerObjective, RunContext
-from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
+from tune.core.events import RESUMABLE, Event, RunEnded, TrialCreated
+from tune.core.policy import EarlierFolder, PerObjective, RunContext, listed, unlisted
+from tune.core.searcher import Folders, NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
+from tune.search._earlier import EarlierExperiment
+from tune.search._encoding import Encoding
 from tune.search._given_points import GivenPointTracker, listed_points, note_surplus, pinned
-from tune.search._search_data import ConfigStatus, SearchData
+from tune.search._search_data import SearchData
+from tune.search._warm_start import WarmStart
+from tune.search._winners import completed, winners
 from tune.space.domains import Choice, Grid, Stepped
 from tune.space.paths import has_path, path_name, value_at
 from tune.space.space import Parameter, Point, Space
@@ -27,7 +30,7 @@ from tune.space.tree import domains_in
 from tune.space.values import identity_of, merged
 
 Configs = Sequence[Mapping[str, Any]]
-Folder = str | os.PathLike[str]
+Folder = Folders
 
 _MOST_DRAWS = 100
 
@@ -42,6 +45,9 @@ class ModelBasedSearcher(SearchAlgorithm):
     """Learns from trials, runs given points first and never repeats a config. Subclasses write `_choose`."""
 
     _uses_constraints = False
+    _takes_warm_start = True
+    _most_winners = 5
+    """How many of a warm start's best configs are tried first. Most take the place of random ones."""
 
     @checks_arguments
     def __init__(
@@ -50,15 +56,15 @@ class ModelBasedSearcher(SearchAlgorithm):
         mode: PerObjective | None,
         points_to_evaluate: Configs | None,
         seed: Whole | None,
-        warm_start: Folder | None,
+        warm_start: Folders | None,
         max_concurrent: Whole | None,
     ) -> None:
         super().__init__(metric, mode)
-        if warm_start is not None and not isinstance(warm_start, str | os.PathLike):
-            raise ConfigError(f"warm_start must be the folder of an earlier experiment, not {warm_start!r}.")
         self.points_to_evaluate = listed_points(points_to_evaluate)
         self.seed = seed
-        self.warm_start = None if warm_start is None else os.fspath(warm_start)
+        self.warm_start = (
+            None if warm_start is None else unlisted(checked_folders("warm_start", warm_start)) or []
+        )
         self.max_concurrent = max_concurrent or None
 
     @abstractmethod
@@ -66,7 +72,11 @@ class ModelBasedSearcher(SearchAlgorithm):
         """A point that is not in `data.taken`, or None to have one drawn at random."""
 
     def _start(self) -> None:
-        """Creates the subclass's state, once the space and the empty search data exist."""
+        """Creates the subclass's state, once the space, the search data and `_earlier` exist."""
+
+    def _forget_pooled(self) -> None:
+        """Called when a warm start's scores have left the search data, and their ranks joined `_earlier`."""
+        self._start()
 
     def _allows(self, point: Point) -> bool:
         """False for a point that a library's own settings rule out."""
@@ -98,9 +108,9 @@ class ModelBasedSearcher(SearchAlgorithm):
         """What `_choose` wants journalled with its trial, to take up its state again on resume."""
         self._unlisted = _points_under(self._space.parameters, {})
         self._check_space()
+        self._is_caught_up = False
+        self._read_warm_start()
         self._start()
-        if self.warm_start is not None:
-            self._learn_from(self.warm_start)
 
     def _joined(self, config: Space, own: dict[str, Any]) -> Space:
         """`own` may replace a constant of the config, but not a range."""
@@ -136,21 +146,42 @@ class ModelBasedSearcher(SearchAlgorithm):
                 'The searchers "auto", "gp" and "tpe" do.'
             )
 
-    def _learn_from(self, path: str) -> None:
-        for event, trial in self.context.load_history(path):
-            self._learn(event, trial)
-        self._data.close_experiment()
-        if not self._data.count(ConfigStatus.FINAL, ConfigStatus.EARLY):
-            metrics = " and ".join(repr(objective.metric) for objective in self._data.objectives)
-            raise ConfigError(
-                f"warm_start={path!r} has nothing to teach: none of its trials both reported {metrics} and "
-                "lies in this search space. Check the folder and the metric, or leave warm_start out."
-            )
+    def _read_warm_start(self) -> None:
+        folders = self.context.warm_start
+        if folders is None:
+            folders = tuple(map(EarlierFolder, listed(self.warm_start)))
+        self._warm = WarmStart(folders, self.context, self._data, self._warm_space())
+        self._earlier: list[EarlierExperiment] = self._warm.experiments
+        """The experiments whose ranks there are to learn from. Their scores are not in the search data."""
+        self._winners_tried: set[str] = set()
+        if self._space.has_functions:
+            self._configs.update(identity_of(each.here.config) for each in self._warm.pooled)
+
+    def _warm_space(self) -> Space:
+        """The space in which the configs of earlier experiments are placed."""
+        return self._space
+
+    def _line_up_winners(self) -> None:
+        best = winners(self._earlier, Encoding(self._warm_space()), self._most_winners)
+        self._winners = deque(point for point in best if identity_of(point) not in self._winners_tried)
+
+    def _unpool(self) -> None:
+        self._configs.difference_update(identity_of(each.here.config) for each in self._warm.pooled)
+        self._warm.unpool()
+        self._line_up_winners()
+        self._forget_pooled()
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         if (given := self._given_tracker.observe(event)) is not None:
             self._given_before[given] += 1
+        if isinstance(event, TrialCreated):
+            if "winner" in event.search_note:
+                self._winners_tried.add(event.search_note["winner"])
+            if "unpooled" in event.search_note and self._warm.pooled:
+                self._unpool()
         self._learn(event, trial)
+        if isinstance(event, RunEnded) and self._is_caught_up and event.reason not in RESUMABLE:
+            self._warm.tell_of_better()
 
     def _learn(self, event: Event, trial: Trial | None) -> None:
         self._data.observe(event, trial)
@@ -158,6 +189,9 @@ class ModelBasedSearcher(SearchAlgorithm):
             self._configs.add(identity_of(event.config))
 
     def caught_up(self) -> None:
+        self._is_caught_up = True
+        self._line_up_winners()
+        self._warm.announce(min(len(self._winners), self._limit or self._most_winners))
         note_surplus(self._waiting, self.context)
         points = list(self._waiting)
         self._waiting.clear()
@@ -186,12 +220,15 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._data.refresh()
         seed = self._seed_for(number)
         self._note = {}
+        if self._warm.is_contradicted():
+            self._note["unpooled"] = True
+            self._unpool()
         try:
             if (suggestion := self._next_given(seed)) is None:
                 samples = self.context.num_samples
                 if self._limit != samples and self._data.searched_count >= (samples or 0):
                     return NoSuggestion.EXHAUSTED  # The limit was raised for given points alone.
-                suggestion = self._next_new(seed)
+                suggestion = self._next_winner() or self._next_new(seed)
             if suggestion is None:
                 raise SearchOver(
                     f"The search space is used up: {type(self).__name__} has tried every config in it"
@@ -231,6 +268,22 @@ class ModelBasedSearcher(SearchAlgorithm):
                 f"{', '.join(item.name for item in lacking)}. It runs as it is, and {type(self).__name__} "
                 "does not learn from it."
             )
+
+    def _next_winner(self) -> Suggestion | None:
+        while self._winners:
+            winner = self._winners.popleft()
+            seed = derive_seed(self._seed, "winner", identity_of(winner))
+            if (suggestion := self._as_suggestion(winner, seed)) is not None:
+                return Suggestion(suggestion.config, {**suggestion.note, "winner": identity_of(winner)})
+        return None
+
+    def _as_suggestion(self, winner: Point, seed: int) -> Suggestion | None:
+        """None if an earlier experiment's point has been tried, or is ruled out."""
+        point = completed(winner, self._data.encoding, seed)
+        if not self._allows(point):
+            return None
+        config = self._space.decode(point, seed)
+        return None if self._data.is_taken(self._space.encode(config)) else Suggestion(config)
 
     def _next_new(self, seed: int) -> Suggestion | None:
         for point in self._candidates(seed):

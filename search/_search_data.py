@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -81,6 +81,8 @@ class Observation:
     """What the searcher had journalled with that trial."""
     ended_at: int = 0
     """The data's `ended_count` when its last trial ended."""
+    is_disowned: bool = False
+    """Whether it came from an earlier experiment whose scores have turned out not to compare."""
 
     @property
     def has_ended(self) -> bool:
@@ -198,17 +200,36 @@ class SearchData:
             self._stale[observation.index] = observation
 
     def close_experiment(self) -> None:
-        """Called after another experiment's events: its trials will not go on, and its ids are not ours."""
+        """Called after an earlier experiment's events: its trials will not go on."""
         for observation, replicate in self._by_trial.values():
             replicate.has_ended = True
             if replicate.status is ConfigStatus.PENDING:
                 replicate.status = _status_if_stopped(replicate, len(self.objectives))
                 self._stale[observation.index] = observation
         self.refresh()
-        self.observations = [replace(each, number=None, note={}, ended_at=0) for each in self.observations]
-        self._by_trial = {}
-        self._by_config = {}
-        self.ended_count = 0
+
+    def holds(self, config: Mapping[str, Any]) -> bool:
+        """Whether the space has each of the config's values. A parameter that the config lacks is new."""
+        return self._point_of(config) is not None
+
+    def adopt(self, earlier: Observation) -> Observation:
+        """Adds a config that the space holds, from a closed experiment with the same objectives."""
+        observation = self._new_observation(earlier.config, replicates=earlier.replicates)
+        assert observation is not None
+        self._stale[observation.index] = observation
+        return observation
+
+    def disown(self, adopted: Sequence[Observation]) -> None:
+        """Forgets the scores of these configs, and lets them be suggested."""
+        own = {key_of(each.point) for each in self.observations if each.number is not None}
+        for observation in adopted:
+            observation.replicates = [_Replicate(ConfigStatus.UNKNOWN, has_ended=True)]
+            observation.is_disowned = True
+            self._stale[observation.index] = observation
+            if key_of(observation.point) not in own:
+                self.taken.discard(key_of(observation.point))
+                self.taken_rows.discard(self._rows[observation.index].tobytes())
+        self.refresh()
 
     def refresh(self) -> None:
         """Brings the arrays up to date. Doing so only before a suggestion keeps results cheap."""
@@ -253,10 +274,13 @@ class SearchData:
             observation.replicates.append(_Replicate())
             self._by_trial[trial.trial_id] = observation, observation.replicates[-1]
 
-    def _new_observation(self, config: dict[str, Any], **fields: Any) -> Observation | None:
+    def _point_of(self, config: Mapping[str, Any]) -> Point | None:
         point = self.space.encode(config)
         # A parameter that the config lacks is new, and the rest of the config still teaches.
-        if any(has_path(config, item.path) for item in self.space.lacking(point)):
+        return None if any(has_path(config, item.path) for item in self.space.lacking(point)) else point
+
+    def _new_observation(self, config: dict[str, Any], **fields: Any) -> Observation | None:
+        if (point := self._point_of(config)) is None:
             self.outside += 1
             return None
         self.take(point)

@@ -11,9 +11,10 @@ import numpy as np
 from tune.core.checks import NonNegative, Whole, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.policy import takes_older_keywords
+from tune.core.searcher import Folders
 from tune.models.arrays import Array
 from tune.search._adapter import Adapter, require
-from tune.search._model_based import Configs, Folder, checked_entries
+from tune.search._model_based import Configs, checked_entries
 from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native
@@ -42,7 +43,7 @@ class BayesOptSearch(Adapter):
         verbose, patience, skip_duplicate, repeat_float_precision: For scripts written for Ray Tune. No
             config is ever repeated here, so they have no effect, and the run says so.
         analysis: An earlier run's analysis, in place of `warm_start`.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
@@ -67,7 +68,7 @@ class BayesOptSearch(Adapter):
         analysis: Any = None,
         repeat_float_precision: int | None = None,
         *,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         require("bayes_opt", "bayesian-optimization", type(self).__name__)

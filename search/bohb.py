@@ -11,10 +11,11 @@ from msgspec import Meta
 from tune.core.checks import Count, Probability
 from tune.core.errors import ConfigError
 from tune.core.policy import takes_older_keywords
+from tune.core.searcher import Folders
 from tune.models.arrays import Array
 from tune.search._built_in import BuiltInSearcher
 from tune.search._evidence import Evidence, evidence_of
-from tune.search._model_based import Configs, Folder, checked_entries
+from tune.search._model_based import Configs, checked_entries
 from tune.search._search_data import ConfigStatus
 from tune.search.tpe import tpe_row
 from tune.space.tree import holds_domain
@@ -40,7 +41,7 @@ class TuneBOHB(BuiltInSearcher):
         points_to_evaluate: Configs to try first.
         seed: A seed to use in place of the run's.
         max_concurrent: The most trials to run at once.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
 
     Example:
         bohb = {"scheduler": HyperBandForBOHB(max_t=27), "search_alg": TuneBOHB()}
@@ -60,7 +61,7 @@ class TuneBOHB(BuiltInSearcher):
         seed: int | None = None,
         max_concurrent: int | None = None,
         *,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
     ) -> None:
         super().__init__(metric, mode, points_to_evaluate, 1, seed, warm_start, max_concurrent)
         if space is not None and not (isinstance(space, Mapping) and holds_domain(dict(space))):

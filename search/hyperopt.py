@@ -10,11 +10,12 @@ import numpy as np
 from tune.core.checks import Whole, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.policy import RunContext, takes_older_keywords
+from tune.core.searcher import Folders
 from tune.search._adapter import Adapter, require
 from tune.search._evidence import estimated_losses
 from tune.search._foreign_domains import WeightedChoice
 from tune.search._hyperopt_space import Source, SpaceReader
-from tune.search._model_based import Configs, Folder, Share
+from tune.search._model_based import Configs, Share
 from tune.search._search_data import ConfigStatus, Observation
 from tune.space.space import Point
 from tune.space.tree import holds_domain
@@ -32,7 +33,7 @@ class HyperOptSearch(Adapter):
         n_initial_points: How many random trials come first.
         random_state_seed: A seed to use in place of the run's.
         gamma: Sets how many of the trials count as good.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
@@ -52,7 +53,7 @@ class HyperOptSearch(Adapter):
         random_state_seed: Whole | None = None,
         gamma: Share = 0.25,
         *,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         require("hyperopt", "hyperopt", type(self).__name__)

@@ -15,10 +15,11 @@ from tune.core.checks import checks_arguments, hint
 from tune.core.errors import ConfigError, TuneError, did_you_mean
 from tune.core.events import Event, RunEnded
 from tune.core.policy import takes_older_keywords
+from tune.core.searcher import Folders
 from tune.core.trial import Trial
 from tune.search._adapter import Adapter, require, worse_than
 from tune.search._evidence import estimated_losses
-from tune.search._model_based import Configs, Folder, SearchOver
+from tune.search._model_based import Configs, SearchOver
 from tune.search._nevergrad_space import OwnSpace
 from tune.search._search_data import ConfigStatus, Key, Observation, key_of
 from tune.space.global_random import seeded_globals
@@ -44,7 +45,7 @@ class NevergradSearch(Adapter):
         mode: "min" or "max", if not the run's.
         points_to_evaluate: Configs to try first.
         seed: The seed of the parametrization's `random_state`, in place of one from the run's.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
@@ -71,7 +72,7 @@ class NevergradSearch(Adapter):
         points_to_evaluate: Configs | None = None,
         *,
         seed: int | None = None,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         ng = require("nevergrad", "nevergrad", type(self).__name__)
@@ -106,6 +107,9 @@ class NevergradSearch(Adapter):
             self._own.find_in(self._space)
             self._drawn_by_library = {item.name for item in self._own.parameters}
             self._own = self._own if self._drawn_by_library else None
+
+    def _forget_pooled(self) -> None:
+        self._optimizer = None
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         super().observe(event, trial)

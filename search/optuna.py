@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from tune.core.errors import ConfigError, did_you_mean
 from tune.core.events import Event, RunEnded, TrialCreated
 from tune.core.policy import PerObjective, takes_older_keywords
-from tune.core.searcher import Suggestion
+from tune.core.searcher import Folders, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.trial import Trial
 from tune.search._adapter import Adapter, require
-from tune.search._model_based import Configs, Folder, SearchOver
+from tune.search._model_based import Configs, SearchOver
 from tune.search._optuna_space import FixedSpace, FunctionSpace, translate
 from tune.search._search_data import Observation
 from tune.space.space import Point, Space
@@ -44,7 +44,7 @@ class OptunaSearch(Adapter):
         storage: An Optuna storage or its URL, to keep the study in as well.
         seed: The default sampler's seed, in place of one from the run's.
         evaluated_rewards: The metric of each of `points_to_evaluate`, which are then not run.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
@@ -67,7 +67,7 @@ class OptunaSearch(Adapter):
         seed: int | None = None,
         evaluated_rewards: Sequence[Any] | None = None,
         *,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         require("optuna", "optuna", type(self).__name__)
@@ -107,23 +107,43 @@ class OptunaSearch(Adapter):
         return Space(merged(config.tree, self._ranges.steady_ranges))
 
     def _check_space(self) -> None:
+        from tune.search._optuna_study import random_study
+
         if not callable(self.space):
             super()._check_space()
-
-    def _start(self) -> None:
-        from tune.search._optuna_study import fixed_by, random_study
-
         self._ranges = (
             FunctionSpace(self.space, random_study(0)) if callable(self.space) else FixedSpace(self._space)
         )
+
+    def _warm_space(self) -> Space:
+        return self._space if isinstance(self._ranges, FixedSpace) else Space(self._ranges.steady_ranges)
+
+    def _start(self) -> None:
+        from tune.search._optuna_study import fixed_by
+
         self._study: Study | None = None
         self._algorithm = self.sampler or "TPESampler"
         self._fixed = {} if self._sampler is None else fixed_by(self._sampler)
         self._has_replayed = False
         self._expected_repeats = self._observations_known = 0
         self._known: set[str] = set()
+        for pooled in self._warm.pooled:
+            self._note_replaced(pooled.there.config, pooled.there.note)
+        if self._fixed is None:
+            self._most_winners = 0
+            if self._earlier:
+                self.context.notify(
+                    f"Optuna's {self._algorithm} keeps to its own configs, so no earlier winner is tried."
+                )
         if self.study_name is not None and self._storage is None:
             self.context.notify("OptunaSearch's study_name has no effect without storage.")
+
+    def _forget_pooled(self) -> None:
+        self._known.clear()
+        self._observations_known = 0
+        self._has_replayed = False
+        if self._study is not None:
+            self._study = self._open_study()
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         super().observe(event, trial)
@@ -133,9 +153,12 @@ class OptunaSearch(Adapter):
 
     def _learn(self, event: Event, trial: Trial | None) -> None:
         super()._learn(event, trial)
-        replaced = event.search_note.get("replaced") if isinstance(event, TrialCreated) else None
-        if replaced and trial is not None and isinstance(self._ranges, FunctionSpace):
-            self._ranges.replaced_in[identity_of(trial.config)] = replaced
+        if isinstance(event, TrialCreated):
+            self._note_replaced(event.config, event.search_note)
+
+    def _note_replaced(self, config: dict[str, Any], note: Mapping[str, Any]) -> None:
+        if note.get("replaced") and isinstance(self._ranges, FunctionSpace):
+            self._ranges.replaced_in[identity_of(config)] = note["replaced"]
 
     def caught_up(self) -> None:
         super().caught_up()
@@ -163,7 +186,8 @@ class OptunaSearch(Adapter):
         assert self._study is not None
         observations = self._data.observations[self._observations_known :]
         self._observations_known += len(observations)
-        self._known.update(identity_of(self._ranges.of_observation(each)[0]) for each in observations)
+        tried = (each for each in observations if not each.is_disowned)
+        self._known.update(identity_of(self._ranges.of_observation(each)[0]) for each in tried)
         if not self._has_replayed and not self._replay(self._study):
             self._study = self._open_study()
         self._has_replayed = True
@@ -278,6 +302,15 @@ class OptunaSearch(Adapter):
                 f"{did_you_mean(name, names)}"
             )
         return Suggestion(suggestion.config, {**suggestion.note, "given": identity_of(given)})
+
+    def _as_suggestion(self, winner: Point, seed: int) -> Suggestion | None:
+        """The sampler's fixed values stand."""
+        if isinstance(self._ranges, FixedSpace):
+            point = winner | self._ranges.point_of(self._fixed or {})
+            return super()._as_suggestion(self._space.encode(self._space.decode(point, seed)), seed)
+        values = flatten(self._warm_space().decode(winner, seed))
+        queued = {name: values[name] for name in winner if name in values and name not in (self._fixed or {})}
+        return self._next_new(seed, queued)
 
     def _next_new(self, seed: int, queued: dict[str, Any] | None = None) -> Suggestion | None:
         from tune.search._optuna_study import random_study

@@ -10,9 +10,10 @@ from typing import Any
 from tune.core.checks import Count, checks_arguments
 from tune.core.errors import ConfigError
 from tune.core.policy import takes_older_keywords
+from tune.core.searcher import Folders
 from tune.search._adapter import Adapter, Axis, require
 from tune.search._foreign_domains import RoundedLog, WeightedChoice
-from tune.search._model_based import Configs, Folder
+from tune.search._model_based import Configs
 from tune.space import constructors
 from tune.space.space import Point
 from tune.space.values import native
@@ -31,7 +32,7 @@ class SkOptSearch(Adapter):
         evaluated_rewards: The metric of each of those points, which are then not run.
         n_initial_points: How many random trials come first: 10, or the optimizer's number.
         seed: A seed to use in place of the run's.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
@@ -55,7 +56,7 @@ class SkOptSearch(Adapter):
         *,
         n_initial_points: Count | None = None,
         seed: int | None = None,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         skopt = require("skopt", "scikit-optimize", type(self).__name__)

@@ -8,12 +8,13 @@ import numpy as np
 
 from tune.core.checks import Count, checks_arguments
 from tune.core.policy import PerObjective, takes_older_keywords
+from tune.core.searcher import Folders
 from tune.models.arrays import Array
 from tune.models.parzen import ParzenEstimator
 from tune.search._built_in import BuiltInSearcher
 from tune.search._encoding import untried
 from tune.search._evidence import Evidence
-from tune.search._model_based import Configs, Folder, Share
+from tune.search._model_based import Configs, Share
 from tune.search._search_data import SearchData
 
 _GAMMA = 0.15
@@ -31,7 +32,7 @@ class TPESearch(BuiltInSearcher):
         points_to_evaluate: Configs to try first. What they leave out is drawn at random.
         n_initial_points: How many trials are spread over the space before the model chooses.
         seed: A seed to use in place of the run's.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
         gamma: The share of trials that count as good. At most 25 do.
         n_candidates: How many configs are drawn and compared for each suggestion.
@@ -50,7 +51,7 @@ class TPESearch(BuiltInSearcher):
         points_to_evaluate: Configs | None = None,
         n_initial_points: int = 8,
         seed: int | None = None,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
         gamma: Share = _GAMMA,
         n_candidates: Count = _CANDIDATES,

@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
@@ -77,6 +78,17 @@ def checked(name: str, value: Any, kind: Any) -> Any:
         choice for member in members for choice in getattr(member, "values", ()) if isinstance(choice, str)
     ]
     raise refusal(name, expected, value, notes.get("hint") or near_miss_hint(value, choices))
+
+
+def checked_folders(name: str, value: Any) -> list[str]:
+    """The paths of experiments, from one or several folders or analyses."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    given = value if several and not hasattr(value, "experiment_path") else [value]
+    paths = [getattr(each, "experiment_path", each) for each in given]
+    paths = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in paths]
+    if not all(isinstance(each, str) and each and "\0" not in each for each in paths):
+        raise refusal(name, "the folder of an earlier experiment, or a list of them", value)
+    return sorted(paths) if isinstance(value, set | frozenset) else paths
 
 
 def checks_arguments(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:

@@ -50,6 +50,11 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     """What differs from the run before, and was accepted with `on_change="keep"`."""
     source_digest: str | None = None
     """Of the program and its arguments, by which a job that was merely started again is known."""
+    warm_start: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The earlier experiments that this one has learnt from, by their paths from the folder above it.
+
+    Each has the `size` of its journal at the time, and whether `on_change="new"` `inherited` it.
+    """
 
 
 class SearchEnded(Event, frozen=True, tag="search_ended"):

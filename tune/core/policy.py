@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tune.core.conditions import Conditions
 from tune.core.credentials import without_secrets
 from tune.core.errors import ConfigError
 from tune.core.events import Event
@@ -33,6 +34,17 @@ def _cannot_load_events(path: str) -> EventStream:
     raise ConfigError(f"Cannot read the experiment at {path!r} outside a run.")
 
 
+@dataclass(frozen=True)
+class EarlierFolder:
+    """An experiment for a warm start."""
+
+    path: str
+    is_required: bool = True
+    """Whether the run is refused if there is no such experiment. A resume never is."""
+    is_inherited: bool = False
+    """Whether `on_change="new"` brought it in. Its scores are then never taken for this run's."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
     """What a scheduler or searcher is told about the run."""
@@ -55,6 +67,10 @@ class RunContext:
     """Tells the user something, once. It may be called from any thread."""
     load_history: Callable[[str], EventStream] = _cannot_load_events
     """The events of another experiment, by its folder."""
+    warm_start: tuple[EarlierFolder, ...] | None = None
+    """The experiments to learn from, the searcher's own among them. None leaves that to the searcher."""
+    conditions: Conditions | None = None
+    """What gives this run's scores their meaning, if that is known."""
 
 
 class Policy:

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 from tune.core.older import in_compat
 from tune.core.policy import Policy
 from tune.space.space import Space
+
+
+class _Analysis(Protocol):
+    @property
+    def experiment_path(self) -> str: ...
+
+
+Folders = str | os.PathLike[str] | _Analysis | Iterable[str | os.PathLike[str] | _Analysis]
+"""One or several earlier experiments."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,9 @@ class SearchAlgorithm(Policy, ABC):
 
     max_concurrent: int | None = None
     """The most trials that may run at once, if the algorithm has a limit. The runner keeps to it."""
+
+    _takes_warm_start = False
+    """Whether it has a `warm_start` of its own, and learns from `RunContext.warm_start`."""
 
     def caught_up(self) -> None:
         """Called in every run once any past events have been observed, before the first `propose`."""

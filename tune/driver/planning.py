@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from tune.core.conditions import conditions_of
 from tune.core.errors import ConfigError, about
 from tune.core.events import RunStarted
 from tune.core.policy import Policy, RunContext, listed, settings_of
@@ -17,6 +18,7 @@ from tune.core.result import RETURNED_NUMBER
 from tune.core.retention import Retention
 from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import Stopper, tightest
+from tune.driver.warm_start import WarmStart, warm_start_of
 from tune.executors.base import Capacity
 from tune.runner.plan import Plan
 from tune.shipping.wrappers import name_of
@@ -27,8 +29,6 @@ from tune.spec.command_checks import is_command
 from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, is_default_search, num_samples_for
 from tune.spec.space_checks import refuse_foreign_domains, refuse_hidden_domains, unsearched_notice
-from tune.storage.folder import existing_folder
-from tune.storage.reader import JournalReader
 from tune.worker.trainable import overrides
 
 _PASSED_ON = (
@@ -54,13 +54,21 @@ _ALSO_JOURNALLED = (
 
 
 def make_plan(
-    spec: ExperimentSpec, notify: Callable[[str], None], past_runs: Sequence[RunStarted] = ()
+    spec: ExperimentSpec,
+    notify: Callable[[str], None],
+    past_runs: Sequence[RunStarted] = (),
+    *,
+    fingerprint: dict[str, str] | None = None,
+    warm_start: WarmStart | None = None,
 ) -> tuple[Plan, Capacity]:
     """Sets the spec's scheduler and searcher up. Without a trainable, nothing is asked of the executor.
 
     Args:
         past_runs: Those of the experiment that is being resumed, oldest first.
+        fingerprint: The run's, if it is known.
+        warm_start: By default, the experiments that the spec names.
     """
+    warm_start = warm_start or warm_start_of(spec)
     past = past_runs[-1] if past_runs else None
     is_single_run = spec.num_samples in (None, 1) and not spec.time_budget_s
     spec = spec.changed(
@@ -71,6 +79,8 @@ def make_plan(
     resources = _resources(spec)
     limit = min(filter(None, (spec.max_concurrent_trials, searcher.max_concurrent)), default=None)
     capacity = _capacity(spec, resources, limit)
+    # Described first, because setting up fills in a metric and a mode.
+    settings = _settings(spec, resources)
     context = RunContext(
         space=Space(spec.config),
         objectives=objectives,
@@ -82,10 +92,10 @@ def make_plan(
         limits=tightest(spec.scheduler.limits(), _limits_in(spec.stop)),
         time_attr=getattr(spec.scheduler, "time_attr", None) if hasattr(spec.scheduler, "max_t") else None,
         notify=notify,
-        load_history=lambda path: JournalReader(existing_folder(path)).read(),
+        load_history=warm_start.load_history,
+        warm_start=warm_start.folders,
+        conditions=conditions_of(fingerprint, settings) if fingerprint else None,
     )
-    # Described first, because setting up fills in a metric and a mode.
-    settings = _settings(spec, resources)
     with about("search_alg"):
         _check_mode(searcher, objectives)
         searcher.setup(context)
@@ -105,6 +115,8 @@ def make_plan(
         scheduler=spec.scheduler,
         searcher=searcher,
         settings=settings,
+        fingerprint=fingerprint or {},
+        warm_start=warm_start.record,
         planned=None if configs is None else configs * spec.seeds_per_config,
         resources=resources,
         max_concurrent=limit,

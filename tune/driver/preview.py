@@ -39,6 +39,8 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     """Refuses options that do not go together, as far as that shows without loading anything."""
     missing = {name for name, value in given.items() if isinstance(value, NotLoaded)}
     left_out = {*missing, "executor", "callbacks", "restore"}
+    if "search_alg" in missing:
+        left_out.add("warm_start")
     spec = ExperimentSpec.from_options(None, {name: given[name] for name in given if name not in left_out})
     seed = spec.seed or 0
     repeats = spec.seeds_per_config

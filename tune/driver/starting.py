@@ -9,6 +9,7 @@ from tune.core.errors import ConfigError
 from tune.driver.notices import Notices
 from tune.driver.planning import make_plan
 from tune.driver.resuming import WANTS_NEW, Change, Earlier, StoredData, listed
+from tune.driver.warm_start import WarmStart, warm_start_of
 from tune.executors.base import Capacity
 from tune.fingerprint.taking import Fingerprint, source_digest, take
 from tune.runner.growth import impossible_changes
@@ -80,13 +81,13 @@ def start_search(
         resumed = _resume_on_stored_data(today, earlier, stored, notify, hint)
     else:
         resumed = _resume_on_todays_data(today, earlier, notify, hint)
-    return resumed or _planned(today, None, notify)
+    return resumed or _planned(today, None, notify, warm_start_of(spec, is_anew=True))
 
 
 def start_confirmation(spec: ExperimentSpec, earlier: Earlier, notify: Notices) -> Start:
     """Fresh runs of the experiment's best configs, with the trainable that it stored."""
     fingerprint = earlier.of_stored_trainable(spec)
-    start = _planned(Contents(spec, fingerprint, is_stored=True), earlier, notify)
+    start = _planned(Contents(spec, fingerprint, is_stored=True), earlier, notify, WarmStart())
     if edited := fingerprint.named_files.keys() & earlier.changed_parts(fingerprint, spec.config):
         files = listed([f"the {name}" for name in sorted(edited)])
         notify(f"These have changed since the search, and fresh runs read them as they are now:\n{files}")
@@ -126,12 +127,19 @@ def _packed_options(spec: ExperimentSpec) -> bytes | None:
     return pack_options(spec.given, spec.trainable) if spec.executor.sends_trainable else None
 
 
-def _planned(contents: Contents, earlier: Earlier | None, notify: Notices) -> Start:
-    plan, capacity = make_plan(contents.spec, notify, earlier.runs if earlier else ())
+def _planned(
+    contents: Contents, earlier: Earlier | None, notify: Notices, warm_start: WarmStart | None = None
+) -> Start:
     today = contents.fingerprint
     parts = today.carried_on(earlier.fingerprint, earlier.outputs) if earlier else today.parts
-    plan = replace(plan, fingerprint=parts, source_digest=contents.source_digest)
-    return Start(contents, earlier, plan, capacity)
+    plan, capacity = make_plan(
+        contents.spec,
+        notify,
+        earlier.runs if earlier else (),
+        fingerprint=parts,
+        warm_start=warm_start or warm_start_of(contents.spec, earlier),
+    )
+    return Start(contents, earlier, replace(plan, source_digest=contents.source_digest), capacity)
 
 
 def _may_go_on(start: Start, earlier: Earlier, changes: list[Change], notify: Notices, hint: str) -> bool:

@@ -29,6 +29,7 @@ _OPTIONS_ONLY = frozenset(
         "verbose",
         "executor",
         "search_alg",
+        "warm_start",
         "confirm",
         "storage_path",
     ]

@@ -38,7 +38,8 @@ class Plan:
     fingerprint: dict[str, str] = field(default_factory=dict)
     kept_changes: list[str] = field(default_factory=list)
     source_digest: str | None = None
-    """These three go into `RunStarted`."""
+    warm_start: dict[str, Any] = field(default_factory=dict)
+    """These four go into `RunStarted`."""
     planned: int | None
     resources: dict[str, float] | Callable[[dict[str, Any]], dict[str, float]]
     max_concurrent: int | None = None
@@ -92,4 +93,5 @@ class Plan:
             fingerprint=self.fingerprint,
             kept_changes=self.kept_changes,
             source_digest=self.source_digest,
+            warm_start=self.warm_start,
         )

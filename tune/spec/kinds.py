@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from tune.core.checks import Text, checked, refusal
+from tune.core.checks import Text, checked, checked_folders, refusal
 from tune.core.errors import ConfigError
 
 
@@ -76,4 +76,8 @@ def _function(name: str, value: Any) -> Any:
 REFERENCE = {"type": "string", "pattern": ":"}
 TEXT = of_type(Text)
 PATH = Kind(_path, TEXT.schema)
+FOLDERS = Kind(
+    lambda name, value: [_path(name, each) for each in checked_folders(name, value)],
+    list_of(PATH, or_single=True).schema,
+)
 FUNCTION = Kind(_function, REFERENCE)

@@ -19,7 +19,7 @@ from tune.core.errors import ConfigError, UnknownOptionError, about, near_miss_h
 from tune.core.ranking import Constraint, Mode, parse_constraint, parse_mode
 from tune.core.resources import parse_resources
 from tune.core.scheduler import TrialScheduler
-from tune.core.searcher import SearchAlgorithm
+from tune.core.searcher import Folders, SearchAlgorithm
 from tune.core.stopper import Stopper
 from tune.core.trial import Trial
 from tune.executors._registry import EXECUTORS
@@ -31,7 +31,7 @@ from tune.schedulers._registry import SCHEDULERS
 from tune.search._registry import SEARCHERS
 from tune.shipping.wrappers import Resources
 from tune.space.values import native
-from tune.spec.kinds import FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
+from tune.spec.kinds import FOLDERS, FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
 from tune.spec.misplaced import where_it_goes
 from tune.spec.named import named_schema, plug_in, refuse_unknown
 from tune.spec.older_names import refuse_upload
@@ -184,6 +184,12 @@ class ExperimentSpec:
         plug_in(SearchAlgorithm, SEARCHERS, "a searcher"),
         "Chooses the configs. By default, grid and random search.",
     )
+    warm_start: Option[Folders | None, list[str] | None] = Option(
+        None,
+        FOLDERS,
+        "Earlier experiments for `search_alg` to learn from: a folder, an analysis, or a list of them. "
+        "Their data, scale and space may differ.",
+    )
     scheduler: Option[TrialScheduler | str | Mapping[str, Any], TrialScheduler] = Option(
         "fifo",
         plug_in(TrialScheduler, SCHEDULERS, "a scheduler"),
@@ -253,7 +259,8 @@ class ExperimentSpec:
         "refuse",
         Literal["refuse", "keep", "new"],
         "What a resume does when the code, data or constants have changed: `refuse`; "
-        "`keep` the scores so far, which still compare; or start a `new` experiment beside the old one.",
+        "`keep` the scores so far, which still compare; or start a `new` experiment beside the old one, "
+        "which the searcher learns from.",
     )
     max_failures: _Plain[int] = Option(
         0,
@@ -329,6 +336,8 @@ class ExperimentSpec:
             name=self.name or default_name(self.trainable),
             config=self.config or {},
         )
+        if self.warm_start is not None:  # What was given is stored, and an analysis is too much to store.
+            self.given["warm_start"] = self.warm_start
 
     @classmethod
     def from_options(cls, trainable: Any, options: Mapping[str, Any]) -> Self:

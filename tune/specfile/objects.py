@@ -100,8 +100,7 @@ def _argument(reader: ValueReader, node: Node, name: str, annotation: str | None
         )
         return int(value) if is_whole else value
     value = reader.fixed(node)
-    is_path = isinstance(value, str) and "Path" in annotation
-    return references.path_from(node.source.folder, value) if is_path else value
+    return references.paths_from(node.source.folder, value) if "Path" in annotation else value
 
 
 @dataclass

@@ -36,6 +36,13 @@ def path_from(folder: str, path: str) -> str:
     return joined
 
 
+def paths_from(folder: str, value: Any) -> Any:
+    """As `path_from`, for a path or a list of them. Anything else is left for its option to refuse."""
+    if isinstance(value, list):
+        return [paths_from(folder, each) for each in value]
+    return path_from(folder, value) if isinstance(value, str) and value and "://" not in value else value
+
+
 def load(reference: str, folder: str) -> Any:
     """Files and modules are looked for in `folder` first."""
     where, _, attribute = reference.rpartition(":")

@@ -192,6 +192,11 @@ def runs_of(folder: ExperimentFolder) -> list[ev.RunStarted]:
 
 def newest_run(storage_path: str, name: str) -> ExperimentFolder | None:
     """The last experiment started under `name`, which may lie in `name_2` and so on."""
+    return next(reversed(runs_named(storage_path, name)), None)
+
+
+def runs_named(storage_path: str, name: str) -> list[ExperimentFolder]:
+    """All the experiments started under `name`, oldest first."""
     runs = []
     for folder in experiments_in(storage_path):
         if re.fullmatch(re.escape(name) + r"(_\d+)?", folder.name):
@@ -200,4 +205,4 @@ def newest_run(storage_path: str, name: str) -> ExperimentFolder | None:
                 runs.append((os.path.getmtime(folder.journal), folder.path))
             elif name in (folder.name, run.settings.get("name")):
                 runs.append((run.time, folder.path))
-    return ExperimentFolder(max(runs)[1]) if runs else None
+    return [ExperimentFolder(path) for _, path in sorted(runs)]

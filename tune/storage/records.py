@@ -22,7 +22,7 @@ FORMAT = 2
 _PREFIX = len(b'{"crc":"00000000",')
 _HEADER = re.compile(rb'"type":\s*"journal",\s*"format":\s*(\d+)')
 _VALUE_FIELDS: dict[type[ev.Event], tuple[str, ...]] = {
-    ev.RunStarted: ("space", "settings"),
+    ev.RunStarted: ("space", "settings", "warm_start"),
     ev.TrialCreated: ("config", "search_note", "schedule_note"),
     ev.TrialStarted: ("config",),
     ev.Reported: ("metrics",),

@@ -10,6 +10,7 @@ from typing import Any
 
 import tune
 from tune.core import events as ev
+from tune.core.conditions import conditions_of
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
@@ -49,6 +50,7 @@ class SearchDriver:
         settings = {"objectives": (Objective("loss", "min"),), "notify": self.notices.append, **settings}
         self._state = ExperimentState(objectives=settings["objectives"])
         context = RunContext(space=Space(space), **settings)
+        self._state.conditions = context.conditions
         searcher.setup(context)
         self._space = searcher._whole_space(context.space)
         for event in resume.events if resume else ():
@@ -68,6 +70,7 @@ class SearchDriver:
     def history(self) -> Iterator[tuple[ev.Event, Trial | None]]:
         """What `RunContext.load_history` would give for this experiment."""
         state = ExperimentState()
+        state.conditions = self._state.conditions
         return ((event, state.apply(event)) for event in self.events)
 
     def ask(self) -> Trial | NoSuggestion:
@@ -306,10 +309,25 @@ class SearcherContract:
         )
 
     def test_a_warm_start_teaches_it_an_earlier_experiment(self) -> None:
-        """Its very first suggestions must be good, and none of them a repeat."""
-        earlier = SearchDriver(self.make_searcher(), _square())
+        """That was made alike, so its very first suggestions must be good, and none of them a repeat."""
+        alike = conditions_of({"trainable": "bowl"}, {})
+        earlier = SearchDriver(self.make_searcher(), _square(), conditions=alike)
         earlier.run_random(self.history, _bowl)
         histories = {"earlier": earlier.history()}
-        driver = SearchDriver(self.make_searcher(warm_start="earlier"), _square(), load_history=histories.pop)
+        searcher = self.make_searcher(warm_start="earlier")
+        driver = SearchDriver(searcher, _square(), load_history=histories.pop, conditions=alike)
         self._assert_near_the_optimum(driver.run(self.suggestions, _bowl))
         assert not histories and _are_distinct(earlier.configs + driver.configs)
+
+    def test_a_warm_start_on_another_scale_helps_and_its_scale_does_not_matter(self) -> None:
+        """Only ranks may be taken from an experiment that is not known to have been made alike."""
+
+        def configs(scale: float) -> list[Config]:
+            earlier = SearchDriver(self.make_searcher(), _square())
+            earlier.run_random(self.history, lambda config: scale * (_bowl(config) - 0.5))
+            searcher = self.make_searcher(warm_start="earlier")
+            return SearchDriver(searcher, _square(), load_history=lambda _: earlier.history()).run(7, _bowl)
+
+        first = configs(1000)
+        assert first == configs(0.001) and _are_distinct(first)
+        assert statistics.median(map(_bowl, first[:3])) < 0.12

@@ -1,0 +1,92 @@
+"""Which configs of earlier experiments are worth trying first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tune.models.arrays import Array, Mask
+from tune.models.threads import one_blas_thread
+from tune.search._earlier import EarlierExperiment
+from tune.search._encoding import Encoding
+from tune.space.space import Point
+
+_CANDIDATES = 20
+"""Of each experiment."""
+_MOST_ROWS = 200
+_LENGTH = 0.4
+"""The distance over which ranks are expected to change."""
+_NOISE = 0.1
+_APART = 0.1
+"""Two winners differ in an option, or by this much of some range."""
+_COVERAGE = 0.7
+"""How much a winner is chosen for the experiments that the winners before it would serve badly."""
+
+
+def winners(experiments: Sequence[EarlierExperiment], encoding: Encoding, count: int) -> list[Point]:
+    """Up to `count` points, which may be incomplete. The first ranks best over all the experiments."""
+    sources = [(each, index) for each in experiments for index in _best_of(each)]
+    if not sources:
+        return []
+    points = [each.points[index] for each, index in sources]
+    rows = np.array([encoding.row(point) for point in points])
+    with one_blas_thread():
+        ranks = np.array([_expected_ranks(each, rows, encoding.ordered) for each in experiments])
+    for column, (source, index) in enumerate(sources):
+        place = next(place for place, each in enumerate(experiments) if each is source)
+        was_moved = not np.allclose(rows[column], source.rows[index], equal_nan=True)
+        ranks[place, column] = max(source.ranks[index], ranks[place, column] if was_moved else 0)
+    chosen: list[int] = []
+    is_open = np.ones(len(points), dtype=bool)
+    served = np.ones((len(experiments), 1))
+    while len(chosen) < count and is_open.any():
+        costs = (_COVERAGE * np.minimum(served, ranks) + (1 - _COVERAGE) * ranks).mean(axis=0)
+        chosen.append(best := int(np.argmin(np.where(is_open, costs, np.inf))))
+        served = np.minimum(served, ranks[:, [best]])
+        gaps = np.nan_to_num(np.abs(rows - rows[best]))
+        is_open &= (gaps > _APART).any(axis=1)
+    return [points[index] for index in chosen]
+
+
+def completed(point: Point, encoding: Encoding, seed: int) -> Point:
+    """With what the point lacks drawn at random, from the middle half of a range."""
+    generator = np.random.default_rng(seed)
+    row = encoding.row(point)
+    units = encoding.units(row[None], generator)
+    units = np.where(encoding.ordered & np.isnan(row), 0.25 + units / 2, units)
+    return encoding.point(encoding.rows(units)[0]) | point
+
+
+def _best_of(experiment: EarlierExperiment) -> list[int]:
+    """Its best distinct configs. A long search ends with many that are all but the same."""
+    is_open = ~experiment.has_failed & ~np.isnan(experiment.rows).all(axis=1)
+    is_open &= experiment.ranks <= np.median(experiment.ranks[is_open]) if is_open.any() else False
+    best: list[int] = []
+    while len(best) < _CANDIDATES and is_open.any():
+        best.append(int(np.argmin(np.where(is_open, experiment.ranks, np.inf))))
+        gaps = np.nan_to_num(np.abs(experiment.rows - experiment.rows[best[-1]]))
+        is_open &= (gaps > _APART / 2).any(axis=1)
+    return best
+
+
+def _expected_ranks(experiment: EarlierExperiment, rows: Array, ordered: Mask) -> Array:
+    """The ranks that these rows would have had there, by kernel ridge regression."""
+    order = np.argsort(experiment.ranks, kind="stable")
+    kept = order[:: -(-len(order) // _MOST_ROWS)]
+    known = experiment.rows[kept]
+    gram = _similarity(known, known, ordered) + _NOISE * np.eye(len(known))
+    weights = np.linalg.solve(gram, experiment.ranks[kept] - 0.5)
+    return np.asarray(np.clip(0.5 + _similarity(rows, known, ordered) @ weights, 0, 1))
+
+
+def _similarity(first: Array, second: Array, ordered: Mask) -> Array:
+    squares = np.zeros((len(first), len(second)))
+    # A parameter that the experiment lacks says nothing of how near its configs are.
+    columns = np.flatnonzero(~np.isnan(second).all(axis=0))
+    for column in columns:
+        unknown = 0.5 if ordered[column] else -1.0
+        gaps = np.subtract.outer(*(np.nan_to_num(each[:, column], nan=unknown) for each in (first, second)))
+        squares += gaps**2 if ordered[column] else 0.25 * (gaps != 0)
+    distances = np.sqrt(3 * squares / len(columns)) / _LENGTH
+    return np.asarray((1 + distances) * np.exp(-distances))
