@@ -154,6 +154,8 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._earlier: list[EarlierExperiment] = self._warm.experiments
         """The experiments whose ranks there are to learn from. Their scores are not in the search data."""
         self._winners_tried: set[str] = set()
+        self._is_model_stale = False
+        """Whether the model has not been asked since pooled scores were taken out."""
         if self._space.has_functions:
             self._configs.update(identity_of(each.here.config) for each in self._warm.pooled)
 
@@ -169,7 +171,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._configs.difference_update(identity_of(each.here.config) for each in self._warm.pooled)
         self._warm.unpool()
         self._line_up_winners()
-        self._forget_pooled()
+        self._is_model_stale = True
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         if (given := self._given_tracker.observe(event)) is not None:
@@ -179,6 +181,8 @@ class ModelBasedSearcher(SearchAlgorithm):
                 self._winners_tried.add(event.search_note["winner"])
             if "unpooled" in event.search_note and self._warm.pooled:
                 self._unpool()
+                self._forget_pooled()
+            self._is_model_stale &= "winner" in event.search_note or "given" in event.search_note
         self._learn(event, trial)
         if isinstance(event, RunEnded) and self._is_caught_up and event.reason not in RESUMABLE:
             self._warm.tell_of_better()
@@ -191,7 +195,7 @@ class ModelBasedSearcher(SearchAlgorithm):
     def caught_up(self) -> None:
         self._is_caught_up = True
         self._line_up_winners()
-        self._warm.announce(min(len(self._winners), self._limit or self._most_winners))
+        self._warm.announce(has_winners=bool(self._winners))
         note_surplus(self._waiting, self.context)
         points = list(self._waiting)
         self._waiting.clear()
@@ -223,6 +227,8 @@ class ModelBasedSearcher(SearchAlgorithm):
         if self._warm.is_contradicted():
             self._note["unpooled"] = True
             self._unpool()
+        if self._is_model_stale:  # A resume may have restored its state from before that.
+            self._forget_pooled()
         try:
             if (suggestion := self._next_given(seed)) is None:
                 samples = self.context.num_samples

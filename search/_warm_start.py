@@ -23,6 +23,7 @@ from tune.space.space import Space
 from tune.views.text import counted, pairs, short
 
 _MOST_NAMED = 6
+_FEWEST_TO_SHOW_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -119,15 +120,15 @@ class WarmStart:
             self.experiments.append(experiment)
         return True
 
-    def announce(self, winners: int) -> None:
-        """Tells the user what was taken from where, and how many `winners` are still to run."""
+    def announce(self, *, has_winners: bool) -> None:
+        """Tells the user what was taken from where, and whether earlier winners are still to run."""
         for remark in self._remarks:
             self._context.notify(remark)
         if self._taken:
             more = len(self._taken) - _MOST_NAMED
             sources = [*self._taken.values()][:_MOST_NAMED]
             sources += [f"and {counted(more, 'experiment')} more"] * (more > 0)
-            first = f" It begins with {winners} of the best configs there." * (winners > 0)
+            first = " The best configs there are tried first." * has_winners
             self._context.notify(f"The warm start takes {'; '.join(sources)}.{first}")
 
     def is_contradicted(self) -> bool:
@@ -139,7 +140,7 @@ class WarmStart:
             return False
         losses = estimated_losses(self._data)[:, 0]
         old, new = (losses[indices][np.isfinite(losses[indices])] for indices in self._old_and_new())
-        if len(old) < 2 or len(new) < 2:
+        if len(np.unique(old)) < _FEWEST_TO_SHOW_SCALE or len(new) < 2:
             return False
         is_far = (new > old.max() + np.ptp(old)) | (new < old.min() - np.ptp(old))
         return bool(is_far.mean() > 0.5)

@@ -13,7 +13,7 @@ from tune.search._encoding import Encoding
 from tune.space.space import Point
 
 _CANDIDATES = 20
-"""Of each experiment."""
+"""The most from each experiment."""
 _MOST_ROWS = 200
 _LENGTH = 0.4
 """The distance over which ranks are expected to change."""
@@ -32,18 +32,18 @@ def winners(experiments: Sequence[EarlierExperiment], encoding: Encoding, count:
     points = [each.points[index] for each, index in sources]
     rows = np.array([encoding.row(point) for point in points])
     with one_blas_thread():
-        ranks = np.array([_expected_ranks(each, rows, encoding.ordered) for each in experiments])
+        costs = np.array([_expected_costs(each, rows, encoding.ordered) for each in experiments])
     for column, (source, index) in enumerate(sources):
         place = next(place for place, each in enumerate(experiments) if each is source)
         was_moved = not np.allclose(rows[column], source.rows[index], equal_nan=True)
-        ranks[place, column] = max(source.ranks[index], ranks[place, column] if was_moved else 0)
+        costs[place, column] = max(_costs(source)[index], costs[place, column] if was_moved else 0)
     chosen: list[int] = []
     is_open = np.ones(len(points), dtype=bool)
     served = np.ones((len(experiments), 1))
     while len(chosen) < count and is_open.any():
-        costs = (_COVERAGE * np.minimum(served, ranks) + (1 - _COVERAGE) * ranks).mean(axis=0)
-        chosen.append(best := int(np.argmin(np.where(is_open, costs, np.inf))))
-        served = np.minimum(served, ranks[:, [best]])
+        overall = (_COVERAGE * np.minimum(served, costs) + (1 - _COVERAGE) * costs).mean(axis=0)
+        chosen.append(best := int(np.argmin(np.where(is_open, overall, np.inf))))
+        served = np.minimum(served, costs[:, [best]])
         gaps = np.nan_to_num(np.abs(rows - rows[best]))
         is_open &= (gaps > _APART).any(axis=1)
     return [points[index] for index in chosen]
@@ -59,25 +59,30 @@ def completed(point: Point, encoding: Encoding, seed: int) -> Point:
 
 
 def _best_of(experiment: EarlierExperiment) -> list[int]:
-    """Its best distinct configs. A long search ends with many that are all but the same."""
+    """The better half of its distinct configs. A long search ends with many that are all but the same."""
     is_open = ~experiment.has_failed & ~np.isnan(experiment.rows).all(axis=1)
-    is_open &= experiment.ranks <= np.median(experiment.ranks[is_open]) if is_open.any() else False
     best: list[int] = []
-    while len(best) < _CANDIDATES and is_open.any():
+    while len(best) < 2 * _CANDIDATES and is_open.any():
         best.append(int(np.argmin(np.where(is_open, experiment.ranks, np.inf))))
         gaps = np.nan_to_num(np.abs(experiment.rows - experiment.rows[best[-1]]))
         is_open &= (gaps > _APART / 2).any(axis=1)
-    return best
+    return best[: (len(best) + 1) // 2]
 
 
-def _expected_ranks(experiment: EarlierExperiment, rows: Array, ordered: Mask) -> Array:
-    """The ranks that these rows would have had there, by kernel ridge regression."""
+def _costs(experiment: EarlierExperiment) -> Array:
+    """Roots of the ranks, so that a config that most experiments put first beats one that all find fair."""
+    return np.sqrt(experiment.ranks)
+
+
+def _expected_costs(experiment: EarlierExperiment, rows: Array, ordered: Mask) -> Array:
+    """The costs that these rows would have had there, by kernel ridge regression."""
     order = np.argsort(experiment.ranks, kind="stable")
     kept = order[:: -(-len(order) // _MOST_ROWS)]
     known = experiment.rows[kept]
     gram = _similarity(known, known, ordered) + _NOISE * np.eye(len(known))
-    weights = np.linalg.solve(gram, experiment.ranks[kept] - 0.5)
-    return np.asarray(np.clip(0.5 + _similarity(rows, known, ordered) @ weights, 0, 1))
+    costs = _costs(experiment)[kept]
+    weights = np.linalg.solve(gram, costs - costs.mean())
+    return np.asarray(np.clip(costs.mean() + _similarity(rows, known, ordered) @ weights, 0, 1))
 
 
 def _similarity(first: Array, second: Array, ordered: Mask) -> Array:

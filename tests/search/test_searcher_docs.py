@@ -14,6 +14,7 @@ def test_the_code_on_the_page_runs(tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", PAGE, flags=re.DOTALL):
         exec(block, names)
     assert names["analysis"].best_config["depth"] == 3
+    assert names["warmed"].trials[0].config == names["analysis"].best_config
     assert names["climbed"].best_result["loss"] < 1e-3
 
 
