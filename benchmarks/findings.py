@@ -1,6 +1,6 @@
 """The verdict and importance against a known truth. docs/performance.md has the figures.
 
-python benchmarks/findings.py [verdict | importance] [--runs N]
+python benchmarks/findings.py [verdict | baseline | importance] [--runs N]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from scipy.stats import rankdata
 
 import tune
 from tune.core.ranking import Objective
+from tune.models.comparison import half_widths
 from tune.space.space import Space
 from tune.testing import SimulatedExecutor, SimulatedTrainable
 from tune.views.verdict import Finalist, Verdict
@@ -42,22 +43,62 @@ VERDICT_CASES = {
 }
 
 
-def verdict_rates(runs, means=(0, 0, 0), spreads=None, shared=0, noise="normal", repeats=5):
-    """How often the winner's interval holds its mean, all are tied, and the first alone wins."""
-    draw, covered, tied, alone = random.Random(0), 0, 0, 0
+BASELINE_CASES = {
+    "3 finalists that equal the baseline": {},
+    "a seed moves all alike": {"shared": 2},
+    "the baseline 5 times as noisy": {"spreads": (5, 1, 1, 1)},
+    "the baseline without noise": {"spreads": (0, 1, 1, 1)},
+    "one finalist 5 times as noisy": {"spreads": (1, 5, 1, 1)},
+    "skewed noise": {"noise": "skewed"},
+    "heavy-tailed noise": {"noise": "heavy-tailed"},
+    "2 seeds, the baseline 5 times as noisy": {"repeats": 2, "spreads": (5, 1, 1, 1)},
+    "10 finalists, the baseline without noise": {"means": (0,) * 11, "spreads": (0, *[1] * 10)},
+    "all ahead by 2 deviations": {"means": (2, 0, 0, 0)},
+    "all ahead by 3 deviations": {"means": (3, 0, 0, 0)},
+}
+
+
+def drawn_verdicts(runs, means, spreads=None, shared=0, noise="normal", repeats=5, has_baseline=False):
+    """Each finalist's trial is its number. Number 0 is the baseline, if there is one."""
+    draw = random.Random(0)
     for _ in range(runs):
         luck = [shared * draw.gauss(0, 1) for _ in range(repeats)]
         scores = [
             {seed: mean + luck[seed] + spread * NOISES[noise](draw) for seed in range(repeats)}
             for mean, spread in zip(means, spreads or [1] * len(means), strict=True)
         ]
-        finalists = [Finalist(number, 0.0, True, each, 0, 0, []) for number, each in enumerate(scores)]
-        verdict = Verdict(Objective("loss", "min"), finalists, repeats, None)
+        finalists = [
+            Finalist(number, 0.0, True, each, 0, 0, [], is_baseline=has_baseline and number == 0)
+            for number, each in enumerate(scores)
+        ]
+        yield Verdict(Objective("loss", "min"), finalists, repeats, None)
+
+
+def verdict_rates(runs, means=(0, 0, 0), **case):
+    """How often the winner's interval holds its mean, all are tied, and the first alone wins."""
+    covered, tied, alone = 0, 0, 0
+    for verdict in drawn_verdicts(runs, means, **case):
         (low, high), winner = verdict.intervals[0], verdict.winner.trial
         covered += low <= means[winner] <= high
         tied += all(verdict.tied)
         alone += winner == 0 and sum(verdict.tied) == 1
     return covered / runs, tied / runs, alone / runs
+
+
+def gain_rates(runs, means=(0, 0, 0, 0), **case):
+    """How often the best tuned config's interval holds its true gain, and a plain paired t interval does.
+
+    Also how often tuning is said to have beaten the baseline.
+    """
+    rows = []
+    for verdict in drawn_verdicts(runs, means, has_baseline=True, **case):
+        place = int(verdict.finalists[0].is_baseline)
+        gains = verdict.gains[place]
+        truth = means[0] - means[verdict.finalists[place].trial]
+        low, high = verdict.gain_intervals[place]
+        plain_holds = abs((low + high) / 2 - truth) <= half_widths([gains])[0]
+        rows.append((low <= truth <= high, plain_holds, low > 0))
+    return np.mean(rows, axis=0)
 
 
 def noisy_line(config):
@@ -240,10 +281,10 @@ def print_importance(name, runs, rates):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["verdict", "importance"])
+    parser.add_argument("part", nargs="?", choices=["verdict", "baseline", "importance"])
     parser.add_argument("--runs", type=int, default=200, help="for the main rows; the others follow from it")
     arguments = parser.parse_args()
-    if arguments.part != "importance":
+    if arguments.part in (None, "verdict"):
         print_row("drawn scores", "interval holds the winner's mean", "all tied", "the first wins alone")
         for name, case in VERDICT_CASES.items():
             print_row(name, *(f"{rate:.1%}" for rate in verdict_rates(10 * arguments.runs, **case)))
@@ -253,7 +294,11 @@ def main():
         for name, slope in (("30 equal configs", 0), ("30 configs, 3 deviations from best to worst", 3)):
             covered, tied, searched, confirmed = whole_run_rates(arguments.runs, slope)
             print_row(name, f"{covered:.1%}", f"{tied:.1%}", f"{searched:.2f}", f"{confirmed:.2f}")
-    if arguments.part != "verdict":
+    if arguments.part in (None, "baseline"):
+        print_row("drawn scores", "interval holds the gain", "a plain paired interval does", "tuning wins")
+        for name, case in BASELINE_CASES.items():
+            print_row(name, *(f"{rate:.1%}" for rate in gain_rates(10 * arguments.runs, **case)))
+    if arguments.part in (None, "importance"):
         print_row(*IMPORTANCE_COLUMNS)
         runs = max(arguments.runs // 4, 1)
         for name, case in IMPORTANCE_CASES.items():

@@ -259,6 +259,8 @@ class PopulationScheduler(TimedScheduler, ABC):
             return
         if isinstance(event, ev.TrialCreated):
             self._members[trial.trial_id] = Member(trial)
+        if trial.is_baseline:
+            return  # It takes no turns, so its scores and checkpoints are from other steps than the rest's.
         member = self._members[trial.trial_id]
         if isinstance(event, ev.TrialStarted) and member.trial.status is Status.PAUSED:
             self._release(member)

@@ -41,11 +41,12 @@ class GivenPointTracker:
         return given
 
 
-def note_surplus(points: Sequence[object], context: RunContext) -> None:
+def note_surplus(points: Sequence[object], context: RunContext, *, after_baseline: bool) -> None:
     """Tells the user when `num_samples` is too low for all the points to run."""
-    if context.num_samples is not None and len(points) > context.num_samples:
+    if context.num_samples is not None and len(points) + after_baseline > context.num_samples:
+        who = "they and the baseline" if after_baseline else "they"
         context.notify(
-            f"points_to_evaluate has {len(points)} configs, and they count towards num_samples, which is "
+            f"points_to_evaluate has {len(points)} configs, and {who} count towards num_samples, which is "
             f"{context.num_samples}. Raise it to run them all."
         )
 

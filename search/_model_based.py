@@ -103,6 +103,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._waiting = deque(self.points_to_evaluate)
         self._given_tracker = GivenPointTracker()
         self._given_before = Counter[str]()
+        self._baselines_outside = 0
         self._limit = context.num_samples
         self._note: dict[str, Any] = {}
         """What `_choose` wants journalled with its trial, to take up its state again on resume."""
@@ -182,8 +183,11 @@ class ModelBasedSearcher(SearchAlgorithm):
             if "unpooled" in event.search_note and self._warm.pooled:
                 self._unpool()
                 self._forget_pooled()
-            self._is_model_stale &= "winner" in event.search_note or "given" in event.search_note
+            self._is_model_stale &= event.is_baseline or bool({"winner", "given"} & event.search_note.keys())
+        outside = self._data.outside
         self._learn(event, trial)
+        if isinstance(event, TrialCreated) and event.is_baseline:
+            self._baselines_outside += self._data.outside - outside
         if isinstance(event, RunEnded) and self._is_caught_up and event.reason not in RESUMABLE:
             self._warm.tell_of_better()
 
@@ -196,7 +200,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._is_caught_up = True
         self._line_up_winners()
         self._warm.announce(has_winners=bool(self._winners))
-        note_surplus(self._waiting, self.context)
+        note_surplus(self._waiting, self.context, after_baseline=self.context.baseline is not None)
         points = list(self._waiting)
         self._waiting.clear()
         owed = 0
@@ -208,9 +212,9 @@ class ModelBasedSearcher(SearchAlgorithm):
                 owed += self._limit is not None and place < self._limit
         if self._limit is not None:  # Points that a resume adds run even if the samples are used up.
             self._limit = max(self._limit, self._data.searched_count + owed)
-        if self._data.outside:
+        if outside := self._data.outside - self._baselines_outside:
             self.context.notify(
-                f"{self._data.outside} earlier configs lie outside the search space as it is now, "
+                f"{outside} earlier configs lie outside the search space as it is now, "
                 f"so {type(self).__name__} does not learn from them."
             )
 

@@ -31,6 +31,9 @@ class _Generator(Protocol):
 class BasicVariantGenerator(SearchAlgorithm):
     """Every grid point, `num_samples` times, with the other parameters drawn at random.
 
+    A run's baseline takes the place of one sample or, in a grid, of one trial at its grid point. If it lies
+    off the grid, it is one trial more.
+
     Args:
         points_to_evaluate: Configs to try first, each in place of one sample. What they leave out is
             drawn or expanded as usual.
@@ -65,11 +68,14 @@ class BasicVariantGenerator(SearchAlgorithm):
 
     def setup(self, context: RunContext) -> None:
         super().setup(context)
-        self._given_trees = [pinned(context.space.tree, point) for point in self.points_to_evaluate]
-        note_surplus(self.points_to_evaluate, context)
+        trees = [pinned(context.space.tree, point) for point in self.points_to_evaluate]
         self._given_tracker = GivenPointTracker()
         self._grids = [item for item in context.space.parameters if isinstance(item.domain, Grid)]
         self._has_computed_grids = grid_size(context.space.tree) is None
+        self._has_grid = bool(self._grids) or self._has_computed_grids
+        baseline_takes_sample = context.baseline is not None and not self._has_grid
+        note_surplus(self.points_to_evaluate, context, after_baseline=baseline_takes_sample)
+        self._given_trees = trees[: context.num_samples and context.num_samples - baseline_takes_sample]
         self._already_run: Counter[_Key] = Counter()
         self._resuming = True
         self._remaining = self._not_yet_run()
@@ -80,17 +86,31 @@ class BasicVariantGenerator(SearchAlgorithm):
             return None
         if self._has_computed_grids:
             counted = sum(1 for _ in itertools.islice(self._variants(), _MOST_COUNTED + 1))
-            return counted if counted <= _MOST_COUNTED else None
-        given = min(len(self.points_to_evaluate), samples)
+            return counted + self._baseline_is_extra() if counted <= _MOST_COUNTED else None
+        given = len(self._given_trees)
         sizes = [grid_size(self._tree(sample)) or 1 for sample in range(given + 1)]
-        return sum(sizes[:given]) + (samples - given) * sizes[given]
+        return sum(sizes[:given]) + (samples - given) * sizes[given] + self._baseline_is_extra()
+
+    def _baseline_is_extra(self) -> bool:
+        """Whether there is a baseline, and no trial whose place it could take."""
+        baseline = self.context.baseline
+        if baseline is None or not self._has_grid:
+            return False
+        if self._has_computed_grids:
+            place = (None, frozenset(self._grid_point(baseline, {}).items()))
+            return place not in map(_key_of, itertools.islice(self._variants(), _MOST_COUNTED))
+        lacking = self.context.space.lacking(self.context.space.encode(baseline))
+        has_only_points = len(self._given_trees) == self.context.num_samples
+        return has_only_points or any(item in self._grids for item in lacking)
 
     def observe(self, event: Event, trial: Trial | None) -> None:
-        if not self._resuming:
+        if not self._resuming and not (isinstance(event, TrialCreated) and event.is_baseline):
             return
         given = self._given_tracker.observe(event)
         if isinstance(event, TrialCreated) and event.role == "search" and not event.replicate:
-            self._already_run[given, frozenset(self._grid_point(event).items())] += 1
+            self._already_run[
+                given, frozenset(self._grid_point(event.config, event.search_note).items())
+            ] += 1
 
     def caught_up(self) -> None:
         self._resuming = False
@@ -98,26 +118,26 @@ class BasicVariantGenerator(SearchAlgorithm):
     def propose(self, number: int) -> Suggestion | NoSuggestion:
         return next(self._remaining, NoSuggestion.EXHAUSTED)
 
-    def _grid_point(self, event: TrialCreated) -> GridPoint:
+    def _grid_point(self, config: Mapping[str, Any], note: Mapping[str, Any]) -> GridPoint:
         """Where a past trial lies on today's grid. The space or the searcher may have changed since."""
         found: GridPoint = {}
-        point = self.context.space.encode(event.config) if self._grids else {}
+        point = self.context.space.encode(config) if self._grids else {}
         for item in self._grids:
             if item.name in point and isinstance(item.domain, Grid):
                 name = path_name(item.path)
                 found[name] = found.get(name, "") + item.domain.key(int(point[item.name]))
-        noted = event.search_note.get("grid", {})
-        if "point" in event.search_note:
+        noted = note.get("grid", {})
+        if "point" in note:
             return dict(noted)
         axes = {path_name(item.path) for item in self._grids}
         return found | {name: key for name, key in noted.items() if name in axes or self._has_computed_grids}
 
     def _not_yet_run(self) -> Iterator[Suggestion]:
         # Without a grid each past trial is one sample, so those need not be drawn again to be counted.
-        is_plain = not (self._grids or self._has_computed_grids or self._given_trees)
+        is_plain = not (self._has_grid or self._given_trees)
         first = self._already_run.pop((None, frozenset()), 0) if is_plain else 0
         for suggestion in self._variants(first):
-            key = suggestion.note.get("given"), frozenset(suggestion.note.get("grid", {}).items())
+            key = _key_of(suggestion)
             if self._already_run[key] > 0:
                 self._already_run[key] -= 1
             else:
@@ -126,7 +146,7 @@ class BasicVariantGenerator(SearchAlgorithm):
     def _variants(self, first: int = 0) -> Iterator[Suggestion]:
         for sample in itertools.islice(itertools.count(), first, self.context.num_samples):
             given: dict[str, Any] = {}
-            if sample < len(self.points_to_evaluate):
+            if sample < len(self._given_trees):
                 given = {"point": sample, "given": identity_of(self.points_to_evaluate[sample])}
             for point, config in expand(self._tree(sample), partial(self._draw, sample)):
                 yield Suggestion(config, {**given, "grid": point} if point else given)
@@ -138,3 +158,7 @@ class BasicVariantGenerator(SearchAlgorithm):
         seed = self.context.seed if self.random_state is None else self.random_state
         grid = [] if self.constant_grid_search else sorted(point.items())
         return derive_unit(seed, "config", sample, grid, path_name(path))
+
+
+def _key_of(suggestion: Suggestion) -> _Key:
+    return suggestion.note.get("given"), frozenset(suggestion.note.get("grid", {}).items())

@@ -66,7 +66,10 @@ class Searcher(SearchAlgorithm):
     def add_evaluated_point(
         self, parameters: dict[str, Any], value: Any, error: bool = False, pruned: bool = False
     ) -> None:
-        """Learn from a trial that this instance did not suggest. `value` is its metric, or a list of them."""
+        """Learn from a trial that this instance did not suggest, such as a baseline within the ranges.
+
+        `value` is its metric, or a list of them.
+        """
         self.context.notify(
             f"{type(self).__name__} cannot be restored, and goes on without some earlier trials: asked "
             "again, it did not suggest their configs. Seed it, or give it "
@@ -155,10 +158,16 @@ class Searcher(SearchAlgorithm):
         if first.trial_id in self.__own:
             self.__own.discard(first.trial_id)
             self.on_trial_complete(first.trial_id, result, error=result is None)
-        elif result is not None:
+        elif result is not None and (not first.is_baseline or self.__can_learn_from(first)):
             value = unlisted([result[metric] for metric in metrics]) if metrics else 0.0
             is_early = not any(each.stop_reason in FULLY_TRAINED for each in scored)
             self.add_evaluated_point(first.config, value, pruned=is_early)
+
+    def __can_learn_from(self, baseline: Trial) -> bool:
+        """A searcher never suggested it, and may not expect values outside its ranges."""
+        space = self.context.space
+        learns = type(self).add_evaluated_point is not Searcher.add_evaluated_point
+        return learns and space.is_complete(space.encode(baseline.config))
 
 
 def _with_flat_keys(result: dict[str, Any]) -> dict[str, Any]:

@@ -151,6 +151,25 @@ class ExperimentAnalysis:
             warn_at_users_line(note)
         return pandas.DataFrame(verdict.rows()).set_index("trial_id")
 
+    @property
+    def gain_over_baseline(self) -> dict[str, Any]:
+        """Whether tuning beat the `baseline`: the `outcome`, the `gain`, and a `summary` in words.
+
+        A gain is in the metric's units, and above 0 if tuning helped. After `confirm` it is measured on fresh
+        seeds, and `low` and `high` are its 95% interval. Until then it includes luck, and they are None.
+        """
+        from tune.analysis.baseline_text import baseline_record
+
+        if self.view.state.baselines.config_id is None:
+            raise ConfigError(
+                "No baseline has run. Pass the config that you would have used to tune.run(), as "
+                "baseline={...}. With resume=True, that adds it to this experiment."
+            )
+        view = self._by_default_metric()
+        if (record := baseline_record(view)) is None:
+            raise ConfigError(view.why_no_best)
+        return record
+
     def importance(self, metric: str | None = None, mode: str | None = None) -> pandas.DataFrame:
         """Each parameter's share in what sets good configs apart, largest first, with a 95% interval.
 

@@ -8,11 +8,13 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+from tune.analysis.baseline_text import baseline_entry
 from tune.analysis.verdict_text import cautions, in_words
 from tune.core import events as ev
 from tune.core.checkpoint import Checkpoint
 from tune.core.errors import ConfigError, TuneError
 from tune.core.result import ITERATION, Result
+from tune.core.seeds import split_seed
 from tune.core.trial import Trial
 from tune.space.values import Opaque, flatten
 from tune.views.best import checkpoint_of_best, nearest_checkpoint, why_gone
@@ -72,6 +74,7 @@ def _provenance(view: ExperimentView, trial: Trial, result: Result) -> dict[str,
         "metric": view.board.objective.metric,
         "mode": view.board.objective.mode,
         "seed": trial.seed,
+        "split_seed": split_seed(run.seed, trial.role, trial.replicate),
         "experiment_seed": run.seed,
         "git_commit": versions.pop("git_commit", None),
         "versions": versions,
@@ -81,6 +84,7 @@ def _provenance(view: ExperimentView, trial: Trial, result: Result) -> dict[str,
             "summary": " ".join([in_words(verdict), *cautions(verdict)]),
             "finalists": verdict.rows(),
         }
+    about |= baseline_entry(view)
     if run.mutated:
         about["schedule"] = [
             {"step": stage.step, "config": stage.config}

@@ -15,17 +15,21 @@ from tune.space.values import flatten
 def trials_frame(trials: Sequence[Trial], results: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
     """A row for each trial, with the result that stands for it."""
     has_roles = any(trial.role != "search" for trial in trials)
-    rows = [_row(trial, result, has_roles) for trial, result in zip(trials, results, strict=True)]
+    has_baseline = any(trial.is_baseline for trial in trials)
+    rows = [
+        _row(trial, result, has_roles, has_baseline) for trial, result in zip(trials, results, strict=True)
+    ]
     return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["trial_id", "status"])
 
 
-def _row(trial: Trial, result: Mapping[str, Any], with_role: bool) -> dict[str, Any]:
+def _row(trial: Trial, result: Mapping[str, Any], with_role: bool, with_baseline: bool) -> dict[str, Any]:
     about = {
         "status": str(trial.status),
         "stop_reason": trial.stop_reason and str(trial.stop_reason),
         "stop_explanation": trial.stop_explanation,
         "logdir": trial.path,
         **({"role": trial.role} if with_role else {}),
+        **({"is_baseline": trial.is_baseline} if with_baseline else {}),
     }
     row = flatten({"trial_id": trial.trial_id, **result, "config": result.get("config", trial.config)})
     row.pop("config", None)  # An empty one.

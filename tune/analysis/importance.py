@@ -17,6 +17,7 @@ from tune.core.standings import by_config
 from tune.core.trial import FULLY_TRAINED, Status, Trial
 from tune.models.sensitivity import Input, sensitivity
 from tune.models.threads import one_blas_thread
+from tune.space.space import Space
 from tune.views.best import no_number_for
 from tune.views.experiment import ExperimentView
 from tune.views.text import counted
@@ -52,6 +53,8 @@ class RankedConfigs:
     """Each config's rank, from 0 for the worst to 1 for the best."""
     is_inside: list[bool]
     """Whether it lies in the present space."""
+    omits_baseline: bool = False
+    """Whether a baseline was left out, because it has no place on the axes."""
 
 
 @dataclass
@@ -94,11 +97,15 @@ def ranked_configs(view: ExperimentView, objective: Objective) -> RankedConfigs:
     ]
     if not scored:
         raise ConfigError(no_number_for(objective.metric, view.state.trials))
+    space = Space(view.run.space)
+    outside = {each for each in scored if each.is_baseline and space.lacking(space.encode(each.config))}
+    if not (scored := [trial for trial in scored if trial not in outside]):
+        raise ConfigError("Only the baseline has a score, and it lies outside the ranges. Raise num_samples.")
     by_trial = dict(zip(scored, _merits(scored, curves, objective), strict=True))
     groups = list(by_config(scored).values())
     merits = np.array([np.mean([by_trial[trial] for trial in group]) for group in groups])
     axes, is_inside = axes_of(view.run, [group[0].config for group in groups])
-    return RankedConfigs(axes, [group[0] for group in groups], merits, is_inside)
+    return RankedConfigs(axes, [group[0] for group in groups], merits, is_inside, bool(outside))
 
 
 def importance_of(view: ExperimentView, objective: Objective, configs: RankedConfigs) -> Importance:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tune.analysis.baseline_text import baseline_in_words
 from tune.analysis.rendering import render
 from tune.analysis.verdict_text import cautions, in_words
 from tune.views.columns import trial_table
@@ -20,11 +21,14 @@ def short_table(view: ExperimentView) -> str:
     )
     which = "best" if view.state.objectives else "first"
     shown = f", the {which} {len(trials)} shown." if len(trials) < len(view.state.trials) else "."
+    findings = [f"Verdict: {in_words(view.verdict)}", *cautions(view.verdict)] if view.verdict else []
+    if (comparison := view.comparison) is not None:
+        findings.append(baseline_in_words(view, comparison))
     return render(
         "notebook.html",
         name=view.reader.folder.name,
         tally=counted(len(view.state.trials), "trial") + shown,
-        verdict=[f"Verdict: {in_words(view.verdict)}", *cautions(view.verdict)] if view.verdict else [],
+        verdict=findings,
         titles=titles,
         rows=[["" if value is None else short(value) for value in row] for row in rows],
     )

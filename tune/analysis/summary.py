@@ -38,6 +38,10 @@ def closing_summary(view: ExperimentView, *, has_tensorboard: bool) -> str:
     if view.verdict is not None:
         lines += _verdict(view.verdict)
     lines += _front(view) if len(view.state.objectives) > 1 else _winner(view)
+    if (comparison := view.comparison) is not None:
+        from tune.analysis.baseline_text import baseline_in_words
+
+        lines.append(baseline_in_words(view, comparison))
     if has_tensorboard and any(trial.last_result for trial in view.state.trials):
         lines.append(f"Curves: tensorboard --logdir {shlex.quote(view.state.path)}")
     return "\n".join(lines)
@@ -64,7 +68,7 @@ def _kind_of_ending(trial: Trial) -> str:
 
 
 def _verdict(verdict: Verdict) -> list[str]:
-    from tune.analysis.verdict_text import cautions, figure, in_words  # Most runs have none.
+    from tune.analysis.verdict_text import cautions, figure, in_words, name_of  # Most runs have none.
 
     lines = [f"Verdict: {in_words(verdict)}"]
     for finalist, (low, high) in zip(verdict.finalists, verdict.intervals, strict=True):
@@ -73,7 +77,7 @@ def _verdict(verdict: Verdict) -> list[str]:
         )
         interval = f" ({start} to {end})" if low < high else ""
         fresh = f"{mean}{interval} on fresh seeds" if finalist.scores else "no score on fresh seeds"
-        lines.append(f"  {short(finalist.trial.name)}: {fresh}, {searched} in the search")
+        lines.append(f"  {name_of(finalist)}: {fresh}, {searched} in the search")
     return [*lines, *cautions(verdict)]
 
 

@@ -8,11 +8,14 @@ from tune.views.text import counted, short
 from tune.views.verdict import Finalist, Verdict
 
 
+def name_of(finalist: Finalist) -> str:
+    """Its trial's name, marked if it is the baseline."""
+    return short(finalist.trial.name) + " (baseline)" * finalist.is_baseline
+
+
 def headline(verdict: Verdict) -> str:
     """Who won or who is tied, in a few words."""
-    names = [
-        short(each.trial.name) for each, tied in zip(verdict.finalists, verdict.tied, strict=True) if tied
-    ]
+    names = [name_of(each) for each, tied in zip(verdict.finalists, verdict.tied, strict=True) if tied]
     if not names:
         return "No finalist held up"
     if len(verdict.finalists) == 1:
@@ -54,7 +57,8 @@ def cautions(verdict: Verdict) -> list[str]:
     if verdict.ignores_seed:
         notes.append(
             "Every repeat gave the same score, so the trainable seems to ignore the seed. To measure luck, "
-            "seed its data split and its model with tune.get_context().seed, or in a command with {seed}."
+            "seed its model with tune.get_context().seed and its data split with that context's split_seed, "
+            "or in a command with {seed} and {split_seed}."
         )
     if why := _why_out_of_date(verdict):
         notes.append(
@@ -127,7 +131,7 @@ def _search_score(verdict: Verdict, finalist: Finalist) -> str:
 
 
 def _mishaps(finalist: Finalist, seeds: int) -> list[str]:
-    name = short(finalist.trial.name)
+    name = name_of(finalist)
     losses = {"had no finite score in": finalist.diverged, "did not finish": finalist.unfinished}
     return [
         f"{name} broke the constraint {bound} on a fresh seed, so it cannot win." for bound in finalist.broken

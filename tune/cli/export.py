@@ -111,8 +111,7 @@ def _records(view: ExperimentView, every_result: bool) -> Iterator[dict[str, Any
 def _as_csv(records: list[dict[str, Any]]) -> str:
     has_roles = any(record["role"] != "search" for record in records)
     about = ["trial_id", "status", "stop_reason", *(["role"] if has_roles else [])]
-    if any(record["stop_explanation"] for record in records):
-        about.append("stop_explanation")
+    about += [key for key in ("is_baseline", "stop_explanation") if any(record[key] for record in records)]
     rows = [
         {
             **{key: record[key] for key in about},

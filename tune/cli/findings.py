@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from tune.analysis.baseline_text import baseline_entry
 from tune.analysis.experiment import ExperimentAnalysis
 from tune.cli.lookup import folder_argument
 from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
@@ -58,6 +59,7 @@ def best_record(view: ExperimentView) -> dict[str, Any] | None:
         "config": trial.config,
         "metrics": {key: value for key, value in trial.progress.scored.items() if key != "config"},
         "checkpoint": checkpoint and checkpoint.path,
+        **baseline_entry(view),
     }
 
 
@@ -83,7 +85,10 @@ def best(folder: ExperimentFolder, metric: str | None, mode: str | None, as_json
     lines += (f"  {key}: {label(value)}" for key, value in flatten(trial.config).items())
     if (winner := view.winner) and winner.mean:
         lines.append(f"Chosen for {winner.score_in_words}.")
-    say("\n".join([*lines, f"Checkpoint: {record['checkpoint'] or ('gone' if trial.saved else 'none')}"]))
+    lines.append(f"Checkpoint: {record['checkpoint'] or ('gone' if trial.saved else 'none')}")
+    if "baseline" in record:
+        lines.append(record["baseline"]["summary"])
+    say("\n".join(lines))
 
 
 @click.command(short_help="Train the best configs again, and say which really wins.")
@@ -117,6 +122,7 @@ def confirm(folder: ExperimentFolder, top: int | None, repeats: int | None, as_j
                 "summary": in_words(verdict),
                 "cautions": cautions(verdict),
                 "verdict": verdict.rows(),
+                **baseline_entry(analysis.view),
             }
         )
     if verdict.winner is None:

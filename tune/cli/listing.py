@@ -35,6 +35,7 @@ _FIELDS = {
     "stop_reason": "stop_reason",
     "stop_explanation": "stop_explanation",
     "role": "role",
+    "is_baseline": "is_baseline",
 }
 """The columns that are neither a result nor a parameter, with their fields in a row."""
 _SHORT_NAMES = {"step": ITERATION, "why": "stop_explanation"}

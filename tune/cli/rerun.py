@@ -16,6 +16,7 @@ from tune.cli.output import FAILED, complain, say
 from tune.core.checkpoint import Checkpoint
 from tune.core.messages import Reply, Report, Saved, Task
 from tune.core.result import ITERATION, Result
+from tune.core.seeds import split_seed
 from tune.core.state import ExperimentState
 from tune.core.stopper import reaches
 from tune.core.trial import Progress, Status, Trial
@@ -109,6 +110,7 @@ def _run(stored: StoredRun, state: ExperimentState, trial: Trial, *, from_start:
             and Checkpoint.from_directory(source).to_directory(os.path.join(scratch, "checkpoint")),
             checkpoint_metrics=saved.own_metrics() if saved else {},
             iteration=start.iteration,
+            split_seed=split_seed(state.run.seed, trial.role, trial.replicate) if state.run else 0,
         )
         surroundings = Surroundings(
             send=_Listener(stored, state, trial, start),

@@ -139,10 +139,9 @@ def _described(experiment: Described, seen: Preview) -> str:
         return lines[0]
     domains = list(domains_in(seen.space))
     searched = {path[0] for path, _ in domains}
-    for config in seen.configs[:_CONFIGS_IN_TEXT]:
-        lines.append(
-            f"  {pairs({key: value for key, value in config.items() if key in searched or not searched})}"
-        )
+    for number, config in enumerate(seen.configs[:_CONFIGS_IN_TEXT]):
+        values = {key: value for key, value in config.items() if key in searched or not searched}
+        lines.append(f"  {pairs(values)}{'  (baseline)' if number < seen.baseline_trials else ''}")
     if len(seen.configs) > _CONFIGS_IN_TEXT:
         lines.append("  ...")
     if not seen.is_exact:

@@ -13,6 +13,7 @@ from typing import Any
 import click
 import msgspec
 
+from tune.analysis.baseline_text import baseline_entry, baseline_in_words
 from tune.cli.listing import Listing, value_in
 from tune.cli.lookup import DEFAULT_STORAGE, folder_argument
 from tune.cli.output import FAILED, complain, json_option, print_json, say
@@ -141,7 +142,8 @@ def status(
             chosen = listing.chosen(filters, sort, reverse)
             if as_json:
                 trials = [_record(view, trial_id) for trial_id in chosen[:limit]]
-                print_json(msgspec.to_builtins(view.summary()) | {"trials": trials}, None if watch else 2)
+                summary = msgspec.to_builtins(view.summary()) | baseline_entry(view)
+                print_json(summary | {"trials": trials}, None if watch else 2)
             else:
                 _draw(view, listing, chosen, columns, limit, is_watched=watch)
         if not (watch and view.is_live):
@@ -174,10 +176,11 @@ def _draw(
     width, height = shutil.get_terminal_size()
     summary = view.summary()
     notices = _notices(summary)
+    answer = "" if (found := view.comparison) is None else f"\n{baseline_in_words(view, found)}"
     shown = chosen[:limit]
     redraws = is_watched and view.is_live
     if redraws and sys.stdout.isatty():
-        notice_lines = sum(len(line) // width + 1 for line in notices.splitlines())
+        notice_lines = sum(len(line) // width + 1 for line in (notices + answer).splitlines())
         room = max(height - _LINES_AROUND_THE_ROWS - notice_lines, 1)
         kept = set(sorted(shown, key=lambda trial_id: trial_id not in view.running)[:room])
         shown = [trial_id for trial_id in shown if trial_id in kept]
@@ -192,7 +195,7 @@ def _draw(
         table.pop()
     if is_watched:
         click.clear()
-    say(_heading(summary) + "\n")
+    say(f"{_heading(summary)}{answer}\n")
     print_table(table, row_kinds(rows, summary.best), say)
     if len(shown) < len(chosen):
         say(f"... and {counted(len(chosen) - len(shown), 'more trial')}")

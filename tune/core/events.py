@@ -133,7 +133,7 @@ class TrialCreated(TrialEvent, frozen=True, tag="created"):
     schedule_note: dict[str, Any] = msgspec.field(default_factory=dict)
     """The same for the scheduler."""
     is_baseline: bool = False
-    """Whether its config is the run's `baseline`. Nobody suggested it, so it has neither note."""
+    """Whether its config is the run's `baseline`. No searcher suggested it, so it has no `search_note`."""
 
 
 class TrialStarted(TrialEvent, frozen=True, tag="started"):

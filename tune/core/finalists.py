@@ -47,14 +47,17 @@ def unconfirmed_leaders(board: Leaderboard, top: int, fresh: Iterable[Trial]) ->
 def missing_runs(state: ExperimentState, top: int, repeats: int) -> list[tuple[int, int]]:
     """The config id and the repeat of each fresh run that a verdict still needs, in the order to run them.
 
-    Earlier finalists stay finalists, and all get the same seeds. Runs that were made with other code, data
-    or limits do not count.
+    The baseline is a finalist wherever it ranks. Earlier finalists stay finalists, and all get the same
+    seeds. Runs that were made with other code, data or limits do not count.
     """
     sets = fresh_runs(state)
     today = state.conditions
     fresh = [trial for runs in reversed(sets.values()) for trial in runs]
-    leaders = unconfirmed_leaders(Leaderboard.of(state), top, fresh)
-    finalists = dict.fromkeys(trial.config_id for trial in (*fresh, *leaders))
+    board = Leaderboard.of(state)
+    baseline_id = state.baselines.config_id
+    baseline = [] if baseline_id is None or not (fresh or board.winner) else board.replicates_of(baseline_id)
+    leaders = unconfirmed_leaders(board, top, [*fresh, *baseline])
+    finalists = dict.fromkeys(trial.config_id for trial in (*fresh, *baseline, *leaders))
     repeats = max([repeats, *(trial.replicate + 1 for trial in fresh)])
     due = [(config_id, repeat) for repeat in range(repeats) for config_id in finalists]
     if any(made and today and made.may_equal(today) and len(runs) == len(due) for made, runs in sets.items()):

@@ -25,6 +25,7 @@ class Task(msgspec.Struct, frozen=True):
     """Whether anything may end the trial before its own end."""
     time_limit_s: float | None = None
     """The shorter of the run's time budget and a trial's time limit."""
+    split_seed: int = 0
 
 
 class Began(msgspec.Struct, frozen=True):

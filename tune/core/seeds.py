@@ -27,6 +27,11 @@ def trial_seed(seed: int, role: str, config_id: int, replicate: int, seeds_per_c
     return derive_seed(seed, "trial", config_id)
 
 
+def split_seed(seed: int, role: str, replicate: int) -> int:
+    """The same for every config, so that all are scored on the same folds. Fresh runs get other ones."""
+    return derive_seed(seed, "split", role, replicate)
+
+
 def derive_unit(seed: int, purpose: str, *parts: object) -> float:
     """A number in [0, 1), with no generator to set up."""
     return (_bits(seed, purpose, parts) >> 11) / 2**53

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tune.core import events as ev
+from tune.core.baseline import Baselines
 from tune.core.commands import EndTrial
 from tune.core.conditions import Conditions, conditions_of
 from tune.core.ranking import Objective
@@ -83,6 +84,7 @@ class ExperimentState:
         self.run: ev.RunStarted | None = None
         """The latest driver's settings."""
         self.conditions: Conditions | None = None
+        self.baselines = Baselines()
         self.has_clones = False
         self.ended: ev.RunEnded | None = None
         self.search_run_ended: ev.RunEnded | None = None
@@ -193,6 +195,7 @@ class ExperimentState:
         if not event.only_confirms:
             self.search_run_ended = None
             self.notices = []
+            self.baselines.begin_search(event)
         self.ignoring_checkpoints.clear()  # The trainable may have been put right.
 
     def _apply_to_trial(self, event: ev.TrialEvent) -> Trial:
@@ -200,6 +203,8 @@ class ExperimentState:
             self._numbers[event.trial_id] = len(self.trials)
             self.trials.append(new_trial(event, self.path, self.conditions))
             self._count(self.trials[-1], 1)
+            if event.is_baseline:
+                self.baselines.note(event)
             return self.trials[-1]
         number = self._numbers[event.trial_id]
         before = self.trials[number]

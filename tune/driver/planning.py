@@ -25,10 +25,12 @@ from tune.shipping.wrappers import name_of
 from tune.space.space import Space
 from tune.space.tree import holds_domain
 from tune.space.values import identity_of, label
+from tune.spec.baseline import baseline_in, may_add_parameters
 from tune.spec.command_checks import is_command
 from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, is_default_search, num_samples_for
 from tune.spec.space_checks import refuse_foreign_domains, refuse_hidden_domains, unsearched_notice
+from tune.storage.codec import stored_alike
 from tune.worker.trainable import overrides
 
 _PASSED_ON = (
@@ -96,13 +98,10 @@ def make_plan(
         warm_start=warm_start.folders,
         conditions=conditions_of(fingerprint, settings) if fingerprint else None,
     )
-    with about("search_alg"):
-        _check_mode(searcher, objectives)
-        searcher.setup(context)
-        context = replace(context, space=searcher._whole_space(context.space))
-    with about("scheduler"):
-        _check_mode(spec.scheduler, objectives)
-        spec.scheduler.setup(context)
+    if spec.baseline is None:
+        context = _set_up(spec, context)
+    else:
+        context, settings["baseline"] = _set_up_with_baseline(spec, spec.baseline, context)
     _refuse_conflicts(spec, context)
     _warn_of_surprises(spec, context)
     if not is_single_run:
@@ -136,6 +135,40 @@ def make_plan(
         **{name: getattr(spec, name) for name in _PASSED_ON},
     )
     return plan, capacity
+
+
+def _set_up(spec: ExperimentSpec, context: RunContext) -> RunContext:
+    """Returns the context with the experiment's whole space."""
+    with about("search_alg"):
+        _check_mode(spec.search_alg, context.objectives)
+        spec.search_alg.setup(context)
+        context = replace(context, space=spec.search_alg._whole_space(context.space))
+    with about("scheduler"):
+        _check_mode(spec.scheduler, context.objectives)
+        spec.scheduler.setup(context)
+    return context
+
+
+def _set_up_with_baseline(
+    spec: ExperimentSpec, given: Mapping[str, Any], context: RunContext
+) -> tuple[RunContext, dict[str, Any]]:
+    """Also returns the baseline's values for the journal.
+
+    The policies are told of the baseline when they are set up, and only then say what parameters they add.
+    """
+    with about("baseline"):
+        draft = baseline_in(spec.config, given, is_open=True).config
+    whole = _set_up(spec, replace(context, baseline=draft))
+    with about("baseline"):
+        baseline = baseline_in(
+            whole.space.tree,
+            given,
+            mutated=spec.scheduler.mutated_keys(),
+            is_open=may_add_parameters(spec.search_alg),
+        )
+    if not stored_alike(baseline.config, draft):
+        whole = _set_up(spec, replace(context, baseline=baseline.config))
+    return whole, baseline.own_values
 
 
 @about("scheduler")

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tune.core.errors import about
+from tune.core.events import TrialCreated
 from tune.core.policy import RunContext
 from tune.core.searcher import Suggestion
 from tune.driver.planning import make_plan
@@ -16,6 +18,7 @@ from tune.search.basic_variant import BasicVariantGenerator
 from tune.space.space import Space
 from tune.space.tree import domains_in, holds_domain
 from tune.space.values import merged
+from tune.spec.baseline import baseline_in
 from tune.spec.options import ExperimentSpec
 from tune.spec.samples import UNTIL_THE_BUDGET_ENDS, num_samples_for
 from tune.spec.space_checks import unsearched_notice
@@ -33,6 +36,8 @@ class Preview:
     configs: list[dict[str, Any]]
     is_exact: bool
     """False if the searcher will choose by results, so that these are only draws from its space."""
+    baseline_trials: int = 0
+    """How many of the first configs are the baseline's."""
 
 
 def preview(given: Mapping[str, Any], most: int) -> Preview:
@@ -55,21 +60,31 @@ def preview(given: Mapping[str, Any], most: int) -> Preview:
     searcher = copy.deepcopy(spec.search_alg)
     is_exact = "search_alg" not in missing and isinstance(searcher, BasicVariantGenerator)
     planned = samples and samples * repeats
+    space = merged(spec.config, _own_ranges(given["search_alg"] if "search_alg" in missing else searcher))
+    baseline = None
+    if spec.baseline is not None:
+        with about("baseline"):
+            baseline = baseline_in(space, spec.baseline, is_open=True).config
+    if missing & {"scheduler", "search_alg"}:  # Nobody knows which parameters they would add.
+        spec = spec.changed(baseline=None)
     # A policy that is not loaded may be the one that names the metric.
     if spec.metric or not missing & {"scheduler", "search_alg"}:
         plan, _ = make_plan(spec.changed(seed=seed, num_samples=num_samples), lambda _: None)
         planned = planned if "search_alg" in missing else plan.planned
     lister = searcher if is_exact and isinstance(searcher, BasicVariantGenerator) else BasicVariantGenerator()
-    space = merged(spec.config, _own_ranges(given["search_alg"] if "search_alg" in missing else searcher))
-    lister.setup(RunContext(space=Space(space), seed=seed, num_samples=samples))
+    lister.setup(RunContext(space=Space(space), seed=seed, num_samples=samples, baseline=baseline))
     if is_exact:
         planned = (count := lister.planned_trials()) and count * repeats
         is_repeated = planned != repeats and not missing and not spec.scheduler._needs_all_trials
         if is_repeated and not lister.points_to_evaluate and (notice := unsearched_notice(space)):
             warnings.warn(notice, stacklevel=1)
-    proposals = map(lister.propose, range(most))
+    first = [] if baseline is None else [Suggestion(baseline)]
+    for each in first:
+        lister.observe(TrialCreated(0, "baseline", each.config, seed, 0, {}, is_baseline=True), None)
+    proposals = itertools.chain(first, map(lister.propose, range(most)))
     configs = (each.config for each in proposals if isinstance(each, Suggestion) for _ in range(repeats))
-    return Preview(planned, space, list(itertools.islice(configs, min(most, planned or most))), is_exact)
+    shown = list(itertools.islice(configs, min(most, planned or most)))
+    return Preview(planned, space, shown, is_exact, len(first) * repeats)
 
 
 def _own_ranges(searcher: object) -> dict[str, Any]:

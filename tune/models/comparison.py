@@ -29,6 +29,15 @@ def half_widths(candidates: Sequence[Losses]) -> list[float]:
     ]
 
 
+def gain_half_widths(gains: Sequence[Losses]) -> list[float]:
+    """As `half_widths`, for each candidate's gains over one baseline, seed by seed.
+
+    The baseline's noise is in all of them. Where it dominates, the others say nothing new about the variance,
+    so no interval is narrower than that of a paired t test alone.
+    """
+    return [max(width, half_widths([own])[0]) for own, width in zip(gains, half_widths(gains), strict=True)]
+
+
 def unbeaten(candidates: Sequence[Losses]) -> set[int]:
     """The indices of those that no other is shown to beat. Equals all stay with probability 1 - _ALPHA.
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tune.core import events as ev
 from tune.core.messages import Exited, Message, Reply, Report, Saved, Task
 from tune.core.result import RETURNED_NUMBER
+from tune.core.seeds import split_seed
 from tune.core.state import ExperimentState, full_result
 from tune.core.trial import Decision, StopReason, Trial
 from tune.runner import advice
@@ -347,4 +348,5 @@ def _task_for(trial: Trial, plan: Plan) -> Task:
         iteration=trial.progress.iteration,
         is_watched=plan.may_end_trials,
         time_limit_s=plan.time_limit_s,
+        split_seed=split_seed(plan.context.seed, trial.role, trial.replicate),
     )

@@ -1,4 +1,4 @@
-"""Makes new trials: from the searcher's configs, as replicates of them, and to confirm the best."""
+"""Makes new trials: for the baseline and the searcher's configs, as replicates, and to confirm the best."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from tune.core.trial import Role
 from tune.runner.config_updates import ConfigUpdates
 from tune.runner.ledger import Ledger
 from tune.runner.plan import Confirmation, Plan
+from tune.space.values import copy_containers, merged
+from tune.storage.codec import stored_alike
 from tune.storage.folder import RESERVED_NAMES, plain_folder_name
 
 
@@ -43,7 +45,8 @@ class TrialMaker:
     def end_search_if_complete(self) -> None:
         """Ends the search if it has as many configs as the searcher allows."""
         limit = self._plan.searcher._most_configs()
-        if limit is not None and self._configs >= limit and not self._owes_replicate:
+        owes_trial = self._owes_replicate or self._state.baselines.is_owed
+        if limit is not None and self._configs >= limit and not owes_trial:
             self.end_search()
 
     def end_search(self) -> None:
@@ -57,8 +60,27 @@ class TrialMaker:
         if latest is None or not self._owes_replicate:
             return False
         self._create(
-            Suggestion(latest.config), latest.config_id, latest.replicate + 1, "search", schedule_note
+            Suggestion(latest.config),
+            latest.config_id,
+            latest.replicate + 1,
+            "search",
+            schedule_note,
+            is_baseline=latest.is_baseline,
         )
+        return True
+
+    def create_baseline(self, schedule_note: Mapping[str, Any]) -> bool:
+        """Creates the baseline's first trial. False if the run has none, or it has been created."""
+        baseline = self._plan.context.baseline
+        if baseline is None or not self._state.baselines.is_owed:
+            return False
+        scheduler = self._plan.scheduler
+        config = copy_containers(baseline)
+        if not scheduler.mutated_keys():  # Or else it prepares a member of its population.
+            # It may add what the trainable needs, but change nothing.
+            prepared = scheduler.prepare(copy_containers(baseline), len(self._state.trials))
+            config = config if stored_alike(prepared, config) else merged(prepared, config)
+        self._create(Suggestion(config), self._configs, 0, "search", schedule_note, is_baseline=True)
         return True
 
     def create_suggested(self, suggestion: Suggestion, schedule_note: Mapping[str, Any]) -> None:
@@ -95,7 +117,9 @@ class TrialMaker:
             if config_id not in configs:
                 searched = board.standing_of(config_id).trials[0]
                 configs[config_id] = updates.config_for(searched) or searched.config
-            self._create(Suggestion(configs[config_id]), config_id, repeat, "confirmation", {})
+            is_baseline = config_id == state.baselines.config_id
+            suggestion = Suggestion(configs[config_id])
+            self._create(suggestion, config_id, repeat, "confirmation", {}, is_baseline=is_baseline)
 
     def _create(
         self,
@@ -104,6 +128,8 @@ class TrialMaker:
         replicate: int,
         role: Role,
         schedule_note: Mapping[str, Any],
+        *,
+        is_baseline: bool = False,
     ) -> None:
         plan = self._plan
         config = suggestion.config
@@ -118,6 +144,7 @@ class TrialMaker:
             role,
             search_note=dict(suggestion.note),
             schedule_note=dict(schedule_note),
+            is_baseline=is_baseline,
         )
         if plan.trial_name_creator:
             name = str(plan.trial_name_creator(new_trial(event, self._state.path)))

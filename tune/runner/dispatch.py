@@ -164,7 +164,7 @@ class Dispatcher:
         return Step.DONE_SOMETHING
 
     def _create(self, work: Start) -> Step:
-        if self._maker.create_replicate(work.note):
+        if self._maker.create_replicate(work.note) or self._maker.create_baseline(work.note):
             return Step.DONE_SOMETHING
         if self._asked is None:
             self._asked = (work, self._ledger.events)

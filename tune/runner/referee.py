@@ -88,7 +88,8 @@ class Referee:
                 f"A trial has passed step {_STEPS_BEFORE_NOTICE}, and the run has no limit. If the trainable "
                 "never ends by itself, set one: max_t on the scheduler, or stop."
             )
-        decision = plan.scheduler.decide(trial, result) if trial.role == "search" else Decision.CONTINUE
+        is_judged = trial.role == "search" and not trial.is_baseline
+        decision = plan.scheduler.decide(trial, result) if is_judged else Decision.CONTINUE
         if not isinstance(decision, Decision):
             raise TuneError(
                 f"{type(plan.scheduler).__name__}.decide returned {decision!r}, which is no Decision."

@@ -31,6 +31,7 @@ from tune.schedulers._registry import SCHEDULERS
 from tune.search._registry import SEARCHERS
 from tune.shipping.wrappers import Resources
 from tune.space.values import native
+from tune.spec.baseline import checked_baseline
 from tune.spec.kinds import FOLDERS, FUNCTION, PATH, REFERENCE, TEXT, Kind, instance_of, list_of, of_type
 from tune.spec.misplaced import where_it_goes
 from tune.spec.named import named_schema, plug_in, refuse_unknown
@@ -156,6 +157,12 @@ class ExperimentSpec:
         None,
         Annotated[dict[Any, Any], wanted("a dict, such as {'lr': tune.loguniform(1e-4, 1e-1)}")],
         "The search space: constants and domains, nested as you like.",
+    )
+    baseline: Option[Mapping[str, Any] | None, dict[str, Any] | None] = Option(
+        None,
+        Kind(checked_baseline, {"type": "object"}),
+        "The value that you would have used for each searched parameter. "
+        "It runs first and in full, as one of `num_samples`, and the winner is compared with it.",
     )
     metric: Option[str | Sequence[str] | None, list[str] | None] = Option(
         None, list_of(TEXT, or_single=True), "The result to optimise, as `a/b` if nested. A list for several."

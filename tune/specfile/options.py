@@ -149,6 +149,22 @@ def _config(reader: ValueReader, node: Node) -> Any:
     return reader.config
 
 
+def _baseline(reader: ValueReader, node: Node) -> Any:
+    if not node.is_mapping:
+        if node.source.is_python:
+            return node.plain()
+        raise ConfigError("baseline must be a mapping of parameters to values, such as `lr: 0.1`.")
+    return {key: _one_value(reader, child) for key, child in node.value.items()}
+
+
+def _one_value(reader: ValueReader, node: Node) -> Any:
+    if (key := domain_key(node)) is None:
+        return node.rebuilt(lambda child: _one_value(reader, child))
+    if key not in COMPUTED:
+        raise ConfigError(f"baseline takes the one value that you would have used. {key} belongs in config.")
+    return reader.fixed(node)
+
+
 @dataclass(frozen=True)
 class _ComputedResources:
     amounts: dict[str, Any]
@@ -202,6 +218,7 @@ def _progress_reporter(reader: ValueReader, node: Node) -> Any:
 
 _READERS: dict[str, Callable[[ValueReader, Node], Any]] = {
     "config": _config,
+    "baseline": _baseline,
     "stop": read_stop,
     "resources_per_trial": _resources,
     "callbacks": _callbacks,

@@ -30,6 +30,7 @@ from tune.views.verdict import Verdict, verdict_of
 
 if TYPE_CHECKING:
     from tune.core.lineage import Schedule
+    from tune.views.baseline import Comparison
 
 _ENDINGS: dict[str, RunState] = {"interrupted": "stopped", "user": "stopped", "fail_fast": "failed"}
 
@@ -147,6 +148,15 @@ class ExperimentView:
     def front(self) -> list[FrontRow]:
         """The Pareto front; empty with fewer than two objectives. Any change has it worked out anew."""
         return pareto_front(self.state) if len(self.state.objectives) > 1 else []
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """Whether tuning beat the baseline. None without a baseline, or without a metric."""
+        if self.state.baselines.config_id is None or not self.state.objectives:
+            return None
+        from tune.views.baseline import comparison_of  # Most runs have none.
+
+        return comparison_of(self.state, self.board, self.verdict, self.front)
 
     @property
     def leader(self) -> Trial | None:

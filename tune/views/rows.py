@@ -44,6 +44,7 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
     stop_explanation: str | None
     """Why the scheduler stopped it."""
     role: Role
+    is_baseline: bool
     config: dict[str, Any]
     metrics: dict[str, Any]
     """Its last result, with the experiment's metric even if that came earlier."""
@@ -66,6 +67,7 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
             stop_reason=trial.stop_reason,
             stop_explanation=trial.stop_explanation,
             role=trial.role,
+            is_baseline=trial.is_baseline,
             config=json_ready(trial.config, keeps_nan=True),
             metrics=json_ready(metrics, keeps_nan=True),
             seconds=trial.progress.seconds,
@@ -81,12 +83,17 @@ class TrialRow(msgspec.Struct, frozen=True, gc=False):
             "stop_reason": self.stop_reason and self.stop_reason.value,
             "stop_explanation": self.stop_explanation,
             "role": self.role,
+            "is_baseline": self.is_baseline,
         }
 
     @property
     def status_and_role(self) -> str:
         """For tables that have no column for the role."""
-        return self.status_word + (", fresh seed" if self.role == "confirmation" else "")
+        return (
+            self.status_word
+            + ", baseline" * self.is_baseline
+            + ", fresh seed" * (self.role == "confirmation")
+        )
 
 
 class Mean(msgspec.Struct, frozen=True):

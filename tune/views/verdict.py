@@ -38,11 +38,16 @@ class Finalist:
     unfinished: int
     """How many failed, or were ended before their time."""
     broken: list[Constraint]
+    is_baseline: bool = False
 
     @property
     def mean(self) -> float:
         """NaN if no fresh run has a score."""
-        values = list(self.scores.values())
+        return self.mean_on(self.scores)
+
+    def mean_on(self, seeds: Iterable[int]) -> float:
+        """Over some of the repeats that have a score."""
+        values = [self.scores[seed] for seed in seeds]
         if len(set(values)) <= 1:  # Dividing could change the last digit.
             return values[0] if values else math.nan
         return math.fsum(values) / len(values)
@@ -69,16 +74,26 @@ class Verdict:
         self.sign = 1 if self.objective.mode == "min" else -1
         self.finalists.sort(key=self._order)
 
-    def _order(self, finalist: Finalist) -> tuple[bool, int, float, float]:
+    def _order(self, finalist: Finalist) -> tuple[bool, int, float, bool, float]:
         """A mean that leaves out bad runs flatters, so those with fewer of them come first."""
         mean = self.sign * finalist.mean if finalist.scores else math.inf
-        return not finalist.can_win, -len(finalist.scores), mean, self.sign * finalist.search_score
+        searched = self.sign * finalist.search_score
+        return not finalist.can_win, -len(finalist.scores), mean, not finalist.is_baseline, searched
+
+    @property
+    def is_current(self) -> bool:
+        """False once the search has another leader, or other limits."""
+        return self.newcomer is None and not self.has_other_limits
 
     @property
     def winner(self) -> Finalist | None:
         """None if the fresh runs leave none standing, or the search has moved on."""
-        is_current = self.newcomer is None and not self.has_other_limits
-        return self.finalists[0] if self.finalists[0].can_win and is_current else None
+        return self.finalists[0] if self.finalists[0].can_win and self.is_current else None
+
+    @property
+    def baseline(self) -> Finalist | None:
+        """None if the experiment has none, or had none when these runs were made."""
+        return next((finalist for finalist in self.finalists if finalist.is_baseline), None)
 
     @property
     def ignores_seed(self) -> bool:
@@ -98,6 +113,30 @@ class Verdict:
         ]
 
     @cached_property
+    def gains(self) -> list[dict[int, float]]:
+        """By how much each other finalist did better than the baseline, on the seeds where both scored."""
+        base = self.baseline.scores if self.baseline else {}
+        return [
+            {seed: self.sign * (base[seed] - score) for seed, score in each.scores.items() if seed in base}
+            if not each.is_baseline
+            else {}
+            for each in self.finalists
+        ]
+
+    @cached_property
+    def gain_intervals(self) -> list[tuple[float, float]]:
+        """For each true gain. At 95% they all hold at once, and so also for the one that looks largest."""
+        from tune.models.comparison import gain_half_widths
+
+        widths = iter(gain_half_widths([gains for gains in self.gains if gains]))
+        intervals = []
+        for gains in self.gains:
+            mean = math.fsum(gains.values()) / len(gains) if gains else math.nan
+            width = next(widths) if gains else math.nan
+            intervals.append((mean - width, mean + width))
+        return intervals
+
+    @cached_property
     def tied(self) -> list[bool]:
         """True for the best, and for those that it cannot be told from."""
         from tune.models.comparison import unbeaten
@@ -105,8 +144,19 @@ class Verdict:
         best = self.finalists[0]
         rivals = [each for each in self.finalists if each.can_win and each.diverged <= best.diverged]
         left = unbeaten([{seed: self.sign * score for seed, score in each.scores.items()} for each in rivals])
-        trials = {rivals[index].trial for index in left}
-        return [each.can_win and (each is best or each.trial in trials) for each in self.finalists]
+        standing = {rivals[index].trial: True for index in left} | self._ties_by_gain()
+        eligible = {each.trial for each in rivals if standing.get(each.trial)}
+        return [each.can_win and (each is best or each.trial in eligible) for each in self.finalists]
+
+    def _ties_by_gain(self) -> dict[Trial, bool]:
+        """Between the best and the baseline the gain's interval decides, so that the two never disagree."""
+        if self.baseline is None:
+            return {}
+        if self.baseline is not self.finalists[0]:
+            low, _ = self.gain_intervals[0]
+            return {} if math.isnan(low) else {self.baseline.trial: low <= 0}
+        highs = zip(self.finalists, (high for _, high in self.gain_intervals), strict=True)
+        return {each.trial: high >= 0 for each, high in highs if not math.isnan(high)}
 
     def rows(self) -> list[dict[str, Any]]:
         """The table that `ExperimentAnalysis.verdict` and `tune confirm --json` give."""
@@ -120,6 +170,7 @@ class Verdict:
                 "n": len(finalist.scores),
                 "search_score": finalist.search_score,
                 "tied_with_best": tied,
+                **({"is_baseline": finalist.is_baseline} if self.baseline else {}),
             }
             for finalist, (low, high), tied in zip(self.finalists, self.intervals, self.tied, strict=True)
         ]
@@ -146,6 +197,7 @@ def _verdict_from(
             [trial for trial in trials if trial.replicate in seeds],
             board.objective,
             state.run.constraints,
+            is_baseline=config_id == state.baselines.config_id,
         )
         for config_id, trials in fresh.items()
     ]
@@ -159,7 +211,12 @@ def _verdict_from(
 
 
 def _finalist(
-    searched: Standing, runs: list[Trial], objective: Objective, constraints: Sequence[Constraint]
+    searched: Standing,
+    runs: list[Trial],
+    objective: Objective,
+    constraints: Sequence[Constraint],
+    *,
+    is_baseline: bool,
 ) -> Finalist:
     full = [trial for trial in runs if trial.is_trained_in_full]
     values = {trial: objective.value(trial.progress.scored) for trial in full}
@@ -183,6 +240,7 @@ def _finalist(
         broken=[
             bound for bound in constraints if any(bound.violation(run.progress.latest) for run in scores)
         ],
+        is_baseline=is_baseline,
     )
 
 

@@ -202,6 +202,7 @@ class Program(NamesFiles):
             "trial_dir": context.trial_dir,
             "trial_id": context.trial_id,
             "seed": str(context.seed),
+            "split_seed": str(context.split_seed),
             "checkpoint_dir": checkpoint_dir,
         }
 

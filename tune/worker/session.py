@@ -41,6 +41,8 @@ class TrialContext:
         trial_name: What the table calls it.
         experiment_name: The name of the experiment's folder.
         seed: The same for the whole trial, through pauses and retries.
+        split_seed: For splitting the data. Every config in the search gets the same one, so that all are
+            scored on the same folds. Each repeat of `confirm` or `seeds_per_config` has its own.
         node_id: The machine that it runs on.
         resources: What it was given, such as `{"cpu": 1}`.
     """
@@ -52,6 +54,7 @@ class TrialContext:
     node_id: str
     resources: Mapping[str, float]
     _trial_dir: str = field(repr=False)
+    split_seed: int = 0
 
     @property
     def trial_dir(self) -> str:
@@ -101,6 +104,7 @@ class Session:
             surroundings.node_id,
             task.resources,
             task.trial_dir,
+            task.split_seed,
         )
         self.is_stopping = False
         self.is_saved = True
@@ -276,7 +280,7 @@ def get_checkpoint() -> Checkpoint | None:
 
 
 def get_context() -> TrialContext:
-    """This trial's id, folder and seed. Outside a trial: seed 0 and the working directory."""
+    """This trial's id, folder and seeds. Outside a trial: seeds of 0 and the working directory."""
     if _session is None:
         return TrialContext("no_trial", "no_trial", "", 0, socket.gethostname(), {}, os.getcwd())
     return _session.context

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 
+from tune.analysis.baseline_text import baseline_explanation, baseline_headline
 from tune.analysis.edges import edge_notes
 from tune.analysis.report import plots
 from tune.analysis.report.panels import Figure, FrontPanel, ShownConfig, WinnerPanel
 from tune.analysis.report.plots import about, dots, lines, score, text
-from tune.analysis.verdict_text import cautions, explanation, figure, headline
+from tune.analysis.verdict_text import cautions, explanation, figure, headline, name_of
 from tune.core.result import ITERATION
 from tune.core.standings import Standing
 from tune.core.trial import Trial
 from tune.space.values import flatten
+from tune.views.baseline import Comparison, Outcome
 from tune.views.columns import parameter_columns
 from tune.views.experiment import ExperimentView
 from tune.views.text import counted, short, thinned
@@ -33,6 +35,33 @@ def verdict_panel(view: ExperimentView, verdict: Verdict) -> WinnerPanel:
         cautions(verdict) + edge_notes(view),
         config=_config(view, view.best) if view.best else None,
     )
+
+
+def baseline_panel(view: ExperimentView, found: Comparison) -> WinnerPanel:
+    """Whether tuning beat the baseline, with the baseline's config."""
+    return WinnerPanel(
+        baseline_headline(view, found),
+        " ".join(baseline_explanation(view, found)),
+        [_gains(found)] if found.gains else [],
+        config=_config(view, found.baseline),
+    )
+
+
+def _gains(found: Comparison) -> Figure:
+    low, high = found.interval
+    colour = plots.ORANGE if found.outcome is Outcome.BETTER else plots.BLUE
+    mean = (found.gain, 0, f"mean gain: {text(found.gain)}")
+    each = [(gain, 0.3, f"on a fresh seed: {text(gain)}") for gain in found.gains.values()]
+    searched = (found.search_gain, 0, f"in the search: {text(found.search_gain)}")
+    traces = [
+        lines([[(0, -1), (0, 1)]], plots.GREY, dash="dot"),
+        lines([[(low, 0), (high, 0)]], colour, width=3),
+        dots([mean], colour, "mean, with 95% interval" if low < high else "mean", size=13),
+        dots(each, plots.MUTED, "fresh seeds", size=5),
+        dots([searched], plots.INK, "gain in the search", symbol="diamond-open", size=9),
+    ]
+    x = plots.titled(f"gain in {short(found.objective.metric)} over the baseline")
+    return plots.figure(traces, x, {"range": [1, -1], "visible": False}, height=170)
 
 
 def _finalists(verdict: Verdict) -> Figure:
@@ -57,7 +86,7 @@ def _finalists(verdict: Verdict) -> Figure:
         dots(runs, plots.MUTED, "fresh runs", size=5),
         dots(searched, plots.INK, "score in the search", symbol="diamond-open", size=9),
     ]
-    y = plots.ticks({row: each.trial.name for row, each in rows})
+    y = plots.ticks({row: name_of(each) for row, each in rows})
     return plots.figure(
         traces,
         plots.titled(verdict.objective.metric),

@@ -77,6 +77,8 @@ def _page(view: ExperimentView, library: str) -> str:
 def _panels(view: ExperimentView, room: int) -> list[Panel]:
     ranked = view.best_first()
     panels: list[Panel | None] = [_answer(view)]
+    if (comparison := view.comparison) is not None:
+        panels.append(answer.baseline_panel(view, comparison))
     for objective in view.state.objectives[:_MOST_OBJECTIVES]:
         if any(curve.values for curve in view.timeline.curves[objective.metric].values()):
             panels += [

@@ -113,7 +113,11 @@ def effects_panel(
         caption += " In black is the estimate, and its 95% interval, with other parameters drawn at random."
     if len(order) < len(configs.axes):
         caption += f" These are the first {len(order)} of {len(configs.axes)} parameters."
-    return Panel(f"Each parameter's effect{suffix}", caption, figures)
+    return Panel(f"Each parameter's effect{suffix}", caption + _without_baseline(configs), figures)
+
+
+def _without_baseline(configs: RankedConfigs) -> str:
+    return " The baseline lies outside the ranges, so it is not drawn." if configs.omits_baseline else ""
 
 
 def _is_best(trial: Trial, best: Trial | None) -> bool:
@@ -182,7 +186,7 @@ def parallel_panel(
     caption = (
         f"One line for each config; darker is better. Drag a box over an axis to follow its lines.{drawn}"
     )
-    return Panel("Parallel coordinates", caption, [figure])
+    return Panel("Parallel coordinates", caption + _without_baseline(configs), [figure])
 
 
 def _label(column: int, place: float, label: str) -> dict[str, Any]:

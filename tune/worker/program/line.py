@@ -17,7 +17,16 @@ from tune.space.values import flatten, label, native
 
 _ALL_PARAMETERS = "{args}"
 _ALL_WITH_FLAGS = "{args:flags}"
-BUILT_IN = ("args", "config_file", "trial_dir", "trial_id", "seed", "checkpoint_dir", "restore_dir")
+BUILT_IN = (
+    "args",
+    "config_file",
+    "trial_dir",
+    "trial_id",
+    "seed",
+    "split_seed",
+    "checkpoint_dir",
+    "restore_dir",
+)
 
 _NAME = r"[^\W\d][\w./-]*"
 # Other braces, as in JSON, awk or a shell's ${HOME}, are left alone.
