@@ -55,9 +55,11 @@ class WarmStart:
         self._taken: dict[str, str] = {}
         """By folder, what was taken from it, in words."""
         self._remarks: list[str] = []
+        self._fits = False
+        """Whether any folder has scores for these parameters. If none has, it was named by mistake."""
         for folder in folders:
             self._take(folder)
-        if not self._taken and any(folder.is_required for folder in folders):
+        if not self._fits and any(folder.is_required for folder in folders):
             advice = "Check the folder and the metric, or leave warm_start out."
             raise ConfigError(f"{' '.join(self._remarks)} {advice}")
 
@@ -71,12 +73,14 @@ class WarmStart:
         elif np.isnan(experiment.rows).all() and self._space.parameters:
             names = first_few([item.name for item in self._space.parameters], _MOST_NAMED)
             self._pass_over(folder, f"none of its configs has a value that can be used for {names}")
-        elif not folder.is_inherited and self._pool(experiment, reading.made_alike()):
-            return
-        elif len(experiment.ranks) > 1 and not np.ptp(experiment.ranks):
-            self._pass_over(folder, "all of its configs scored the same")
         else:
-            self._take_ranks(experiment)
+            self._fits = True
+            if not folder.is_inherited and self._pool(experiment, reading.made_alike()):
+                return
+            if len(experiment.ranks) > 1 and not np.ptp(experiment.ranks):
+                self._pass_over(folder, "all of its configs scored the same")
+            else:
+                self._take_ranks(experiment)
 
     def _take_ranks(self, experiment: EarlierExperiment) -> None:
         if all(each is not experiment for each in self.experiments):

@@ -301,7 +301,6 @@ def test_pooled_scores_are_given_up_when_new_ones_are_of_another_scale(make):
 USELESS = {
     "has a score": lambda: searched(lambda _: None),
     "can be used for x, y": lambda: searched(lambda config: config["z"], space={"z": tune.uniform(0, 1)}),
-    "scored the same": lambda: searched(lambda _: 1),
 }
 
 
@@ -311,3 +310,8 @@ def test_an_experiment_with_nothing_to_teach_is_refused_alone_and_passed_over_am
         warmed(USELESS[reason]())
     driver = warmed(USELESS[reason](), searched())
     assert bowl(driver.run(1, bowl)[0]) < 0.05 and reason in driver.notices[0]
+
+
+def test_an_experiment_whose_scores_all_tie_gives_a_cold_start():
+    driver = warmed(searched(lambda _: 1))
+    assert driver.run(3, bowl) == warmed().run(3, bowl) and "scored the same" in driver.notices[0]

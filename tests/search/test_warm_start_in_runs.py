@@ -68,6 +68,15 @@ def test_after_an_alike_experiment_the_run_says_if_that_had_the_better_config(ru
     assert "scores of 60 configs" in said and "as good as" not in said
 
 
+def test_winners_come_after_the_baseline_and_given_points_and_repeat_neither(run):
+    old = run("old", 20, scale=1000)
+    searcher = TPESearch(points_to_evaluate=[{"x": 0.5, "y": 0.5}])
+    found = points(run("new", 3, warm_start=old, search_alg=searcher, baseline={"x": 2, "y": 0}))
+    assert found == [(2, 0), (0.5, 0.5), winner(old)]
+    found = points(run("new", 3, warm_start=old, baseline=dict(zip("xy", winner(old), strict=True))))
+    assert len(set(found)) == 3 and set(found) <= set(points(old))
+
+
 class Own(Searcher):
     def suggest(self, trial_id):
         return {}
