@@ -188,7 +188,7 @@ class PopulationScheduler(TimedScheduler, ABC):
 
     def next_work(self, can_start: bool) -> Work | None:
         if can_start:
-            if self._planned == 1:
+            if self._planned == 1 + (self.context.baseline is not None):
                 self.context.notify(
                     f"{type(self).__name__} has a population of one, so it will change nothing. "
                     "Raise num_samples: try 8."

@@ -128,6 +128,15 @@ def test_with_several_objectives_a_rival_must_dominate_it(tmp_path, capsys, x, o
     assert (found["gain"], found["other_objectives"][0]["gain"]) == ((4, 0) if x else (None, None))
 
 
+def test_in_the_search_only_seeds_that_both_finished_count(tmp_path, capsys):
+    def fails_once(config):
+        assert tune.get_context().trial_id != "trial_00000"
+        return config["x"] + 100 * noise()
+
+    _, found = answer(tmp_path, fails_once, 5, capsys, seeds_per_config=3)
+    assert found["gain"] == pytest.approx(4)
+
+
 def curve(config, step, previous):
     return {"loss": config["x"] + 1 / step}
 

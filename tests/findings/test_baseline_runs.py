@@ -311,6 +311,16 @@ def test_it_runs_again_only_if_its_values_differ(tmp_path, before, space, baseli
     assert reopened.gain_over_baseline["baseline_trial"] == baselines(analysis)[-1].trial_id
 
 
+def test_its_fresh_runs_keep_its_own_value_of_an_edited_constant(tmp_path):
+    options = {"baseline": {"x": 2, "y": 1}, "num_samples": 2, "resume": True}
+    simulate(tmp_path, curve, {**X, "y": 1}, **options)
+    analysis = simulate(tmp_path, curve, {**X, "y": 5}, confirm=True, on_change="keep", **options)
+    assert {(trial.is_baseline, trial.config["y"]) for trial in analysis.trials[2:]} == {
+        (True, 1),
+        (False, 5),
+    }
+
+
 def test_a_crash_at_any_record_leaves_one_baseline_in_full(tmp_path):
     options = {"baseline": {"x": 2}, "num_samples": 2, "seeds_per_config": 2, "scheduler": SCHEDULERS[2]}
     simulate(tmp_path, curve, X, **options)

@@ -94,7 +94,7 @@ def baseline_explanation(view: ExperimentView, found: Comparison) -> list[str]:
         ]
     where = f"On {counted(len(found.gains), 'fresh seed')}" if found.is_fresh else "In the search"
     gains = ", and ".join(map(_gain, (found, *found.others)))
-    sentences = [f"{where}, {short(found.tuned.name)} against the baseline, {name}: {gains}."]
+    sentences = [f"{where}, {short(found.tuned.name)} has {gains}."]
     if found.is_fresh:
         return sentences + _after_fresh_runs(view, found)
     subject = "That gain includes" if found.gain > 0 or found.others else "Both scores include"
@@ -111,7 +111,8 @@ def _gain(found: Comparison) -> str:
     gain = _amount(found.gain, spread)
     interval = f" (95% interval {_amount(low, spread)} to {_amount(high, spread)})" if spread >= 0 else ""
     tuned, baseline = (figure(score, spread) for score in (found.tuned_score, found.baseline_score))
-    return f"{short(found.objective.metric)} {tuned} against {baseline}, a gain of {gain}{interval}"
+    metric = short(found.objective.metric)
+    return f"{metric} {tuned} against the baseline's {baseline}, a gain of {gain}{interval}"
 
 
 def _amount(value: float, spread: float) -> str:
@@ -135,7 +136,7 @@ def _after_fresh_runs(view: ExperimentView, found: Comparison) -> list[str]:
         )
         share = f"of which about {luck} was luck" if found.gain > 0 else "which did not hold up"
         if searched != _amount(found.gain, high - low):
-            sentences.append(f"The search had shown a gain of {searched}, {share}.")
+            sentences.append(f"Its gain in the search was {searched}, {share}.")
     if found.outcome is Outcome.TIED and low < high:
         sentences.append("More repeats would narrow the interval.")
     return sentences

@@ -79,7 +79,7 @@ class TrialMaker:
         if not scheduler.mutated_keys():  # Or else it prepares a member of its population.
             # It may add what the trainable needs, but change nothing.
             prepared = scheduler.prepare(copy_containers(baseline), len(self._state.trials))
-            config = config if stored_alike(prepared, config) else merged(prepared, config)
+            config = _with_values(prepared, config)
         self._create(Suggestion(config), self._configs, 0, "search", schedule_note, is_baseline=True)
         return True
 
@@ -114,10 +114,14 @@ class TrialMaker:
             self._ledger.notify(f"Fresh runs that were made {how} are made again.")
         configs = {trial.config_id: trial.config for trial in sets.get(state.conditions, ())}
         for config_id, repeat in missing:
+            is_baseline = config_id == state.baselines.config_id
             if config_id not in configs:
                 searched = board.standing_of(config_id).trials[0]
-                configs[config_id] = updates.config_for(searched) or searched.config
-            is_baseline = config_id == state.baselines.config_id
+                baseline = self._plan.context.baseline if is_baseline else None
+                if baseline is None:
+                    configs[config_id] = updates.config_for(searched) or searched.config
+                else:  # It may have its own value for a constant that has been edited.
+                    configs[config_id] = _with_values(searched.config, baseline)
             suggestion = Suggestion(configs[config_id])
             self._create(suggestion, config_id, repeat, "confirmation", {}, is_baseline=is_baseline)
 
@@ -173,3 +177,8 @@ class TrialMaker:
             )
         self._folders.add(folder.lower())
         return folder
+
+
+def _with_values(config: dict[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
+    """Merging turns subclasses of dict into plain ones, so it is done only where the two differ."""
+    return config if stored_alike(config, baseline) else merged(config, baseline)

@@ -104,9 +104,20 @@ def _by_search(
     if rival is None:
         return alone
     found = replace(
-        alone, outcome=Outcome.UNCONFIRMED, tuned=rival.trials[0], tuned_score=rival.score(objective)
+        alone,
+        outcome=Outcome.UNCONFIRMED,
+        baseline_score=_score_beside(baseline, rival, objective),
+        tuned=rival.trials[0],
+        tuned_score=_score_beside(rival, baseline, objective),
     )
     return replace(found, search_gain=found.gain)
+
+
+def _score_beside(own: Standing, other: Standing, objective: Objective) -> float:
+    """With `seeds_per_config`, the mean over the seeds on which both have a score, if there are any."""
+    seeds = {trial.replicate for trial in other.trials}
+    shared = [trial for trial in own.trials if trial.replicate in seeds]
+    return standing(shared or own.trials, objective).score(objective)
 
 
 def _has_failed(trial: Trial) -> bool:

@@ -125,7 +125,8 @@ def best_panel(view: ExperimentView, best: Trial) -> WinnerPanel:
 def _config(view: ExperimentView, trial: Trial) -> ShownConfig:
     config = flatten(trial.config)
     values = [(short(key, 60), short(config[key], 80)) for key in parameter_columns(view.state, [config])]
-    return ShownConfig(short(trial.name), values[:_MOST_PARAMETERS], len(values[_MOST_PARAMETERS:]))
+    name = short(trial.name) + " (baseline)" * (trial.config_id == view.state.baselines.config_id)
+    return ShownConfig(name, values[:_MOST_PARAMETERS], len(values[_MOST_PARAMETERS:]))
 
 
 def front_panel(view: ExperimentView) -> FrontPanel:
