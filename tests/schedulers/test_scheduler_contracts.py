@@ -21,11 +21,14 @@ class TestFifo(SchedulerContract):
 
 
 class TestStoppingAsha(SchedulerContract):
+    explains_stops = True
+
     def make_scheduler(self):
         return schedulers.ASHAScheduler(max_t=8, reduction_factor=2, brackets=2)
 
 
 class TestPromotingAsha(SchedulerContract):
+    explains_stops = True
     leaves_trials_paused = True
 
     def make_scheduler(self):
@@ -33,11 +36,14 @@ class TestPromotingAsha(SchedulerContract):
 
 
 class TestHyperBand(SchedulerContract):
+    explains_stops = True
+
     def make_scheduler(self):
         return schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
 
 
 class TestHyperBandForBohb(SchedulerContract):
+    explains_stops = True
     num_samples = 5
 
     def make_scheduler(self):
@@ -45,6 +51,7 @@ class TestHyperBandForBohb(SchedulerContract):
 
 
 class TestMedianRule(SchedulerContract):
+    explains_stops = True
     num_samples, steps = 5, 5
 
     def make_scheduler(self):
@@ -52,6 +59,7 @@ class TestMedianRule(SchedulerContract):
 
 
 class TestPausingMedianRule(SchedulerContract):
+    explains_stops = True
     num_samples, steps = 5, 4
 
     def make_scheduler(self):
@@ -110,6 +118,20 @@ class Unseeded(TrialScheduler):
         return random.SystemRandom().choice([Decision.CONTINUE, Decision.CHECKPOINT])
 
 
+class StopsSilently(TrialScheduler):
+    def decide(self, trial, result):
+        return Decision.STOP
+
+
+class CountsInExplain(StopsSilently):
+    def setup(self, context):
+        super().setup(context)
+        self.calls = itertools.count(1)
+
+    def explain(self, trial, result):
+        return f"It is number {next(self.calls)}."
+
+
 class NeverResumes(TrialScheduler):
     def decide(self, trial, result):
         return Decision.PAUSE
@@ -120,11 +142,14 @@ class NeverResumes(TrialScheduler):
     [
         (CountsInDecide, "test_every_answer_follows_from_the_events_alone", "only in observe"),
         (Unseeded, "test_the_same_seed_gives_the_same_decisions_from_a_used_scheduler", "context.seed"),
+        (StopsSilently, "test_workers_may_fail", "without an explanation"),
+        (CountsInExplain, "test_every_answer_follows_from_the_events_alone", r"explain\(\) gave"),
         (NeverResumes, "test_every_trial_ends_on_any_number_of_workers", "never resumed"),
     ],
 )
 def test_the_contract_catches_a_broken_scheduler(tmp_path, broken, test, message):
     contract = SchedulerContract()
     contract.make_scheduler = broken
+    contract.explains_stops = broken is StopsSilently
     with pytest.raises(AssertionError, match=message):
         getattr(contract, test)(tmp_path)
