@@ -1,13 +1,16 @@
-"""Importance and range advice on random problems with a known truth. docs/performance.md has the figures.
+"""Importance and advice on random problems with a known truth. docs/performance.md has the figures.
 
-python benchmarks/random_problems.py [importance | advice] [--runs N]
+python benchmarks/random_problems.py [importance | advice | ranks] [--runs N]
 
 Each method was chosen on problems with seeds below its first one here, so the figures are for unseen ones.
 """
 
 import argparse
+import contextlib
+import functools
 import math
 import random
+import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,12 +22,15 @@ from findings import (
     pooled,
     print_importance,
     print_row,
+    quiet,
     simulated,
 )
 from scipy.stats import rankdata
 
 import tune
+from tune.analysis.advice import advice_on
 from tune.analysis.edges import edge_notes
+from tune.testing import SimulatedExecutor, SimulatedTrainable
 
 IMPORTANCE_SEED, ADVICE_SEED = 2000, 1000
 _LETTERS = "abcdef"
@@ -191,19 +197,139 @@ def advice_rates(runs, options):
     return pooled(rows)
 
 
+RANKS_SEED = 1000
+_STEPS = 81
+CURVES_SPACE = {"rate": tune.loguniform(0.01, 1), "a": tune.uniform(0, 1), "b": tune.uniform(0, 1)}
+
+
+def _floor(draw):
+    """What the two parameters that are no rate cost, from 0 to about 1."""
+    centres = draw.random(), draw.random()
+    return lambda config: 2 * (config["a"] - centres[0]) ** 2 + abs(config["b"] - centres[1]) / 2
+
+
+def _place(config):
+    """The rate's, from 0 to 1."""
+    return 1 + math.log10(config["rate"]) / 2
+
+
+def parallel_curves(draw):
+    floor = _floor(draw)
+    return lambda config, step: floor(config) + 1 / math.sqrt(step)
+
+
+def converging_curves(draw):
+    """Good configs are ahead from the start, and all differences shrink. The rate adds a little speed."""
+    floor = _floor(draw)
+    return lambda config, step: (floor(config) + 0.3) * (1 + 2 * step ** -(0.4 + 0.3 * _place(config))) / 2
+
+
+def drifting_curves(draw):
+    """Each trial drifts smoothly in its own way, so that first and last scores have a correlation of 0.9."""
+    salt = draw.random()
+
+    @functools.cache
+    def luck(rate):
+        own = random.Random(f"{salt} {rate}")
+        first = own.gauss(0, 0.3)
+        return first, 0.9 * first + math.sqrt(1 - 0.9**2) * own.gauss(0, 0.3)
+
+    def loss(config, step):
+        first, last = luck(config["rate"])
+        return last + (first - last) * step**-0.7 + 1 / math.sqrt(step)
+
+    return loss
+
+
+def equal_curves(draw):
+    return lambda config, step: 1 / math.sqrt(step)
+
+
+def boosting_curves(draw):
+    """A high rate starts fastest and ends worse. The best rate lies between 0.04 and 0.15."""
+    floor, harm = _floor(draw), draw.uniform(0.5, 2)
+
+    def loss(config, step):
+        learnt = 1 - math.exp(-config["rate"] * step)
+        return 2 * (1 - learnt) + learnt * (0.3 * floor(config) + harm * config["rate"])
+
+    return loss
+
+
+def warming_curves(draw):
+    """The rate decides the first steps, and nothing in the end."""
+    floor = _floor(draw)
+    return lambda config, step: floor(config) + 4 * (1 - _place(config)) * math.exp(-step / 5)
+
+
+PREDICTIVE = {
+    "parallel": parallel_curves,
+    "converging": converging_curves,
+    "drifting": drifting_curves,
+    "equal": equal_curves,
+}
+MISLEADING = {"boosting": boosting_curves, "slow start": warming_curves}
+_MEDIAN = {"type": "median", "time_attr": "training_iteration", "grace_period": 1}
+RANKS_CASES = {
+    "ASHA, 20 trials": {"scheduler": "asha", "num_samples": 20},
+    "ASHA, 50 trials": {"scheduler": "asha", "num_samples": 50},
+    "ASHA, 200 trials": {"scheduler": "asha", "num_samples": 200},
+    "ASHA and TPE, 50 trials": {"scheduler": "asha", "num_samples": 50, "search_alg": "tpe"},
+    "HyperBand, 143 trials": {"scheduler": "hyperband", "num_samples": 143},
+    "median rule, 50 trials": {"scheduler": _MEDIAN, "num_samples": 50},
+}
+
+
+@contextlib.contextmanager
+def thinned_run(family, options, seed):
+    """A run on new curves of that family. The noise is partly a trial's own luck, and partly each step's."""
+    draw = random.Random(seed)
+    curve, noise = family(draw), (0.003, 0.01, 0.03, 0.1)[seed % 4]
+
+    def step_of_training(config, step, previous):
+        luck = previous.get("luck", draw.gauss(0, noise))
+        return {"loss": curve(config, step) + luck * (1 - 1 / step) + draw.gauss(0, noise), "luck": luck}
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield tune.run(
+            SimulatedTrainable(step_of_training),
+            config=CURVES_SPACE,
+            executor=SimulatedExecutor(cpus=4),
+            stop={"training_iteration": _STEPS},
+            **options,
+            **quiet(folder, seed),
+        )
+
+
+def misled_rate(runs, family, options):
+    """How often the summary says that early ranks did not predict later ones."""
+    said = 0
+    for seed in range(RANKS_SEED, RANKS_SEED + runs):
+        with thinned_run(family, options, seed) as analysis:
+            said += any(note.startswith("Early ranks") for note in advice_on(analysis.view))
+    return said / runs
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["importance", "advice"])
+    parser.add_argument("part", nargs="?", choices=["importance", "advice", "ranks"])
     parser.add_argument("--runs", type=int, default=100, help="for each row")
     arguments = parser.parse_args()
-    if arguments.part != "advice":
+    if arguments.part in (None, "importance"):
         print_row(*IMPORTANCE_COLUMNS)
         for name, options in {"random search": {}, "TPE": {"search_alg": "tpe"}}.items():
             print_importance(name, arguments.runs, importance_rates_at_random(arguments.runs, options))
-    if arguments.part != "importance":
+    if arguments.part in (None, "advice"):
         print_row("search", "runs on pure noise", "no effect", "best inside", "best beyond the edge")
         for name, options in ADVICE_CASES.items():
             print_row(name, *(f"{rate:.1%}" for rate in advice_rates(arguments.runs, options).values()))
+    if arguments.part in (None, "ranks"):
+        families = PREDICTIVE | MISLEADING
+        print_row("search", *families)
+        for name, options in RANKS_CASES.items():
+            print_row(
+                name, *(f"{misled_rate(arguments.runs, each, options):.0%}" for each in families.values())
+            )
 
 
 if __name__ == "__main__":

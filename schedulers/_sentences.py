@@ -7,16 +7,7 @@ from collections.abc import Sequence
 
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
-from tune.views.text import counted, duration, short
-
-_ORDINALS = {1: "st", 2: "nd", 3: "rd"}
-
-
-def moment(time_attr: str, time: float) -> str:
-    """Such as `step 9`, `epoch 3` or `2 min 05 s of training`."""
-    if time_attr == "time_total_s":
-        return f"{duration(time)} of training"
-    return f"{'step' if time_attr == ITERATION else short(time_attr)} {short(time)}"
+from tune.views.text import counted, ordinal, short
 
 
 def shown(objective: Objective, loss: float) -> str:
@@ -34,9 +25,7 @@ def scores(objectives: Sequence[Objective], losses: Sequence[float]) -> str:
 
 def ranked(ahead: int, among: int) -> str:
     """Such as `which ranked 3rd of 9 trials`."""
-    place = ahead + 1
-    ending = "th" if place % 100 in (11, 12, 13) else _ORDINALS.get(place % 10, "th")
-    return f"which ranked {place:,}{ending} of {counted(among, 'trial')}"
+    return f"which ranked {ordinal(ahead + 1)} of {counted(among, 'trial')}"
 
 
 def took(objective: Objective, loss: float) -> str:

@@ -19,6 +19,7 @@ from tune.schedulers import _sentences as words
 from tune.schedulers._rungs import ParetoRung, Rung, Score, SortedRung
 from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
+from tune.views.text import moment
 
 
 @dataclass(slots=True)
@@ -166,7 +167,7 @@ class ASHAScheduler(LimitedScheduler):
 
     def _standing(self, trial: Trial, rung: Rung, score: Score, time: float) -> str:
         place = words.ranked(*rung.standing(trial.trial_id, score))
-        return f"At {words.moment(self.time_attr, time)} {words.scores(self._objectives, score)}, {place}."
+        return f"At {moment(self.time_attr, time)} {words.scores(self._objectives, score)}, {place}."
 
     def _is_next(self, bracket: _Bracket, rung: Rung, score: Score) -> bool:
         """Whether its own worker, once free, would promote this trial before any other."""

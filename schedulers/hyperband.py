@@ -18,6 +18,7 @@ from tune.core.trial import Decision, Status, Trial
 from tune.schedulers import _sentences as words
 from tune.schedulers._timed import LimitedScheduler, ReductionFactor, plain_number
 from tune.space.domains import as_written
+from tune.views.text import moment
 
 _DEFAULT_MAX_T = 81
 
@@ -232,7 +233,7 @@ class HyperBandScheduler(LimitedScheduler):
     def _drop(self, member: _Member, comparison: str) -> None:
         """Words it now, since a trial that goes back to a checkpoint loses the score and stays dropped."""
         loss, time, _ = member.scores[member.halvings]
-        when = f"At {words.moment(self.time_attr, time)}"
+        when = f"At {moment(self.time_attr, time)}"
         if loss == math.inf:
             member.why_dropped = f"{when} it had diverged."
         else:

@@ -16,7 +16,7 @@ from tune.core.scheduler import Resume, Start, Stop, Work
 from tune.core.trial import Decision, Trial
 from tune.schedulers import _sentences as words
 from tune.schedulers._timed import TimedScheduler
-from tune.views.text import counted, short
+from tune.views.text import counted, moment, short
 
 
 class _Point(NamedTuple):
@@ -162,7 +162,7 @@ class MedianStoppingRule(TimedScheduler):
         if len(means) < self.min_samples_required or point.best <= (median := _median(means)):
             return None  # A subclass has stopped it, for a reason of its own.
         objective = self._objectives[0]
-        until = f"Up to {words.moment(self.time_attr, point.time)}"
+        until = f"Up to {moment(self.time_attr, point.time)}"
         if point.best == math.inf:
             return f"{until} its {short(objective.metric)} was always NaN or infinite, so it had diverged."
         return (

@@ -109,6 +109,29 @@ def test_early_scores_are_no_evidence(tmp_path):
     )
 
 
+def ladder(folder, loss):
+    """Each trial starts faster than all before it, so ASHA lets them finish, and then stops slow ones."""
+    points = [{"x": 2 + step / 15} for step in range(16)] + [{"x": 2 + step / 40} for step in range(30)]
+    return simulate(
+        folder,
+        lambda config, step, previous: {"loss": loss(config["x"] - 2, step)},
+        {"x": tune.uniform(2, 3)},
+        search_alg=tune.search.BasicVariantGenerator(points_to_evaluate=points),
+        num_samples=len(points),
+        scheduler=ASHA,
+    )
+
+
+def test_a_lead_that_has_all_but_gone_by_the_end_gives_no_advice(tmp_path):
+    analysis = ladder(tmp_path, lambda x, step: math.exp(-(0.1 + x) * step))
+    assert analysis.best_config == {"x": 3} and not advice_for(analysis)
+
+
+def test_a_lead_that_lasts_gives_advice_under_a_scheduler_too(tmp_path):
+    [note] = advice_for(ladder(tmp_path, lambda x, step: 1 / step - x))
+    assert note.startswith("The best x, 3, is at the upper edge")
+
+
 @pytest.mark.parametrize("search", ["random search, 30 trials", "TPE, 30 trials"])
 def test_advice_is_seldom_false_and_often_given_where_it_is_true(monkeypatch, search):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
+from tune.analysis.thinning import Thinning, thinning_of
 from tune.space.domains import Choice, Normal, Numeric, Stepped
 from tune.space.paths import value_at
 from tune.space.space import Parameter, Point, Space
@@ -24,8 +25,8 @@ _MOST_CONFIGS = 500
 _MOST_CATEGORIES = 20
 
 
-def edge_notes(view: ExperimentView) -> list[str]:
-    """A sentence for each such parameter, with the wider range to try. Only finished trials are evidence."""
+def edge_notes(view: ExperimentView, thinning: Thinning | None = None) -> list[str]:
+    """A sentence for each such parameter, with the wider range to try. `thinning` saves reading it again."""
     if (best := view.best) is None or view.run.mutated:
         return []
     space = Space(view.run.space)
@@ -42,18 +43,66 @@ def edge_notes(view: ExperimentView) -> list[str]:
         return []
     finished = [each for each in view.board.leaders() if each.is_final]
     finished = finished[:: len(finished) // _MOST_CONFIGS + 1]
-    scores = [(space.encode(each.trials[0].config), each.loss) for each in finished]
+    finals = [(space.encode(each.trials[0].config), each.loss) for each in finished]
+    scores = finals
+    if thinning := thinning or thinning_of(view, view.board.objective):
+        if thinning.crossing:
+            return []
+        # To finish, a trial had to beat those before it, early and late. So among those that did, whatever
+        # starts faster would seem to end better. All trials are evidence instead, each as far as it came.
+        scores = _earned_ranks(space, thinning)
+    edges = 2 * len(ranged)
     return [
         f"The best {short(parameter.name)}, {short(value_at(best.config, parameter.path))}, is at the "
         f"{'upper' if places[parameter.name] > 0.5 else 'lower'} edge of its range. Try {wider}."
         for parameter, wider in advice
-        if _improves_to_edge(space, parameter, places[parameter.name] > 0.5, scores, edges=2 * len(ranged))
+        if _is_best_only_at(edge := _Edge(parameter, places[parameter.name] > 0.5), finals)
+        and _improves_to_edge(space, edge, scores, edges)
+        and (thinning is None or _lasts(space, edge, thinning))
     ]
 
 
-def _improves_to_edge(
-    space: Space, parameter: Parameter, is_upper: bool, scores: list[tuple[Point, float]], edges: int
-) -> bool:
+class _Edge(NamedTuple):
+    parameter: Parameter
+    is_upper: bool
+
+    def nearness(self, point: Point) -> float:
+        """1 at this edge and 0 at the other. NaN where the parameter is not in use."""
+        if self.parameter.name not in point:
+            return math.nan
+        place = _place(self.parameter.domain, point[self.parameter.name])
+        return place if self.is_upper else 1 - place
+
+
+def _earned_ranks(space: Space, thinning: Thinning) -> list[tuple[Point, float]]:
+    from tune.models.trend import earned_ranks
+
+    points = (space.encode(trial.config) for trial in thinning.trials)
+    return list(zip(points, earned_ranks(thinning.courses), strict=True)) if thinning.courses else []
+
+
+def _is_best_only_at(edge: _Edge, finals: list[tuple[Point, float]]) -> bool:
+    """Whether the best final score is not also to be had away from the edge."""
+    own = [(loss, edge.nearness(point)) for point, loss in finals if edge.parameter.name in point]
+    return bool(own) and min(own)[1] >= 1 - _EDGE
+
+
+def _lasts(space: Space, edge: _Edge, thinning: Thinning) -> bool:
+    """Whether the edge kept its lead to the end, over finished trials in the half next to it."""
+    import numpy as np
+
+    from tune.models.trend import lead_lasts
+
+    outer = [
+        (nearness, course)
+        for trial, course in zip(thinning.trials, thinning.courses, strict=True)
+        if course.is_final and (nearness := edge.nearness(space.encode(trial.config))) >= 0.5
+    ]
+    places = np.array([nearness for nearness, _ in outer])
+    return bool((places < 1 - _EDGE).any()) and lead_lasts(places, [course for _, course in outer])
+
+
+def _improves_to_edge(space: Space, edge: _Edge, scores: list[tuple[Point, float]], edges: int) -> bool:
     """Whether scores get better towards that edge, beyond chance, and still do in the half next to it."""
     from statistics import NormalDist
 
@@ -61,14 +110,12 @@ def _improves_to_edge(
 
     from tune.models.trend import falling_trend
 
+    parameter = edge.parameter
     points = [point for point, _ in scores if parameter.name in point]
     if not points:
         return False
     losses = np.array([loss for point, loss in scores if parameter.name in point])
-    places = np.array([_place(parameter.domain, point[parameter.name]) for point in points])
-    outward = places if is_upper else 1 - places
-    if outward[losses == losses.min()].min() < 1 - _EDGE:
-        return False  # The best score is also to be had away from the edge.
+    outward = np.array([edge.nearness(point) for point in points])
     columns = [
         column for other in space.parameters if other is not parameter for column in _columns(other, points)
     ]

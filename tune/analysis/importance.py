@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tune.analysis.axes import Array, Axis, axes_of
+from tune.analysis.thinning import thinning_of
 from tune.core.errors import ConfigError
 from tune.core.ranking import Objective
 from tune.core.standings import by_config
-from tune.core.trial import FULLY_TRAINED, Status, Trial
+from tune.core.trial import STOPPED_EARLY, Status, Trial
+from tune.models.crossing import Course
 from tune.models.sensitivity import Input, sensitivity
 from tune.models.threads import one_blas_thread
+from tune.models.trend import earned_ranks
 from tune.space.space import Space
 from tune.views.best import no_number_for
 from tune.views.experiment import ExperimentView
@@ -31,7 +32,6 @@ _LEAST_TO_TRUST = 20
 _LEAST_PER_PARAMETER = 3
 _LEAST_R2 = 0.25
 _MOST_CONFIGS = 400
-_MOST_LEVELS = 40
 _GRID = 33
 _DEVIATIONS = 3.0
 _PER_CROWDING = 6.0
@@ -55,6 +55,8 @@ class RankedConfigs:
     """Whether it lies in the present space."""
     omits_baseline: bool = False
     """Whether a baseline was left out, because it has no place on the axes."""
+    early_ranks_mislead: bool = False
+    """If so, these are only the configs that finished."""
 
 
 @dataclass
@@ -88,7 +90,7 @@ class Importance:
 
 
 def ranked_configs(view: ExperimentView, objective: Objective) -> RankedConfigs:
-    """Failed trials are left out. Raises ConfigError if no other has a score."""
+    """Without failed trials, nor stopped ones if curves cross. Raises ConfigError if none has a score."""
     curves = view.timeline.curves[objective.metric]
     scored = [
         trial
@@ -101,11 +103,19 @@ def ranked_configs(view: ExperimentView, objective: Objective) -> RankedConfigs:
     outside = {each for each in scored if each.is_baseline and space.lacking(space.encode(each.config))}
     if not (scored := [trial for trial in scored if trial not in outside]):
         raise ConfigError("Only the baseline has a score, and it lies outside the ranges. Raise num_samples.")
-    by_trial = dict(zip(scored, _merits(scored, curves, objective), strict=True))
+    thinning = thinning_of(view, objective)
+    finished = [trial for trial in scored if trial.is_trained_in_full]
+    early_ranks_mislead = bool(finished and thinning and thinning.crossing)
+    if early_ranks_mislead:
+        scored = finished
+    ranks = earned_ranks([_course(trial, curves[trial.trial_id], objective) for trial in scored])
+    by_trial = dict(zip(scored, 1 - ranks, strict=True))
     groups = list(by_config(scored).values())
     merits = np.array([np.mean([by_trial[trial] for trial in group]) for group in groups])
     axes, is_inside = axes_of(view.run, [group[0].config for group in groups])
-    return RankedConfigs(axes, [group[0] for group in groups], merits, is_inside, bool(outside))
+    return RankedConfigs(
+        axes, [group[0] for group in groups], merits, is_inside, bool(outside), early_ranks_mislead
+    )
 
 
 def importance_of(view: ExperimentView, objective: Objective, configs: RankedConfigs) -> Importance:
@@ -126,7 +136,17 @@ def importance_of(view: ExperimentView, objective: Objective, configs: RankedCon
     if len(rows) > _MOST_CONFIGS:
         rows = np.random.default_rng(0).choice(rows, _MOST_CONFIGS, replace=False)
     found.used = len(rows)
-    if len(rows) < (enough := max(_LEAST_TO_TRUST, _LEAST_PER_PARAMETER * len(configs.axes))):
+    enough = max(_LEAST_TO_TRUST, _LEAST_PER_PARAMETER * len(configs.axes))
+    if configs.early_ranks_mislead:
+        found.doubts.append(
+            "Early ranks did not predict later ones, so the scores of stopped trials say nothing about what "
+            f"mattered. That leaves the {counted(len(rows), 'config')} that the scheduler let finish, "
+            f"{'too few to go by' if len(rows) < enough else 'which are no fair sample'}. "
+            "To learn what matters, run a search without a scheduler."
+        )
+        if len(rows) < enough:
+            return found
+    elif len(rows) < enough:
         found.doubts.append(
             f"Too few trials to tell what mattered: {len(rows)} configs have a score, and "
             f"{counted(len(configs.axes), 'parameter')} would need about {enough}."
@@ -189,30 +209,7 @@ def _with_interval(draws: Array, deviations: float, slack: float) -> Array:
     return np.array([mean, np.minimum(low, mean), np.maximum(high, mean)])
 
 
-def _merits(trials: Sequence[Trial], curves: dict[str, Curve], objective: Objective) -> Array:
-    """Ranks in which an early score is never set against a later one.
-
-    All trials are ranked at the first step where any stopped. At each later such step, those still training
-    swap the ranks that they hold, by their scores there. So a stopped trial keeps the rank it had earned.
-    """
-    own = [curves[trial.trial_id] for trial in trials]
-    reached = np.array(
-        [
-            math.inf if trial.stop_reason in FULLY_TRAINED else curve.steps[-1]
-            for trial, curve in zip(trials, own, strict=True)
-        ]
-    )
-    levels = np.unique(reached)
-    if len(levels) > _MOST_LEVELS:
-        some = np.quantile(reached[np.isfinite(reached)], np.linspace(0, 1, _MOST_LEVELS), method="lower")
-        levels = np.unique([*some, math.inf])
-    ranks = (np.arange(len(trials)) + 0.5) / len(trials)
-    for level in levels:
-        if not len(rows := np.flatnonzero(reached >= level)):
-            break
-        values = (own[row].values[max(bisect.bisect_right(own[row].steps, level) - 1, 0)] for row in rows)
-        losses = np.array([objective.loss({objective.metric: value}) for value in values])
-        _, group, sizes = np.unique(losses, return_inverse=True, return_counts=True)
-        held = np.sort(ranks[rows])
-        ranks[rows] = (np.add.reduceat(held, np.cumsum(sizes) - sizes) / sizes)[group]  # Equals share theirs.
-    return 1 - ranks
+def _course(trial: Trial, curve: Curve, objective: Objective) -> Course:
+    losses = np.array(curve.values) * (1 if objective.mode == "min" else -1)
+    losses[~np.isfinite(losses)] = math.inf
+    return Course(curve.steps, losses.tolist(), trial.is_trained_in_full, trial.stop_reason in STOPPED_EARLY)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 
-from tune.analysis.edges import edge_notes
+from tune.analysis.advice import advice_on
 from tune.analysis.remarks import remarks_on
 from tune.core.result import ITERATION
 from tune.core.standings import Leaderboard
@@ -125,7 +125,7 @@ def _winner(view: ExperimentView) -> list[str]:
         lines.append(
             why_gone(view.state, point) or f"Checkpoint{of_step}: {point.under(view.state.path).path}"
         )
-    return [*lines, *remarks_on(view.state, view.board, trial), *edge_notes(view)]
+    return [*lines, *remarks_on(view.state, view.board, trial), *advice_on(view)]
 
 
 def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:

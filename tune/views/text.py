@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import Any, TypeVar
 
+from tune.core.result import ITERATION
 from tune.space.values import flatten, label, native
 from tune.storage.codec import is_plain
 
@@ -51,6 +52,19 @@ def duration(seconds: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as `1 trial` or `1,200 trials`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ordinal(place: int) -> str:
+    """Such as `3rd` or `11th`."""
+    ending = "th" if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(place % 10, "th")
+    return f"{place:,}{ending}"
+
+
+def moment(time_attr: str, time: float) -> str:
+    """A point on a scheduler's clock, such as `step 9`, `epoch 3` or `2 min 05 s of training`."""
+    if time_attr == "time_total_s":
+        return f"{duration(time)} of training"
+    return f"{'step' if time_attr == ITERATION else short(time_attr)} {short(time)}"
 
 
 def users_frames(error: str) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+from tune.analysis.advice import advice_on
 from tune.analysis.baseline_text import baseline_explanation, baseline_headline
-from tune.analysis.edges import edge_notes
 from tune.analysis.report import plots
 from tune.analysis.report.panels import Figure, FrontPanel, ShownConfig, WinnerPanel
 from tune.analysis.report.plots import about, dots, lines, score, text
@@ -32,7 +32,7 @@ def verdict_panel(view: ExperimentView, verdict: Verdict) -> WinnerPanel:
         headline(verdict),
         " ".join(explanation(verdict)),
         [_finalists(verdict)],
-        cautions(verdict) + edge_notes(view),
+        cautions(verdict) + advice_on(view),
         config=_config(view, view.best) if view.best else None,
     )
 
@@ -119,7 +119,7 @@ def best_panel(view: ExperimentView, best: Trial) -> WinnerPanel:
         claim = "is the best trial"
         caption += " Some trials show a better score, but from fewer steps or seeds."
     title = f"{short(best.name)} {'leads so far' if view.state.ended is None else claim}"
-    return WinnerPanel(title, caption, cautions=edge_notes(view), config=_config(view, best))
+    return WinnerPanel(title, caption, cautions=advice_on(view), config=_config(view, best))
 
 
 def _config(view: ExperimentView, trial: Trial) -> ShownConfig:
