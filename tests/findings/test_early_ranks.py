@@ -103,7 +103,7 @@ def test_importance_is_not_drawn_from_early_scores_that_mislead(tmp_path):
 
 def test_importance_comes_from_final_scores_if_there_are_enough(tmp_path):
     def model(config, step, previous):
-        return {"loss": config["late"] + 20 * config["early"] * (step == 1)}
+        return {"loss": config["early" if step == 1 else "late"]}
 
     space = {"early": tune.uniform(0, 1), "late": tune.uniform(0, 1)}
     analysis = simulate(tmp_path, model, space, num_samples=100, scheduler={"type": "asha", "max_t": 4})

@@ -52,7 +52,7 @@ def earned_ranks(courses: Sequence[Course]) -> Array:
     for level in _levels(reached):
         if not len(rows := np.flatnonzero(reached >= level)):
             break
-        losses = np.array([courses[row].at(level) for row in rows])
+        losses = np.array([courses[row].at(level) for row in rows.tolist()])
         _, group, sizes = np.unique(losses, return_inverse=True, return_counts=True)
         held = np.sort(ranks[rows])
         ranks[rows] = (np.add.reduceat(held, np.cumsum(sizes) - sizes) / sizes)[group]  # Equals share theirs.
