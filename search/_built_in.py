@@ -8,11 +8,12 @@ import numpy as np
 
 from tune.core.checks import Count, checks_arguments
 from tune.core.policy import PerObjective
+from tune.core.searcher import Folders
 from tune.models.arrays import Array
 from tune.models.threads import one_blas_thread
 from tune.search._encoding import untried
 from tune.search._evidence import Evidence, evidence_of
-from tune.search._model_based import Configs, Folder, ModelBasedSearcher
+from tune.search._model_based import Configs, ModelBasedSearcher
 from tune.space.space import Point
 
 _INNER = 0.65
@@ -34,7 +35,7 @@ class BuiltInSearcher(ModelBasedSearcher):
         points_to_evaluate: Configs | None,
         n_initial_points: Count,
         seed: int | None,
-        warm_start: Folder | None,
+        warm_start: Folders | None,
         max_concurrent: int | None,
     ) -> None:
         super().__init__(metric, mode, points_to_evaluate, seed, warm_start, max_concurrent)
@@ -61,7 +62,8 @@ class BuiltInSearcher(ModelBasedSearcher):
         """Of a few random rows, the one farthest from those so far."""
         encoding = self._data.encoding
         units = generator.random((_SPREAD_CANDIDATES, encoding.width))
-        if len(self._data.observations) < self.n_initial_points:
+        is_first = len(self._data.observations) < max(self.n_initial_points, self.context.parallelism)
+        if is_first:
             units = np.where(encoding.ordered, 0.5 + _INNER * (units - 0.5), units)
         if not len(rows := untried(encoding.rows(units), self._data.taken_rows)):
             return None

@@ -92,6 +92,10 @@ class Encoding:
             ]
         )
 
+    def inputs(self, rows: Array) -> Array:
+        """For a model: a number that a row lacks is put in the middle, and an option gets a new code."""
+        return np.where(np.isnan(rows), np.where(self.ordered, 0.5, -1.0), rows)
+
     def point(self, row: Array) -> Point:
         """The inverse of `row`."""
         return {

@@ -8,8 +8,9 @@ import numpy as np
 
 from tune.core.ranking import pareto_ranks
 from tune.models.arrays import Array, Indices, Mask
-from tune.models.learning_curves import final_losses
-from tune.search._search_data import ConfigStatus, SearchData
+from tune.models.threads import one_blas_thread
+from tune.search._forecasts import Forecaster, curves_to_learn, horizon, levels
+from tune.search._search_data import ConfigStatus, SearchData, octave_of
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Evidence:
     """A column for each objective. Infinite for a failure."""
     excesses: Array
     """A column for each constraint: how far past its bound, so 0 or less when it is met."""
-    is_early: Mask
-    """Whether the losses are estimates, for a trial that was stopped."""
+    ranges: Array
+    """For each loss, its estimate less and plus a standard deviation. They are equal if it is final."""
     pending: Array
     """The rows of the trials that are running."""
 
@@ -37,7 +38,7 @@ class Evidence:
             self.rows[indices],
             self.losses[indices],
             self.excesses[indices],
-            self.is_early[indices],
+            self.ranges[indices],
             self.pending,
         )
 
@@ -65,33 +66,62 @@ def _crowding_distance(losses: Array, fronts: Indices) -> Array:
     return distance
 
 
-def estimated_losses(data: SearchData, *, smoothed: bool = False) -> Array:
-    """A row for each observation: NaN while nothing is known, and an estimate for one that was stopped early.
+def estimated_losses(data: SearchData) -> Array:
+    """A row for each observation: NaN while nothing is known, and a forecast if it was stopped early."""
+    return _estimates(data, data.scores[:, : len(data.objectives)], data.statuses == ConfigStatus.EARLY)[
+        ..., 0
+    ]
 
-    A `smoothed` loss lies halfway between a trial's last and its recent best, so that one bad last step
-    does not hide a good config. Several objectives are left alone: their bests come at different steps.
+
+def _estimates(data: SearchData, latest: Array, is_forecast: Mask) -> Array:
+    """For each observation and objective, the loss at the end and the two ends of its range."""
+    is_final = data.statuses == ConfigStatus.FINAL
+    estimates = np.repeat(np.where((is_final | is_forecast)[:, None], latest, np.nan)[..., None], 3, axis=2)
+    estimates[data.statuses == ConfigStatus.FAILED] = np.inf
+    wanted = np.flatnonzero(is_forecast & (data.lengths > 0))
+    if len(wanted):
+        end = horizon(data)
+        is_early = data.statuses[wanted] == ConfigStatus.EARLY
+        octaves = levels(data, end, octave_of(data.lengths[wanted[is_early]].min(initial=end)))
+        with one_blas_thread():
+            for column in range(latest.shape[1] if octaves else 0):
+                estimates[wanted, column] = _forecasts(data, column, octaves, end, wanted)
+    if is_final.any():  # It was stopped for being behind, and only a finished trial can show otherwise.
+        stopped = data.statuses == ConfigStatus.EARLY
+        estimates[stopped, :, 0] = np.maximum(estimates[stopped, :, 0], latest[is_final].min(axis=0))
+    return estimates
+
+
+def _forecasts(data: SearchData, column: int, octaves: list[int], end: float, wanted: Indices) -> Array:
+    """NaN for a trial that has not reached the first level."""
+    forecasts = np.full((len(wanted), 3), np.nan)
+    learnt = curves_to_learn(data)
+    if (data.lengths[learnt] >= 2.0 ** octaves[0]).any():
+        forecaster = Forecaster(data, column, octaves, end, learnt)
+        curves = forecaster.curves(wanted)
+        has_begun = ~np.isnan(curves[:, 0])
+        mean, sd = forecaster.ends(data.rows[wanted[has_begun]], curves[has_begun])
+        forecasts[has_begun] = forecaster.scale.losses(np.column_stack([mean, mean - sd, mean + sd]))
+    return forecasts
+
+
+def evidence_of(data: SearchData, losses: Array | None = None, *, with_running: bool = False) -> Evidence:
+    """Leaves out the configs that have no loss yet.
+
+    Args:
+        data: It must have been refreshed.
+        losses: To stand in for the smoothed losses and the forecasts.
+        with_running: Whether running trials have forecasts too. They are then also among the pending.
     """
-    objectives = len(data.objectives)
-    losses = data.scores[:, :objectives].copy()
-    if smoothed and objectives == 1:
-        losses = losses / 2 + np.minimum(losses, data.recent_bests) / 2
-    scored = data.statuses >= int(ConfigStatus.EARLY)
-    is_final = data.statuses[scored] == int(ConfigStatus.FINAL)
-    if not is_final.all():
-        curves = np.array(data.curves)[:, scored]
-        for column in range(objectives):
-            losses[scored, column] = final_losses(losses[scored, column], is_final, curves[:, :, column])
-    losses[~scored] = np.nan
-    losses[data.statuses == int(ConfigStatus.FAILED)] = np.inf
-    return losses
-
-
-def evidence_of(data: SearchData, losses: Array | None = None) -> Evidence:
-    """Leaves out the configs that have no loss yet. `losses` stand in for the estimated ones."""
-    losses = estimated_losses(data, smoothed=True) if losses is None else losses
-    known = ~np.isnan(losses[:, 0])
+    is_pending = data.statuses == ConfigStatus.PENDING
+    if losses is None:
+        is_forecast = (data.statuses == ConfigStatus.EARLY) | (is_pending & with_running)
+        estimates = _estimates(data, data.smoothed, is_forecast)
+    else:
+        estimates = np.repeat(losses[..., None], 3, axis=2)
+        is_pending &= np.isnan(losses[:, 0])
+    known = ~np.isnan(estimates[:, 0, 0])
     excesses = data.scores[known, len(data.objectives) :]
-    pending = data.rows[(data.statuses == int(ConfigStatus.PENDING)) & ~known]
     excesses[np.isnan(excesses)] = np.inf
-    is_early = data.statuses[known] == int(ConfigStatus.EARLY)
-    return Evidence(data.rows[known], losses[known], excesses, is_early, pending)
+    losses = estimates[known, :, 0]
+    return Evidence(data.rows[known], losses, excesses, estimates[known, :, 1:], data.rows[is_pending])

@@ -30,7 +30,6 @@ from tune.space.tree import domains_in
 from tune.space.values import identity_of, merged
 
 Configs = Sequence[Mapping[str, Any]]
-Folder = Folders
 
 _MOST_DRAWS = 100
 
@@ -78,6 +77,10 @@ class ModelBasedSearcher(SearchAlgorithm):
         """Called when a warm start's scores have left the search data, and their ranks joined `_earlier`."""
         self._start()
 
+    def _keeps_outside(self, trial: Trial) -> bool:
+        """Whether to learn from a trial that lies outside the space, as if it lay at the edge."""
+        return False
+
     def _allows(self, point: Point) -> bool:
         """False for a point that a library's own settings rule out."""
         return True
@@ -98,7 +101,7 @@ class ModelBasedSearcher(SearchAlgorithm):
         self._space = self._joined(context.space, self._own_ranges())
         self._seed = context.seed if self.seed is None else self.seed
         objectives = self._own_objectives() if self._several_objectives else (self.single_objective(),)
-        self._data = SearchData(context, self._space, objectives)
+        self._data = SearchData(context, self._space, objectives, self._keeps_outside)
         self._configs: set[str] = set()
         self._waiting = deque(self.points_to_evaluate)
         self._given_tracker = GivenPointTracker()

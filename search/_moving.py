@@ -43,6 +43,20 @@ def moved(config: Mapping[str, Any], space: Space, encoding: Encoding) -> tuple[
     return row, point
 
 
+def placed(config: Mapping[str, Any], space: Space, encoding: Encoding) -> Point:
+    """The nearest point to a config that is to stand among the others.
+
+    It lacks a number that is negative where the range is not: that is a code, as -1 is for no limit.
+    """
+    point = moved(config, space, encoding)[1]
+    for item in space.parameters:
+        if item.name in point and isinstance(item.domain, Numeric):
+            value = native(value_at(config, item.path))
+            if _is_number(value) and value < 0 <= item.domain.lower:
+                del point[item.name]
+    return point
+
+
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 

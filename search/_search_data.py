@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -18,6 +18,7 @@ from tune.core.result import ITERATION, lookup
 from tune.core.trial import FULLY_TRAINED, Progress, Status, StopReason, Trial
 from tune.models.arrays import Array
 from tune.search._encoding import Encoding
+from tune.search._moving import placed
 from tune.space.paths import has_path
 from tune.space.space import Point, Space
 
@@ -49,7 +50,7 @@ class ConfigStatus(IntEnum):
 
 
 @dataclass(slots=True)
-class _Replicate:
+class Replicate:
     """One trial of a config. With `seeds_per_config` there are several."""
 
     status: ConfigStatus = ConfigStatus.PENDING
@@ -62,8 +63,15 @@ class _Replicate:
     """By level, the index and the scores of the first finite result there."""
     lows: dict[int, float] = field(default_factory=dict)
     """By level, the lowest loss there."""
-    recent_best: float = math.inf
-    """The lowest loss at the latest level and the one before: in the last third or half of its steps."""
+    smoothed: Scores = ()
+    """The latest finite losses. A single one lies halfway to the best in the last third or half of the steps.
+
+    So one bad step does not hide a good config. Several are left alone: their bests come at different steps.
+    """
+    octaves: dict[int, tuple[int, Scores]] = field(default_factory=dict)
+    """By octave, the index and the smoothed losses of the first finite result there."""
+    step: float = 0.0
+    seconds: float = 0.0
 
 
 @dataclass(slots=True)
@@ -73,7 +81,7 @@ class Observation:
     index: int
     point: Point
     config: dict[str, Any]
-    replicates: list[_Replicate] = field(default_factory=list)
+    replicates: list[Replicate] = field(default_factory=list)
     status: ConfigStatus = ConfigStatus.PENDING
     number: int | None = None
     """Its first trial's. None for a config from outside the experiment."""
@@ -100,18 +108,36 @@ def _level_of(step: float) -> int:
     return math.floor(2 * math.log2(step)) if 0 < step < math.inf else -100
 
 
+def octave_of(step: float) -> int:
+    """0 for step 1, 1 for steps 2 and 3, 2 for steps 4 to 7, and so on."""
+    return _level_of(step) // 2
+
+
 class SearchData:
     """The configs tried so far. The arrays exist from the first `refresh`, with a row for each observation.
 
     Attributes:
         rows: The points, as the encoding gives them.
         statuses: Each observation's `ConfigStatus`, as an int.
-        scores: The latest scores of FINAL and EARLY observations, as means over their replicates.
-        recent_bests: For the same observations, the first objective's lowest loss shortly before their end.
+        scores: The latest scores, as means over the replicates. NaN for a failure.
+        smoothed: The same for the objectives alone, with less noise.
         curves: The scores at each level, lowest level first. NaN where an observation has none.
+        octaves: By octave, the smoothed losses.
+        lengths: The step of the latest score, or 0.
+        seconds: How long it took to get there.
+        limit: The step at which the run ends a trial, if there is one.
     """
 
-    def __init__(self, context: RunContext, space: Space, objectives: Sequence[Objective]) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        space: Space,
+        objectives: Sequence[Objective],
+        keeps_outside: Callable[[Trial], bool] = lambda trial: False,
+        time_attr: str | None = None,
+    ) -> None:
+        """A trial for which `keeps_outside` holds counts even outside the space, as the nearest row."""
+        self._keeps_outside = keeps_outside
         self.space = space
         self.objectives = tuple(objectives)
         self.encoding = Encoding(space)
@@ -127,15 +153,19 @@ class SearchData:
         metrics = {objective.metric for objective in objectives}
         self._metrics = metrics | {constraint.metric for constraint in self.constraints}
         clocks = (key for key in context.limits if key not in metrics)
-        self._time_attr = context.time_attr or next(clocks, ITERATION)
+        self._time_attr = time_attr or context.time_attr or next(clocks, ITERATION)
+        limit = context.limits.get(self._time_attr, 0)
+        self.limit = limit if 0 < limit < math.inf else None
         self._by_config: dict[int, Observation | None] = {}
-        self._by_trial: dict[str, tuple[Observation, _Replicate]] = {}
+        self._by_trial: dict[str, tuple[Observation, Replicate]] = {}
         self._stale: dict[int, Observation] = {}
         self._rows = np.empty((0, self.encoding.width))
         self._scores = np.empty((0, len(self.objectives) + len(self.constraints)))
-        self._recent_bests = np.empty((0, 1))
+        self._smoothed = np.empty((0, len(self.objectives)))
+        self._progress = np.empty((0, 2))
         self._statuses = np.empty(0, dtype=np.int64)
         self._curves: dict[int, Array] = {}
+        self._octaves: dict[int, Array] = {}
 
     @property
     def searched_count(self) -> int:
@@ -176,6 +206,9 @@ class SearchData:
             replicate.curve = {
                 level: first for level, first in replicate.curve.items() if first[0] < event.kept
             }
+            replicate.octaves = {
+                octave: first for octave, first in replicate.octaves.items() if first[0] < event.kept
+            }
             replicate.latest = next((scores for _, scores in reversed(replicate.curve.values())), None)
             self._go_back(replicate, trial.progress)
         elif isinstance(event, ev.TrialEnded) and trial.earlier is not None:
@@ -187,15 +220,30 @@ class SearchData:
                 # From here on its scores come from several configs, and are evidence for none of them.
                 self.take(point)
                 del self._by_trial[trial.trial_id]
+        replicate.seconds = trial.progress.seconds
         replicate.status = _status(trial, replicate, len(self.objectives))
         replicate.has_ended = trial.is_finished or trial.trial_id not in self._by_trial
+
+    def observation_of(self, trial_id: str) -> tuple[Observation, Replicate] | None:
+        """The trial's config, and its own part of that."""
+        return self._by_trial.get(trial_id)
+
+    def extended(self, replicate: Replicate, result: Mapping[str, Any]) -> Replicate:
+        """A copy that has taken in one more result."""
+        copy = replace(
+            replicate, curve={**replicate.curve}, lows={**replicate.lows}, octaves={**replicate.octaves}
+        )
+        self._report(copy, replicate.results, result)
+        return copy
 
     def add_finished(self, config: Mapping[str, Any], result: Mapping[str, Any]) -> None:
         """A config that was evaluated elsewhere."""
         if (observation := self._new_observation(dict(config))) is not None:
-            observation.replicates.append(replicate := _Replicate(has_ended=True))
+            observation.replicates.append(replicate := Replicate(has_ended=True))
             self._report(replicate, 0, result)
             replicate.curve.clear()
+            replicate.octaves.clear()
+            replicate.step = 0.0
             replicate.status = _status_if_finished(replicate, len(self.objectives))
             self._stale[observation.index] = observation
 
@@ -223,7 +271,7 @@ class SearchData:
         """Forgets the scores of these configs, and lets them be suggested."""
         own = {key_of(each.point) for each in self.observations if each.number is not None}
         for observation in adopted:
-            observation.replicates = [_Replicate(ConfigStatus.UNKNOWN, has_ended=True)]
+            observation.replicates = [Replicate(ConfigStatus.UNKNOWN, has_ended=True)]
             observation.is_disowned = True
             self._stale[observation.index] = observation
             if key_of(observation.point) not in own:
@@ -243,7 +291,10 @@ class SearchData:
         self.rows: Array = self._rows[used]
         self.statuses: NDArray[np.int64] = self._statuses[used]
         self.scores: Array = self._scores[used]
-        self.recent_bests: Array = self._recent_bests[used]
+        self.smoothed: Array = self._smoothed[used]
+        self.lengths: Array = self._progress[used, 0]
+        self.seconds: Array = self._progress[used, 1]
+        self.octaves: dict[int, Array] = {octave: losses[used] for octave, losses in self._octaves.items()}
         self.curves: list[Array] = [self._curves[level][used] for level in sorted(self._curves)]
 
     def _summarise(self, observation: Observation) -> None:
@@ -255,23 +306,19 @@ class SearchData:
             if each.status is observation.status and each.status is not ConfigStatus.FAILED and each.latest
         ]
         self._scores[index] = _mean([each.latest for each in scored if each.latest]) if scored else np.nan
-        self._recent_bests[index] = _mean([(each.recent_best,) for each in scored]) if scored else np.nan
-        for curve in self._curves.values():
-            curve[index] = np.nan
-        for level in {level for each in scored for level in each.curve}:
-            if level not in self._curves:
-                self._curves[level] = np.full_like(self._scores, np.nan)
-            self._curves[level][index] = _mean(
-                [each.curve[level][1] for each in scored if level in each.curve]
-            )
+        sound = [each for each in scored if each.smoothed]
+        self._smoothed[index] = _mean([each.smoothed for each in sound]) if sound else np.nan
+        self._progress[index] = _mean([(each.step, each.seconds) for each in sound]) if sound else 0.0
+        _fill(self._curves, self._scores, index, [each.curve for each in scored])
+        _fill(self._octaves, self._smoothed, index, [each.octaves for each in scored])
 
     def _create(self, trial: Trial, note: Mapping[str, Any]) -> None:
         if trial.config_id not in self._by_config:
             self._by_config[trial.config_id] = self._new_observation(
-                trial.config, number=trial.number, note=note
+                trial.config, is_kept=self._keeps_outside(trial), number=trial.number, note=note
             )
         if (observation := self._by_config[trial.config_id]) is not None:
-            observation.replicates.append(_Replicate())
+            observation.replicates.append(Replicate())
             self._by_trial[trial.trial_id] = observation, observation.replicates[-1]
 
     def _point_of(self, config: Mapping[str, Any]) -> Point | None:
@@ -279,11 +326,16 @@ class SearchData:
         # A parameter that the config lacks is new, and the rest of the config still teaches.
         return None if any(has_path(config, item.path) for item in self.space.lacking(point)) else point
 
-    def _new_observation(self, config: dict[str, Any], **fields: Any) -> Observation | None:
-        if (point := self._point_of(config)) is None:
+    def _new_observation(
+        self, config: dict[str, Any], *, is_kept: bool = False, **fields: Any
+    ) -> Observation | None:
+        if (point := self._point_of(config)) is not None:
+            self.take(point)
+        elif is_kept:
+            point = placed(config, self.space, self.encoding)
+        else:
             self.outside += 1
             return None
-        self.take(point)
         observation = Observation(len(self.observations), point, config, **fields)
         if observation.index == len(self._rows):
             self._grow()
@@ -297,20 +349,22 @@ class SearchData:
 
         self._rows = doubled(self._rows)
         self._scores = doubled(self._scores)
-        self._recent_bests = doubled(self._recent_bests)
+        self._smoothed = doubled(self._smoothed)
+        self._progress = doubled(self._progress)
+        self._octaves = {octave: doubled(losses) for octave, losses in self._octaves.items()}
         self._curves = {level: doubled(curve) for level, curve in self._curves.items()}
         self._statuses = np.resize(self._statuses, len(self._rows))
 
-    def _go_back(self, replicate: _Replicate, progress: Progress) -> None:
+    def _go_back(self, replicate: Replicate, progress: Progress) -> None:
         replicate.lows = {}
-        replicate.recent_best = math.inf
+        replicate.smoothed = ()
         replicate.values = {}
         self._report(replicate, progress.results - 1, progress.scored | self._values_in(progress.latest))
 
     def _values_in(self, result: Mapping[str, Any]) -> dict[str, float]:
         return {key: value for key in self._metrics if isinstance(value := lookup(result, key), int | float)}
 
-    def _report(self, replicate: _Replicate, index: int, result: Mapping[str, Any]) -> None:
+    def _report(self, replicate: Replicate, index: int, result: Mapping[str, Any]) -> None:
         news = self._values_in(result)
         values = replicate.values = replicate.values | news
         if not news or any(objective.metric not in values for objective in self.objectives):
@@ -325,10 +379,26 @@ class SearchData:
         replicate.results = index + 1
         if max(scores[: len(self.objectives)]) <= _LARGEST:
             step = lookup(result, self._time_attr)
-            level = _level_of(step if isinstance(step, int | float) else index + 1)
+            replicate.step = step if isinstance(step, int | float) and abs(step) < _LARGEST else index + 1
+            level = _level_of(replicate.step)
             replicate.curve.setdefault(level, (index, replicate.latest))
             low = replicate.lows[level] = min(scores[0], replicate.lows.get(level, math.inf))
-            replicate.recent_best = min(low, replicate.lows.get(level - 1, math.inf))
+            replicate.smoothed = replicate.latest[: len(self.objectives)]
+            if len(self.objectives) == 1:
+                replicate.smoothed = (scores[0] / 2 + min(low, replicate.lows.get(level - 1, math.inf)) / 2,)
+            replicate.octaves.setdefault(level // 2, (index, replicate.smoothed))
+
+
+def _fill(
+    arrays: dict[int, Array], like: Array, index: int, curves: Sequence[Mapping[int, tuple[int, Scores]]]
+) -> None:
+    """Sets row `index` of each level's array to the mean of the curves there."""
+    for array in arrays.values():
+        array[index] = np.nan
+    for level in {level for curve in curves for level in curve}:
+        if level not in arrays:
+            arrays[level] = np.full_like(like, np.nan)
+        arrays[level][index] = _mean([curve[level][1] for curve in curves if level in curve])
 
 
 def _mean(scores: Sequence[Scores]) -> Sequence[float]:
@@ -337,13 +407,13 @@ def _mean(scores: Sequence[Scores]) -> Sequence[float]:
     )
 
 
-def _status_if_stopped(replicate: _Replicate, objectives: int) -> ConfigStatus:
+def _status_if_stopped(replicate: Replicate, objectives: int) -> ConfigStatus:
     if replicate.latest is None:
         return ConfigStatus.UNKNOWN
     return ConfigStatus.EARLY if max(replicate.latest[:objectives]) <= _LARGEST else ConfigStatus.FAILED
 
 
-def _status_if_finished(replicate: _Replicate, objectives: int) -> ConfigStatus:
+def _status_if_finished(replicate: Replicate, objectives: int) -> ConfigStatus:
     return (
         ConfigStatus.FINAL
         if _status_if_stopped(replicate, objectives) is ConfigStatus.EARLY
@@ -351,7 +421,7 @@ def _status_if_finished(replicate: _Replicate, objectives: int) -> ConfigStatus:
     )
 
 
-def _status(trial: Trial, replicate: _Replicate, objectives: int) -> ConfigStatus:
+def _status(trial: Trial, replicate: Replicate, objectives: int) -> ConfigStatus:
     if trial.status is Status.PENDING or trial.status is Status.RUNNING:
         return ConfigStatus.PENDING
     early = _status_if_stopped(replicate, objectives)

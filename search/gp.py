@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-
 import numpy as np
 from scipy.special import log_ndtr
 
-from tune.core.policy import PerObjective, takes_older_keywords
+from tune.core.events import Event
+from tune.core.policy import PerObjective, RunContext, takes_older_keywords
+from tune.core.searcher import Folders
 from tune.core.seeds import derive_seed
+from tune.core.trial import Trial
 from tune.models.acquisition import improvement_targets, log_expected_improvement, log_hypervolume_gain
-from tune.models.arrays import Array, Indices
-from tune.models.gaussian_process import Kind, descend
+from tune.models.arrays import Array, Indices, squared_distances
 from tune.models.warped_process import WarpedProcess
 from tune.search._built_in import BuiltInSearcher
-from tune.search._encoding import Encoding, untried
-from tune.search._evidence import Evidence
-from tune.search._model_based import Configs, Folder
+from tune.search._climbing import Acquisition, best_row
+from tune.search._costs import Costs
+from tune.search._evidence import Evidence, evidence_of
+from tune.search._model_based import Configs
+from tune.search._moving import placed
+from tune.search._priors import Prior, kinds_of
+from tune.search._search_data import ConfigStatus
 
 MOST_ROWS = 200
 """A fit costs the cube of this."""
 _MOST_PENDING = 64
 _STARTS = 5
-_ESTIMATE_NOISE = 0.01
-"""The error of an estimate for a stopped trial, as a share of the variance of all losses."""
 _FEASIBILITY_POWER = 3
 """The power of the chance of meeting a constraint. With 1, most late trials land just outside the bound."""
-_EDGE_PENALTY = 7.0
-"""A model is least sure at the ends of a range, and would keep going there for that alone. So each parameter
-at an end costs this much of the log of a row's worth, divided by the number of results."""
-
-Acquisition = Callable[[Array], Array]
-"""How much each row is worth trying, on a log scale."""
-
-_RANDOM_ROWS = 200
-_ROUNDS = 3
-_KEPT = 4
-_SLOPE_STEP = 1e-5
+_DARING = 1.15
+"""Standard deviations are stretched by this."""
+_DARING_IF_STOPPED = 1.2
+"""And by this much more, times the share of trials that are stopped early: a poor guess then costs little."""
+_TWIN = 0.04
+"""Configs that are nearer than this, in ranges, are all but the same."""
 
 
 class GPSearch(BuiltInSearcher):
@@ -48,13 +45,16 @@ class GPSearch(BuiltInSearcher):
         points_to_evaluate: Configs to try first. What they leave out is drawn at random.
         n_initial_points: How many trials are spread over the space before the model chooses.
         seed: A seed to use in place of the run's.
-        warm_start: The folder of an earlier experiment to learn from.
+        warm_start: Earlier experiments to learn from: a folder, an analysis, or a list of them.
         max_concurrent: The most trials to run at once.
 
     Example:
         search = GPSearch(points_to_evaluate=[{"lr": 0.01}])
         tune.run(train, config=space, search_alg=search, num_samples=40, metric="loss", mode="min")
     """
+
+    _most_winners = 4
+    _revisits_stopped = True
 
     @takes_older_keywords
     def __init__(
@@ -63,19 +63,40 @@ class GPSearch(BuiltInSearcher):
         metric: PerObjective | None = None,
         mode: PerObjective | None = None,
         points_to_evaluate: Configs | None = None,
-        n_initial_points: int = 5,
+        n_initial_points: int = 2,
         seed: int | None = None,
-        warm_start: Folder | None = None,
+        warm_start: Folders | None = None,
         max_concurrent: int | None = None,
     ) -> None:
         super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed, warm_start, max_concurrent)
 
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._costs = Costs(context.time_budget_s) if context.time_budget_s else None
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        super().observe(event, trial)
+        if self._costs is not None:
+            self._costs.observe(event)
+
+    def _keeps_outside(self, trial: Trial) -> bool:
+        return trial.is_baseline
+
     def _start(self) -> None:
-        kinds: list[Kind] = ["number" if ordered else "category" for ordered in self._data.encoding.ordered]
-        self._objectives = [WarpedProcess(kinds) for _ in self._data.objectives]
-        self._processes = self._objectives + [WarpedProcess(kinds) for _ in self._data.constraints]
+        encoding = self._data.encoding
+        kinds = kinds_of(encoding)
+        baseline = self.context.baseline
+        prior = Prior(
+            encoding,
+            None if baseline is None else encoding.row(placed(baseline, self._space, encoding)),
+            # With several objectives, their ranks are by fronts, and say nothing of any one.
+            self._earlier if len(self._data.objectives) == 1 else (),
+        )
+        self._objectives = [WarpedProcess(kinds, prior) for _ in self._data.objectives]
+        self._processes = self._objectives + [
+            WarpedProcess(kinds, Prior(encoding)) for _ in self._data.constraints
+        ]
         """They are kept from one choice to the next, so that each fit starts from the last."""
-        self._inactive = np.where(self._data.encoding.ordered, 0.5, -1.0)
         self._is_behind = False
         """Whether the next fit has results that it would have met one by one in an unbroken run."""
         ranges = [(item.name, item.domain.kind, item.domain.count) for item in self._space.parameters]
@@ -95,7 +116,11 @@ class GPSearch(BuiltInSearcher):
             for process, state in zip(self._processes, latest["memory"], strict=True):
                 process.state = state
         else:
-            self._is_behind = len(observations) > self.n_initial_points
+            drawn = [each for each in observations if not {"winner", "given"} & each.note.keys()]
+            self._is_behind = sum(each.number is not None for each in drawn) > self.n_initial_points
+
+    def _evidence(self) -> Evidence:
+        return evidence_of(self._data, with_running=True)
 
     def _choose_row(self, evidence: Evidence, generator: np.random.Generator) -> Array | None:
         order = evidence.order()
@@ -107,23 +132,22 @@ class GPSearch(BuiltInSearcher):
             starts = generator.permutation(order[: 4 * _STARTS])[:_STARTS]
         acquisition = self._acquisition(evidence, generator)
         self._note["gp"] = {"layout": self._layout, "memory": [process.state for process in self._processes]}
-        return _best_row(
+        return best_row(
             acquisition, self._data.encoding, evidence.rows[starts], self._data.taken_rows, generator
         )
 
-    def _inputs(self, rows: Array) -> Array:
-        return np.where(np.isnan(rows), self._inactive, rows)
-
     def _acquisition(self, evidence: Evidence, generator: np.random.Generator) -> Acquisition:
-        x = self._inputs(evidence.rows)
-        pending = self._inputs(evidence.pending[-_MOST_PENDING:])
-        extra_noise = np.where(evidence.is_early, _ESTIMATE_NOISE, 0.0)
+        encoding = self._data.encoding
+        x = encoding.inputs(evidence.rows)
+        pending = encoding.inputs(evidence.pending[-_MOST_PENDING:])
+        columns = [*evidence.losses.T, *evidence.excesses.T]
+        all_ranges = [*evidence.ranges.swapaxes(0, 1), *np.zeros((len(self._data.constraints), len(x), 2))]
         models = []
-        for model, values in zip(self._processes, [*evidence.losses.T, *evidence.excesses.T], strict=True):
+        for model, values, ranges in zip(self._processes, columns, all_ranges, strict=True):
             if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
                 if self._is_behind:
-                    model.catch_up(x, values, extra_noise)
-                model.fit(x, values, extra_noise)
+                    model.catch_up(x, values, ranges, self.n_initial_points)
+                model.fit(x, values, ranges)
                 if len(pending):
                     model.process.assume(pending)
                 models.append(model)
@@ -138,13 +162,14 @@ class GPSearch(BuiltInSearcher):
         improvement = (
             self._improvement(evidence.losses, np.flatnonzero(counted), generator) if counted.any() else None
         )
+        novelty = _apart_from(encoding.inputs(self._data.rows[self._data.statuses == ConfigStatus.EARLY]))
+        discount = None if self._costs is None else self._costs.discount(self._data)
 
         def acquisition(rows: Array) -> Array:
-            inputs = self._inputs(rows)
-            from_middle = 2 * inputs[:, self._data.encoding.ordered] - 1
-            worth: Array = -_EDGE_PENALTY / len(x) * (from_middle**4).sum(axis=1)
-            if improvement is not None:
-                worth += improvement(inputs)
+            inputs = encoding.inputs(rows)
+            worth = np.zeros(len(rows))
+            for part in filter(None, (improvement, novelty, discount)):
+                worth += part(inputs)
             for process, bound in bounds:
                 mean, sd = process.predict(inputs)
                 worth += _FEASIBILITY_POWER * log_ndtr((bound - mean) / sd)
@@ -158,7 +183,14 @@ class GPSearch(BuiltInSearcher):
         if len(models) == 1:
             process = models[0].process
             best = float(process.fitted()[counted].min())  # The best loss seen may be luck.
-            return lambda inputs: log_expected_improvement(*process.predict(inputs), best)
+            ended = self._data.count(ConfigStatus.EARLY, ConfigStatus.FINAL)
+            daring = _DARING + _DARING_IF_STOPPED * self._data.count(ConfigStatus.EARLY) / max(ended, 1)
+
+            def improvement(inputs: Array) -> Array:
+                mean, sd = process.predict(inputs)
+                return log_expected_improvement(mean, daring * sd, best)
+
+            return improvement
         expected = np.column_stack([model.unwarp(model.process.fitted()[len(losses) :]) for model in models])
         targets, volumes = improvement_targets(np.vstack([losses, expected])[counted], generator)
         warped = np.column_stack(
@@ -169,53 +201,21 @@ class GPSearch(BuiltInSearcher):
         )
 
 
+def _apart_from(stopped: Array) -> Acquisition | None:
+    """A stopped config's end stays in doubt, but its twin would only be stopped in the same way."""
+    if not len(stopped := stopped[-MOST_ROWS:]):
+        return None
+
+    def novelty(inputs: Array) -> Array:
+        nearest = squared_distances(inputs, stopped).min(axis=1)
+        return np.asarray(np.log(1e-6 - np.expm1(-nearest / _TWIN**2)))
+
+    return novelty
+
+
 def _subsample(order: Indices, generator: np.random.Generator) -> Indices:
     """The best rows, in order; the latest, so that they are not tried again; and some of the rest."""
     best = order[: MOST_ROWS // 2]
     older, latest = np.split(np.sort(order[len(best) :]), [-(MOST_ROWS // 4)])
     drawn = generator.choice(older, MOST_ROWS - len(best) - len(latest), replace=False)
     return np.concatenate([best, latest, drawn])
-
-
-def _best_row(
-    acquisition: Acquisition,
-    encoding: Encoding,
-    starts: Array,
-    taken: Container[bytes],
-    generator: np.random.Generator,
-) -> Array | None:
-    """Climbs from random rows and from around `starts`. None if it met no untried row."""
-    rows = np.vstack(
-        [
-            encoding.rows(generator.random((_RANDOM_ROWS, encoding.width))),
-            encoding.moves(starts, generator),
-        ]
-    )
-    for climb in range(_ROUNDS):
-        if climb:
-            rows = np.vstack([rows, encoding.moves(rows, generator)])
-        if not len(rows := untried(rows, taken)):
-            return None
-        rows = rows[np.argsort(-acquisition(rows), kind="stable")[:_KEPT]]
-    if np.isfinite(encoding.counts).all():
-        return np.array(rows[0])
-    polished = [_polished(acquisition, encoding, row) for row in rows[:2]]
-    rows = untried(np.vstack([rows[:1], encoding.rows(encoding.units(np.array(polished), generator))]), taken)
-    return np.array(rows[np.argmax(acquisition(rows))])
-
-
-def _polished(acquisition: Acquisition, encoding: Encoding, row: Array) -> Array:
-    """Follows the slope along the continuous parameters."""
-    free = np.flatnonzero(np.isinf(encoding.counts) & ~np.isnan(row))
-    if not len(free):
-        return row
-    probes = np.tile(row, (len(free) + 1, 1))
-    offsets = _SLOPE_STEP * np.eye(len(free) + 1, len(free), k=-1)
-
-    def cost(position: Array) -> tuple[float, Array]:
-        probes[:, free] = position + offsets
-        costs = -acquisition(probes)
-        return float(costs[0]), (costs[1:] - costs[0]) / _SLOPE_STEP
-
-    probes[0, free] = descend(cost, row[free], [(0.0, 1.0)] * len(free))
-    return np.array(probes[0])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tune.models.acquisition import (
     improvement_targets,
@@ -11,8 +12,8 @@ from tune.models.acquisition import (
     non_dominated,
 )
 from tune.models.gaussian_process import GaussianProcess
-from tune.models.learning_curves import final_losses
 from tune.models.parzen import ParzenEstimator
+from tune.models.threads import one_blas_thread
 from tune.models.warped_process import WarpedProcess
 
 KINDS = ["number", "number", "category", "time"]
@@ -40,8 +41,53 @@ def test_few_points_and_many_get_the_same_predictions():
     np.testing.assert_allclose(np.array(process.predict(x))[:, :3], process.predict(x[:3]), rtol=1e-6)
 
 
-def test_the_gradient_of_the_likelihood_is_right():
-    process = GaussianProcess(KINDS)
+def sloped(x):
+    return x[:, :2] - 0.5, 0.3 * x[:, 1]
+
+
+def test_a_basis_carries_a_trend_beyond_the_data_and_its_prior_is_overruled():
+    x = np.random.default_rng(0).uniform(0, 0.5, (12, 2))
+    far = np.array([[0.25, 0.25], [0.25, 3.0]])
+    plain = GaussianProcess(["number"] * 2)
+    process = GaussianProcess(["number"] * 2, basis=sloped)
+    for model in (plain, process):
+        model.fit(x, -x[:, 1])
+    assert np.diff(process.mean(far)) < np.diff(plain.mean(far)) - 0.1 < 0
+    np.testing.assert_allclose(process.fitted(), process.predict(x)[0], atol=1e-6)
+    before = process.mean(far)
+    process.assume([[0.9, 0.9]])
+    np.testing.assert_allclose(process.mean(far), before)
+    assert process.fitted()[-1] == pytest.approx(process.mean(np.array([[0.9, 0.9]]))[0])
+
+
+def test_a_doubtful_estimate_gives_way_to_its_neighbours():
+    x = np.linspace(0, 1, 11)[:, None]
+    losses = np.where(np.arange(11) == 5, 1.0, x[:, 0])
+    ranges = np.column_stack([losses, losses])
+    ranges[5] = [0.2, 2]
+    model = WarpedProcess(["number"])
+    model.fit(x, losses, ranges)
+    assert model.unwarp(model.process.fitted())[5] == pytest.approx(0.5, abs=0.05)
+
+
+def test_overlapping_limits_on_threads_leave_the_process_as_it_was():
+    with threadpool_limits(2):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("basis", [None, sloped])
+def test_the_gradient_of_the_likelihood_is_right(basis):
+    process = GaussianProcess(KINDS, basis=basis)
     x, y = mixed_data(20)
     process.fit(x, y)
     pairs = np.triu_indices(20, 1)
@@ -124,17 +170,3 @@ def test_a_parzen_density_sums_to_one_and_matches_its_samples():
     drawn = estimator.sample(20_000, np.random.default_rng(0))
     expected = density[(grid[:, 0] < 0.3) & (grid[:, 1] == 0)].sum()
     assert ((drawn[:, 0] < 0.3) & (drawn[:, 1] < 1 / 3)).mean() == pytest.approx(expected, abs=0.015)
-
-
-@pytest.mark.parametrize("change", [-10, 10])
-def test_stopped_trials_keep_their_order_behind_those_that_went_on(change):
-    first = np.arange(6.0)
-    latest = np.where(first < 3, first + change, first)
-    estimates = final_losses(latest, first < 3, np.array([first, np.where(first < 3, latest, np.nan)]))
-    assert estimates[:3].tolist() == latest[:3].tolist()
-    assert (np.diff(estimates[3:]) > 0).all() and estimates[3] > np.median(estimates[:3])
-
-
-def test_a_stopped_trial_is_never_estimated_to_beat_every_finished_one():
-    curves = np.array([[5.0, 6.0, 0.0], [3.0, 4.0, np.nan]])
-    assert final_losses(np.array([3.0, 4.0, 0.0]), np.array([True, True, False]), curves)[2] >= 3 - 1e-9

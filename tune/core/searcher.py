@@ -67,6 +67,9 @@ class SearchAlgorithm(Policy, ABC):
     _takes_warm_start = False
     """Whether it has a `warm_start` of its own, and learns from `RunContext.warm_start`."""
 
+    _revisits_stopped = False
+    """Whether it comes back near a stopped config that may have ended well."""
+
     def caught_up(self) -> None:
         """Called in every run once any past events have been observed, before the first `propose`."""
 

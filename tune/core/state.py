@@ -67,6 +67,14 @@ def full_result(trial: Trial, event: ev.Reported) -> Result:
     return result
 
 
+def carried_time(run: ev.RunStarted | None, ended: ev.RunEnded | None, last: float, before: float) -> float:
+    """What the next run has used of a time budget, if `run` had used `before` and went on until `last`."""
+    if run is None or run.only_confirms:
+        return before
+    was_cut = ended is None or ended.reason in ("interrupted", "user", "fail_fast")
+    return before + last - run.time if was_cut else 0.0
+
+
 class ExperimentState:
     """`results_of` fetches a trial's results, oldest first, from wherever they are kept."""
 
@@ -184,9 +192,7 @@ class ExperimentState:
                 self.conditions = conditions_of(event.fingerprint, self.run.settings)
 
     def _begin_run(self, event: ev.RunStarted) -> None:
-        if self.run is not None and not self.run.only_confirms:
-            was_cut = self.ended is None or self.ended.reason in ("interrupted", "user", "fail_fast")
-            self.carried_s = self.carried_s + self.latest_time - self.run.time if was_cut else 0.0
+        self.carried_s = carried_time(self.run, self.ended, self.latest_time, self.carried_s)
         self.run = event
         self.objectives = event.objectives
         self.conditions = conditions_of(event.fingerprint, event.settings)

@@ -14,7 +14,7 @@ _TARGETS = 128
 _MARGIN = 1.4
 
 
-def log_expected_improvement(mean: Array, sd: Array, best: float) -> Array:
+def log_expected_improvement(mean: Array, sd: Array, best: float | Array) -> Array:
     """It keeps a slope where the improvement itself would round to 0 (Ament et al., 2023)."""
     z = (best - mean) / sd
     size = np.minimum(np.abs(z), 1e3)

@@ -1,4 +1,4 @@
-"""The array types of the models, and ranks."""
+"""The array types of the models, ranks and distances."""
 
 from __future__ import annotations
 
@@ -15,3 +15,9 @@ def unit_ranks(values: Array) -> Array:
     known = np.sort(values[~np.isnan(values)])
     places = np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")
     return np.where(np.isnan(values), 0.5, places / (2 * len(known) or 1))
+
+
+def squared_distances(first: Array, second: Array) -> Array:
+    """Between each row of the first and each of the second."""
+    lengths = np.add.outer((first * first).sum(axis=1), (second * second).sum(axis=1))
+    return np.asarray(np.maximum(lengths - 2 * first @ second.T, 0))

@@ -15,16 +15,19 @@ from tune.models.arrays import Array, Indices
 
 Kind = Literal["number", "category", "time"]
 
+Basis = Callable[[Array], tuple[Array, Array]]
+"""For some rows: the values of basis functions, a column each, and the mean before any data."""
+
 # Log-normal priors, as medians and the spread of their logs. More inputs give two points more ways to
 # differ, so length scales grow with the root of their number (Hvarfner et al., 2024).
-_LENGTH = {"number": 0.2, "category": 1.1, "time": 0.5}
-_LENGTH_SPREAD = 0.55
-_SIGNAL = 2.0
+_LENGTH = {"number": 0.25, "category": 1.4, "time": 0.5}
+_LENGTH_SPREAD = 0.6
+_SIGNAL = 3.0
 _SIGNAL_SPREAD = 0.7
 _NOISE = 0.002
 _NOISE_SPREAD = 2.5
 _LEAST_NOISE = 1e-6
-_SHARED = 0.35
+_SHARED = 0.28
 """What is left of a correlation when one number is far away."""
 _FEW_POINTS = 32
 
@@ -39,12 +42,14 @@ class GaussianProcess:
     - A category is a code. Its factor is `exp(-1 / scale)` between different codes.
     - A time is scaled to about [0, 1] too. Its factor is `exp(-|t - t'| / scale)`, so old results fade.
 
-    Far from all data, the mean is `baseline` standard deviations above the data's.
+    The products of the `basis` functions are added to that, so each gets a weight that is learnt too.
+    Far from all data, the mean is `pessimism` standard deviations above the data's.
     """
 
-    def __init__(self, kinds: Sequence[Kind], baseline: float = 0.0) -> None:
+    def __init__(self, kinds: Sequence[Kind], pessimism: float = 0.0, basis: Basis | None = None) -> None:
         self._kinds = list(kinds)
-        self._baseline = baseline
+        self._pessimism = pessimism
+        self._basis = basis or _no_basis
         self._groups = {kind: np.flatnonzero(np.array(kinds) == kind) for kind in dict.fromkeys(kinds)}
         lengths = [_LENGTH[kind] * math.sqrt(len(kinds)) for kind in kinds]
         self._prior_mean = np.log([*lengths, _SIGNAL, _NOISE])
@@ -61,8 +66,15 @@ class GaussianProcess:
     def set_inputs(self, x: ArrayLike, extra_noise: ArrayLike = 0.0) -> None:
         """`extra_noise` has for each row a share of the values' variance."""
         self._x = np.asarray(x, dtype=float)
+        self._shapes, self._expected = self._basis(self._x)
+        self._shape_products = self._shapes @ self._shapes.T
+        self._correlations = self._correlated(self._x)
+        self.set_noise(extra_noise)
+
+    def set_noise(self, extra_noise: ArrayLike) -> None:
+        """Replaces the extra noise. `set_values` must follow."""
         self._extra_noise = np.zeros(len(self._x)) + np.asarray(extra_noise)
-        self._factorise(self._covariances(self._x), self.settings)
+        self._factorise(self._correlations, self.settings)
 
     def set_values(self, y: ArrayLike) -> None:
         """Takes a value for each row of the inputs, and keeps the settings as they are."""
@@ -75,28 +87,41 @@ class GaussianProcess:
         gaps = np.abs(self._x.T[:, pairs[0]] - self._x.T[:, pairs[1]])
         bounds = [(mean - 4, mean + 4) for mean in self._prior_mean[:-1]] + [(math.log(_LEAST_NOISE), 1.0)]
         self.settings = descend(lambda settings: self._cost(settings, pairs, gaps), self.settings, bounds)
-        self.set_inputs(self._x, self._extra_noise)
+        self._correlations = self._correlated(self._x)
+        self.set_noise(self._extra_noise)
         self._weights = (self._whitener @ self._y) @ self._whitener
 
     def predict(self, x: ArrayLike) -> tuple[Array, Array]:
         """The mean and the standard deviation, without noise, at each row of `x`."""
-        cross = self._covariances(np.asarray(x, dtype=float))
-        explained = cross @ self._whitener.T
-        variance = math.exp(self.settings[-2]) - np.einsum("ij,ij->i", explained, explained)
+        cross, variance, expected = self._at(np.asarray(x, dtype=float))
+        variance -= _squared_lengths(cross @ self._whitener.T)
         sd = self._scale * np.sqrt(np.maximum(variance, 1e-12))
-        return self._offset + self._scale * (cross @ self._weights), sd
+        return self._offset + self._scale * (expected + cross @ self._weights), sd
+
+    def mean(self, x: Array) -> Array:
+        """As `predict`, without the cost of the standard deviation."""
+        cross, _, expected = self._at(x)
+        return np.asarray(self._offset + self._scale * (expected + cross @ self._weights))
+
+    def _at(self, x: Array) -> tuple[Array, Array, Array]:
+        """For some rows: the covariances with the data, and the variance and the mean before any data."""
+        signal = math.exp(self.settings[-2])
+        shapes, expected = self._basis(x)
+        cross = signal * (self._correlated(x) + shapes @ self._shapes.T)
+        return cross, signal * (1 + _squared_lengths(shapes)), expected
 
     def fitted(self) -> Array:
         """The mean at each row of the data."""
         noise = math.exp(self.settings[-1]) + self._extra_noise
-        return np.asarray(self._offset + self._scale * (self._y - noise * self._weights))
+        return np.asarray(self._offset + self._scale * (self._expected + self._y - noise * self._weights))
 
     def assume(self, x: ArrayLike) -> None:
         """Adds rows as if their values had come out as predicted: the mean stays, the variance falls."""
         points = np.asarray(x, dtype=float)
-        self._y = np.concatenate([self._y, (self.predict(points)[0] - self._offset) / self._scale])
+        values = (self.predict(points)[0] - self._offset) / self._scale
         self._weights = np.concatenate([self._weights, np.zeros(len(points))])
         self.set_inputs(np.vstack([self._x, points]), np.append(self._extra_noise, np.zeros(len(points))))
+        self._y = np.concatenate([self._y, values - self._expected[-len(points) :]])
 
     def misfit(self, y: Array) -> float:
         """The negative log likelihood, up to a constant, of other values for the rows, best scaled."""
@@ -105,14 +130,15 @@ class GaussianProcess:
         return len(y) * (0.5 * math.log(max(float(whitened @ whitened), 1e-300)) + math.log(scale))
 
     def _standardised(self, y: Array) -> tuple[Array, float, float]:
+        """What is left of the values once what was expected is taken off, with the offset and the scale."""
         scale = float(y.std()) or 1.0
-        offset = float(y.mean()) + self._baseline * scale
-        return (y - offset) / scale, offset, scale
+        offset = float(y.mean()) + (self._pessimism - float(self._expected.mean())) * scale
+        return (y - offset) / scale - self._expected, offset, scale
 
-    def _covariances(self, x: Array) -> Array:
+    def _correlated(self, x: Array) -> Array:
         """Between each row of `x` and each row of the data."""
         rates = np.exp(-self.settings[:-2])
-        product = np.full((len(x), len(self._x)), math.exp(self.settings[-2]))
+        product = np.ones((len(x), len(self._x)))
         if len(x) <= _FEW_POINTS:
             for kind, columns in self._groups.items():
                 gaps = np.abs(x.T[columns, :, None] - self._x.T[columns, None, :])
@@ -123,12 +149,15 @@ class GaussianProcess:
             product *= _factor(kind, np.abs(values[:, None] - self._x[:, column]), rates[column])[places]
         return product
 
-    def _factorise(self, covariances: Array, settings: Array) -> None:
-        """Reads the lower triangle only."""
+    def _factorise(self, correlations: Array, settings: Array) -> None:
+        """Reads only what lies below the diagonal."""
+        signal = math.exp(settings[-2])
         noise = math.exp(settings[-1])
+        covariances = signal * (correlations + self._shape_products)
+        variances = signal * (1 + self._shape_products.diagonal()) + self._extra_noise
         failed = 1
         while failed and noise < 1e6:  # Rounding can leave the matrix just short of positive definite.
-            covariances.flat[:: len(covariances) + 1] = math.exp(settings[-2]) + noise + self._extra_noise
+            covariances.flat[:: len(covariances) + 1] = variances + noise
             factor, failed = lapack.dpotrf(covariances, lower=1)
             noise *= 10
         self._whitener: Array = lapack.dtrtri(factor, lower=1)[0]
@@ -138,21 +167,30 @@ class GaussianProcess:
         rates = np.exp(-settings[:-2, None])
         signal = math.exp(settings[-2])
         noise = math.exp(settings[-1])
-        kernel = np.full(gaps.shape[1], signal)
+        kernel = np.ones(gaps.shape[1])
         slopes = np.empty_like(gaps)
         for column, kind in enumerate(self._kinds):
             kernel *= _factor(kind, gaps[column], rates[column], slopes[column])
-        covariances = np.zeros((len(self._x), len(self._x)))
-        covariances.T[pairs] = kernel
-        self._factorise(covariances, settings)
+        correlations = np.zeros((len(self._x), len(self._x)))
+        correlations.T[pairs] = kernel
+        self._factorise(correlations, settings)
         weights = (self._whitener @ self._y) @ self._whitener
         pull = self._whitener.T @ self._whitener - np.outer(weights, weights)
-        by_pair = pull[pairs] * kernel
+        by_pair = signal * pull[pairs] * kernel
         diagonal = 0.5 * pull.trace()
-        gradient = np.array([*(slopes @ by_pair), by_pair.sum() + signal * diagonal, noise * diagonal])
+        by_signal = by_pair.sum() + signal * (diagonal + 0.5 * np.vdot(pull, self._shape_products))
+        gradient = np.array([*(slopes @ by_pair), by_signal, noise * diagonal])
         z = (settings - self._prior_mean) / self._prior_sd
         cost = 0.5 * self._y @ weights - np.log(self._whitener.diagonal()).sum() + 0.5 * z @ z
         return float(cost), gradient + z / self._prior_sd
+
+
+def _no_basis(x: Array) -> tuple[Array, Array]:
+    return np.empty((len(x), 0)), np.zeros(len(x))
+
+
+def _squared_lengths(rows: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def _factor(kind: Kind, gaps: Array, rate: Array, slope: Array | None = None) -> Array:

@@ -1,42 +1,172 @@
-"""Estimates where stopped trials would have ended, from the curves of those that went further."""
+"""Forecasts where learning curves will end.
+
+Curves are read at a few *levels* of training. The loss at a level is regressed on the loss and the slope at
+the level before, and a Gaussian process over the configs takes up the rest (after Le Gratiet and Garnier,
+2014). So the data decide how much of an early lead lasts, and which configs start slowly and end well.
+All of it is in closed form: nothing is iterated.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tune.models.arrays import Array, Mask
+from tune.models.arrays import Array, Indices, Mask, squared_distances
+from tune.models.basis import slopes_and_bowl
 
-_TYPICAL = 0.55
-"""The quantile that stands for the trials that passed a level."""
-_LASTING = 0.55
-"""How much of an early lag is expected to last."""
+# Priors. Variances are shares of that of all the losses.
+_FIRST_SIGNAL = 1.5
+_FIRST_NOISE = 0.003
+_SIGNAL = 0.1
+"""How much configs differ in what they gain while their steps double."""
+_NOISE = 0.003
+_UNSEEN_MOMENTUM = 0.7
+"""How much of a slope lasts through a doubling that no curve has reached. Elsewhere a lead in slope does."""
+_WEIGHT_VARIANCES = np.array([1.0, 0.04, 0.04])
+"""Of a level's mean, of the weight on the loss before, and of the momentum."""
+_PRIOR_CURVES = 8
+"""How many curves it takes to outweigh the prior on a level's variance."""
+_LENGTH = 0.4
+_OTHER_OPTION = 0.25
+
+_SHIFT_QUANTILE = 0.2
+_SHIFT_FACTOR = 2.2
+_WORST = 8.0
+"""The log of how far behind a loss can be. A curve that blows up would flatten all others."""
 
 
-def final_losses(latest: Array, is_final: Mask, curves: Array) -> Array:
-    """`curves` has a row for each level of training and a column for each trial, with NaN for no result.
+class LossScale:
+    """The log of the distance above the best loss, on which curves run roughly side by side."""
 
-    From the last level down, trials that stopped at a level are set against those that passed it. One that
-    was as good there as a typical one of those is taken to end as it did, and the others keep part of their
-    distance from it. Distances are on a log scale above the best loss, on which curves run roughly
-    side by side.
+    def __init__(self, losses: Array, latest: Array) -> None:
+        """`losses` has all that are known, and `latest` the last of each curve."""
+        self._best = float(losses.min())
+        above = latest[latest > self._best]
+        if len(above) < 3:
+            above = losses[losses > self._best]
+        gap = np.quantile(above, _SHIFT_QUANTILE, method="lower") - self._best if len(above) else 1.0
+        self._shift = max(_SHIFT_FACTOR * float(gap), 1e-200)
+        self._spread = 1.0
+        self._spread = max(float(self.scaled(losses).std()), 0.1)
+
+    def scaled(self, losses: Array) -> Array:
+        """Losses on this scale, where their standard deviation is 1."""
+        gaps = np.maximum((losses - self._best) / self._shift, -0.9)
+        return np.asarray(np.minimum(np.log1p(gaps), _WORST) / self._spread)
+
+    def losses(self, scaled: Array) -> Array:
+        """The inverse of `scaled`."""
+        return np.asarray(self._best + self._shift * np.expm1(np.minimum(scaled * self._spread, _WORST)))
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The regression at one level. Its terms are a constant, the loss before and the slope before."""
+
+    members: Indices
+    """The curves that came as far."""
+    centre: Array
+    """What is taken off the terms."""
+    weights: Array
+    """Of the terms, before any data."""
+    variances: Array
+    """Of those weights."""
+    signal: float
+    noise: float
+    terms: Array
+    precision: Array
+    residuals: Array
+    """Times the precision."""
+    surprise: float
+    """How much more the data varied than was expected."""
+
+
+class CurveModel:
+    """Learns from curves that have a column for each level, the last being the end of training.
+
+    Args:
+        x: A row for each curve: numbers in about [0, 1] where `ordered`, and otherwise codes.
+        ordered: Which columns of `x` are numbers.
+        curves: On a `LossScale`. NaN beyond where a curve has come.
+        steps: Where the levels lie.
     """
-    present = np.isfinite(curves)
-    reached = np.where(is_final, len(curves), len(curves) - 1 - np.argmax(present[::-1], axis=0))
-    best = min(latest.min(), curves[present].min())
-    gaps = np.sort(latest[latest > best]) - best
-    shift = gaps[(len(gaps) - 1) // 2] if len(gaps) else 1.0
 
-    def scaled(losses: Array) -> Array:
-        return np.asarray(np.log1p((losses - best) / shift))
+    def __init__(self, x: Array, ordered: Mask, curves: Array, steps: Array) -> None:
+        self._x = x
+        self._ordered = ordered
+        self._basis = slopes_and_bowl(x, ordered)
+        kernel = self._kernel(x)[0]
+        widths = np.clip(np.diff(np.log2(steps), prepend=-np.inf), 0.25, 3)
+        padded = np.column_stack([np.zeros((len(x), 2)), curves])
+        self._levels: list[_Level] = []
+        for place, width in enumerate(widths.tolist()):
+            # The very first step says too little for a slope.
+            has_slope = place > 1 and steps[place - 2] > 1
+            momentum = width / widths[place - 1] if has_slope else 0.0
+            self._levels.append(_fitted(kernel, padded[:, place : place + 3], place, width, momentum))
 
-    estimates = scaled(latest)
-    for level in np.unique(reached)[-2::-1]:
-        stopped = reached == level
-        passed = (reached > level) & present[level]
-        if passed.any():
-            behind = scaled(curves[level, stopped]) - np.quantile(scaled(curves[level, passed]), _TYPICAL)
-            estimates[stopped] = np.quantile(estimates[passed], _TYPICAL) + _LASTING * behind
-        else:  # Nothing to compare with: all that is known is that they were stopped.
-            estimates[stopped] = np.maximum(estimates[stopped], np.median(estimates[reached > level]))
-    floor = estimates[reached == reached.max()].min()
-    return np.where(is_final, latest, best + shift * np.expm1(np.clip(estimates, floor, 300)))
+    def ends(self, x: Array, curves: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation of where these curves end. One may be all NaN."""
+        cross, own = self._kernel(x)
+        # The belief about the latest two levels.
+        last, before, last_variance, before_variance, covariance = np.zeros((5, len(x)))
+        for level, known in zip(self._levels, curves.T, strict=True):
+            mean = known.copy()
+            variance = np.zeros(len(x))
+            rows = np.flatnonzero(np.isnan(known))
+            terms = _terms(before[rows], last[rows]) - level.centre
+            shared = level.signal * cross[rows][:, level.members] + (terms * level.variances) @ level.terms.T
+            mean[rows] = terms @ level.weights + shared @ level.residuals
+            unknown = level.signal * own[rows] + (terms * terms) @ level.variances
+            unknown -= ((shared @ level.precision) * shared).sum(axis=1)
+            _, lasting, momentum = level.weights + level.variances * (level.residuals @ level.terms)
+            on_last = lasting + momentum
+            carried = on_last * (on_last * last_variance - 2 * momentum * covariance)
+            carried += momentum**2 * before_variance
+            variance[rows] = level.surprise * (np.maximum(unknown, 0) + level.noise) + carried[rows]
+            covariance = on_last * last_variance - momentum * covariance
+            before = last
+            before_variance = last_variance
+            last = mean
+            last_variance = variance
+        return last, np.sqrt(np.maximum(last_variance, 1e-12))
+
+    def _kernel(self, x: Array) -> tuple[Array, Array]:
+        """Between these rows and the data's, and of each row with itself.
+
+        One length scale serves all parameters, so the cost hardly grows with their number.
+        """
+        squares = squared_distances(x[:, self._ordered], self._x[:, self._ordered])
+        if not self._ordered.all():
+            squares += _OTHER_OPTION * (x[:, None, ~self._ordered] != self._x[:, ~self._ordered]).sum(axis=2)
+        distances = np.sqrt(squares * (3 / _LENGTH**2 / max(x.shape[1], 1)))
+        basis = slopes_and_bowl(x, self._ordered)
+        matern = (1 + distances) * np.exp(-distances)
+        return matern + basis @ self._basis.T, 1 + (basis * basis).sum(axis=1)
+
+
+def _terms(before: Array, last: Array) -> Array:
+    return np.column_stack([np.ones(len(last)), last, last - before])
+
+
+def _fitted(kernel: Array, columns: Array, place: int, width: float, momentum: float) -> _Level:
+    """`columns` has the losses at the two levels before, and at this one."""
+    members = np.flatnonzero(~np.isnan(columns[:, 2]))
+    before, last, losses = columns[members].T
+    terms = _terms(before, last)
+    signal, noise = (_SIGNAL * width, _NOISE * width) if place else (_FIRST_SIGNAL, _FIRST_NOISE)
+    weights = np.array([0.0, 1.0, _UNSEEN_MOMENTUM * momentum])
+    centre = np.zeros(3)
+    variances = np.zeros(3)
+    if len(members):
+        weights = np.array([losses.mean(), 1.0, momentum])
+        centre[1:] = terms[:, 1:].mean(axis=0)
+        variances = _WEIGHT_VARIANCES * [place > 0, place > 0, place > 1]
+    terms -= centre
+    covariances = signal * kernel[members][:, members] + (terms * variances) @ terms.T
+    precision = np.asarray(np.linalg.inv(covariances + noise * np.eye(len(members))), dtype=float)
+    misses = losses - terms @ weights
+    residuals = precision @ misses
+    surprise = (_PRIOR_CURVES + float(misses @ residuals)) / (_PRIOR_CURVES + max(len(members) - 1, 0))
+    return _Level(members, centre, weights, variances, signal, noise, terms, precision, residuals, surprise)

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)  # Finding the libraries takes milliseconds.
+_lock = threading.Lock()
+_limit = ExitStack()
+_users: list[None] = []
 
 
-def one_blas_thread() -> Any:
-    """A context in which numpy and SciPy compute on one thread."""
-    return _controller().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """A context in which numpy and SciPy compute on one thread.
+
+    The setting is the whole process's. A searcher and a scheduler may overlap, so the last out restores it.
+    """
+    with _lock:
+        if not _users:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _users.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _limit.close()

@@ -7,25 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from tune.models.arrays import Array
-from tune.models.gaussian_process import GaussianProcess, Kind
+from tune.models.gaussian_process import Basis, GaussianProcess, Kind
 
-_BASELINE = 0.3
+_PESSIMISM = 0.4
 """Untried places are expected to be somewhat worse than the tried ones, which were chosen for being good."""
-_SMALLEST_SHIFT = 0.25
+_POWER = 0.2
+_SMALLEST_SHIFT = 0.3
 """A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
 _SHIFTS = 10
-_FIRST_FIT = 5
+_MOST_DOUBT = 100.0
 
 
 class WarpedProcess:
-    """Models `-1 / sqrt(loss - best + shift)`, with the shift under which the losses are likeliest.
+    """Models `-(loss - best + shift) ** -0.2`, with the shift under which the losses are likeliest.
 
     A small shift makes all bad losses look much alike, so the model spends itself on the good ones. A large
     one leaves a smooth function as it is.
     """
 
-    def __init__(self, kinds: Sequence[Kind]) -> None:
-        self.process = GaussianProcess(kinds, _BASELINE)
+    def __init__(self, kinds: Sequence[Kind], basis: Basis | None = None) -> None:
+        self.process = GaussianProcess(kinds, _PESSIMISM, basis)
         self._fits_until_learning = 0
 
     @property
@@ -38,38 +39,52 @@ class WarpedProcess:
         self._fits_until_learning = int(state[0])
         self.process.settings = np.array(state[1:], dtype=float)
 
-    def catch_up(self, x: Array, losses: Array, extra_noise: Array) -> None:
-        """Learns from more and more of the rows, as it would have if it had met them one by one.
+    def catch_up(self, x: Array, losses: Array, ranges: Array, first: int) -> None:
+        """Learns from more and more of the rows, as if it had met those after the `first` one by one.
 
         A model that learns from all of them at once strays far more often in its next picks.
         """
-        for count in range(_FIRST_FIT, len(x)):
+        for count in range(first, len(x)):
             if self._fits_until_learning > 0:
                 self._fits_until_learning -= 1
             elif np.isfinite(losses[:count]).sum() > 1:
-                self.fit(x[:count], losses[:count], extra_noise[:count])
+                self.fit(x[:count], losses[:count], ranges[:count])
 
-    def fit(self, x: Array, losses: Array, extra_noise: Array | float = 0.0) -> None:
-        """An infinite loss counts as worse than all others. At least one must be finite."""
+    def fit(self, x: Array, losses: Array, ranges: Array | None = None) -> None:
+        """An infinite loss counts as worse than all others. At least one must be finite.
+
+        `ranges` has for each loss the ends of one standard deviation, which differ if it is an estimate.
+        """
         finite = losses[np.isfinite(losses)]
         self._best = float(finite.min())
         worst = float(np.ptp(finite)) * 1.1 or 1.0
         gaps = np.minimum(losses - self._best, worst)
         above = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
         shifts = np.geomspace(above[int(_SMALLEST_SHIFT * (len(above) - 1))], 30 * above[-1], _SHIFTS)
-        self.process.set_inputs(x, extra_noise)
+        self._shift = float(shifts[0])
+        self.process.set_inputs(x, self._doubts(gaps, ranges))
         # The second term is the warp's Jacobian, without which flattening everything would always win.
         costs = [
             self.process.misfit(_squashed(gaps / shift))
-            + (1.5 * np.log1p(gaps / shift) + np.log(shift)).sum()
+            + ((1 + _POWER) * np.log1p(gaps / shift) + np.log(shift)).sum()
             for shift in shifts
         ]
         self._shift = float(shifts[np.argmin(costs)])
+        if (doubts := self._doubts(gaps, ranges)).any():
+            self.process.set_noise(doubts)
         self.process.set_values(_squashed(gaps / self._shift))
         self._fits_until_learning -= 1
         if self._fits_until_learning < 0:  # One more result changes the settings less and less.
             self.process.learn()
             self._fits_until_learning = len(x) // 10
+
+    def _doubts(self, gaps: Array, ranges: Array | None) -> Array:
+        """The variances of the estimates, as shares of that of all the warped losses."""
+        doubts = np.zeros(len(gaps))
+        if ranges is not None and (is_estimate := ranges[:, 0] < ranges[:, 1]).any():
+            low, high = self.warp(np.maximum(ranges[is_estimate], self._best - self._shift / 2)).T
+            doubts[is_estimate] = ((high - low) / 2) ** 2 / (_squashed(gaps / self._shift).var() or 1.0)
+        return np.minimum(doubts, _MOST_DOUBT)
 
     def warp(self, losses: Array) -> Array:
         """Losses on the process's scale. Below the best it goes on in a straight line."""
@@ -78,10 +93,10 @@ class WarpedProcess:
 
     def unwarp(self, values: Array) -> Array:
         """The inverse of `warp`."""
-        gaps = np.maximum(1 - values / 2, 1e-6) ** -2 - 1
+        gaps = np.maximum(1 - _POWER * values, 1e-6) ** (-1 / _POWER) - 1
         return self._best + self._shift * np.where(values > 0, gaps, values)
 
 
 def _squashed(gaps: Array) -> Array:
-    """It leaves 0 with a slope of 1, and never reaches 2."""
-    return np.asarray(-2 * np.expm1(-0.5 * np.log1p(gaps)))
+    """It leaves 0 with a slope of 1, and never reaches `1 / _POWER`."""
+    return np.asarray(-np.expm1(-_POWER * np.log1p(gaps)) / _POWER)

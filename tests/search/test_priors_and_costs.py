@@ -1,0 +1,136 @@
+"""What `auto` makes of a baseline, of earlier experiments, of stopped trials and of a time budget."""
+
+import statistics
+
+import numpy as np
+import pytest
+
+import tune
+from tune.models.learning_curves import CurveModel
+from tune.search import AutoSearch, GPSearch
+from tune.search._evidence import estimated_losses
+from tune.testing import SimulatedExecutor, SimulatedTrainable
+from tune.testing.searchers import SearchDriver
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+CUBE = {name: tune.uniform(0, 1) for name in "abcdef"}
+BEST = dict(zip(CUBE, [0.8, 0.25, 0.7, 0.2, 0.75, 0.3], strict=True))
+
+
+def miss(config):
+    return sum((config[name] - BEST[name]) ** 2 for name in CUBE) ** 0.5
+
+
+def started_from(baseline, seed, told=True):
+    driver = SearchDriver(AutoSearch(), CUBE, seed=seed, baseline=baseline if told else None)
+    driver.finish(driver.start(baseline, is_baseline=told), miss(baseline))
+    return driver
+
+
+def test_a_baseline_draws_the_first_trials_more_than_a_mere_result_there():
+    near = {name: value + 0.1 for name, value in BEST.items()}
+
+    def distance(told):
+        configs = [config for seed in range(10) for config in started_from(near, seed, told).run(6, miss)[1:]]
+        return statistics.mean(abs(config[name] - near[name]) for config in configs for name in CUBE)
+
+    assert distance(True) < 0.9 * distance(False)
+
+
+def test_a_bad_baseline_is_outgrown():
+    far = {name: float(value < 0.5) for name, value in BEST.items()}
+    assert (
+        statistics.median(min(map(miss, started_from(far, seed).run(40, miss))) for seed in range(3)) < 0.12
+    )
+
+
+@pytest.mark.parametrize(("depth", "row"), [(50, 0.95), (-1, np.nan), (None, np.nan)])
+def test_a_baseline_outside_the_range_counts_at_its_edge_unless_it_is_a_code(depth, row):
+    driver = SearchDriver(AutoSearch(), {"depth": tune.randint(1, 11)}, baseline={"depth": depth})
+    driver.finish(driver.start({"depth": depth}, is_baseline=True), 0.0)
+    assert len(driver.run(12, lambda config: config["depth"])) == 10
+    np.testing.assert_allclose(driver.searcher._data.rows[0], [row])
+
+
+def estimates(curves):
+    driver = SearchDriver(GPSearch(), {"x": tune.uniform(0, 1)})
+    for index, curve in enumerate(curves):
+        trial = driver.start({"x": index / len(curves)})
+        for loss in curve:
+            driver.report(trial, loss=loss)
+        driver.end(trial, "completed" if len(curve) == 2 else "scheduler")
+    driver.searcher._data.refresh()
+    return estimated_losses(driver.searcher._data)[:, 0]
+
+
+@pytest.mark.parametrize("change", [-10, 10])
+def test_stopped_trials_keep_their_order_behind_those_that_went_on(change):
+    found = estimates([[first, first + change] if first < 3 else [first] for first in range(6)])
+    assert found[:3].tolist() == [change, 1 + change, 2 + change]
+    assert (np.diff(found[3:]) > 0).all() and found[3] > np.median(found[:3])
+
+
+def test_a_stopped_trial_is_never_estimated_to_beat_every_finished_one():
+    assert estimates([[5.0, 3.0], [6.0, 4.0], [0.0]])[2] >= 3
+
+
+@pytest.mark.parametrize("lasting", [1.0, 0.0])
+def test_forecasts_learn_how_much_of_a_lead_lasts_and_know_their_error(lasting):
+    generator = np.random.default_rng(0)
+    x = generator.random((400, 2))
+    early = generator.standard_normal(400)
+    late = lasting * early + 2 * x[:, 0] + 0.1 * generator.standard_normal(400)
+    curves = np.column_stack([early, early, late])
+    model = CurveModel(x[:90], np.ones(2, dtype=bool), curves[:90], np.array([2.0, 4, 8]))
+    mean, sd = model.ends(x[90:], np.where([False, True, True], np.nan, curves[90:]))
+    assert np.abs(mean - late[90:]).mean() < 0.15
+    assert (np.abs(mean - late[90:]) < 3 * sd).mean() > 0.9
+    unseen = model.ends(x[90:], np.full((310, 3), np.nan))[1]
+    assert (unseen.mean() > 2 * sd.mean()) == bool(lasting)
+
+
+def timed(folder, name, **options):
+    """`waste` makes a trial up to 30 times slower, and no better."""
+    analysis = tune.run(
+        SimulatedTrainable(lambda config, step, previous: {"loss": miss(config), "done": True}),
+        config={**CUBE, "waste": tune.uniform(0, 1)},
+        executor=SimulatedExecutor(1, step_time=lambda config: 30 ** config["waste"]),
+        metric="loss",
+        mode="min",
+        search_alg="auto",
+        seed=0,
+        loggers=[],
+        verbose=0,
+        storage_path=str(folder),
+        name=name,
+        **options,
+    )
+    return [trial.config for trial in analysis.trials]
+
+
+def test_under_a_time_budget_cheap_configs_are_preferred(tmp_path):
+    told = timed(tmp_path, "told", time_budget_s=80)
+    assert len(told) > 30 and statistics.median(config["waste"] for config in told) < 0.1
+
+
+def test_without_a_time_budget_timings_change_nothing(tmp_path):
+    driver = SearchDriver(AutoSearch(), {**CUBE, "waste": tune.uniform(0, 1)}, seed=0)
+    assert timed(tmp_path, "plain", num_samples=8) == driver.run(8, miss)
+
+
+def test_an_optimum_that_is_dear_is_still_reached(tmp_path):
+    analysis = tune.run(
+        SimulatedTrainable(lambda config, step, previous: {"loss": -config["x"], "done": True}),
+        config={"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)},
+        executor=SimulatedExecutor(1, step_time=lambda config: 30 ** config["x"]),
+        metric="loss",
+        mode="min",
+        search_alg="auto",
+        seed=0,
+        loggers=[],
+        verbose=0,
+        storage_path=str(tmp_path),
+        time_budget_s=150,
+    )
+    assert analysis.best_config["x"] > 0.98
