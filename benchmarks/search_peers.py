@@ -24,20 +24,22 @@ PRUNERS = {
 }
 
 
-def _distribution(kind, count):
-    if kind == "float":
-        return distributions.FloatDistribution(0, 1)
-    if kind == "int":
-        return distributions.IntDistribution(0, count - 1)
-    return distributions.CategoricalDistribution(range(count))
+def _distribution(axis):
+    if axis.kind == "choice":
+        return distributions.CategoricalDistribution(range(axis.high + 1))
+    kind = distributions.FloatDistribution if axis.kind == "float" else distributions.IntDistribution
+    return kind(axis.low, axis.high, log=axis.log)
 
 
 class OptunaTuner:
-    """`name` is a sampler, or `sampler+pruner`. All other settings are Optuna's defaults."""
+    """`name` is a sampler, or `sampler+pruner`. All other settings are Optuna's defaults.
 
-    def __init__(self, name, axes, seed, objectives=1, epochs=None):
+    Optuna has no use for `parallelism`: it sees the trials that are running.
+    """
+
+    def __init__(self, name, axes, seed, objectives=1, epochs=None, parallelism=None):
         sampler, _, pruner = name.partition("+")
-        self._space = {f"x{index}": _distribution(*axis) for index, axis in enumerate(axes)}
+        self._space = {f"x{index}": _distribution(axis) for index, axis in enumerate(axes)}
         self._study = optuna.create_study(
             study_name=f"seed {seed}",  # The Hyperband pruner takes its brackets from the name.
             directions=["minimize"] * objectives,

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,27 @@ TABLES = {
     "hpolib": ["naval_propulsion", "parkinsons_telemonitoring", "protein_structure", "slice_localization"],
     "nasbench201": ["cifar10", "cifar100", "imagenet"],
 }  # fmt: skip
+
+
+class Axis(NamedTuple):
+    """One parameter: a "float" or an "int" from `low` to `high`, or a "choice" of those whole numbers."""
+
+    kind: str
+    low: float
+    high: float
+    log: bool = False
+
+    def draw(self, generator):
+        if self.kind != "float" and not self.log:
+            return int(generator.integers(self.low, self.high + 1))
+        ends = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
+        value = math.exp(generator.uniform(*ends)) if self.log else generator.uniform(*ends)
+        return value if self.kind == "float" else round(value)
+
+
+def drawn(problem, generator):
+    """A random config."""
+    return [axis.draw(generator) for axis in problem.axes]
 
 
 @dataclass
@@ -31,7 +53,7 @@ class Table:
 
     @property
     def axes(self):
-        return [(kind, count) for kind, count in zip(self.kinds, self.losses.shape, strict=False)]
+        return [Axis(kind, 0, count - 1) for kind, count in zip(self.kinds, self.losses.shape, strict=False)]
 
     @cached_property
     def values(self):
@@ -44,6 +66,20 @@ class Table:
 
     def loss(self, x):
         return float(self.values[tuple(x)])
+
+    @property
+    def steps(self):
+        return self.losses.shape[-1]
+
+    def curve(self, x):
+        return self.losses[tuple(x)]
+
+    def seconds(self, x, seed):
+        """Made-up times: their log is linear in the config, and nine in ten lie within a factor of ten."""
+        slopes = np.random.default_rng(seed).standard_normal(len(x))
+        spreads = np.sqrt((np.array(self.losses.shape[: len(x)]) ** 2 - 1) / 12)
+        middles = (np.array(self.losses.shape[: len(x)]) - 1) / 2
+        return 10 ** (slopes @ ((x - middles) / spreads) / np.linalg.norm(slopes) / 3.29)
 
     def score(self, loss):
         """The rank in the whole table. Ties share the better one."""
@@ -134,7 +170,7 @@ class Function:
 
     def __init__(self, formula, dimensions, seed):
         self.name = f"{formula.__name__.strip('_')}-{dimensions}"
-        self.axes = [("float", None)] * dimensions
+        self.axes = [Axis("float", 0, 1)] * dimensions
         self._formula = formula
         self._optimum = np.random.default_rng([seed, dimensions]).uniform(0.1, 0.9, dimensions)
         sample = np.random.default_rng(0).random((200, dimensions))
