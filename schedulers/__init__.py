@@ -11,6 +11,7 @@ __all__ = [
     "PB2",
     "ASHAScheduler",
     "AsyncHyperBandScheduler",
+    "AutoScheduler",
     "Clone",
     "Decision",
     "FIFOScheduler",
@@ -27,6 +28,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from tune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
+    from tune.schedulers.auto import AutoScheduler
     from tune.schedulers.fifo import FIFOScheduler
     from tune.schedulers.hb_bohb import HyperBandForBOHB
     from tune.schedulers.hyperband import HyperBandScheduler

@@ -1,6 +1,7 @@
 """The schedulers that a string can name, as `module:class`, so that none is imported until it is used."""
 
 SCHEDULERS = {
+    "auto": "tune.schedulers.auto:AutoScheduler",
     "fifo": "tune.schedulers.fifo:FIFOScheduler",
     "asha": "tune.schedulers.async_hyperband:ASHAScheduler",
     "async_hyperband": "tune.schedulers.async_hyperband:ASHAScheduler",

@@ -46,6 +46,7 @@ class ConcurrencyLimiter(SearchAlgorithm):
         self._live: set[str] = set()
         self._in_batch = 0
         self.searcher.setup(context)
+        self._revisits_stopped = self.searcher._revisits_stopped
 
     def observe(self, event: Event, trial: Trial | None) -> None:
         if trial is not None and trial.role == "search":

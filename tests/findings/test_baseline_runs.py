@@ -208,6 +208,7 @@ def test_given_points_follow_it(tmp_path, searcher, samples):
 BY_STEPS = {"time_attr": "training_iteration"}
 POPULATION = {**BY_STEPS, "perturbation_interval": 2}
 SCHEDULERS = [
+    {"type": "auto"},
     {"type": "asha", "max_t": 9, "reduction_factor": 3},
     {"type": "asha", "max_t": 9, "reduction_factor": 3, "promote": True},
     {"type": "hyperband", "max_t": 9},

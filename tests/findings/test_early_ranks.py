@@ -38,6 +38,12 @@ def search(folder, model=boosting, scheduler="asha", rates=RATES, **options):
     return simulate(folder, model, {"rate": tune.grid_search(rates)}, scheduler=scheduler, **options)
 
 
+def test_nothing_is_said_under_the_scheduler_that_allows_for_it(tmp_path):
+    analysis = search(tmp_path, scheduler="auto")
+    assert MISLED not in closing_summary(analysis.view, has_tensorboard=False)
+    assert analysis.best_result["loss"] < 0.11
+
+
 def test_the_summary_and_the_report_give_the_evidence_and_the_fix(tmp_path):
     analysis = search(tmp_path)
     [note] = advice_on(analysis.view)

@@ -20,6 +20,13 @@ class TestFifo(SchedulerContract):
         return schedulers.FIFOScheduler()
 
 
+class TestAuto(SchedulerContract):
+    explains_stops = True
+
+    def make_scheduler(self):
+        return schedulers.AutoScheduler()
+
+
 class TestStoppingAsha(SchedulerContract):
     explains_stops = True
 

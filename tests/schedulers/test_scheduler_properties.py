@@ -35,6 +35,7 @@ halving = {
     "stop_last_trials": st.booleans(),
 }
 SETTINGS = {
+    "auto": {"time_attr": clocks, "grace_period": st.integers(0, 3)},
     "asha": {
         **halving,
         "grace_period": st.integers(1, 2),

@@ -40,7 +40,7 @@ _CONFIGS_IN_TEXT = 10
     help="Change a setting, such as num_samples=50 or config.lr=0.01. May be repeated.",
 )
 @click.option("--executor", metavar="NAME", help="Where trials run: local, inline or ray.")
-@click.option("--scheduler", metavar="NAME", help="Such as asha, or '{type: asha, max_t: 27}'.")
+@click.option("--scheduler", metavar="NAME", help="Such as auto, or '{type: asha, max_t: 27}'.")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its trials. Import and start nothing.")
 @json_option
 def run(

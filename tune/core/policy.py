@@ -63,6 +63,8 @@ class RunContext:
     """The results' keys and values at which a trial is fully trained: `max_t` first, then the `stop` dict."""
     time_attr: str | None = None
     """The key on which the scheduler has its rungs, if it has any."""
+    revisits_stopped: bool = False
+    """For the scheduler: whether the searcher comes back near a stopped config that may have ended well."""
     notify: Callable[[str], None] = warnings.warn
     """Tells the user something, once. It may be called from any thread."""
     load_history: Callable[[str], EventStream] = _cannot_load_events

@@ -142,7 +142,8 @@ def _set_up(spec: ExperimentSpec, context: RunContext) -> RunContext:
     with about("search_alg"):
         _check_mode(spec.search_alg, context.objectives)
         spec.search_alg.setup(context)
-        context = replace(context, space=spec.search_alg._whole_space(context.space))
+        space = spec.search_alg._whole_space(context.space)
+        context = replace(context, space=space, revisits_stopped=spec.search_alg._revisits_stopped)
     with about("scheduler"):
         _check_mode(spec.scheduler, context.objectives)
         spec.scheduler.setup(context)

@@ -30,7 +30,7 @@ _ADVICE = {
         "The searcher is `search_alg='auto'`, or another such as 'random' or 'tpe'. "
         "An Optuna sampler is an argument of the searcher 'optuna'."
     ),
-    "pruner early_terminate early_stopping": "A scheduler stops bad trials early: `scheduler='asha'`.",
+    "pruner early_terminate early_stopping": "A scheduler stops bad trials early: `scheduler='auto'`.",
     "study_name experiment_name project": "The experiment's name is `name='study'`.",
     "storage output_dir log_dir logdir directory": "Results go to a folder: `storage_path='results'`.",
     "load_if_exists": "Write `resume=True`.",

@@ -1,0 +1,232 @@
+"""Early stopping by forecasts of where each curve will end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, ndtr
+
+from tune.core.checks import NonNegative, checks_arguments
+from tune.core.errors import ConfigError
+from tune.core.events import Event, Reported
+from tune.core.policy import RunContext
+from tune.core.ranking import Objective
+from tune.core.result import ITERATION, Result
+from tune.core.state import trial_id_for
+from tune.core.trial import Decision, Trial
+from tune.models.acquisition import log_expected_improvement
+from tune.models.arrays import Indices
+from tune.models.threads import one_blas_thread
+from tune.schedulers import _sentences as words
+from tune.schedulers._timed import LimitedScheduler
+from tune.search._forecasts import Forecaster, curves_to_learn, horizon, levels, octaves_to_judge
+from tune.search._search_data import ConfigStatus, Observation, Replicate, SearchData, octave_of
+from tune.views.text import moment
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """What a trial needs to go on."""
+
+    chance: float
+    """With this chance of winning, it always does."""
+    chance_if_ahead: float
+    """The same, while it leads its rival step for step."""
+    bar: float
+    """Otherwise it must, after an eighth of its steps, keep this share of the worth that it began with."""
+
+
+_BOLD = _Rule(chance=0.4, chance_if_ahead=0.05, bar=0.5)
+_CAREFUL = _Rule(chance=0.1, chance_if_ahead=0.02, bar=0.2)
+"""For a config that is lost for good once it is stopped."""
+_TRIALS_TO_REVISIT = 8
+_LEAST_CHANCE = 0.1
+"""Times the share of its training that a trial has had. With less, it stops whatever it was worth before."""
+_BAR_GROWTH = 0.35
+"""The bar rises with this power of the steps, since the next look at a young trial costs little."""
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """How a trial stands against the rival that it is least likely to beat."""
+
+    rival: Observation
+    chance: float
+    worth: float
+    """The log of its expected improvement, less the same before it had reported."""
+
+
+class AutoScheduler(LimitedScheduler):
+    """Stops a trial when its curve is forecast to end behind. It needs no settings and no checkpoints.
+
+    It learns from the run itself how long training is, and how far early steps can be trusted.
+
+    Args:
+        time_attr: The key of the results that measures training. It must not go down.
+        metric, mode: What to compare. By default the run's.
+        max_t: Where a trial is fully trained. By default that is left to `stop`, or to the trainable.
+        grace_period: No trial is stopped before this, for instance during a warm-up.
+
+    Example:
+        how = {"search_alg": "auto", "scheduler": "auto", "num_samples": 50}
+        tune.run(train, config=space, metric="loss", mode="min", **how)
+    """
+
+    @checks_arguments
+    def __init__(
+        self,
+        time_attr: str = ITERATION,
+        metric: str | None = None,
+        mode: str | None = None,
+        max_t: float | None = None,
+        grace_period: NonNegative = 0,
+    ) -> None:
+        super().__init__(time_attr, metric, mode, max_t, stop_last_trials=True)
+        self.grace_period = grace_period
+        if self.max_t is not None and grace_period >= self.max_t:
+            raise ConfigError(
+                f"grace_period ({grace_period}) is not below max_t ({max_t}), so no trial could be stopped. "
+                "Lower grace_period or raise max_t."
+            )
+
+    def _choose_objectives(self) -> tuple[Objective, ...]:
+        return self._own_objectives()
+
+    def _first_judgement(self) -> tuple[str, float]:
+        return "grace_period", self.grace_period or -math.inf
+
+    def setup(self, context: RunContext) -> None:
+        super().setup(context)
+        self._data = SearchData(
+            context, context.space, self._objectives, lambda trial: True, time_attr=self.time_attr
+        )
+        self._stopped: dict[int, str] = {}
+        """By config, the first of its seeds that was stopped."""
+
+    def observe(self, event: Event, trial: Trial | None) -> None:
+        super().observe(event, trial)
+        self._data.observe(event, trial)
+        if trial is not None and isinstance(event, Reported) and event.explanation:
+            self._stopped.setdefault(trial.config_id, trial.trial_id)
+
+    def decide(self, trial: Trial, result: Result) -> Decision:
+        return Decision.CONTINUE if self.explain(trial, result) is None else Decision.STOP
+
+    def explain(self, trial: Trial, result: Result) -> str | None:
+        step = self._scored_time(result)
+        if step is None or step <= 0 or step < self.grace_period:
+            return None
+        if (known := self._data.observation_of(trial.trial_id)) is None:
+            return None
+        observation, replicate = known
+        # A trial is judged each time that its steps double, and where the grace period ends.
+        if octave_of(step) in replicate.octaves and replicate.step >= self.grace_period:
+            return None
+        self._data.refresh()
+        end = horizon(self._data, step)
+        may_be_last = not replicate.octaves and step >= self._data.lengths.max()
+        if may_be_last or octave_of(step) not in octaves_to_judge(end):
+            return None
+        when = f"At {moment(self.time_attr, step)}"
+        if (sibling := self._stopped.get(trial.config_id, trial.trial_id)) != trial.trial_id:
+            return f"{when} it followed {sibling}, which had the same config on another seed and was stopped."
+        if any(each is not replicate and each.step >= step for each in observation.replicates):
+            return None  # Its config has been let through here.
+        # A metric may be undefined at first in every trial.
+        if octave_of(step) not in self._data.octaves or not len(rivals := self._rivals(observation, step)):
+            return None
+        if self._has_diverged(result):
+            return words.diverged(self._objectives, result)
+        replicate = self._data.extended(replicate, result)
+        if octave_of(step) not in replicate.octaves:
+            return f"{when} {self._scores(result)}, so it had diverged."
+        with one_blas_thread():
+            outlook = self._outlook(observation, replicate, rivals, end)
+        if outlook is None or _goes_on(outlook, replicate, step / end, self._rule_for(trial)):
+            return None
+        return f"{when} {self._scores(result)}. {self._comparison(outlook, step)}"
+
+    def _rule_for(self, trial: Trial) -> _Rule:
+        """Bold only while the searcher could make up for a wrong stop."""
+        to_come = math.inf if self._planned is None else self._planned - trial.number - 1
+        return _BOLD if self.context.revisits_stopped and to_come >= _TRIALS_TO_REVISIT else _CAREFUL
+
+    def _rivals(self, observation: Observation, step: float) -> Indices:
+        """The configs that could win instead: finished ones, and running ones that have come as far.
+
+        So the trial that is furthest goes on until one has finished.
+        """
+        data = self._data
+        is_as_far = (data.statuses == ConfigStatus.PENDING) & (data.lengths >= step)
+        could_win = (is_as_far | (data.statuses == ConfigStatus.FINAL)) & (data.lengths > 0)
+        could_win &= (data.scores[:, len(self._objectives) :] <= 0).all(axis=1)
+        could_win[observation.index] = False
+        return np.flatnonzero(could_win)
+
+    def _outlook(
+        self, observation: Observation, replicate: Replicate, rivals: Indices, end: float
+    ) -> _Outlook | None:
+        data = self._data
+        octave = octave_of(replicate.step)
+        own = {each: losses for each, (_, losses) in replicate.octaves.items()} | {octave: replicate.smoothed}
+        octaves = levels(data, end, octave)
+        learnt = curves_to_learn(data, without=observation.index)
+        if not (data.lengths[learnt] >= 2.0**octave).any():
+            return None
+        rows = data.rows[[observation.index] * 2]
+        is_running = data.statuses[rivals] == ConfigStatus.PENDING
+        # By objective: the trial's end as seen now and before it began, and each rival's end.
+        beliefs = np.empty((2, 2, len(self._objectives)))
+        targets = np.empty((len(rivals), len(self._objectives)))
+        for column in range(len(self._objectives)):
+            forecaster = Forecaster(data, column, octaves, end, learnt, own)
+            running = rivals[is_running]
+            curves = [forecaster.curve(own), forecaster.curve({}), forecaster.curves(running)]
+            mean, sd = forecaster.ends(np.vstack([rows, data.rows[running]]), np.vstack(curves))
+            beliefs[:, :, column] = mean[:2], sd[:2]
+            targets[:, column] = forecaster.scale.scaled(data.smoothed[rivals, column])
+            targets[is_running, column] = mean[2:]
+        means, sds = beliefs[:, :, None]
+        # To be on the front, it has to beat each rival by some objective.
+        chances = 1 - ndtr((means[0] - targets) / sds[0]).prod(axis=1)
+        gains = logsumexp(log_expected_improvement(means, sds, targets), axis=2).min(axis=1)
+        hardest = int(np.lexsort((targets.sum(axis=1), chances))[0])
+        rival = data.observations[rivals[hardest]]
+        return _Outlook(rival, float(chances[hardest]), float(gains[0] - gains[1]))
+
+    def _scores(self, result: Result) -> str:
+        return words.scores(self._objectives, [objective.loss(result) for objective in self._objectives])
+
+    def _comparison(self, outlook: _Outlook, step: float) -> str:
+        """It quotes what the rival reported. The forecast's own figures are too rough to print."""
+
+        def shown(losses: Sequence[float]) -> str:
+            return " and ".join(map(words.shown, self._objectives, losses))
+
+        rival = outlook.rival
+        furthest = max(rival.replicates, key=lambda each: each.step)
+        then = [scores for level, (_, scores) in furthest.curve.items() if level // 2 == octave_of(step)]
+        facts = [f"had {shown(then[0])} there"] if then else []
+        if rival.status is ConfigStatus.FINAL:
+            facts.append(f"ended at {shown(self._data.scores[rival.index].tolist())}")
+        chance = "under 1%" if outlook.chance < 0.01 else f"{outlook.chance:.0%}"
+        name = trial_id_for(rival.number or 0)
+        return (
+            f"The one to beat, {name}, {' and '.join(facts or ['was further on'])}. "
+            f"By the curves so far, the chance of ending better was {chance}."
+        )
+
+
+def _goes_on(outlook: _Outlook, replicate: Replicate, share: float, rule: _Rule) -> bool:
+    """A new trial would be worth about what this one was before it began, so that sets the bar."""
+    octave = octave_of(replicate.step)
+    rivals = [each.octaves[octave][1] for each in outlook.rival.replicates if octave in each.octaves]
+    is_ahead = bool(rivals) and bool((replicate.smoothed < np.mean(rivals, axis=0)).any())
+    if outlook.chance > (rule.chance_if_ahead if is_ahead else rule.chance):
+        return True
+    return outlook.chance > _LEAST_CHANCE * share and outlook.worth > math.log(
+        rule.bar * (8 * share) ** _BAR_GROWTH
+    )
