@@ -146,6 +146,9 @@ def digits():
                 examples / "digits.yaml",
                 "--set",
                 f"storage_path={folder}",
+                # The peers are handed their configs and stops, so ours are not modelled either.
+                "--set=search_alg=random",
+                "--scheduler={type: asha, max_t: 18, grace_period: 2, reduction_factor: 3}",
             ],
             check=True,
             capture_output=True,

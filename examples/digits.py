@@ -33,7 +33,7 @@ def train(config):
             alpha=config["weight_decay"],
             batch_size=config["batch_size"],
         )  # It draws from numpy's global generator, which is seeded for each trial.
-    while True:  # The scheduler ends the trial.
+    while True:  # The scheduler or `stop` ends the trial.
         for _ in range(EPOCHS_PER_STEP):
             model.partial_fit(images, labels, classes=range(10))
         tune.report(

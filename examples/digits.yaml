@@ -5,7 +5,9 @@ digits:
   mode: max
   num_samples: 24
   seed: 0
-  scheduler: {type: asha, max_t: 18, grace_period: 2, reduction_factor: 3}
+  search_alg: auto
+  scheduler: auto
+  stop: {training_iteration: 18}
   keep_checkpoints_num: 1
   config:
     lr: {loguniform: [3e-4, 3e-2]}

@@ -4,7 +4,9 @@ metric: loss
 mode: min
 num_samples: 20
 seed: 0
-scheduler: {type: asha, max_t: 27, grace_period: 3, reduction_factor: 3}
+search_alg: auto
+scheduler: auto
+stop: {training_iteration: 27}
 keep_checkpoints_num: 1
 config:
   lr: {loguniform: [1e-3, 0.3]}

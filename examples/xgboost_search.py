@@ -1,4 +1,4 @@
-"""XGBoost on scikit-learn's breast cancer data. A model of the results so far chooses each config.
+"""XGBoost on the breast cancer data. Models of the results so far choose configs and stop trials.
 
 python examples/xgboost_search.py
 """
@@ -49,6 +49,7 @@ def main():
         mode="min",
         num_samples=args.samples,
         search_alg="auto",
+        scheduler="auto",
         name="xgboost_search",
         seed=0,
     )

@@ -10,11 +10,11 @@ import tune
 RAYS_EXAMPLES = Path(importlib.util.find_spec("ray").origin).parent / "tune" / "examples"
 
 
-def test_pytorch_with_asha(examples, python):
-    printed = python(examples / "pytorch_asha.py", "--samples", 6, "--epochs", 4)
-    trials = tune.ExperimentAnalysis("tune_results/pytorch_asha").trials
-    assert [trial.status for trial in trials] == ["TERMINATED"] * 6
-    assert {trial.stop_reason for trial in trials} == {"max_t", "scheduler"}
+def test_pytorch_with_early_stopping(examples, python):
+    printed = python(examples / "pytorch_digits.py", "--samples", 12, "--epochs", 6)
+    trials = tune.ExperimentAnalysis("tune_results/pytorch_digits").trials
+    assert [trial.status for trial in trials] == ["TERMINATED"] * 12
+    assert {trial.stop_reason for trial in trials} == {"stop", "scheduler"}
     assert float(printed.split()[-1]) > 0.85
 
 
@@ -31,8 +31,9 @@ def test_lightning_with_pbt_applies_each_mutated_rate(examples, python):
 
 def test_xgboost_with_a_model_based_searcher(examples, python):
     printed = python(examples / "xgboost_search.py", "--samples", 10, "--rounds", 10)
-    trials = tune.ExperimentAnalysis("tune_results/xgboost_search").trials
-    assert [trial.last_result["training_iteration"] for trial in trials] == [10] * 10
+    analysis = tune.ExperimentAnalysis("tune_results/xgboost_search")
+    assert sorted({trial.stop_reason for trial in analysis.trials}) == ["completed", "scheduler"]
+    assert len(analysis.trials) == 10 and analysis.best_result["training_iteration"] == 10
     assert float(printed.split()[-1]) > 0.9
 
 

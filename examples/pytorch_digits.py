@@ -1,6 +1,6 @@
-"""A PyTorch network on scikit-learn's digits, with DataLoader workers. ASHA stops the weak trials early.
+"""A PyTorch network on scikit-learn's digits, with DataLoader workers. Weak trials are stopped early.
 
-python examples/pytorch_asha.py
+python examples/pytorch_digits.py
 """
 
 import argparse
@@ -11,7 +11,6 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import tune
-from tune.schedulers import ASHAScheduler
 
 
 def network(width):
@@ -33,7 +32,7 @@ def train(config, training, validation):
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state["optimizer"]["state"]})
     # The workers are children of the trial, and end with it.
     batches = DataLoader(training, config["batch_size"], shuffle=True, num_workers=2, persistent_workers=True)
-    while True:  # Until the scheduler stops it.
+    while True:  # Until the scheduler or `stop` ends it.
         for images, labels in batches:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), labels).backward()
@@ -65,9 +64,11 @@ def main():
         metric="accuracy",
         mode="max",
         num_samples=args.samples,
-        scheduler=ASHAScheduler(max_t=args.epochs, reduction_factor=3),
+        search_alg="auto",
+        scheduler="auto",
+        stop={"training_iteration": args.epochs},
         keep_checkpoints_num=1,
-        name="pytorch_asha",
+        name="pytorch_digits",
         seed=0,
     )
     best = network(analysis.best_config["width"])
