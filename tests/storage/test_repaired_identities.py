@@ -10,16 +10,21 @@ from tune.storage.repair import repair
 
 
 def identities(analysis):
-    return [(trial.role, trial.config_id, trial.replicate, trial.seed) for trial in analysis.trials]
+    return [
+        (trial.role, trial.config_id, trial.replicate, trial.seed, trial.is_baseline)
+        for trial in analysis.trials
+    ]
 
 
 @pytest.mark.parametrize(
     ("seeds", "lost"), [(seeds, lost) for seeds in (1, 2) for lost in range(3 * seeds + 4)]
 )
-def test_a_lost_trial_is_counted_with_its_own_config(run_here, seeds, lost):
+@pytest.mark.parametrize("baseline", [None, {"x": 3}])
+def test_a_lost_trial_is_counted_with_its_own_config(run_here, seeds, lost, baseline):
     before = run_here(
         lambda config: config["x"] + tune.get_context().seed / 2**40,
         config={"x": tune.grid_search([3, 1, 2])},
+        baseline=baseline,
         mode="min",
         seeds_per_config=seeds,
         confirm={"top": 2, "repeats": 2},

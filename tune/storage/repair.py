@@ -183,9 +183,18 @@ class _Mender:
             role, config_id, replicate = self._place_of_next(config, seeds)
             seed = trial_seed(run_seed, role, config_id, replicate, seeds)
             self._without_config.append(trial_id)
-            self._append(
-                ev.TrialCreated(event.time, trial_id, config, seed, config_id, {"cpu": 1}, replicate, role)
+            created = ev.TrialCreated(
+                event.time, trial_id, config, seed, config_id, {"cpu": 1}, replicate, role
             )
+            self._append(replace(created, is_baseline=self._is_baseline(role, config_id, replicate)))
+
+    def _is_baseline(self, role: Role, config_id: int, replicate: int) -> bool:
+        """Of the next trial. A baseline that is owed is the first config to be created."""
+        if role == "confirmation":
+            return config_id == self.state.baselines.config_id
+        if not replicate:
+            return self.state.baselines.is_owed
+        return any(trial.is_baseline for trial in self.state.trials if trial.config_id == config_id)
 
     def _place_of_next(self, config: dict[str, Any], seeds_per_config: int) -> tuple[Role, int, int]:
         """Its role, config id and replicate. Wrong ones would put its score into another config's mean."""
