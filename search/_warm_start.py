@@ -194,8 +194,9 @@ class WarmStart:
             for item in self._space.parameters
             if has_path(config, item.path)
         }
+        values = f" with {pairs(searched)}" if searched else ""
         self._context.notify(
             f"No trial of this run is as good as {trial_id_for(best.there.number or 0)} of "
-            f"{best.experiment.path}, which has {scores} with {pairs(searched)}. This run's results hold "
+            f"{best.experiment.path}, which has {scores}{values}. This run's results hold "
             "only its own trials, so take that config and its checkpoint from there."
         )
