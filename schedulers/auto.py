@@ -11,12 +11,13 @@ from scipy.special import logsumexp, ndtr
 
 from tune.core.checks import NonNegative, checks_arguments
 from tune.core.errors import ConfigError
-from tune.core.events import Event, Reported
+from tune.core.events import Event
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
 from tune.core.result import ITERATION, Result
 from tune.core.state import trial_id_for
-from tune.core.trial import Decision, Trial
+from tune.core.stopper import reaches
+from tune.core.trial import Decision, StopReason, Trial
 from tune.models.acquisition import log_expected_improvement
 from tune.models.arrays import Indices
 from tune.models.threads import one_blas_thread
@@ -101,16 +102,29 @@ class AutoScheduler(LimitedScheduler):
     def setup(self, context: RunContext) -> None:
         super().setup(context)
         self._data = SearchData(
-            context, context.space, self._objectives, lambda trial: True, time_attr=self.time_attr
+            context, context.space, self._objectives, lambda trial: True, self.time_attr, self._ended_short
         )
         self._stopped: dict[int, str] = {}
         """By config, the first of its seeds that was stopped."""
 
+    def _ended_short(self, trial: Trial) -> bool:
+        """Whether it ended at a limit that a resume has raised. It then shows nothing of today's end."""
+        then = trial.conditions
+        now = self.context.conditions
+        if then is None or now is None or then.limits == now.limits:
+            return False
+        was_limited = trial.stop_reason is not StopReason.COMPLETED
+        return was_limited and not reaches(trial.last_result, self.context.limits)
+
     def observe(self, event: Event, trial: Trial | None) -> None:
         super().observe(event, trial)
         self._data.observe(event, trial)
-        if trial is not None and isinstance(event, Reported) and event.explanation:
+        if trial is None:
+            return
+        if trial.stop_explanation:
             self._stopped.setdefault(trial.config_id, trial.trial_id)
+        elif self._stopped.get(trial.config_id) == trial.trial_id:
+            del self._stopped[trial.config_id]  # It failed as it stopped, and a retry may go further.
 
     def decide(self, trial: Trial, result: Result) -> Decision:
         return Decision.CONTINUE if self.explain(trial, result) is None else Decision.STOP
@@ -140,6 +154,7 @@ class AutoScheduler(LimitedScheduler):
             return None
         if self._has_diverged(result):
             return words.diverged(self._objectives, result)
+        opens_octave = octave_of(step) not in replicate.octaves
         replicate = self._data.extended(replicate, result)
         if octave_of(step) not in replicate.octaves:
             return f"{when} {self._scores(result)}, so it had diverged."
@@ -147,7 +162,7 @@ class AutoScheduler(LimitedScheduler):
             outlook = self._outlook(observation, replicate, rivals, end)
         if outlook is None or _goes_on(outlook, replicate, step / end, self._rule_for(trial)):
             return None
-        return f"{when} {self._scores(result)}. {self._comparison(outlook, step)}"
+        return f"{when} {self._scores(result)}. {self._comparison(outlook, step if opens_octave else None)}"
 
     def _rule_for(self, trial: Trial) -> _Rule:
         """Bold only while the searcher could make up for a wrong stop."""
@@ -162,6 +177,7 @@ class AutoScheduler(LimitedScheduler):
         data = self._data
         is_as_far = (data.statuses == ConfigStatus.PENDING) & (data.lengths >= step)
         could_win = (is_as_far | (data.statuses == ConfigStatus.FINAL)) & (data.lengths > 0)
+        could_win &= np.isfinite(data.scores[:, : len(self._objectives)]).all(axis=1)
         could_win &= (data.scores[:, len(self._objectives) :] <= 0).all(axis=1)
         could_win[observation.index] = False
         return np.flatnonzero(could_win)
@@ -200,22 +216,26 @@ class AutoScheduler(LimitedScheduler):
     def _scores(self, result: Result) -> str:
         return words.scores(self._objectives, [objective.loss(result) for objective in self._objectives])
 
-    def _comparison(self, outlook: _Outlook, step: float) -> str:
-        """It quotes what the rival reported. The forecast's own figures are too rough to print."""
+    def _comparison(self, outlook: _Outlook, step: float | None) -> str:
+        """It quotes what the rival reported. The forecast's own figures are too rough to print.
+
+        `step` is None within an octave, where the rival's score has not been kept.
+        """
 
         def shown(losses: Sequence[float]) -> str:
             return " and ".join(map(words.shown, self._objectives, losses))
 
         rival = outlook.rival
         furthest = max(rival.replicates, key=lambda each: each.step)
-        then = [scores for level, (_, scores) in furthest.curve.items() if level // 2 == octave_of(step)]
+        octave = None if step is None else octave_of(step)
+        then = [scores for level, (_, scores) in furthest.curve.items() if level // 2 == octave]
         facts = [f"had {shown(then[0])} there"] if then else []
         if rival.status is ConfigStatus.FINAL:
             facts.append(f"ended at {shown(self._data.scores[rival.index].tolist())}")
         chance = "under 1%" if outlook.chance < 0.01 else f"{outlook.chance:.0%}"
         name = trial_id_for(rival.number or 0)
         return (
-            f"The one to beat, {name}, {' and '.join(facts or ['was further on'])}. "
+            f"The one to beat, {name}, {' and '.join(facts or ['had come as far'])}. "
             f"By the curves so far, the chance of ending better was {chance}."
         )
 

@@ -71,6 +71,8 @@ class Replicate:
     octaves: dict[int, tuple[int, Scores]] = field(default_factory=dict)
     """By octave, the index and the smoothed losses of the first finite result there."""
     step: float = 0.0
+    has_clock: bool = False
+    """Whether `step` is what the trial reported. Otherwise it counts results."""
     seconds: float = 0.0
 
 
@@ -135,9 +137,14 @@ class SearchData:
         objectives: Sequence[Objective],
         keeps_outside: Callable[[Trial], bool] = lambda trial: False,
         time_attr: str | None = None,
+        ended_short: Callable[[Trial], bool] = lambda trial: False,
     ) -> None:
-        """A trial for which `keeps_outside` holds counts even outside the space, as the nearest row."""
+        """A trial for which `keeps_outside` holds counts even outside the space, as the nearest row.
+
+        A finished one for which `ended_short` holds counts as stopped early.
+        """
         self._keeps_outside = keeps_outside
+        self._ended_short = ended_short
         self.space = space
         self.objectives = tuple(objectives)
         self.encoding = Encoding(space)
@@ -222,6 +229,8 @@ class SearchData:
                 del self._by_trial[trial.trial_id]
         replicate.seconds = trial.progress.seconds
         replicate.status = _status(trial, replicate, len(self.objectives))
+        if replicate.status is ConfigStatus.FINAL and self._ended_short(trial):
+            replicate.status = ConfigStatus.EARLY
         replicate.has_ended = trial.is_finished or trial.trial_id not in self._by_trial
 
     def observation_of(self, trial_id: str) -> tuple[Observation, Replicate] | None:
@@ -379,7 +388,11 @@ class SearchData:
         replicate.results = index + 1
         if max(scores[: len(self.objectives)]) <= _LARGEST:
             step = lookup(result, self._time_attr)
-            replicate.step = step if isinstance(step, int | float) and abs(step) < _LARGEST else index + 1
+            if isinstance(step, int | float) and abs(step) < _LARGEST:
+                replicate.step = step
+                replicate.has_clock = True
+            elif not replicate.has_clock:  # A returned result often lacks the clock.
+                replicate.step = index + 1
             level = _level_of(replicate.step)
             replicate.curve.setdefault(level, (index, replicate.latest))
             low = replicate.lows[level] = min(scores[0], replicate.lows.get(level, math.inf))

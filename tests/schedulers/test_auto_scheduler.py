@@ -234,3 +234,61 @@ def test_a_resume_stops_the_same_trials_as_an_unbroken_run(tmp_path):
 def test_it_goes_on_deciding_with_more_curves_than_it_learns_from(tmp_path):
     run = simulate(tmp_path, "auto", falling, num_samples=300, stop={STEPS: 16}, workers=150)
     assert run.analysis.best_config["x"] == best_x(run) and sum(run.steps) < 0.35 * 300 * 16
+
+
+def test_a_returned_result_without_the_clock_does_not_lengthen_training(tmp_path):
+    def by_batches(config, step, previous):
+        if step % 10 == 0:
+            return {"epoch": step // 10, "loss": config["x"] + 10 / step}
+        return {"loss": config["x"] + 10 / 200} if step == 201 else {"train_loss": 0}
+
+    plain = simulate(tmp_path, AutoScheduler("epoch"), ending_at(200, by_batches), num_samples=12, name="a")
+    run = simulate(tmp_path, AutoScheduler("epoch"), ending_at(201, by_batches), num_samples=12)
+    assert [min(steps, 200) for steps in run.steps] == plain.steps and min(run.steps) == 10
+
+
+def test_a_running_trial_that_has_diverged_is_no_rival(tmp_path):
+    def hot(config, step, previous):
+        return {"loss": NAN if config["x"] == 0 and step > 4 else config["x"] + 1 / step}
+
+    executor = SimulatedExecutor(2, step_time=lambda config: 6 if config["x"] else 1)
+    config = {"x": tune.grid_search([0, 0.5])}
+    run = simulate(tmp_path, "auto", hot, config=config, executor=executor, stop={STEPS: 50})
+    assert run.analysis.best_config["x"] == 0.5 and run.analysis.best_trial.is_trained_in_full
+
+
+def test_a_limit_that_a_resume_raises_is_the_new_end_even_without_checkpoints(tmp_path):
+    def search(rates, limit, **options):
+        options |= {"config": {"rate": tune.grid_search(rates)}, "stop": {STEPS: limit}}
+        return simulate(tmp_path, "auto", boosting, executor=SimulatedExecutor(checkpoint_every=0), **options)
+
+    search([0.5, 0.4, 0.3], 10)
+    run = search([0.5, 0.4, 0.3, 0.03], 200, resume=True)
+    assert run.steps == [10, 10, 10, 200] and run.analysis.best_config["rate"] == 0.03
+
+
+def test_a_stop_that_a_retry_undoes_does_not_end_the_other_seeds(run_here, tmp_path):
+    crashed = tmp_path / "crashed"
+
+    def train(config):
+        is_unlucky = config["x"] == 0 and not crashed.exists()
+        try:
+            for step in range(1, 21):
+                tune.report(loss=config["x"] + 1 / step + 9 * is_unlucky)
+        finally:
+            if is_unlucky:
+                crashed.touch()
+                raise RuntimeError("It fails while it cleans up.")
+
+    options = {"metric": "loss", "mode": "min", "seeds_per_config": 2, "max_failures": 1}
+    config = {"x": tune.grid_search([1, 0])}
+    analysis = run_here(train, config=config, scheduler="auto", executor="inline", **options)
+    assert [trial.failures for trial in analysis.trials] == [0, 0, 1, 0]
+    assert all(trial.is_trained_in_full for trial in analysis.trials)
+
+
+def test_a_stop_at_the_end_of_the_grace_period_quotes_no_score_from_another_step(tmp_path):
+    config = {"x": tune.grid_search([0, 5])}
+    run = simulate(tmp_path, AutoScheduler(grace_period=7), falling, config=config, stop={STEPS: 12})
+    assert run.steps == [12, 7]
+    assert "The one to beat, trial_00000, ended at" in run.trials[1].stop_explanation
