@@ -20,16 +20,33 @@ def _domain(axis):
     return (tune.lograndint if axis.log else tune.randint)(axis.low, axis.high + 1)
 
 
+def _nested(space, axes):
+    """Moves each parameter that depends on a choice into the options that use it."""
+    for parent in {axis.when[0] for axis in axes if axis.when}:
+        children = {
+            f"x{index}": axis for index, axis in enumerate(axes) if axis.when and axis.when[0] == parent
+        }
+        options = [
+            {f"x{parent}": str(option)}
+            | {name: _domain(axis) for name, axis in children.items() if option in axis.when[1]}
+            for option in range(axes[parent].high + 1)
+        ]
+        space = {name: domain for name, domain in space.items() if name not in children}
+        space[f"x{parent}"] = tune.choice(options)
+    return space
+
+
 class OurTuner:
     """`name` is a searcher's, with `+asha` or `+auto` added for a scheduler.
 
     With `+auto-untold`, the run has no limit, so the scheduler must find out how long training is.
+    With `-nested` after the searcher, it is told of conditions. Otherwise every tuner sets all parameters.
     `earlier` has for each experiment of a warm start its configs and losses.
     """
 
     def __init__(self, name, axes, seed, objectives=1, epochs=None, baseline=None, earlier=(), **run):
         searcher, _, scheduler = name.partition("+")
-        module, _, attribute = SEARCHERS[searcher].partition(":")
+        module, _, attribute = SEARCHERS[searcher.removesuffix("-nested")].partition(":")
         settings = {"warm_start": [str(index) for index in range(len(earlier))]} if earlier else {}
         self._searcher = getattr(importlib.import_module(module), attribute)(**settings)
         self._policies = [self._searcher]
@@ -45,8 +62,9 @@ class OurTuner:
         self._metrics = [f"loss{index}" for index in range(objectives)]
         self._now = 0.0
         self.events = []
+        space = {f"x{index}": _domain(axis) for index, axis in enumerate(axes)}
         context = RunContext(
-            space=Space({f"x{index}": _domain(axis) for index, axis in enumerate(axes)}),
+            space=Space(_nested(space, axes) if searcher.endswith("-nested") else space),
             objectives=tuple(Objective(metric, "min") for metric in self._metrics),
             seed=seed,
             limits={"training_iteration": epochs} if epochs and not name.endswith("-untold") else {},
@@ -66,7 +84,11 @@ class OurTuner:
         if self._baseline and not self._state.trials:
             return self._start(self._config(self._baseline), is_baseline=True), self._baseline
         suggestion = self._searcher.propose(len(self._state.trials))
-        x = [int(value) if isinstance(value, str) else value for value in suggestion.config.values()]
+        flat = {}
+        for name, value in suggestion.config.items():
+            flat |= value if isinstance(value, dict) else {name: value}
+        values = (flat.get(f"x{index}", axis.low) for index, axis in enumerate(self._axes))
+        x = [int(value) if isinstance(value, str) else value for value in values]
         return self._start(suggestion.config, search_note=dict(suggestion.note)), x
 
     def tell(self, trial_id, *losses, seconds=1.0):

@@ -26,6 +26,8 @@ class Axis(NamedTuple):
     low: float
     high: float
     log: bool = False
+    when: tuple[int, list[int]] | None = None
+    """The place of the choice that it depends on, and the options under which it has any effect."""
 
     def draw(self, generator):
         if self.kind != "float" and not self.log:

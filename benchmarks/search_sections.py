@@ -102,7 +102,9 @@ def sections(yahpo=None, for_choosing=False):
     samplers = {"tuners": ["auto", "optuna-tpe", "optuna-gp"], "seeds": 4, "marks": (10, 25, 50)}
     return known | {
         "lcbench": on_yahpo("Regret on LCBench", runs.short, **samplers),
-        "xgboost": on_yahpo("Regret on XGBoost", runs.short, scenario="rbv2_xgboost", **samplers),
+        "xgboost": on_yahpo(
+            "Regret on XGBoost", runs.short, scenario="rbv2_xgboost", also=("auto-nested",), **samplers
+        ),
         "lcbench-curves": on_yahpo(
             "Regret on LCBench's curves",
             runs.curves,

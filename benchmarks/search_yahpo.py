@@ -49,10 +49,16 @@ class Surrogate:
         self._task = self._parameters.pop(_TASK[scenario])["choices"][place]
         self.name = f"{scenario}-{self._task}"
         self.names = [name for name in self._parameters if name not in _FIXED]
-        self.axes = [_axis(self._parameters[name]) for name in self.names]
         self._boosters = {
             each["child"]: each.get("values") or [each["value"]] for each in space["conditions"]
         }
+        self.axes = [_axis(self._parameters[name])._replace(when=self._when(name)) for name in self.names]
+
+    def _when(self, name):
+        if name not in self._boosters:
+            return None
+        options = self._parameters["booster"]["choices"]
+        return self.names.index("booster"), [options.index(each) for each in self._boosters[name]]
 
     def _outputs(self, configs, **given):
         """`given` has a value for each config, in place of a fixed one."""
