@@ -221,3 +221,13 @@ def test_ties_agree_with_the_gain(scores):
     low, _ = verdict.gain_intervals[0]
     if not math.isnan(low):
         assert verdict.tied[verdict.finalists.index(verdict.baseline)] == (low <= 0)
+
+
+def test_a_run_that_is_still_to_confirm_is_not_told_to_pass_confirm(tmp_path):
+    analysis = run(tmp_path, line, three(), baseline={"x": 5}, confirm=True)
+    journal = Path(analysis.experiment_path) / "journal.jsonl"
+    records = journal.read_text().splitlines(keepends=True)
+    end_of_search = next(index for index, record in enumerate(records) if '"search_ended"' in record)
+    journal.write_text("".join(records[:end_of_search]))
+    summary = tune.ExperimentAnalysis(analysis.experiment_path).gain_over_baseline["summary"]
+    assert summary.endswith("luck. Before the run finishes, it will measure the real gain on fresh seeds.")

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from tune.analysis.verdict_text import figure
+from tune.core.events import RESUMABLE
 from tune.core.trial import Status
 from tune.views.baseline import Comparison, Outcome
 from tune.views.experiment import ExperimentView
@@ -180,6 +181,9 @@ def _can_confirm(view: ExperimentView) -> bool:
 
 
 def _how_to_measure(view: ExperimentView) -> str:
+    is_asked_for = view.run.settings.get("confirm") and _can_confirm(view)
+    if is_asked_for and (view.state.ended is None or view.state.ended.reason in RESUMABLE):
+        return "Before the run finishes, it will measure the real gain on fresh seeds."
     if _can_confirm(view):
         return f"To measure the real gain on fresh seeds, pass {_CONFIRM}."
     if view.state.is_population:
