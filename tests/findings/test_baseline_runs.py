@@ -368,3 +368,12 @@ def test_every_config_gets_the_same_splits_for_its_several_seeds(tmp_path):
     trials = run(tmp_path, seeds_of, X, num_samples=2, seeds_per_config=2).trials
     splits = [trial.last_result["split"] for trial in trials]
     assert splits[:2] == splits[2:] and splits[0] != splits[1]
+
+
+def test_a_number_given_as_text_is_refused_but_a_word_is_not(tmp_path):
+    with pytest.raises(tune.ConfigError, match=r"the text '1e-3' for 'x'.*Give the number 0\.001\."):
+        run(tmp_path, constant, X, baseline={"x": "1e-3"})
+    assert not list(tmp_path.iterdir())
+    space = {**X, "version": tune.choice(["1", "2"])}
+    given = {"x": "sqrt", "version": "3"}
+    assert run(tmp_path, constant, space, baseline=given).trials[0].config == given

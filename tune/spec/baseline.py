@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from tune.core.checks import refusal
 from tune.core.errors import ConfigError, did_you_mean, first_few, near_miss_hint
 from tune.search._given_points import nested
 from tune.space.constructors import uniform
-from tune.space.domains import Choice, Function, as_domain
+from tune.space.domains import Choice, Function, Numeric, as_domain
 from tune.space.errors import SpaceError
 from tune.space.paths import Path, children, path_name, rebuilt, value_at
 from tune.space.space import Space
@@ -139,6 +140,11 @@ class _Filler:
         if isinstance(choice := as_domain(part), Choice) and isinstance(value, dict):
             option = _option_meant(choice, value, path)
             return value if option is None else self.filled(option, value, path)
+        if isinstance(as_domain(part), Numeric) and _spells_a_number(value):
+            raise ConfigError(
+                f"baseline has the text {value!r} for {path_name(path)!r}, whose range holds numbers. "
+                f"Give the number {float(value):.12g}."
+            )
         if _is_branch(part) and isinstance(value, dict):
             return self._filled_dict(part, value, path)
         if isinstance(part, list | tuple) and isinstance(value, dict) and holds_domain(part):
@@ -198,6 +204,14 @@ def _constants(option: dict[Any, Any]) -> dict[str, Any]:
 def _contradicts(option: dict[Any, Any], value: dict[Any, Any]) -> bool:
     given = flatten(value)
     return any(name in given and not _is_same(given[name], each) for name, each in _constants(option).items())
+
+
+def _spells_a_number(value: Any) -> bool:
+    """PyYAML reads 1e-3 as text. Other text, such as "sqrt", may be what a library takes by default."""
+    try:
+        return isinstance(value, str) and math.isfinite(float(value))
+    except ValueError:
+        return False
 
 
 def _is_same(first: Any, second: Any) -> bool:
