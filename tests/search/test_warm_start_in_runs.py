@@ -223,3 +223,16 @@ def test_a_file_is_told_at_its_line_that_random_search_cannot_learn(tmp_path):
     )
     result = CliRunner().invoke(commands, ["run", str(file), "--dry-run"])
     assert result.exit_code and "exp.yaml:2" in result.output and "`search_alg: auto`" in result.output
+
+
+def test_a_name_or_a_config_in_place_of_a_folder_is_told_what_was_meant(run, tmp_path, monkeypatch):
+    old = run("old", 3)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    with pytest.raises(ConfigError) as refused:
+        run("new", 3, warm_start="old")
+    assert f"Did you mean {old.experiment_path}?" in str(refused.value)
+    for configs in (old.best_config, [old.best_config]):
+        with pytest.raises(ConfigError, match="Configs to try first go in baseline"):
+            run("new", 3, warm_start=configs)
+    assert not (tmp_path / "new").exists()

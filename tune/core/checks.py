@@ -87,7 +87,9 @@ def checked_folders(name: str, value: Any) -> list[str]:
     paths = [getattr(each, "experiment_path", each) for each in given]
     paths = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in paths]
     if not all(isinstance(each, str) and each and "\0" not in each for each in paths):
-        raise refusal(name, "the folder of an earlier experiment, or a list of them", value)
+        is_config = any(isinstance(each, Mapping) for each in paths)
+        advice = " Configs to try first go in baseline, or in a searcher's points_to_evaluate." * is_config
+        raise refusal(name, "the folder of an earlier experiment, or a list of them", value, advice)
     return sorted(paths) if isinstance(value, set | frozenset) else paths
 
 

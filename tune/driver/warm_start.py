@@ -71,6 +71,8 @@ def warm_start_of(
     # Paths are journalled from here, so that the project can move.
     storage = os.path.realpath(os.path.dirname(earlier.folder.path) if earlier else spec.storage_path)
     named = [_folder_at(path) for path in [*listed(searcher.warm_start), *listed(spec.warm_start)]]
+    if not earlier:
+        _refuse_bare_names(named, storage)
     if [] in (searcher.warm_start, spec.warm_start):
         inherited: Sequence[str] = []
     elif is_anew:
@@ -96,6 +98,14 @@ def _folder_at(path: str) -> str:
     """One spelling for each experiment, so that none counts twice."""
     path = os.path.expanduser(path)
     return os.path.realpath(os.path.dirname(path) if os.path.basename(path) == JOURNAL else path)
+
+
+def _refuse_bare_names(paths: list[str], storage: str) -> None:
+    """An experiment's name is easily given in place of its folder."""
+    for path in paths:
+        meant = ExperimentFolder(os.path.join(storage, os.path.basename(path)))
+        if not os.path.exists(path) and os.path.isfile(meant.journal):
+            raise ConfigError(f"warm_start cannot read {path}. It does not exist. Did you mean {meant.path}?")
 
 
 def _cannot_learn(searcher: object) -> ConfigError:
