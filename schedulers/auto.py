@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
 
 from tune.core.checks import NonNegative, checks_arguments
 from tune.core.errors import ConfigError
@@ -18,46 +16,16 @@ from tune.core.result import ITERATION, Result
 from tune.core.state import trial_id_for
 from tune.core.stopper import reaches
 from tune.core.trial import Decision, StopReason, Trial
-from tune.models.acquisition import log_expected_improvement
 from tune.models.arrays import Indices
 from tune.models.threads import one_blas_thread
 from tune.schedulers import _sentences as words
+from tune.schedulers._outlook import Outlook, goes_on, outlook_of
 from tune.schedulers._timed import LimitedScheduler
-from tune.search._forecasts import Forecaster, curves_to_learn, horizon, levels, octaves_to_judge
-from tune.search._search_data import ConfigStatus, Observation, Replicate, SearchData, octave_of
+from tune.search._forecasts import horizon, octaves_to_judge
+from tune.search._search_data import ConfigStatus, Observation, SearchData, octave_of
 from tune.views.text import moment
 
-
-@dataclass(frozen=True)
-class _Rule:
-    """What a trial needs to go on."""
-
-    chance: float
-    """With this chance of winning, it always does."""
-    chance_if_ahead: float
-    """The same, while it leads its rival step for step."""
-    bar: float
-    """Otherwise it must, after an eighth of its steps, keep this share of the worth that it began with."""
-
-
-_BOLD = _Rule(chance=0.4, chance_if_ahead=0.05, bar=0.5)
-_CAREFUL = _Rule(chance=0.1, chance_if_ahead=0.02, bar=0.2)
-"""For a config that is lost for good once it is stopped."""
 _TRIALS_TO_REVISIT = 8
-_LEAST_CHANCE = 0.1
-"""Times the share of its training that a trial has had. With less, it stops whatever it was worth before."""
-_BAR_GROWTH = 0.35
-"""The bar rises with this power of the steps, since the next look at a young trial costs little."""
-
-
-@dataclass(frozen=True)
-class _Outlook:
-    """How a trial stands against the rival that it is least likely to beat."""
-
-    rival: Observation
-    chance: float
-    worth: float
-    """The log of its expected improvement, less the same before it had reported."""
 
 
 class AutoScheduler(LimitedScheduler):
@@ -158,16 +126,15 @@ class AutoScheduler(LimitedScheduler):
         replicate = self._data.extended(replicate, result)
         if octave_of(step) not in replicate.octaves:
             return f"{when} {self._scores(result)}, so it had diverged."
+        to_come = math.inf if self._planned is None else self._planned - trial.number - 1
+        is_late = to_come < _TRIALS_TO_REVISIT
         with one_blas_thread():
-            outlook = self._outlook(observation, replicate, rivals, end)
-        if outlook is None or _goes_on(outlook, replicate, step / end, self._rule_for(trial)):
+            outlook = outlook_of(self._data, observation, replicate, rivals, end, keeps_a_spare=is_late)
+        # Bold only while the searcher could make up for a wrong stop.
+        is_bold = self.context.revisits_stopped and not is_late
+        if outlook is None or goes_on(self._data, replicate, outlook, end, is_bold=is_bold):
             return None
         return f"{when} {self._scores(result)}. {self._comparison(outlook, step if opens_octave else None)}"
-
-    def _rule_for(self, trial: Trial) -> _Rule:
-        """Bold only while the searcher could make up for a wrong stop."""
-        to_come = math.inf if self._planned is None else self._planned - trial.number - 1
-        return _BOLD if self.context.revisits_stopped and to_come >= _TRIALS_TO_REVISIT else _CAREFUL
 
     def _rivals(self, observation: Observation, step: float) -> Indices:
         """The configs that could win instead: finished ones, and running ones that have come as far.
@@ -182,41 +149,10 @@ class AutoScheduler(LimitedScheduler):
         could_win[observation.index] = False
         return np.flatnonzero(could_win)
 
-    def _outlook(
-        self, observation: Observation, replicate: Replicate, rivals: Indices, end: float
-    ) -> _Outlook | None:
-        data = self._data
-        octave = octave_of(replicate.step)
-        own = {each: losses for each, (_, losses) in replicate.octaves.items()} | {octave: replicate.smoothed}
-        octaves = levels(data, end, octave)
-        learnt = curves_to_learn(data, without=observation.index)
-        if not (data.lengths[learnt] >= 2.0**octave).any():
-            return None
-        rows = data.rows[[observation.index] * 2]
-        is_running = data.statuses[rivals] == ConfigStatus.PENDING
-        # By objective: the trial's end as seen now and before it began, and each rival's end.
-        beliefs = np.empty((2, 2, len(self._objectives)))
-        targets = np.empty((len(rivals), len(self._objectives)))
-        for column in range(len(self._objectives)):
-            forecaster = Forecaster(data, column, octaves, end, learnt, own)
-            running = rivals[is_running]
-            curves = [forecaster.curve(own), forecaster.curve({}), forecaster.curves(running)]
-            mean, sd = forecaster.ends(np.vstack([rows, data.rows[running]]), np.vstack(curves))
-            beliefs[:, :, column] = mean[:2], sd[:2]
-            targets[:, column] = forecaster.scale.scaled(data.smoothed[rivals, column])
-            targets[is_running, column] = mean[2:]
-        means, sds = beliefs[:, :, None]
-        # To be on the front, it has to beat each rival by some objective.
-        chances = 1 - ndtr((means[0] - targets) / sds[0]).prod(axis=1)
-        gains = logsumexp(log_expected_improvement(means, sds, targets), axis=2).min(axis=1)
-        hardest = int(np.lexsort((targets.sum(axis=1), chances))[0])
-        rival = data.observations[rivals[hardest]]
-        return _Outlook(rival, float(chances[hardest]), float(gains[0] - gains[1]))
-
     def _scores(self, result: Result) -> str:
         return words.scores(self._objectives, [objective.loss(result) for objective in self._objectives])
 
-    def _comparison(self, outlook: _Outlook, step: float | None) -> str:
+    def _comparison(self, outlook: Outlook, step: float | None) -> str:
         """It quotes what the rival reported. The forecast's own figures are too rough to print.
 
         `step` is None within an octave, where the rival's score has not been kept.
@@ -233,20 +169,9 @@ class AutoScheduler(LimitedScheduler):
         if rival.status is ConfigStatus.FINAL:
             facts.append(f"ended at {shown(self._data.scores[rival.index].tolist())}")
         chance = "under 1%" if outlook.chance < 0.01 else f"{outlook.chance:.0%}"
+        why = ", and a new trial promised more" * (outlook.chance >= 0.095)
         name = trial_id_for(rival.number or 0)
         return (
             f"The one to beat, {name}, {' and '.join(facts or ['had come as far'])}. "
-            f"By the curves so far, the chance of ending better was {chance}."
+            f"By the curves so far, the chance of ending better was {chance}{why}."
         )
-
-
-def _goes_on(outlook: _Outlook, replicate: Replicate, share: float, rule: _Rule) -> bool:
-    """A new trial would be worth about what this one was before it began, so that sets the bar."""
-    octave = octave_of(replicate.step)
-    rivals = [each.octaves[octave][1] for each in outlook.rival.replicates if octave in each.octaves]
-    is_ahead = bool(rivals) and bool((replicate.smoothed < np.mean(rivals, axis=0)).any())
-    if outlook.chance > (rule.chance_if_ahead if is_ahead else rule.chance):
-        return True
-    return outlook.chance > _LEAST_CHANCE * share and outlook.worth > math.log(
-        rule.bar * (8 * share) ** _BAR_GROWTH
-    )

@@ -17,7 +17,8 @@ _LATEST = 0.7
 """The share of training after which a stop saves too little."""
 _UNSEEN = 4.0
 """With no finished trial and no limit, training is taken to be this many times what has been seen."""
-_MOST_STRETCH = 8.0
+MOST_STRETCH = 8.0
+_ALIKE = 0.85
 _BEST_CURVES = 40
 _MOST_CURVES = 96
 """A forecast costs the cube of this."""
@@ -29,14 +30,29 @@ def horizon(data: SearchData, reached: float = 1e-9) -> float:
     `reached` is a step that some trial has come to, and that the data may not have yet.
     """
     furthest = float(data.lengths.max(initial=reached))
-    finished = data.lengths[(data.statuses == ConfigStatus.FINAL) & (data.lengths > 0)]
+    finished = _finished_lengths(data)
     if not len(finished):
         return max(furthest, data.limit or _UNSEEN * furthest)
+    if np.count_nonzero(finished == furthest) > 1:  # The trainable has a limit of its own.
+        return furthest
     # Trials that were stopped might have been longer still. The fewer have finished, the likelier that is.
     stretch = (furthest / float(finished.min())) ** min(3 / len(finished), 1)
     if len(finished) == 1 and data.limit:
-        stretch = _MOST_STRETCH
-    return max(furthest, min(furthest * min(stretch, _MOST_STRETCH), data.limit or math.inf))
+        stretch = MOST_STRETCH
+    return max(furthest, min(furthest * min(stretch, MOST_STRETCH), data.limit or math.inf))
+
+
+def lengths_vary(data: SearchData) -> bool:
+    """Whether trials end at different steps. With one finished, whether that ended short of the limit."""
+    finished = _finished_lengths(data)
+    if len(finished) == 1 and data.limit:
+        finished = np.append(finished, data.limit)
+    # By the lower quartile, so that a few configs that give up at once do not count.
+    return len(finished) > 1 and bool(np.quantile(finished, 0.25) < _ALIKE * finished.max())
+
+
+def _finished_lengths(data: SearchData) -> Array:
+    return np.asarray(data.lengths[(data.statuses == ConfigStatus.FINAL) & (data.lengths > 0)])
 
 
 def octaves_to_judge(end: float) -> range:

@@ -121,6 +121,41 @@ def test_a_long_trial_can_win_though_the_first_were_short(tmp_path):
     assert run.analysis.best_config["rate"] <= 0.1
 
 
+@pytest.mark.parametrize("searcher", ["auto", "random"])
+def test_slow_trials_are_found_though_the_trainable_ends_the_fast_ones_early(tmp_path, searcher):
+    def stops_by_itself(config, step, previous):
+        return boosting(config, step, previous) if step * config["rate"] <= 7 else None
+
+    options = {"config": RATE, "baseline": {"rate": 0.2}, "num_samples": 24, "search_alg": searcher}
+    run = simulate(tmp_path, "auto", stops_by_itself, workers=2, **options)
+    assert run.analysis.best_config["rate"] < 0.02
+
+
+def test_one_config_that_gives_up_at_once_does_not_hold_back_the_stops(tmp_path):
+    def model(config, step, previous):
+        return falling(config, step, previous) if step <= (1 if config["x"] > 1 else 100) else None
+
+    run = simulate(tmp_path, "auto", model, baseline={"x": 2}, num_samples=30)
+    assert sum(run.steps) < 900 and run.analysis.best_config["x"] == best_x(run)
+
+
+def test_the_winner_is_trained_in_full_though_the_leader_diverges_late(tmp_path):
+    def model(config, step, previous):
+        return {"loss": NAN if config["x"] == 0 and step > 20 else config["x"] + 1 / step}
+
+    config = {"x": tune.grid_search([0.5, 0, 0.9, 0.1, 0.7, 0.3, 0.8, 0.6])}
+    run = simulate(tmp_path, "auto", model, workers=8, config=config, stop={STEPS: 50})
+    assert run.analysis.best_config["x"] == 0.1 and run.analysis.best_trial.is_trained_in_full
+    assert sum(run.steps) < 0.6 * 8 * 50
+
+
+def test_a_trial_goes_on_while_it_leads_or_has_reached_the_best_final_score(tmp_path):
+    slow = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, *[0.01] * 9, *[0.1] * 14]
+    leading = [0.3, 0.2, *[0.005] * 28]
+    level = [0.3, 0.2, 0.1, *[0.004] * 27]
+    assert simulate(tmp_path, "auto", **scripted(slow, leading, level)).steps == [30] * 3
+
+
 def test_the_number_of_epochs_may_be_searched(tmp_path):
     def model(config, step, previous):
         return falling(config, step, previous) if step <= config["epochs"] else None

@@ -20,7 +20,7 @@ _FIRST_SIGNAL = 1.5
 _FIRST_NOISE = 0.003
 _SIGNAL = 0.1
 """How much configs differ in what they gain while their steps double."""
-_NOISE = 0.003
+_NOISE = 0.005
 _UNSEEN_MOMENTUM = 0.7
 """How much of a slope lasts through a doubling that no curve has reached. Elsewhere a lead in slope does."""
 _WEIGHT_VARIANCES = np.array([1.0, 0.04, 0.04])
