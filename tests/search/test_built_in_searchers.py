@@ -101,6 +101,12 @@ def test_an_optimum_in_a_corner_is_reached():
     assert min(config["x"] - config["y"] for config in configs) < -0.999
 
 
+def test_the_end_of_a_log_range_is_tried_as_it_was_written():
+    space = {"up": tune.loguniform(3e-4, 0.03), "down": tune.loguniform(0.007, 1)}
+    configs = SearchDriver(AutoSearch(), space).run(12, lambda c: math.log(c["down"] / c["up"]))
+    assert {"up": 0.03, "down": 0.007} in configs
+
+
 def test_a_bad_last_step_counts_half_and_an_early_best_not_at_all():
     driver = SearchDriver(GPSearch(), LINE)
     trial = driver.start({"x": 0.5})

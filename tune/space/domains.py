@@ -90,6 +90,8 @@ class Continuous(Numeric):
         self._start, self._end = (math.log(lower), math.log(upper)) if log else (self.lower, self.upper)
 
     def from_unit(self, unit: float) -> float:
+        if unit in (0, 1):  # A log and back would give 0.029999999999999995 for 0.03.
+            return float(self.upper if unit else self.lower)
         position = (1 - unit) * self._start + unit * self._end
         return self.nearest(math.exp(position) if self.log else position)
 
