@@ -44,6 +44,8 @@ class AutoScheduler(LimitedScheduler):
         tune.run(train, config=space, metric="loss", mode="min", **how)
     """
 
+    _seconds_before_asking_for_limit = 60.0  # It needs no limit, and boosting passes step 100 in a moment.
+
     @checks_arguments
     def __init__(
         self,

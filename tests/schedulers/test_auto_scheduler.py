@@ -327,3 +327,10 @@ def test_a_stop_at_the_end_of_the_grace_period_quotes_no_score_from_another_step
     run = simulate(tmp_path, AutoScheduler(grace_period=7), falling, config=config, stop={STEPS: 12})
     assert run.steps == [12, 7]
     assert "The one to beat, trial_00000, ended at" in run.trials[1].stop_explanation
+
+
+@pytest.mark.parametrize(("step_time", "warnings"), [(0.01, 0), (0.5, 1), (10, 1)])
+def test_it_asks_for_a_limit_only_when_a_trial_also_takes_long(tmp_path, capsys, step_time, warnings):
+    executor = SimulatedExecutor(step_time=step_time)
+    simulate(tmp_path, "auto", ending_at(150), num_samples=4, executor=executor)
+    assert capsys.readouterr().err.count("the run has no limit") == warnings

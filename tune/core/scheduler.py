@@ -67,6 +67,8 @@ class TrialScheduler(Policy):
 
     _limit_is_default = False
     """Whether `limits` is not the user's choice. The run then says so when it ends a trial."""
+    _seconds_before_asking_for_limit = 0.0
+    """How long a trial of many steps may run without a limit before the run points that out."""
 
     _needs_all_trials = False
     """Whether it needs a fixed number of trials, so that a time budget alone does not bring more."""

@@ -83,11 +83,8 @@ class Referee:
             return Decision.STOP, StopReason.STOP
         if self._max_t and self._is_at_limit(result):
             return Decision.STOP, StopReason.MAX_T
-        if trial.progress.iteration == _STEPS_BEFORE_NOTICE and self._has_no_limit:
-            self._notify(
-                f"A trial has passed step {_STEPS_BEFORE_NOTICE}, and the run has no limit. If the trainable "
-                "never ends by itself, set one: max_t on the scheduler, or stop."
-            )
+        if self._has_no_limit and trial.progress.iteration >= _STEPS_BEFORE_NOTICE:
+            self._warn_of_no_limit(trial)
         is_judged = trial.role == "search" and not trial.is_baseline
         decision = plan.scheduler.decide(trial, result) if is_judged else Decision.CONTINUE
         if not isinstance(decision, Decision):
@@ -113,6 +110,14 @@ class Referee:
             )
         line = " ".join(without_secrets(explanation).split())
         return line.encode(errors="backslashreplace").decode() or None
+
+    def _warn_of_no_limit(self, trial: Trial) -> None:
+        if trial.progress.seconds >= self._plan.scheduler._seconds_before_asking_for_limit:
+            self._has_no_limit = False
+            self._notify(
+                f"A trial has passed step {_STEPS_BEFORE_NOTICE}, and the run has no limit. If the trainable "
+                "never ends by itself, set one: max_t on the scheduler, or stop."
+            )
 
     def _is_at_limit(self, result: Result) -> bool:
         if not reaches(result, self._max_t):
