@@ -153,14 +153,16 @@ def test_the_script_is_found_from_the_trials_folder():
     assert Path(trial.path, "here").exists()
 
 
-def test_asha_tunes_a_plain_shell_script():
+@pytest.mark.parametrize("searcher", ["auto", "random"])
+def test_a_plain_shell_script_is_tuned_and_stopped_early(searcher):
     shutil.copytree(ROOT / "examples", "my examples")
-    flags = ["--set", "num_samples=10", "--set", "max_concurrent_trials=1"]
+    flags = ["--set", "num_samples=10", "--set", "max_concurrent_trials=1", "--set", f"search_alg={searcher}"]
     (planned,) = cli_json("run", "my examples/shell_script.yaml", "--dry-run", *flags)
     cli("run", "my examples/shell_script.yaml", *flags)
     trials = cli_json("status", "shell_script")["trials"]
-    assert [trial["config"] for trial in trials] == planned["configs"]
-    assert {trial["stop_reason"] for trial in trials} == {"scheduler", "max_t"}
+    # A dry run knows the configs only if they do not depend on results.
+    assert ([trial["config"] for trial in trials] == planned["configs"]) == (searcher == "random")
+    assert {trial["stop_reason"] for trial in trials} == {"scheduler", "stop"}
     best = cli_json("best", "shell_script")
     assert best["metrics"]["loss"] < 1e-3
     assert Path(best["checkpoint"], "state").read_text().split()[0] == "27"

@@ -29,8 +29,15 @@ def undominated(trials):
 @pytest.mark.parametrize("scheduler", [None, ASHA])
 def test_the_front_is_the_undominated_trials(tmp_path, search_alg, scheduler):
     given = {name: value for name, value in (("search_alg", search_alg), ("scheduler", scheduler)) if value}
+    space = {**SPACE, "luck": tune.uniform(0, 1)}
+
+    def uneven(config, step, previous):
+        """Without luck, a good searcher leaves the scheduler nothing to stop."""
+        scores = trade_off(config, step)
+        return {**scores, "error": scores["error"] + (config["luck"] * 7919) % 0.2}
+
     analysis = simulate(
-        tmp_path, trade_off, SPACE, num_samples=30, stop={"training_iteration": 9}, **BOTH, **given
+        tmp_path, uneven, space, num_samples=30, stop={"training_iteration": 9}, **BOTH, **given
     )
     front = analysis.pareto_front
     assert set(front) == undominated(analysis.trials) and len(front) > 1

@@ -27,7 +27,7 @@ def train(config):
         ({"timeout": 5}, "time_budget_s=.*trial_timeout_s="),
         ({"n_jobs": 5}, "max_concurrent_trials="),
         ({"sampler": object()}, "search_alg="),
-        ({"pruner": object()}, "scheduler='asha'"),
+        ({"pruner": object()}, "scheduler='auto'"),
         ({"study_name": "a"}, "name='study'"),
         ({"max_t": 5}, r"scheduler=\{'type': 'asha', 'max_t': "),
         ({"grace_period": 5, "scheduler": ASHAScheduler()}, "argument of the scheduler, ASHAScheduler"),
