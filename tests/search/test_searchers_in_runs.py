@@ -106,7 +106,8 @@ def test_an_interrupted_search_goes_on_to_the_full_count(run):
     with pytest.raises(Crash):
         run(search_alg=Crashing(), num_samples=20)
     found = configs(run(search_alg="auto", num_samples=20, resume=True))
-    assert len({config["x"] for config in found}) == 20 and statistics.median(map(bowl, found[12:])) < 0.02
+    assert len({tuple(config.values()) for config in found}) == 20
+    assert statistics.median(map(bowl, found[12:])) < 0.02
 
 
 def test_a_warm_start_reads_a_folder_whose_options_are_objects(run):

@@ -15,7 +15,8 @@ _POWER = 0.2
 _SMALLEST_SHIFT = 0.3
 """A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
 _SHIFTS = 10
-_MOST_DOUBT = 100.0
+_MOST_DOUBT = 0.02
+"""With more, a region whose trials are all stopped stays in doubt, and is tried again and again."""
 
 
 class WarpedProcess:
