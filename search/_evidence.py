@@ -67,10 +67,12 @@ def _crowding_distance(losses: Array, fronts: Indices) -> Array:
 
 
 def estimated_losses(data: SearchData) -> Array:
-    """A row for each observation: NaN while nothing is known, and a forecast if it was stopped early."""
-    return _estimates(data, data.scores[:, : len(data.objectives)], data.statuses == ConfigStatus.EARLY)[
-        ..., 0
-    ]
+    """A row for each observation: NaN while nothing is known, and a forecast if it was stopped early.
+
+    One number cannot carry a forecast's doubt, so it is the poor end of its range.
+    """
+    latest = data.scores[:, : len(data.objectives)]
+    return np.asarray(_estimates(data, latest, data.statuses == ConfigStatus.EARLY).max(axis=2))
 
 
 def _estimates(data: SearchData, latest: Array, is_forecast: Mask) -> Array:

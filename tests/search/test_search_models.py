@@ -60,14 +60,17 @@ def test_a_basis_carries_a_trend_beyond_the_data_and_its_prior_is_overruled():
     assert process.fitted()[-1] == pytest.approx(process.mean(np.array([[0.9, 0.9]]))[0])
 
 
-def test_a_doubtful_estimate_gives_way_to_its_neighbours():
+def test_an_estimate_leaves_more_doubt_than_a_result():
     x = np.linspace(0, 1, 11)[:, None]
-    losses = np.where(np.arange(11) == 5, 1.0, x[:, 0])
+    losses = x[:, 0]
     ranges = np.column_stack([losses, losses])
     ranges[5] = [0.2, 2]
-    model = WarpedProcess(["number"])
-    model.fit(x, losses, ranges)
-    assert model.unwarp(model.process.fitted())[5] == pytest.approx(0.5, abs=0.05)
+    sds = []
+    for given in (None, ranges):
+        model = WarpedProcess(["number"])
+        model.fit(x, losses, given)
+        sds.append(model.process.predict(x)[1])
+    assert sds[1][5] > sds[0][5] and sds[1][5] > 1.5 * sds[1][4]
 
 
 def test_overlapping_limits_on_threads_leave_the_process_as_it_was():

@@ -332,8 +332,9 @@ def test_several_objectives_and_constraints_reach_the_searcher(run):
         return {"loss": bowl(config), "size": config["x"]}
 
     options = {"metric": ["loss", "size"], "mode": ["min", "min"], "constraints": ["size <= 0.4"]}
-    late = configs(run(both, search_alg="auto", num_samples=25, **options))[12:]
-    assert sum(config["x"] <= 0.41 and abs(config["y"] - 0.2) < 0.1 for config in late) > 8
+    runs = [run(both, search_alg="auto", num_samples=25, seed=s, name=f"run{s}", **options) for s in range(3)]
+    late = [config for analysis in runs for config in configs(analysis)[12:]]
+    assert sum(config["x"] <= 0.41 and abs(config["y"] - 0.2) < 0.1 for config in late) > 8 * len(runs)
     with pytest.raises(ConfigError, match="single objective"):
         run(both, search_alg="hyperopt", **options)
 
