@@ -17,6 +17,7 @@ from tune.search._built_in import BuiltInSearcher
 from tune.search._climbing import Acquisition, best_row
 from tune.search._costs import Costs
 from tune.search._evidence import Evidence, evidence_of
+from tune.search._forecasts import lengths_vary
 from tune.search._model_based import Configs
 from tune.search._moving import placed
 from tune.search._priors import Prior, kinds_of
@@ -32,6 +33,10 @@ _DARING = 1.15
 """Standard deviations are stretched by this."""
 _DARING_IF_STOPPED = 1.2
 """And by this much more, times the share of trials that are stopped early: a poor guess then costs little."""
+_MOST_DOUBT = 0.02
+"""With more, a region whose trials are all stopped stays in doubt, and is tried again and again."""
+_MOST_DOUBT_IF_LENGTHS_VARY = 100.0
+"""A stopped trial may then have been one of the long ones, which no forecast has seen."""
 _TWIN = 0.04
 """Configs that are nearer than this, in ranges, are all but the same."""
 
@@ -142,9 +147,11 @@ class GPSearch(BuiltInSearcher):
         pending = encoding.inputs(evidence.pending[-_MOST_PENDING:])
         columns = [*evidence.losses.T, *evidence.excesses.T]
         all_ranges = [*evidence.ranges.swapaxes(0, 1), *np.zeros((len(self._data.constraints), len(x), 2))]
+        most_doubt = _MOST_DOUBT_IF_LENGTHS_VARY if lengths_vary(self._data) else _MOST_DOUBT
         models = []
         for model, values, ranges in zip(self._processes, columns, all_ranges, strict=True):
             if np.isfinite(values).any():  # A constraint's metric may not have been reported yet.
+                model.most_doubt = most_doubt
                 if self._is_behind:
                     model.catch_up(x, values, ranges, self.n_initial_points)
                 model.fit(x, values, ranges)

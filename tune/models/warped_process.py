@@ -15,8 +15,6 @@ _POWER = 0.2
 _SMALLEST_SHIFT = 0.3
 """A quantile of the gaps to the best loss. With less, the best loss becomes a spike that explains nothing."""
 _SHIFTS = 10
-_MOST_DOUBT = 0.02
-"""With more, a region whose trials are all stopped stays in doubt, and is tried again and again."""
 
 
 class WarpedProcess:
@@ -28,6 +26,8 @@ class WarpedProcess:
 
     def __init__(self, kinds: Sequence[Kind], basis: Basis | None = None) -> None:
         self.process = GaussianProcess(kinds, _PESSIMISM, basis)
+        self.most_doubt = 1.0
+        """The most variance that an estimate is given, as a share of that of all the losses."""
         self._fits_until_learning = 0
 
     @property
@@ -85,7 +85,7 @@ class WarpedProcess:
         if ranges is not None and (is_estimate := ranges[:, 0] < ranges[:, 1]).any():
             low, high = self.warp(np.maximum(ranges[is_estimate], self._best - self._shift / 2)).T
             doubts[is_estimate] = ((high - low) / 2) ** 2 / (_squashed(gaps / self._shift).var() or 1.0)
-        return np.minimum(doubts, _MOST_DOUBT)
+        return np.minimum(doubts, self.most_doubt)
 
     def warp(self, losses: Array) -> Array:
         """Losses on the process's scale. Below the best it goes on in a straight line."""
