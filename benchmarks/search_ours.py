@@ -6,6 +6,7 @@ import tune
 from tune.core import events as ev
 from tune.core.policy import RunContext
 from tune.core.ranking import Objective
+from tune.core.searcher import NoSuggestion
 from tune.core.state import ExperimentState, full_result, trial_id_for
 from tune.core.trial import Decision, StopReason
 from tune.search._registry import SEARCHERS
@@ -84,6 +85,8 @@ class OurTuner:
         if self._baseline and not self._state.trials:
             return self._start(self._config(self._baseline), is_baseline=True), self._baseline
         suggestion = self._searcher.propose(len(self._state.trials))
+        if isinstance(suggestion, NoSuggestion):
+            return None
         flat = {}
         for name, value in suggestion.config.items():
             flat |= value if isinstance(value, dict) else {name: value}

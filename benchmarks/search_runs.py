@@ -130,7 +130,9 @@ def curves(name, problem, seed, workers=1):
     seen = winner = np.inf
     for used in range(1, TRAININGS * problem.steps + 1):
         if (training := running.popleft()) is None:
-            trial, x = search.ask()
+            if (asked := search.ask()) is None:  # A whole table has been tried, so the scores stay.
+                return {key: each + each[-1:] * (TRAININGS - len(each)) for key, each in scores.items()}
+            trial, x = asked
             training = trial, enumerate(problem.curve(x).tolist(), start=1)
         trial, results = training
         step, loss = next(results)
