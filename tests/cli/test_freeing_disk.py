@@ -400,6 +400,7 @@ def test_rm_takes_all_that_tune_has_written_and_nothing_else():
     cli("repair", "exp")
     cli("export", "exp", "--best", EXP / "model")
     write(EXP / "slurm/job.log", "")
+    write(EXP / ".DS_Store", "")
     write(EXP / "notes.txt", "mine")
     assert "stays: model, notes.txt" in cli("rm", "exp", "-y").stdout
     assert sorted(os.listdir(EXP)) == ["model", "notes.txt"]

@@ -60,9 +60,9 @@ class Removal:
         self._trial_folders = _trial_folders(journal)
 
     def _is_own(self, name: str) -> bool:
-        """A link goes too, since nothing is lost with it."""
-        path = os.path.join(self._folder.path, name)
-        return name in self._trial_folders or self._folder.is_own(name) or os.path.islink(path)
+        """A link goes too, since nothing is lost with it. So does what a Mac's Finder leaves behind."""
+        is_worthless = name == ".DS_Store" or os.path.islink(os.path.join(self._folder.path, name))
+        return name in self._trial_folders or self._folder.is_own(name) or is_worthless
 
     def foreign_names(self) -> list[str]:
         """What somebody else has put beside the trials' folders. It stays."""
