@@ -1,4 +1,4 @@
-"""What version 0.1.0 pickled into experiments still loads. The fixtures are never regenerated.
+"""What releases have pickled into experiments still loads. The fixtures are never regenerated.
 
 If a name fails here after a move, add it to the table in `tune/core/pickling.py`. If an object fails after an
 attribute was renamed or added, give its class a default or a `__setstate__`.
@@ -17,7 +17,7 @@ from tune.core import pickling
 from tune.shipping.packing import unpack
 from tune.testing import SimulatedExecutor, SimulatedTrainable
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "pickles_0_1_0"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_every_name_that_can_be_in_a_pickle_resolves():
@@ -32,11 +32,13 @@ def test_every_name_that_can_be_in_a_pickle_resolves():
             except Exception as error:
                 print(line.strip(), repr(error))
     """
-    names = (FIXTURES / "names.txt").read_text()
+    names = "".join(file.read_text() for file in FIXTURES.glob("pickles_*/names.txt"))
     assert subprocess.check_output([sys.executable, "-c", code], input=names, text=True) == ""
 
 
-@pytest.mark.parametrize("file", sorted((FIXTURES / "options").iterdir()), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("pickles_*/options/*")), ids=lambda file: f"{file.parts[-3]}-{file.stem}"
+)
 def test_stored_options_still_drive_a_run(file, tmp_path):
     usual = {"config": {"x": tune.uniform(0, 1)}, "metric": "loss", "mode": "min", "num_samples": 3}
     analysis = tune.run(
@@ -47,6 +49,13 @@ def test_stored_options_still_drive_a_run(file, tmp_path):
         **usual | unpack(file.read_bytes()),
     )
     assert len(analysis.trials) >= 3 and 0 <= analysis.best_config["x"] <= 1
+
+
+def test_stored_executors_have_their_settings():
+    local, ray, slurm = unpack((FIXTURES / "pickles_0_2_0/executors.pkl").read_bytes())
+    assert local.capacity({"cpu": 1}).trials == 3 and ray.address == "head:6379"
+    script = slurm.script({"cpu": 1})
+    assert all(text in script for text in ("--partition=gpu", "--qos=high", "module load cuda"))
 
 
 def test_a_dict_checkpoint_follows_a_moved_name(tmp_path):
