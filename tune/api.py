@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from tune.core.errors import ConfigError
+from tune.core.garbage import rarely_collecting
 from tune.core.older import also_takes, in_compat, is_compat_loaded
 from tune.core.trial import Trial
 from tune.driver.interrupts import Interrupts
@@ -60,7 +61,8 @@ def checked_launch(trainable: Any, options: Mapping[str, Any], **how: Any) -> La
 
 def _launch(spec: ExperimentSpec, **how: Any) -> Launch:
     """The driver's modules load only now, so that a spare template can load meanwhile."""
-    from tune.driver.launch import Launch
+    with rarely_collecting():
+        from tune.driver.launch import Launch
 
     return Launch(spec, **how)
 

@@ -10,7 +10,7 @@ import shutil
 import time
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tune
@@ -238,13 +238,17 @@ def test_a_resume_writes_the_logs_of_short_trials_that_a_killed_driver_had_gathe
     assert {len((each / "result.json").read_text().splitlines()) for each in folders} == {1}
 
 
-@given(st.lists(st.none() | st.booleans() | st.integers() | st.floats() | st.text(), min_size=2))
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
-def test_a_csv_row_reads_as_the_csv_module_would_have_written_it(values):
-    csv.writer(theirs := io.StringIO()).writerow(map(spreadsheet_cell, values))
-    (expected,) = csv.reader(io.StringIO(theirs.getvalue(), newline=""))
-    (found,) = csv.reader(io.StringIO(formats._line(values).decode(), newline=""))
+NUMBERS = st.integers() | st.floats()
+CELLS = st.none() | st.booleans() | NUMBERS | st.text()
+
+
+@given(st.lists(st.tuples(NUMBERS, NUMBERS) | st.tuples(CELLS, CELLS), min_size=2))
+def test_csv_rows_read_as_the_csv_module_would_have_written_them(columns):
+    rows = [*zip(*columns, strict=True)]
+    csv.writer(theirs := io.StringIO()).writerows(map(spreadsheet_cell, row) for row in rows)
+    found = csv.reader(io.StringIO(formats._lines([*map(list, columns)]).decode(), newline=""))
     as_repr = [
-        repr(float(cell)) if type(value) is float else cell for value, cell in zip(values, found, strict=True)
+        [repr(float(cell)) if type(value) is float else cell for value, cell in zip(*pair, strict=True)]
+        for pair in zip(rows, found, strict=True)
     ]
-    assert as_repr == expected
+    assert as_repr == [*csv.reader(io.StringIO(theirs.getvalue(), newline=""))]

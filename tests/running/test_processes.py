@@ -250,6 +250,23 @@ def test_the_template_learns_what_trials_import_unless_they_set_variables_first(
     assert output == "[False, True] [False, False] True\n"
 
 
+@pytest.mark.linux
+def test_no_trial_searches_the_installed_packages_for_scikit_learn(run_script):
+    output = run_script(
+        """
+        import sys, tune
+        from sklearn.utils import check_array
+        def train(config):
+            opened = []
+            sys.addaudithook(lambda event, arguments: event == "open" and opened.append(str(arguments[0])))
+            check_array([[1.0]])
+            return {"read": sum(path.endswith("entry_points.txt") for path in opened)}
+        print(tune.run(train, verbose=0).trials[0].last_result["read"])
+        """
+    )
+    assert output == "0\n"
+
+
 def test_a_library_that_starts_a_thread_gets_plain_processes(run_script, tmp_path):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/threaded.py").write_text(

@@ -142,6 +142,22 @@ def test_a_reader_comes_to_the_same_from_a_cache_at_any_place(journals, tmp_path
     assert found == all_of(without_cache(moved))
 
 
+@pytest.mark.parametrize("mode", ["min", "max"])
+def test_a_resume_reads_each_result_once_and_carries_the_cache_on(tmp_path, often, results_read, mode):
+    folder = tmp_path / "exp"
+    simulate(folder, 30, num_samples=3, time_budget_s=15)  # Until a trial has finished, the mode may change.
+    before = (folder / "journal.jsonl").read_bytes().count(b'"type":"result"')
+    cached = ExperimentView.open(folder).reader.cached_steps
+    results_read.clear()
+    simulate(folder, 30, num_samples=3, mode=mode)
+    assert mode == "max" or before <= len(results_read) < 2 * before
+    resumed = ExperimentView.open(folder)
+    assert resumed.reader.cached_steps > cached > 0
+    found = all_of(resumed)
+    (folder / ".cache.zip").unlink()
+    assert found == all_of(without_cache(folder))
+
+
 @pytest.fixture(scope="module")
 def long_run(tmp_path_factory):
     model = SimulatedTrainable(lambda config, step, _: {"loss": config["x"] + 1 / step, "done": step == 300})

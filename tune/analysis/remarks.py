@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from tune.core.curves import Curves, exact_step
@@ -11,14 +12,18 @@ from tune.core.standings import Leaderboard, Standing, is_shorter
 from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Status, StopReason, Trial
 from tune.views.best import best_scored_checkpoint, where_it_is, why_gone
+from tune.views.experiment import ExperimentView
 from tune.views.text import counted, short
+from tune.views.timeline import Curve
 
 _MOST_NAMED = 3
 
 
-def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[str]:
+def remarks_on(view: ExperimentView, best: Trial) -> list[str]:
     """Its peak, and why it won where the last scores alone would suggest otherwise."""
-    remarks = [_peak(state, best, board.objective), _not_finished(state, best)]
+    state = view.state
+    board = view.board
+    remarks = [_peak(view, best, board.objective), _not_finished(state, best)]
     leaders = board.leaders()
     if leaders and best in leaders[0].trials:  # Or else a verdict chose it, and explains itself.
         remarks += [
@@ -30,20 +35,26 @@ def remarks_on(state: ExperimentState, board: Leaderboard, best: Trial) -> list[
     return [remark for remark in remarks if remark]
 
 
-def _peak(state: ExperimentState, best: Trial, objective: Objective) -> str:
+def _peak(view: ExperimentView, best: Trial, objective: Objective) -> str:
+    state = view.state
+    if state.is_earlier(best):
+        curve = Curve.of(state.results_of(best), objective)
+    else:
+        curve = view.timeline.curves[objective.metric][best.trial_id]
     last = objective.loss(best.progress.scored)
-    peak = min(state.results_of(best), key=objective.loss)
-    if objective.loss(peak) >= last:
+    least = min((objective.sign * value for value in curve.values if math.isfinite(value)), default=math.inf)
+    if least >= float(last):
         return ""
+    peak = objective.sign * least
     text = (
         f"Its {short(objective.metric)} was {'lowest' if objective.mode == 'min' else 'highest'} "
-        f"at step {short(peak[ITERATION])}, with {short(objective.value(peak))}."
+        f"at step {short(curve.steps[curve.values.index(peak)])}, with {short(peak)}."
     )
     point = best_scored_checkpoint(state, best, objective)
     if point is None or objective.loss(point.metrics) >= last or why_gone(state, point):
         return text
     path = where_it_is(state, point)
-    if objective.loss(point.metrics) == objective.loss(peak):
+    if objective.loss(point.metrics) == least:
         return f"{text} That checkpoint: {path}"
     score = short(objective.value(point.metrics))
     return f"{text} Its best checkpoint, with {score} at step {short(point.metrics[ITERATION])}: {path}"

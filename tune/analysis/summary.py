@@ -139,7 +139,7 @@ def _winner(view: ExperimentView) -> list[str]:
         step = point.metrics[ITERATION]
         of_step = "" if step == result[ITERATION] else f" (of step {step})"
         lines.append(why_gone(view.state, point) or f"Checkpoint{of_step}: {where_it_is(view.state, point)}")
-    return [*lines, *remarks_on(view.state, view.board, trial), *advice_on(view)]
+    return [*lines, *remarks_on(view, trial), *advice_on(view)]
 
 
 def _mean_over_seeds(board: Leaderboard, trial: Trial) -> str:

@@ -93,3 +93,25 @@ class Reply(msgspec.Struct, frozen=True):
     stop: bool = False
     """Unwind and exit; a class trainable saves first if asked."""
     save: bool = False
+
+
+class Order(msgspec.Struct, frozen=True):
+    """An attempt for a worker process to run. The task's own config is empty."""
+
+    task: Task
+    packed_config: bytes
+    """Unpacked last, because that can import libraries."""
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
+    """A rank's, for this attempt."""
+
+
+class Finished(msgspec.Struct, frozen=True):
+    """A worker's last message about an attempt."""
+
+    exited: Exited
+    had_sigterm: bool
+    """Whether SIGTERM ended the trial, or a program that it ran."""
+    stays: bool
+    """Whether the worker waits for another order."""
+    imported: list[str]
+    """Installed modules that the trial had to import, which the template could have ready."""

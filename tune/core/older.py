@@ -14,6 +14,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from tune.core.garbage import rarely_collecting
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 OLDER_MODULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat", "modules")
@@ -32,7 +34,8 @@ def lazy_names(package: str, places: Mapping[str, str]) -> Callable[[str], Any]:
 
     def find(name: str) -> Any:
         if name in places:
-            vars(sys.modules[package])[name] = value = _loaded(places[name])
+            with rarely_collecting():
+                vars(sys.modules[package])[name] = value = _loaded(places[name])
             return value
         may_be_module = (
             name.isidentifier() and not name.startswith("_") and "__path__" in vars(sys.modules[package])

@@ -15,22 +15,23 @@ def full_result(trial: Trial, event: ev.Reported) -> Result:
     seconds = trial.progress.seconds + event.seconds
     iteration = trial.progress.iteration + 1 + event.skipped
     hostname, pid = event.worker or (trial.hostname, trial.pid)
-    result = Result(event.metrics)
-    # A trainable that counts its own steps or time is believed.
-    result.setdefault(ITERATION, iteration)
-    result.setdefault("time_this_iter_s", event.seconds)
-    result.setdefault("time_total_s", seconds)
-    result.update(
-        timestamp=event.time,
-        time_since_restore=seconds - start.seconds,
-        iterations_since_restore=iteration - start.iteration,
-        done=event.decision is Decision.STOP,
-        trial_id=trial.trial_id,
-        hostname=hostname,
-        pid=pid,
-        config=trial.config,
-    )
-    return result
+    reported = event.metrics
+    result = {
+        **reported,
+        # A trainable that counts its own steps or time is believed.
+        ITERATION: reported.get(ITERATION, iteration),
+        "time_this_iter_s": reported.get("time_this_iter_s", event.seconds),
+        "time_total_s": reported.get("time_total_s", seconds),
+        "timestamp": event.time,
+        "time_since_restore": seconds - start.seconds,
+        "iterations_since_restore": iteration - start.iteration,
+        "done": event.decision is Decision.STOP,
+        "trial_id": trial.trial_id,
+        "hostname": hostname,
+        "pid": pid,
+        "config": trial.config,
+    }
+    return Result(result)
 
 
 def with_new_status(trial: Trial, event: ev.TrialEvent) -> Trial:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from tune.analysis.experiment import ExperimentAnalysis
@@ -11,6 +12,7 @@ from tune.analysis.summary import closing_summary, failure_summary
 from tune.core.errors import ConfigError, TuneError, about
 from tune.core.events import RESUMABLE
 from tune.core.logger import Logger
+from tune.driver.following import Follower
 from tune.driver.interrupts import Interrupts
 from tune.driver.notices import Notices
 from tune.driver.opening import drive
@@ -24,13 +26,13 @@ from tune.loggers.callbacks import Callbacks
 from tune.loggers.console import Printer, Progress
 from tune.loggers.mlflow_runs import OwnRunStatuses, has_mlflow
 from tune.loggers.trial_files import TrialFiles
+from tune.shipping.stored import asking_git
 from tune.spec.command_checks import check_before_running
 from tune.spec.options import ExperimentSpec
 from tune.storage.files import FULL_DISK_ERRORS, cannot_write
 from tune.storage.folder import ExperimentFolder
 from tune.storage.mirror.copies import folder_to_read
 from tune.storage.mirror.link import link_of
-from tune.storage.reader import JournalReader
 from tune.views.experiment import ExperimentView
 from tune.views.reporter import ProgressReporter
 from tune.worker.restarts import refuse_restart
@@ -83,23 +85,24 @@ class Launch:
                 self._uploading.bring_earlier_runs()
             folder = folder_to_resume(spec, self._notify, resume_hint)
         self._uploading.take_up(folder, is_by_name=is_by_name)
-        earlier = Earlier(folder) if folder else None
-        if earlier and only_confirm:
-            self._start = start_confirmation(spec, earlier, self._notify)
-        else:
-            if not (earlier and is_stored and earlier.lacks_folder_of(spec.trainable)):
-                check_before_running(spec)
-            self._start = start_search(
-                spec, earlier, self._notify, is_stored=is_stored, described=described, hint=on_change_hint
-            )
-        with about("trainable"):
-            self._package = Package(self._start)
+        with asking_git() if spec.executor.has_files else nullcontext(dict) as commit:
+            earlier = Earlier(folder) if folder else None
+            if earlier and only_confirm:
+                self._start = start_confirmation(spec, earlier, self._notify)
+            else:
+                if not (earlier and is_stored and earlier.lacks_folder_of(spec.trainable)):
+                    check_before_running(spec)
+                self._start = start_search(
+                    spec, earlier, self._notify, is_stored=is_stored, described=described, hint=on_change_hint
+                )
+            with about("trainable"):
+                self._package = Package(self._start, commit)
 
     def run(self, interrupts: Interrupts) -> ExperimentAnalysis:
         """Returns when the run has ended. Raises TuneError if it could not go on, or if trials failed."""
         earlier = self._start.earlier
         try:
-            reader = drive(
+            view = drive(
                 self._package.plan,
                 self._spec.executor,
                 earlier.folder if earlier else self._new_folder(),
@@ -115,7 +118,7 @@ class Launch:
             if is_there or error.errno in FULL_DISK_ERRORS:
                 raise cannot_write(where, error) from None
             raise
-        return self._close(reader)
+        return self._close(view)
 
     def _new_folder(self) -> ExperimentFolder:
         name = self._spec.name
@@ -129,16 +132,18 @@ class Launch:
             )
         return folder
 
-    def _prepare(self, reader: JournalReader) -> tuple[Job, list[Logger]]:
-        self._package.write(reader.folder)
+    def _prepare(self, follower: Follower) -> tuple[Job, list[Logger]]:
+        folder = follower.view().reader.folder
+        self._package.write(folder)
         plan = self._start.plan
         metrics = tuple(objective.metric for objective in plan.context.objectives)
-        job = job_for(self._spec, reader.folder, plan.resources, metrics, self._notify)
-        return job, self._loggers(reader)
+        job = job_for(self._spec, folder, plan.resources, metrics, self._notify)
+        return job, self._loggers(follower)
 
-    def _loggers(self, reader: JournalReader) -> list[Logger]:
+    def _loggers(self, follower: Follower) -> list[Logger]:
         """In the order in which they hear of an event: files first, so that a callback finds them written."""
         spec = self._spec
+        reader = follower.view().reader
         fingerprint = self._start.contents.fingerprint
         loggers: list[Logger] = []
         if spec.executor.has_files:
@@ -157,18 +162,19 @@ class Launch:
             )
             reporter = spec.progress_reporter or ProgressReporter()
             loggers.append(
-                Progress(reader, self._printer, reporter, self._start.capacity.reason, may_draw=may_draw)
+                Progress(
+                    follower.view, self._printer, reporter, self._start.capacity.reason, may_draw=may_draw
+                )
             )
         return loggers
 
-    def _close(self, reader: JournalReader) -> ExperimentAnalysis:
+    def _close(self, view: ExperimentView) -> ExperimentAnalysis:
         """Prints the summary, says how to go on after a stop, and reports the trials that failed."""
+        reader = view.reader
         folder_to_read(reader.folder.path)  # So that a checkpoint which only the mirror has is fetched.
-        analysis = ExperimentAnalysis(ExperimentView(reader))
+        analysis = ExperimentAnalysis(ExperimentView(reader))  # A new view holds no curves.
         if self._spec.verbose:
-            self._printer.say(
-                closing_summary(analysis.view, has_tensorboard="tensorboard" in self._spec.loggers)
-            )
+            self._printer.say(closing_summary(view, has_tensorboard="tensorboard" in self._spec.loggers))
         was_stopped = reader.state.ended is not None and reader.state.ended.reason in RESUMABLE
         if was_stopped:
             path = reader.folder.path

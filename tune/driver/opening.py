@@ -12,7 +12,7 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.logger import Logger
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.driver.caching import CacheKeeper, Events
+from tune.driver.following import Events, Follower
 from tune.driver.interrupts import Interrupts
 from tune.driver.logger_group import LoggerGroup
 from tune.driver.loop import Driver
@@ -30,6 +30,7 @@ from tune.storage.journal import Journal
 from tune.storage.lock import DriverLock
 from tune.storage.objects import ObjectStore
 from tune.storage.reader import JournalReader
+from tune.views.experiment import ExperimentView
 
 _driven_here: dict[tuple[int, str], tuple[int, ExperimentState]] = {}
 """By process and folder, the thread and the state of each run."""
@@ -52,10 +53,10 @@ def drive(
     notify: Notices,
     *,
     resumes: dict[str, str] | None,
-    prepare: Callable[[JournalReader], tuple[Job, list[Logger]]],
+    prepare: Callable[[Follower], tuple[Job, list[Logger]]],
     uploading: Uploading,
-) -> JournalReader:
-    """Runs the plan to its end, and returns the reader that has followed the journal.
+) -> ExperimentView:
+    """Runs the plan to its end, and returns the view that has followed the journal.
 
     Args:
         resumes: The fingerprint that the plan was checked against, or None for a new experiment.
@@ -80,14 +81,14 @@ def drive(
         mirror = cleanup.enter_context(uploading.mirror(folder, interrupts, is_unused))
         keep_private(folder.bundle, folder.objects)
         store = NoStore() if not executor.has_files else mirror.store if mirror else FolderStore(folder)
-        cache = CacheKeeper(reader, plan)
-        past = replayed(reader, cache.past(), store, resumes)
+        follower = Follower(reader, plan)
+        past = replayed(reader, follower.past(), store, resumes)
         runner = TrialRunner(plan, reader.state, past, executor, store.exists, store.is_here)
         journal = Journal(reader, objects)
         cleanup.callback(journal.close)
         if journal.torn_bytes:
             notify("The journal's last record had been cut short by a crash, and was removed.")
-        job, loggers = prepare(reader)
+        job, loggers = prepare(follower)
         if mirror:
             uploading.begin(mirror)
         driver = Driver(
@@ -98,7 +99,7 @@ def drive(
             store=store,
             inbox=Inbox(folder),
             loggers=LoggerGroup(loggers, notify),
-            cache=cache,
+            follower=follower,
             notices=notify,
             check_claim=mirror.check if mirror else folder.check_claim,
         )
@@ -108,7 +109,7 @@ def drive(
         cleanup.callback(_driven_here.pop, place, None)
         driver.run(job, interrupts)
     reader.folder = ExperimentFolder(folder.path)  # Without the claim, since an analysis may be pickled.
-    return reader
+    return follower.view()
 
 
 def _is_unused(state: ExperimentState, failure: BaseException) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from tune.driver.resuming import fingerprint_file
 from tune.driver.starting import Start
 from tune.shipping.bundle import bundle
 from tune.shipping.context import read_context
-from tune.shipping.stored import OPTIONS_FILE, environment
+from tune.shipping.stored import OPTIONS_FILE, versions
 from tune.storage.files import write_atomically, write_privately
 from tune.storage.folder import ExperimentFolder
 
@@ -20,10 +20,10 @@ from tune.storage.folder import ExperimentFolder
 class Package:
     """A run's contents, pickled. Making one raises ConfigError if they cannot be sent, and writes nothing.
 
-    Its `plan` also has the versions of the libraries that they use.
+    Its `plan` also has the versions of the libraries that they use, and what `commit` gives.
     """
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Start, commit: Callable[[], dict[str, str]]) -> None:
         spec = start.contents.spec
         fingerprint = start.contents.fingerprint
         self._options = start.contents.packed_options
@@ -36,7 +36,8 @@ class Package:
                 spec.trainable, start.plan.context.space, fingerprint.read, fingerprint.writes
             )
             libraries = self._bundle.context.libraries
-        self.plan = replace(start.plan, environment=environment(libraries) if spec.executor.has_files else {})
+        environment = versions(libraries) | commit() if spec.executor.has_files else {}
+        self.plan = replace(start.plan, environment=environment)
 
     def write(self, folder: ExperimentFolder) -> None:
         """Call this while holding the folder's lock."""

@@ -9,8 +9,8 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from tune.driver.caching import CacheKeeper, SpoiltPlanError
 from tune.driver.calls import Calls, NoTrials
+from tune.driver.following import Follower, SpoiltPlanError
 from tune.driver.logger_group import LoggerGroup
 from tune.driver.loop import LOOK_AROUND_S
 from tune.driver.notices import Notices
@@ -180,8 +180,8 @@ class StandIn:
         reader = JournalReader(lock.folder, None if self.is_server else objects.load)
         store = self._store
         executor = NoTrials(self._calls, is_concurrent=self.is_server)
-        keeper = CacheKeeper(reader, plan)
-        past = replayed(reader, keeper.past(may_skip=may_skip), store, None)
+        follower = Follower(reader, plan)
+        past = replayed(reader, follower.past(may_skip=may_skip), store, None)
         runner = TrialRunner(plan, reader.state, past, executor, store.exists)
         notify.is_muted = False
         notify.pass_over(notice.text for notice in reader.state.notices if not plan.begins_run)
@@ -196,7 +196,7 @@ class StandIn:
             inbox=self._inbox,
             calls=self._calls,
             loggers=LoggerGroup([files], notify),
-            cache=keeper,
+            follower=follower,
             notices=notify,
             check_claim=lock.folder.check_claim,
             look_around_s=slower * LOOK_AROUND_S,

@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from tune.core.messages import Began, Exited, Message, Reply, Task
+from tune.core.messages import Began, Exited, Finished, Message, Order, Reply, Task
 from tune.executors import spare
 from tune.executors.base import Handler, Job
 from tune.executors.templates import Kind, Template, kind_for
@@ -27,7 +27,7 @@ from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.channel import Channel
 from tune.worker.exits import describe_exit, explain_exit
 from tune.worker.kernel import send_signal
-from tune.worker.process import Finished, Order, Setup, errors_of_ranks, kill_note
+from tune.worker.process import Setup, errors_of_ranks, kill_note
 from tune.worker.restarts import searches
 
 _CLOSING_GRACE_S = 3.0

@@ -19,7 +19,6 @@ from tune.core.logger import Logger
 from tune.core.trial import TAKEN_UP, Status, Trial
 from tune.storage.folder import ExperimentFolder
 from tune.storage.mirror.link import link_of
-from tune.storage.reader import JournalReader
 from tune.views.columns import Cells
 from tune.views.errors import error_kind
 from tune.views.experiment import ExperimentView
@@ -37,7 +36,6 @@ _LOG_LINE_S = 30.0
 _MOST_DRAWN_ROWS = 300
 _MOST_ERRORS_SHOWN = 10
 _MOST_NAMED = 8
-_MOST_UNSEEN = 128
 _FAILURES = {None: "failed", "failure": "failed, and will be tried again"}
 """By the cause of an interruption; a trial that has ended has none."""
 
@@ -75,18 +73,23 @@ class Printer:
 
 
 class Progress(Logger):
-    """For a run that is not silent: its opening lines, its errors, and how far it has come."""
+    """For a run that is not silent: its opening lines, its errors, and how far it has come.
+
+    Args:
+        view: Gives the run's view, which has taken every event so far.
+    """
 
     def __init__(
         self,
-        reader: JournalReader,
+        view: Callable[[], ExperimentView],
         printer: Printer,
         reporter: ProgressReporter,
         why_parallel: str,
         *,
         may_draw: bool,
     ) -> None:
-        self._view = ExperimentView(reader)
+        self._catch_up = view
+        self._view = view()
         self._printer = printer
         self._reporter = reporter
         self._why_parallel = why_parallel
@@ -94,8 +97,6 @@ class Progress(Logger):
         usual = _REDRAW_S if self._is_live else _LOG_LINE_S
         self._interval = usual if reporter.max_report_frequency is None else reporter.max_report_frequency
         self._overview: Overview | None = None
-        self._unseen: list[tuple[ev.Event, Trial | None]] = []
-        """What the view has yet to take. Many events in a row cost less than each as it comes."""
         self._has_opened = False
         self._shown_at = 0.0
         self._has_news = False
@@ -103,17 +104,9 @@ class Progress(Logger):
         self._reasons_to_wait: set[str] = set()
 
     def observe(self, event: ev.Event, trial: Trial | None) -> None:
-        self._unseen.append((event, trial))
+        self._has_news |= trial is not None
         if trial is None or self._printer.verbose >= 2 or getattr(event, "error", None):
             self._print_about(event, trial)
-        elif len(self._unseen) >= _MOST_UNSEEN:
-            self._catch_up()
-
-    def _catch_up(self) -> None:
-        for event, trial in self._unseen:
-            self._view.observe(event, trial)
-            self._has_news |= trial is not None
-        self._unseen.clear()
 
     def _print_about(self, event: ev.Event, trial: Trial | None) -> None:
         self._catch_up()

@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import msgspec
@@ -20,6 +20,7 @@ from tune.views.text import json_ready, spreadsheet_cell
 
 _LONGEST_REPEATED = 10_000
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+_NUMBERS = frozenset({int, float})
 _encode = msgspec.json.Encoder().encode
 
 
@@ -109,13 +110,13 @@ class CsvWriter(TrialWriter):
                 columns.update(rows[-1])
         if not rows:
             return
-        lines = [_line(map(row.get, columns)) for row in rows]
+        lines = _lines([[row.get(name) for row in rows] for name in columns])
         if not self._columns:
-            self._put(self._FILE, b"".join([_line(columns), *lines]), append=False)
+            self._put(self._FILE, _header(*columns) + lines, append=False)
         elif len(columns) == len(self._columns):
-            self._put(self._FILE, b"".join(lines))
+            self._put(self._FILE, lines)
         else:
-            data = b"".join([_line(columns), *self._lines_so_far(len(columns)), *lines])
+            data = b"".join([_header(*columns), *self._lines_so_far(len(columns)), lines])
             self._put(f"{self._FILE}.partial", data, append=False)
             os.replace(f"{self.folder}/{self._FILE}.partial", f"{self.folder}/{self._FILE}")
         self._columns = columns
@@ -133,9 +134,20 @@ class CsvWriter(TrialWriter):
         return [b",".join(map(_quoted, row + [""] * (width - len(row)))) + b"\r\n" for row in rows]
 
 
-def _line(values: Iterable[Any]) -> bytes:
-    """A row as the csv module would write it, which takes three times as long, mostly over the floats."""
-    return b",".join([_CELLS.get(type(value), _cell)(value) for value in values]) + b"\r\n"
+@functools.lru_cache(maxsize=1)
+def _header(*names: str) -> bytes:
+    return b",".join(map(_cell, names)) + b"\r\n"
+
+
+def _lines(columns: list[list[Any]]) -> bytes:
+    """As the csv module would write them, which takes five times as long, mostly over the floats."""
+    return b"\r\n".join(map(b",".join, zip(*map(_cells, columns), strict=True))) + b"\r\n"
+
+
+def _cells(column: list[Any]) -> list[bytes]:
+    if _NUMBERS.issuperset(map(type, column)) and b"null" not in (numbers := _encode(column)):
+        return numbers[1:-1].split(b",")
+    return [_CELLS.get(type(value), _cell)(value) for value in column]
 
 
 def _cell(value: Any) -> bytes:
@@ -149,7 +161,7 @@ def _quoted(text: str) -> bytes:
 
 
 _repeated_cell = functools.lru_cache(maxsize=256, typed=True)(_cell)
-"""Column names, ids and host names come again in every row."""
+"""Ids and host names come again in every row."""
 
 _CELLS: dict[type, Callable[[Any], bytes]] = {
     float: lambda value: _encode(value) if math.isfinite(value) else b"%r" % value,

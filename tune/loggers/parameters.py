@@ -10,6 +10,7 @@ from tune.space.domains import Choice, Numeric, as_domain
 from tune.space.values import native
 
 _LARGEST_EXACT_INT = 2**53
+_OWN_TYPES = (float, str, bool)
 
 
 class Parameters:
@@ -50,6 +51,9 @@ def _types_in(value: Any, prefix: str) -> Iterator[tuple[str, type]]:
         yield prefix[:-1], float
     elif domain is None and isinstance(value, dict) and value:
         for key, item in value.items():
-            yield from _types_in(item, f"{prefix}{key}/")
+            if type(item) in _OWN_TYPES:  # The usual case, quickly.
+                yield f"{prefix}{key}", type(item)
+            else:
+                yield from _types_in(item, f"{prefix}{key}/")
     elif domain is None:
         yield prefix[:-1], _type_of(value)

@@ -6,8 +6,9 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from subprocess import DEVNULL
 from typing import Any
 
 import msgspec
@@ -125,17 +126,33 @@ def _packed_options(folder: ExperimentFolder, wanted: str) -> tuple[str, dict[st
     return launch_directory, packed
 
 
-def environment(libraries: Iterable[str]) -> dict[str, str]:
-    """The versions of Python, tune and the trainable's libraries, and the git commit if there is one."""
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    """Of Python, tune and the trainable's libraries."""
     found = {"python": sys.version.split()[0], "tune": __version__}
     for name in sorted({library.partition(".")[0] for library in libraries} - sys.stdlib_module_names):
         if isinstance(version := namespace_of(name).get("__version__"), str):
             found[name] = str.__str__(version)
+    return found
+
+
+@contextmanager
+def asking_git() -> Iterator[Callable[[], dict[str, str]]]:
+    """Gives a function for the `git_commit`, if there is one. git works meanwhile, as it reads many files."""
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        described = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=2, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return found
-    return {**found, "git_commit": described.stdout.strip()}
+        git = subprocess.Popen(command, stdin=DEVNULL, stdout=subprocess.PIPE, stderr=DEVNULL, text=True)
+    except OSError:
+        git = None
+
+    def answer() -> dict[str, str]:
+        with suppress(subprocess.TimeoutExpired):
+            if git and (described := git.communicate(timeout=2)[0].strip()):
+                return {"git_commit": described}
+        return {}
+
+    with git or nullcontext():
+        try:
+            yield answer
+        finally:
+            if git:
+                git.kill()

@@ -42,6 +42,16 @@ def timeline_in(cache: Cache) -> Timeline:
         return Timeline.unpacked(part)
 
 
+def followed(timeline: Timeline, event: ev.Event, trial: Trial | None, reader: JournalReader) -> Timeline:
+    """The timeline after the reader's latest event. A run with other objectives needs a new one."""
+    if type(event) is ev.RunStarted and timeline.objectives != (objectives := reader.state.objectives):
+        if reader.state.trials:
+            return timeline_so_far(reader, objectives)
+        timeline = Timeline([*objectives], seconds=timeline.seconds)
+    timeline.observe(event, trial, reader)
+    return timeline
+
+
 def timeline_so_far(reader: JournalReader, objectives: Sequence[Objective]) -> Timeline:
     """As far as `reader` has come. It reads again whatever the cache does not cover."""
     again = reader.again()

@@ -30,7 +30,7 @@ from tune.storage.mirror.copies import (
 from tune.storage.mirror.link import MirrorStatus
 from tune.storage.reader import JournalReader
 from tune.views.best import why_no_winner
-from tune.views.caching import contents, events_up_to, steps_between_writes, timeline_so_far
+from tune.views.caching import contents, events_up_to, followed, steps_between_writes, timeline_so_far
 from tune.views.rows import Mean, RunState, Summary, TrialRow, Winner, waiting_jobs
 from tune.views.scopes import scored_in_scope
 from tune.views.text import json_ready
@@ -102,11 +102,10 @@ class ExperimentView:
             self._note_queued()
             known.pop("board", None)  # It may have other objectives or constraints.
             self._set_live(True)
-            if "timeline" in known and self.timeline.objectives != self.state.objectives:
-                self.timeline = timeline_so_far(self.reader, self.state.objectives)
-                return
+        elif isinstance(event, ev.RunEnded):
+            self._set_live(False)
         if "timeline" in known:
-            self.timeline.observe(event, trial, self.reader)
+            self.timeline = followed(self.timeline, event, trial, self.reader)
 
     def refresh(self) -> list[str]:
         """Reads the journal's new records, and returns the ids of the trials that have changed."""

@@ -39,6 +39,15 @@ class Curve(Struct, gc=False):
     steps: Floats = field(default_factory=lambda: array("d"))
     values: Floats = field(default_factory=lambda: array("d"))
 
+    @classmethod
+    def of(cls, results: Sequence[Result], objective: Objective) -> Curve:
+        """From all of a trial's results."""
+        curve = cls()
+        for index, result in enumerate(results):
+            if (value := objective.value(result)) is not None:
+                curve.add(index, result, value)
+        return curve
+
     def add(self, index: int, result: Result, value: float) -> None:
         """A step that is no number counts as the result's place."""
         step = result[ITERATION]
@@ -134,23 +143,19 @@ class Timeline(Struct):
         if trial is not None:
             self._follow(event, trial)
             if trial.has_fallen_back and isinstance(event, ev.TrialEnded):
-                self._draw_again(trial, reader.results_of(trial))
-
-    def _draw_again(self, trial: Trial, results: Sequence[Result]) -> None:
-        for objective in self.objectives:
-            curve = self.curves[objective.metric][trial.trial_id] = Curve()
-            for index, result in enumerate(results):
-                if (value := objective.value(result)) is not None:
-                    curve.add(index, result, value)
+                results = reader.results_of(trial)
+                for objective in self.objectives:
+                    self.curves[objective.metric][trial.trial_id] = Curve.of(results, objective)
 
     def _follow(self, event: ev.Event, trial: Trial) -> None:
         if isinstance(event, ev.Reported):
+            result = trial.progress.last
             for objective in self.objectives:
-                if (value := objective.value(result := trial.last_result)) is not None:
+                if (value := objective.value(result)) is not None:
                     self.curves[objective.metric][trial.trial_id].add(event.index, result, value)
                     self.scored_at[trial.trial_id] = self.seconds
-                    loss = objective.loss(result)
-                    if loss < self._least.get(objective.metric, math.inf):
+                    least = self._least.get(objective.metric, math.inf)
+                    if objective.sign * value < least and (loss := objective.loss(result)) < least:
                         self._least[objective.metric] = loss
                         self.improvements[objective.metric].append((self.seconds, value))
         elif isinstance(event, ev.TrialRewound):

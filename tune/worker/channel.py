@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import pickle
 import select
@@ -15,14 +16,21 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from tune.core.messages import Reply, Report
+from tune.core.messages import Exited, Finished, Order, Reply, Report, Task
 
 _HEADER = struct.Struct("<IB")
-"""The length of what follows, and the message's number in `_BY_FIELDS` or else 0."""
-_BY_FIELDS: dict[type, int] = {Report: 1, Reply: 2}
-"""Every result takes these two. Pickle would spend most of its time on looking their classes up."""
-_TYPES = {number: kind for kind, number in _BY_FIELDS.items()}
+"""The length of what follows, and the message's number in `_NUMBERS` or else 0."""
+_FROM_FIELDS: list[Callable[..., Any]] = [
+    lambda message: message,
+    Report,
+    Reply,
+    lambda task, *rest: Order(Task(*task), *rest),
+    lambda exited, *rest: Finished(Exited(*exited), *rest),
+]
+_NUMBERS: dict[type, int] = {Report: 1, Reply: 2, Order: 3, Finished: 4}
+"""Every attempt takes these. Pickle would spend most of its time on looking their classes up."""
 _CHUNK = 1 << 16
+_WITHOUT_WAITING = int(socket.MSG_DONTWAIT)
 _BUFFER_BYTES = 1 << 18
 _NEEDS_RECEIPT = sys.platform == "darwin"
 """That kernel takes a socket for garbage, and shuts it, if the only copy is on its way to another process."""
@@ -36,6 +44,18 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
     return ends
+
+
+def _frame(message: Any) -> bytes:
+    number = _NUMBERS.get(type(message), 0)
+    fields = astuple(message) if number else (message,)
+    if type(message) in (Order, Finished):
+        fields = (astuple(fields[0]), *fields[1:])
+    pickled = pickle.dumps(fields, 5)
+    return _HEADER.pack(len(pickled), number) + pickled
+
+
+_frame_of_reply = functools.cache(_frame)
 
 
 class Channel:
@@ -59,9 +79,7 @@ class Channel:
 
     def send(self, message: Any, descriptor: int | None = None) -> None:
         """Sends a message whole, with an open file for the other process if one is given."""
-        number = _BY_FIELDS.get(type(message), 0)
-        pickled = pickle.dumps(astuple(message) if number else message, 5)
-        frame = _HEADER.pack(len(pickled), number) + pickled
+        frame = _frame_of_reply(message) if type(message) is Reply else _frame(message)
         try:
             if descriptor is not None:
                 frame = frame[socket.send_fds(self._socket, [frame], [descriptor]) :]
@@ -104,7 +122,7 @@ class Channel:
     def available(self) -> list[Any] | None:
         """The whole messages that have arrived, without waiting; None when the other side has gone."""
         try:
-            while self._keep(self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)) == _CHUNK:
+            while self._keep(self._socket.recv(_CHUNK, _WITHOUT_WAITING)) == _CHUNK:
                 pass
         except BlockingIOError:
             pass
@@ -134,7 +152,7 @@ class Channel:
             return None
         pickled = buffer[_HEADER.size : end]
         del buffer[:end]
-        return _TYPES[number](*pickle.loads(pickled)) if number else pickle.loads(pickled)
+        return _FROM_FIELDS[number](*pickle.loads(pickled))
 
     def finish_sending(self) -> None:
         """The other side sees the end, even if a forked process holds a copy of this socket."""

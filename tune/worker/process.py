@@ -20,7 +20,7 @@ from typing import NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from tune.core.messages import Exited, Reply, Report, Saved, Task
+from tune.core.messages import Exited, Finished, Order, Reply, Report, Saved
 from tune.shipping import log_setup
 from tune.shipping.interpreter import LOADING_VARIABLE
 from tune.shipping.libraries import is_installed
@@ -57,28 +57,6 @@ class Setup(Surroundings, frozen=True, kw_only=True):
     """This worker's own variables: its devices and its order file."""
     outlasts_sigterm: bool = False
     """Whether a class's instance goes on after one SIGTERM that is not the driver's, so that it can save."""
-
-
-class Order(msgspec.Struct, frozen=True):
-    """An attempt to run. The task's own config is empty."""
-
-    task: Task
-    packed_config: bytes
-    """Unpacked last, because that can import libraries."""
-    variables: dict[str, str] = msgspec.field(default_factory=dict)
-    """A rank's, for this attempt."""
-
-
-class Finished(msgspec.Struct, frozen=True):
-    """A worker's last message about an attempt."""
-
-    exited: Exited
-    had_sigterm: bool
-    """Whether SIGTERM ended the trial, or a program that it ran."""
-    stays: bool
-    """Whether the worker waits for another order."""
-    imported: list[str]
-    """Installed modules that the trial had to import, which the template could have ready."""
 
 
 class Trainer(AttemptRunner):

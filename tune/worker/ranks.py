@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from tune.core.messages import Order
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, stand_in_for_script, unpack, unpack_file
 from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
-from tune.worker.process import Order, Setup, Trainer, rank_note
+from tune.worker.process import Setup, Trainer, rank_note
 
 
 def _read_order() -> tuple[Setup, Order]:

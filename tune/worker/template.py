@@ -14,8 +14,9 @@ import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tune.core.garbage import rarely_collecting
 from tune.shipping.interpreter import python_command
@@ -27,6 +28,12 @@ from tune.worker.process import flush_output, give_variables
 
 _CANNOT_FORK = frozenset({"jax", "jaxlib", "tensorflow"})
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
+_FIRST_USES: dict[str, Callable[[Any], object]] = {
+    "numpy": lambda _: importlib.import_module("numpy.random"),
+    # scikit-learn asks this of every input. It looks for plug-ins in each installed package.
+    "narwhals.dependencies": lambda module: module.is_into_dataframe(None),
+}
+"""What libraries put off until it is needed, and so would do again in every worker."""
 
 
 def main(descriptor: int) -> NoReturn:
@@ -194,9 +201,10 @@ def _import_all(names: list[str]) -> None:
     for name in names:
         with suppress(BaseException):
             importlib.import_module(name)
-    if "numpy" in sys.modules:
-        with suppress(ImportError):
-            importlib.import_module("numpy.random")
+    for name, first_use in _FIRST_USES.items():
+        if name in sys.modules:
+            with suppress(Exception):
+                first_use(sys.modules[name])
     flush_output()  # Or every worker would inherit the buffer, and print it.
     for stream, original in originals.items():
         os.dup2(original, stream)

@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tune.core.messages import Exited, Reply, Report, Saved, Task
+from tune.core.messages import Exited, Finished, Reply, Report, Saved, Task
 from tune.worker.parallel.failures import cause_among
 from tune.worker.parallel.pace import GO_ON, STOP, Call, Kind, Pace
 from tune.worker.parallel.rank import PING, Rank
-from tune.worker.process import TOLD_TO_END, Finished
+from tune.worker.process import TOLD_TO_END
 
 PING_EVERY_S = 1.0
 _MOST_UNANSWERED_PINGS = 10

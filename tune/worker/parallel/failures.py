@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tune.core.messages import Task
-from tune.worker.process import Finished
+from tune.core.messages import Finished, Task
 
 # A command's error has only its text, and gloo raises a plain RuntimeError.
 _LOST_A_PEER = re.compile(

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from tune.core.messages import Exited, Reply
+from tune.core.messages import Exited, Finished, Order, Reply
 from tune.shipping.startup.sitecustomize import ORDER_VARIABLE
 from tune.worker.channel import Channel
 from tune.worker.exits import explain_exit
@@ -18,7 +18,7 @@ from tune.worker.parallel.attempt import PING_EVERY_S, JointAttempt
 from tune.worker.parallel.pace import Call
 from tune.worker.parallel.rank import PING, Rank, fork_rank
 from tune.worker.parallel.variables import rank_variables
-from tune.worker.process import Finished, Order, Setup, kill_note, redirect_output
+from tune.worker.process import Setup, kill_note, redirect_output
 
 
 class Supervisor:

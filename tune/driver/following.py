@@ -1,4 +1,4 @@
-"""Keeps the cache of a journal up while a driver writes it, and starts a stand-in from it."""
+"""Keeps a driver's view and the journal's cache up while it writes, and starts a stand-in from the cache."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from tune.core import events as ev
 from tune.core.policy import Policy, digest_of
 from tune.core.trial import Trial
 from tune.runner.plan import Plan
-from tune.storage.cache import Place, UnusableCacheError, write_cache
+from tune.storage.cache import Cache, Place, UnusableCacheError, write_cache
 from tune.storage.reader import JournalReader, runs_of
-from tune.views.caching import TIMELINE, contents, steps_between_writes, timeline_in, timeline_so_far
+from tune.views.caching import TIMELINE, contents, followed, steps_between_writes, timeline_in
+from tune.views.experiment import ExperimentView
 from tune.views.timeline import Timeline
 
 Events = Iterable[tuple[ev.Event, Trial | None]]
@@ -26,42 +27,50 @@ class SpoiltPlanError(Exception):
     """The cache failed after the policies had heard of its outline, so they must be made anew."""
 
 
-class CacheKeeper:
-    """Follows every event of the journal. The plan's policies must have been set up, and know of none yet."""
+class Follower:
+    """Takes every event of the journal. The plan's policies must have been set up, and know of none yet."""
 
     def __init__(self, reader: JournalReader, plan: Plan) -> None:
         self._reader = reader
         self._plan = plan
-        self._timeline = Timeline([])
+        self._view = ExperimentView(reader)
         self._unseen: list[tuple[ev.Event, Trial | None]] = []
-        """What the timeline has yet to take. Many events in a row cost less than each as it comes."""
+        """What the view has yet to take. Many events in a row cost less than each as it comes."""
         self._policies: dict[str, Policy] = {_SCHEDULER: plan.scheduler, _SEARCHER: plan.searcher}
         self._written_steps = math.inf
         """Until the journal has the plan's run, since the policies' parts are taken to be that run's."""
 
     def past(self, *, may_skip: bool = False) -> Iterator[tuple[ev.Event, Trial | None]]:
         """The journal so far, for the runner. With `may_skip`, the cache stands in for the results it has."""
-        if may_skip:
-            yield from self._skip_ahead()
-        for event, trial in self._reader.read():
-            self._follow(event, trial)
-            yield event, trial
-        if not self._plan.begins_run:
-            self._written_steps = self._reader.cached_steps
-
-    def _skip_ahead(self) -> Iterator[tuple[ev.Event, Trial | None]]:
         reader = self._reader
         try:
             cache = reader.cache(TIMELINE, *self._policies)
-            if len(runs_of(reader.folder)) != len(cache.place.runs):
-                return
-            if self._plan.stopper is not None or not cache.parts.keys() >= self._policies.keys():
-                return
             timeline = timeline_in(cache)
-            outline = reader.skip_ahead(cache)
+        except UnusableCacheError:
+            timeline = Timeline([])
+            cached_size = 0
+        else:
+            cached_size = cache.place.size
+            if may_skip:
+                yield from self._skip_ahead(cache)
+            del cache  # It is large, and the rest can take long.
+        for event, trial in reader.read():
+            if reader.size > cached_size:
+                timeline = followed(timeline, event, trial, reader)
+            yield event, trial
+        self._view = ExperimentView(reader)
+        self._view.timeline = timeline
+        if not self._plan.begins_run:
+            self._written_steps = reader.cached_steps
+
+    def _skip_ahead(self, cache: Cache) -> Iterator[tuple[ev.Event, Trial | None]]:
+        has_digests = self._plan.stopper is None and cache.parts.keys() >= self._policies.keys()
+        if not has_digests or len(runs_of(self._reader.folder)) != len(cache.place.runs):
+            return
+        try:
+            outline = self._reader.skip_ahead(cache)
         except UnusableCacheError:
             return
-        self._timeline = timeline
         yield from outline
         try:
             for name, policy in self._policies.items():
@@ -75,20 +84,16 @@ class CacheKeeper:
         self._unseen.append((event, trial))
         # For the first two the timeline reads the journal, which must not have gone further.
         if trial is None or trial.has_fallen_back or len(self._unseen) >= _MOST_UNSEEN:
-            self._catch_up()
+            self.view()
             if type(event) is ev.RunStarted:
                 self._written_steps = 0
 
-    def _catch_up(self) -> None:
+    def view(self) -> ExperimentView:
+        """Up to date, and the same object once the past has been read."""
         for event, trial in self._unseen:
-            self._follow(event, trial)
+            self._view.observe(event, trial)
         self._unseen.clear()
-
-    def _follow(self, event: ev.Event, trial: Trial | None) -> None:
-        if type(event) is ev.RunStarted and event.objectives != self._timeline.objectives:
-            self._timeline = timeline_so_far(self._reader, event.objectives)
-        else:
-            self._timeline.observe(event, trial, self._reader)
+        return self._view
 
     def due_write(self) -> Callable[[], None] | None:
         """If a write is due, its second half. Call that where the searcher is called, and in its turn."""
@@ -97,8 +102,7 @@ class CacheKeeper:
         if reader.steps - self._written_steps < least or not reader.is_in_step:
             return None
         self._written_steps = reader.steps
-        self._catch_up()
-        if (found := contents(reader, self._timeline)) is None:
+        if (found := contents(reader, self.view().timeline)) is None:
             return None
         place, parts = found
         return partial(self._write, place, parts | self._part_of(_SCHEDULER))
