@@ -145,9 +145,12 @@ def test_a_reader_comes_to_the_same_from_a_cache_at_any_place(journals, tmp_path
 @pytest.mark.parametrize("mode", ["min", "max"])
 def test_a_resume_reads_each_result_once_and_carries_the_cache_on(tmp_path, often, results_read, mode):
     folder = tmp_path / "exp"
-    simulate(folder, 30, num_samples=3, time_budget_s=15)  # Until a trial has finished, the mode may change.
-    before = (folder / "journal.jsonl").read_bytes().count(b'"type":"result"')
-    cached = ExperimentView.open(folder).reader.cached_steps
+    simulate(folder, 30, num_samples=3)
+    journal = folder / "journal.jsonl"
+    # A crash. Until a trial has finished, the mode may change.
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:40]))
+    before = journal.read_bytes().count(b'"type":"result"')
+    cached = ExperimentView.open(folder).reader.cache().place.steps
     results_read.clear()
     simulate(folder, 30, num_samples=3, mode=mode)
     assert mode == "max" or before <= len(results_read) < 2 * before
