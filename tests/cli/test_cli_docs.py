@@ -52,6 +52,8 @@ def test_the_cli_page():
 @pytest.mark.parametrize("name", commands.list_commands(None))
 def test_the_cli_page_has_every_flag(name):
     section = re.search(rf"^## tune {name}\b(.*?)(?=^## |\Z)", page("cli.md"), re.DOTALL | re.MULTILINE)[1]
+    if name in ("ask", "tell", "import", "enqueue", "pause", "resume", "set", "retry", "release", "stop"):
+        section += page("cli.md").split("### Commands that change an experiment")[1].split("\n## ")[0]
     flags = {
         flag
         for each in commands.get_command(None, name).params
