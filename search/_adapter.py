@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tune.core.errors import ConfigError, MissingLibraryError
+from tune.core.errors import ConfigError, needing
 from tune.core.policy import PerObjective, RunContext
 from tune.core.searcher import Folders
 from tune.models.arrays import Array
@@ -34,13 +34,8 @@ _LIBRARY_RANGES = ("hyperopt.pyll", "nevergrad.parametrization", "optuna.distrib
 
 def require(module: str, package: str, searcher: str) -> Any:
     """Imports an adapter's library, or raises an error that says what to install."""
-    try:
+    with needing(searcher, package, package):
         return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingLibraryError(
-            f"{searcher} needs {package}, which cannot be imported ({error}). "
-            f"Install it with: pip install {package}"
-        ) from error
 
 
 @dataclass(frozen=True)

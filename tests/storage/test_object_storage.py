@@ -665,7 +665,7 @@ def test_a_missing_client_or_key_is_named(store, monkeypatch):
     with pytest.raises(tune.TuneError, match="Set AWS_ACCESS_KEY_ID"):
         store.run()
     monkeypatch.setitem(sys.modules, "boto3", None)
-    with pytest.raises(tune.ConfigError, match="the `s3` extra"):
+    with pytest.raises(tune.ConfigError, match="pip install boto3"):
         store.run()
     assert cli("status", store.exp, code=2).startswith("An s3:// URL needs boto3")
 

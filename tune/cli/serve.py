@@ -13,7 +13,7 @@ import click
 
 from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import complain, json_option, print_json, say
-from tune.core.errors import ConfigError, MissingLibraryError
+from tune.core.errors import ConfigError, needing
 from tune.server.limits import REQUESTS_PER_S
 from tune.server.tokens import LOOK_EVERY_S, TokenFile
 from tune.storage.folder import ExperimentFolder
@@ -69,8 +69,10 @@ def serve(
 
     It runs none of their code. Every request needs a token, which `tune token` prints.
     """
-    if not all(map(importlib.util.find_spec, _LIBRARIES)):
-        raise MissingLibraryError("tune serve needs the serve extra: pip install 'tune-hpo[serve]'")
+    with needing("tune serve", "the serve extra", "'tune-hpo[serve]'"):
+        for library in _LIBRARIES:
+            if importlib.util.find_spec(library) is None:  # To import plotly would slow the start.
+                raise ModuleNotFoundError(f"No module named {library!r}")
     from tune.server.running import Listening, run_server
     from tune.service.client_http import is_loopback
 

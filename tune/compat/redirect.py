@@ -132,9 +132,7 @@ def _redirecting_import(
         return _import(name, globals, locals, fromlist, level)
     if _needs_real_ray(globals):
         if _AbsentRay in sys.meta_path:
-            raise ModuleNotFoundError(
-                "This needs Ray, which is not installed. Run: pip install ray", name="ray"
-            )
+            raise ModuleNotFoundError("No module named 'ray'", name="ray")
         return _import(name, globals, locals, fromlist, level)
     if f"{name}.".startswith("ray.rllib."):
         from tune.integration.rllib import require_rllib

@@ -37,8 +37,8 @@ class UnknownOptionError(ConfigError, TypeError):
     """A setting's name is wrong. It is a TypeError too, as for any unknown keyword."""
 
 
-class MissingLibraryError(TuneError, ImportError):
-    """The library that an adapter or an integration is for is not installed."""
+class MissingLibraryError(ConfigError, ImportError):
+    """An optional library is not installed. `needing` raises it."""
 
 
 class FatalTrialError(TuneError):
@@ -57,6 +57,17 @@ def about(option: str) -> Iterator[None]:
     except TuneError as error:
         error.option = option
         raise
+
+
+@contextmanager
+def needing(user: str, library: str, requirement: str) -> Iterator[None]:
+    """Around the imports of an optional library. `user` begins a sentence, and `requirement` is for pip."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingLibraryError(
+            f"{user} needs {library} ({error}). Install it with: pip install {requirement}"
+        ) from error
 
 
 def first_few(items: Sequence[object], most: int) -> str:

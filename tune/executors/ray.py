@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Mapping
 from typing import Annotated
 
 from tune.core.checks import OR_INFINITE, NonNegative, checks_arguments
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, needing
 from tune.core.messages import Reply, Task
 from tune.executors.base import Capacity, Executor, Handler, Job
 from tune.executors.pool import needs_of
@@ -40,9 +39,8 @@ class RayExecutor(Executor):
         wait_for_nodes_s: Annotated[NonNegative, OR_INFINITE] = 600.0,
         grace_s: NonNegative = 10.0,
     ) -> None:
-        if importlib.util.find_spec("ray") is None:
-            raise ConfigError("The Ray executor needs Ray, which is not installed. Run: pip install ray")
-        from tune.executors._ray.connection import host_and_port
+        with needing("The Ray executor", "Ray", "ray"):
+            from tune.executors._ray.connection import host_and_port
 
         if address not in (None, "auto"):
             host_and_port(address, "RayExecutor's address")

@@ -5,29 +5,17 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 from tune.core.checks import Whole, wanted
-from tune.core.errors import ConfigError, MissingLibraryError, did_you_mean
+from tune.core.errors import ConfigError, did_you_mean
 from tune.worker.session import current_session, report
 
 Metrics = str | Sequence[str] | Mapping[str, str] | None
 Frequency = Annotated[Whole, wanted("a whole number, or 0 for never")]
 Writer = Callable[[str], object]
 """Writes a checkpoint's files into a folder."""
-
-
-@contextmanager
-def needing(library: str, requirement: str) -> Iterator[None]:
-    """Around an integration's imports."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingLibraryError(
-            f"This needs {library}, and there is no module {error.name!r}. Run: pip install {requirement}"
-        ) from error
 
 
 def metric_names(metrics: Metrics) -> dict[str, str] | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tune.core.checkpoint import Checkpoint
 from tune.core.checks import checks_arguments
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, needing
 from tune.core.result import ITERATION
 from tune.integration._optimizers import carried_rate
 from tune.integration._reporting import (
@@ -19,13 +19,12 @@ from tune.integration._reporting import (
     Metrics,
     checked_hooks,
     metric_names,
-    needing,
     report_with_files,
     selected,
 )
 from tune.worker.session import get_checkpoint
 
-with needing("Keras 3 and the back end that KERAS_BACKEND names", "keras torch"):
+with needing(__name__, "Keras 3 and the back end that KERAS_BACKEND names", "keras torch"):
     import keras
 
 __all__ = ["ReportCheckpointCallback", "TuneReportCallback", "TuneReportCheckpointCallback"]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from tune.core.errors import needing
 from tune.integration._boosting import BoostingCallback, WithoutCheckpoints
-from tune.integration._reporting import needing
 from tune.worker.session import StopTrial, current_session
 
-with needing("LightGBM", "lightgbm"):
+with needing(__name__, "LightGBM", "lightgbm"):
     import lightgbm
 
 __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]

@@ -9,13 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, needing
 from tune.integration._mlflow_entries import parameters_of
-from tune.integration._reporting import needing
 from tune.loggers.mlflow_runs import OWN_RUN_FILE, RunNote, http_status
 from tune.worker.session import StopTrial, current_session, get_context
 
-with needing("MLflow", "mlflow"):
+with needing(__name__, "MLflow", "mlflow"):
     import mlflow
 
     from tune.integration._mlflow_logger import MLflowLoggerCallback, experiment_id_for, live_run, tags_of

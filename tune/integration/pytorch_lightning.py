@@ -9,13 +9,12 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tune.core.errors import FatalTrialError
+from tune.core.errors import FatalTrialError, needing
 from tune.integration._optimizers import apply_torch_changes, torch_settings
 from tune.integration._reporting import (
     Metrics,
     checked_hooks,
     metric_names,
-    needing,
     report_with_files,
     selected,
 )
@@ -29,7 +28,7 @@ _PACKAGES = [
     for name in ("lightning.pytorch", "pytorch_lightning")
     if importlib.util.find_spec(name.split(".")[0])
 ]
-with needing("Lightning", "lightning"):
+with needing(__name__, "Lightning", "lightning"):
     _BASES = [importlib.import_module(name).Callback for name in _PACKAGES or ["lightning.pytorch"]]
 
 _HOOKS = (

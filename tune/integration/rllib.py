@@ -8,16 +8,15 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tune.core.errors import ConfigError, did_you_mean
-from tune.integration._reporting import needing
+from tune.core.errors import ConfigError, did_you_mean, needing
 from tune.shipping.wrappers import Wrapped
 
 __all__ = ["register_env"]
 
 
-def require_rllib(wanted: str) -> None:
-    """Imports RLlib, or says what to install. `wanted` is what needs it."""
-    with needing(f"RLlib, for {wanted}", '"ray[rllib]" torch'):
+def require_rllib(user: str) -> None:
+    """Imports RLlib, or says what to install. `user` is what needs it."""
+    with needing(user, "RLlib", '"ray[rllib]" torch'):
         importlib.import_module("ray.rllib")
 
 
@@ -49,7 +48,7 @@ def adapted(algorithm: Wrapped, options: Mapping[str, Any]) -> tuple[Wrapped, di
 
 def trainable_for(algorithm: Any) -> Any:
     """A `Trainable` subclass for an algorithm's name or class."""
-    require_rllib(f"the algorithm {getattr(algorithm, '__name__', algorithm)}")
+    require_rllib(f"The algorithm {getattr(algorithm, '__name__', algorithm)}")
     from ray.rllib.algorithms.registry import ALGORITHMS
 
     from tune.integration._algorithm import AlgorithmTrainable, registrations

@@ -14,17 +14,16 @@ from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
-from tune.core.errors import ConfigError, warn_at_users_line
+from tune.core.errors import ConfigError, needing, warn_at_users_line
 from tune.driver.interrupts import Interrupts
 from tune.driver.launch import Launch
-from tune.integration._reporting import needing
 from tune.shipping.wrappers import with_parameters
 from tune.spec.options import ExperimentSpec
 from tune.storage.folder import ExperimentFolder, plain_folder_name
 from tune.views.text import counted
 from tune.worker.metrics import plain_metrics
 
-with needing("scikit-learn", "scikit-learn"):
+with needing(__name__, "scikit-learn", "scikit-learn"):
     import joblib
     from sklearn.base import _fit_context, clone, is_classifier
     from sklearn.model_selection import RandomizedSearchCV, check_cv

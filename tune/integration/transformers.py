@@ -9,12 +9,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from tune.core.errors import FatalTrialError
+from tune.core.errors import FatalTrialError, needing
 from tune.integration._optimizers import apply_changed_defaults, plain_defaults
-from tune.integration._reporting import Metrics, metric_names, needing, report_moving, selected
+from tune.integration._reporting import Metrics, metric_names, report_moving, selected
 from tune.worker.session import current_session, get_checkpoint, get_context, report
 
-with needing("Transformers", "'transformers[torch]'"):
+with needing(__name__, "Transformers", "'transformers[torch]'"):
     import torch
     from transformers import TrainerCallback, TrainingArguments, set_seed
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tune.core.errors import needing
 from tune.integration._boosting import BoostingCallback, WithoutCheckpoints
-from tune.integration._reporting import needing
 
-with needing("XGBoost", "xgboost"):
+with needing(__name__, "XGBoost", "xgboost"):
     import xgboost
 
 __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]

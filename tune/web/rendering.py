@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from tune.core.errors import MissingLibraryError
+from tune.core.errors import needing
 from tune.views.text import counted, printable
 
 ASSETS = resources.files("tune.web") / "static"
@@ -60,10 +60,6 @@ def digest_for_policy(source: str) -> str:
 
 def plotly_script() -> str:
     """From plotly's own package, so that no page needs the network."""
-    try:
+    with needing("The report", "plotly", "plotly"):
         from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise MissingLibraryError(
-            "The plots need plotly, which is the `report` extra. Install it with: pip install plotly"
-        ) from None
     return _ADDS_MAP_STYLE.sub("false", get_plotlyjs())

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.credentials import error_without_passwords
-from tune.core.errors import ConfigError, TuneError, did_you_mean, first_few
+from tune.core.errors import ConfigError, TuneError, did_you_mean, first_few, needing
 
 _URL = re.compile(r"([a-zA-Z][\w+]+):(/|.*@)")
 _SERVERS = ("postgresql", "mysql", "mariadb", "mssql", "oracle")
@@ -58,10 +58,9 @@ def _start_of(path: str) -> bytes:
 
 def read_study(source: str, name: str | None) -> Study:
     """Without a name, the only one. Raises TuneError, whose message has no part of a server's URL."""
-    from tune.search._adapter import require
-
     path = _file_of(source)
-    optuna = require("optuna", "optuna", "Importing a study")
+    with needing("Importing a study", "Optuna", "optuna"):
+        import optuna
     try:
         with _database(source, is_copy=False) if path is None else _copy_of(path) as storage:
             study = optuna.load_study(

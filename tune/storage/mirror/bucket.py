@@ -13,7 +13,7 @@ from typing import IO, Any
 from urllib.parse import quote, unquote
 
 from tune.core.credentials import without_secrets
-from tune.core.errors import ConfigError
+from tune.core.errors import ConfigError, needing
 from tune.storage.files import StorageError
 from tune.storage.folder import plain_folder_name
 from tune.storage.threads import AT_ONCE
@@ -45,13 +45,9 @@ class NoSuchObjectError(StorageError):
 
 @functools.lru_cache(maxsize=1)
 def _client_for(*_process_and_settings: object) -> Any:
-    try:
+    with needing("An s3:// URL", "boto3", "boto3"):
         import boto3
         from botocore.config import Config
-    except ImportError:
-        raise ConfigError(
-            "An s3:// URL needs boto3, which is the `s3` extra. Install it with: pip install boto3"
-        ) from None
     config = Config(
         connect_timeout=10,
         read_timeout=30,
