@@ -97,7 +97,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(form):
 
 
 REFUSED = {
-    CLEAN.replace("1.234", "n/a"): "t.csv, line 3, column 'loss': 'n/a' is not a number",
+    CLEAN.replace("1.234", "n/a"): "t.csv: line 3, column 'loss': 'n/a' is not a number",
     CLEAN.replace("1.234", ""): "line 3, column 'loss': It has no value",
     CLEAN.replace("1.234", '"1,234"'): "line 3, column 'loss': 1,234 could mean 1.234 or 1234",
     GERMAN.replace("1,234", "1.234"): "1.234 could mean",

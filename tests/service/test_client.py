@@ -277,6 +277,13 @@ def test_an_analysis_fetches_only_what_is_new_and_outlasts_its_experiment(server
     assert list(before.trial_dataframes["trial_00000"]["loss"]) == [0.5]
 
 
+def test_a_journal_of_a_later_format_calls_for_an_upgrade_and_no_repair(server, monkeypatch):
+    experiment = server.open("later", **SEARCH)
+    monkeypatch.setattr("tune.storage.reader.FORMAT", 1)
+    with pytest.raises(tune.TuneError, match=r"^The journal of http.* Upgrade tune to open it\.$"):
+        experiment.analysis()
+
+
 def test_options_change_while_others_keep_asking(server):
     experiment = server.open(**SEARCH)
     with ThreadPoolExecutor(4) as pool:

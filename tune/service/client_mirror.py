@@ -14,7 +14,7 @@ from tune.service.transfers import Transfers
 from tune.storage.arrivals import arriving_folder
 from tune.storage.files import StorageError
 from tune.storage.folder import ExperimentFolder, temporary_folder
-from tune.storage.reader import JournalReader
+from tune.storage.reader import DamagedJournalError, JournalReader
 from tune.views.experiment import ExperimentView
 
 _mirrors: dict[tuple[int, str], _Mirror] = {}
@@ -39,13 +39,13 @@ def analysis_of(routes: ExperimentRoutes) -> ServerAnalysis:
         FETCHERS[mirror.folder.path] = partial(_fetch_checkpoint, mirror.folder, Transfers(routes))
         try:
             view = ExperimentView(JournalReader(mirror.folder).read_all())
-        except StorageError as error:
-            cause = (
-                str(error).replace(mirror.folder.journal, "Its journal").partition(" To keep the original")[0]
-            )
+        except DamagedJournalError as error:
             raise StorageError(
-                f"Cannot read {routes.place}. {cause} Run `tune repair` on the server's machine."
+                f"The journal of {routes.place} {error.damage}. Run `tune repair` on the server's machine."
             ) from None
+        except StorageError as error:
+            text = str(error).replace(mirror.folder.journal, f"The journal of {routes.place}")
+            raise StorageError(text) from None
         view.is_live = view.state.is_open or (view.state.ended is None and mirror.is_live)
     return ServerAnalysis(view)
 

@@ -38,6 +38,13 @@ class _Index(msgspec.Struct, array_like=True):
     by_trial: dict[str, bytes]
 
 
+class DamagedJournalError(StorageError):
+    """A journal has a line that cannot be read."""
+
+    damage = ""
+    """Where and how, in words that follow the journal's name."""
+
+
 class JournalReader:
     """Folds the journal into `state`, and remembers where each trial's records lie."""
 
@@ -245,11 +252,14 @@ class JournalReader:
 
     def _damage(self, problem: str, place: str | None = None) -> StorageError:
         place = place or f"line {self._lines + 1}"
-        return StorageError(
-            f"{self.folder.journal} is damaged at {place}: {problem}. Nothing was changed. "
+        damage = f"is damaged at {place}: {problem}"
+        error = DamagedJournalError(
+            f"{self.folder.journal} {damage}. Nothing was changed. "
             "To keep the original and save all that can be saved, run: "
             f"tune repair {shlex.quote(self.folder.path)}"
         )
+        error.damage = damage
+        return error
 
 
 def has_lines(file: BinaryIO, count: int) -> bool:

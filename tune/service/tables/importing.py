@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from tune.core.answers import MistakeError
+from tune.core.answers import MistakeError, RefusedError
 from tune.core.errors import ConfigError, TuneError
 from tune.core.state import ExperimentState
 from tune.service.adding import Found, add_trials, not_yet_in
@@ -99,12 +99,9 @@ def import_table(
             return Imported(contents, [], [])
         trial_ids = add_trials(link, new, contents.trials, outside_ranges=outside_ranges, dry_run=dry_run)
     except ConfigError as error:
-        text = str(error).removesuffix(" Nothing was added.")
-        place = "" if text.startswith(f"{path}:") else f"{path}{', ' if _has_place(text) else ': '}"
-        raise MistakeError(f"{place}{text} Nothing was imported.", "invalid") from None
+        place = "" if str(error).startswith(f"{path}:") else f"{path}: "
+        # The experiment's refusal of a row says so itself.
+        outcome = "" if isinstance(error, RefusedError) else " Nothing was imported."
+        raise MistakeError(f"{place}{error}{outcome}", "invalid") from None
     is_repeat = bool(trial_ids) and trial_ids[0] in state
     return Imported(contents, [], []) if is_repeat else Imported(contents, new, trial_ids)
-
-
-def _has_place(text: str) -> bool:
-    return text.startswith(("line ", "record "))

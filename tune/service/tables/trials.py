@@ -89,11 +89,9 @@ class TrialFinder:
             value = result.get(name)
             if value is None and title in record.cells and "stop_reason" in self._columns.about:
                 result[name] = math.nan  # Our JSON has null for it.
-            elif isinstance(value, int | float | None):
-                result = {key: each for key, each in result.items() if key != name or each is not None}
-            elif ending == "completed":
-                raise mistake(record, title, f"{short(value)!r} is not a number. {self._if_no_score()}")
-            else:
+            elif not isinstance(value, int | float | None):
+                if ending == "completed":
+                    raise mistake(record, title, f"{short(value)!r} is not a number. {self._if_no_score()}")
                 del result[name]  # Such as n/a.
         result = {name: value for name, value in result.items() if value is not None}
         return Found(record.place, self._with_nones(config), ending, error if has_error else None, [result])
