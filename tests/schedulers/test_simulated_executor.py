@@ -8,6 +8,7 @@ from scheduler_helpers import simulate
 
 import tune
 from tune.core.errors import ConfigError
+from tune.executors.base import Capacity
 from tune.plugins import CheckpointDeleted, Reported, RunEnded, TrialInterrupted, TrialPaused, TrialStarted
 from tune.storage.records import header_line, to_line
 from tune.testing import SimulatedExecutor, SimulatedTrainable, check_invariants
@@ -24,6 +25,22 @@ def test_the_clock_counts_steps_and_starts(tmp_path):
     assert run.events(RunEnded)[0].time == 60 + 10 * 3600
     assert run.trials[1].last_result["time_total_s"] == 10 * 3600
     assert not list((tmp_path / "run").glob("trial_*"))
+
+
+def test_an_executor_is_known_by_what_it_does_and_not_by_its_name(tmp_path):
+    class Growing(SimulatedExecutor):
+        is_on_this_machine = False
+
+        def capacity(self, resources):
+            return Capacity(1, "until a node joins")
+
+    executor = Growing(2, checkpoint_every=1)
+    options = {"num_samples": 2, "stop": {STEPS: 2}, "metric": "loss", "mode": "min", "verbose": 0}
+    trainable = SimulatedTrainable(lambda config, step, previous: {"loss": 1})
+    analysis = tune.run(trainable, executor=executor, storage_path=tmp_path, loggers=[], **options)
+    check_invariants(analysis.experiment_path, has_files=False)
+    assert not analysis.view.run.is_on_this_machine
+    assert analysis.best_checkpoint is not None
 
 
 def test_resources_limit_how_many_run(tmp_path):

@@ -68,6 +68,10 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     """Whether `tune resume` and `tune confirm` can run its trials without its script."""
     can_confirm: bool = True
     """False if its trials ignore their seeds by design, as the folds of `TuneSearchCV` do."""
+    has_files: bool = True
+    """False for a simulation, whose checkpoints are mere names."""
+    is_on_this_machine: bool = True
+    """False on a cluster, where more trials may come to fit than `parallelism` says."""
 
 
 class Replanned(Event, frozen=True, tag="replanned"):

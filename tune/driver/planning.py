@@ -129,6 +129,8 @@ def make_plan(
         is_open=is_open,
         stores_trainable=not is_open and spec.executor.sends_trainable,
         can_confirm=spec.executor.uses_seeds,
+        has_files=spec.executor.has_files,
+        is_on_this_machine=spec.executor.is_on_this_machine,
         planned=None if configs is None else configs * spec.seeds_per_config,
         resources=resources,
         max_concurrent=limit,

@@ -45,7 +45,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     is_open: bool = False
     stores_trainable: bool = True
     can_confirm: bool = True
-    """These nine go into `RunStarted`."""
+    has_files: bool = True
+    is_on_this_machine: bool = True
+    """All from `environment` to here go into `RunStarted`."""
     begins_run: bool = True
     """False to take the journal's latest run as it stands."""
     runs_trials: bool = True
@@ -111,4 +113,6 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             source=self.source,
             stores_trainable=self.stores_trainable,
             can_confirm=self.can_confirm,
+            has_files=self.has_files,
+            is_on_this_machine=self.is_on_this_machine,
         )

@@ -74,7 +74,7 @@ class Audit:
             self._planned = event.planned
             self._search_ended = False
             # Nodes may join, and a job may get more than it has asked for.
-            self._can_grow = event.settings.get("executor") in ("RayExecutor", "SlurmExecutor")
+            self._can_grow = not event.is_on_this_machine
         self._search_ended |= isinstance(event, ev.SearchEnded)
         if trial is None:
             return None

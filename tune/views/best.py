@@ -73,7 +73,7 @@ def best_scored_checkpoint(state: ExperimentState, trial: Trial, objective: Obje
 def why_gone(state: ExperimentState, point: SavedPoint) -> str | None:
     """Words for a checkpoint that the journal has and the disk does not. None if it is there."""
     path = os.path.join(state.path, point.path)
-    has_files = state.run is None or state.run.settings.get("executor") != "SimulatedExecutor"
+    has_files = state.run is None or state.run.has_files
     if not has_files or os.path.isdir(path) or fetcher_of(path):
         return None
     return f"The checkpoint {path} is gone: it was deleted or moved since it was saved."
