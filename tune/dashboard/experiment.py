@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from tune.analysis.report.composing import Composer
+from tune.analysis.report.following import Follower
 from tune.analysis.report.panels import Panel
 from tune.core.ranking import Objective
 from tune.core.result import RETURNED_NUMBER
@@ -47,7 +48,8 @@ class ExperimentPage:
 
     def __init__(self, view: ExperimentView) -> None:
         self.view = view
-        self.composer = Composer(view)
+        self.follower = Follower(view)
+        self.composer = Composer(self.follower)
         self._rests_until = 0.0
         self._studied_phase: object = None
 
@@ -55,21 +57,21 @@ class ExperimentPage:
     def numeric_metrics(self) -> list[str]:
         """By the time of their first report."""
         has_goal = bool(self.view.state.own_objectives)
-        metrics = self.composer.metrics
+        metrics = self.follower.metrics
         return [name for name in metrics if metrics[name] and not (has_goal and name == RETURNED_NUMBER)]
 
     @property
     def is_study_due(self) -> bool:
         """Whether the slow panels are out of date, and may be made now."""
-        composer = self.composer
-        has_rested = time.monotonic() >= self._rests_until or composer.phase != self._studied_phase
-        return composer.studied != composer.round and has_rested
+        follower = self.follower
+        has_rested = time.monotonic() >= self._rests_until or follower.phase != self._studied_phase
+        return self.composer.studied != follower.round and has_rested
 
     def study(self) -> None:
         """Makes the slow panels."""
         started = time.thread_time()
         self.composer.study()
-        self._studied_phase = self.composer.phase
+        self._studied_phase = self.follower.phase
         self._rests_until = time.monotonic() + _REST * (time.thread_time() - started)
 
     def panels(self, *, may_act: bool) -> dict[str, Panel]:
@@ -81,16 +83,18 @@ class ExperimentPage:
         share = outlook.share_done(state, now)
         is_busy = view.is_live and bool(view.running or not state.is_open)
         cause = (state.counts[Status.ERROR] > 0, self.numeric_metrics, dict(state.steering.options))
+        seconds = view.timeline.seconds + (now - state.latest_time) * is_busy
+        summary = view.summary()
         return {
-            "header": self.composer.header(view.timeline.seconds + (now - state.latest_time) * is_busy),
+            "header": self.composer.header(summary, seconds),
             "activity": ActivityPanel(
                 activity.progress_in_words(view, now),
                 share_done=None if share is None or not view.is_live else round(share, 3),
-                sentences=activity.activity_of(view, view.summary()),
+                sentences=activity.activity_of(view, summary),
                 held=held,
                 more_held=more_held,
             ),
-            "controls": self.composer.kept(f"controls {may_act}", cause, lambda: self._controls(may_act)),
+            "controls": self.follower.kept(f"controls {may_act}", cause, lambda: self._controls(may_act)),
             **self.composer.panels(),
         }
 

@@ -84,7 +84,7 @@ class ExperimentFeed:
         update = self._panels.update(page.panels(may_act=self._may_act))
 
         def row(trial_id: str) -> msgspec.Raw:
-            return msgspec.Raw(msgspec.json.encode(page.composer.rows.of(view.state[trial_id])))
+            return msgspec.Raw(msgspec.json.encode(page.follower.rows.of(view.state[trial_id])))
 
         update.rows = [*map(row, _with_replicates(view, changed))]
         room = _FIRST_BYTES if start is None else _LATER_BYTES

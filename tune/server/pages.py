@@ -90,7 +90,7 @@ async def _trial(call: Call) -> Update:
 
 def _column(reading: Reading) -> Column:
     view = reading.view
-    return with_outcome(reading.page.composer.kept("column", view.winner, lambda: column_of(view)), view)
+    return with_outcome(reading.page.follower.kept("column", view.winner, lambda: column_of(view)), view)
 
 
 async def _several(call: Call) -> Stream:

@@ -147,7 +147,7 @@ class Reading:
         if self.view.state.run is None:
             raise RefusedError(f"{self.folder.name} has not begun.", "unavailable")
         self._page = self._page or ExperimentPage(self.view)
-        self._page.composer.catch_up()
+        self._page.follower.catch_up()
         return self._page
 
     @property

@@ -1,15 +1,12 @@
 """Chooses the panels that an experiment calls for, and makes each anew only when it has cause to.
 
-No panel grows with the trials, since the page draws those from their rows. What takes a pass over all trials
-is done once in a round. A large experiment begins a round when its journal has grown by a share, so the
-work for each new record stays the same.
+No panel grows with the trials, since the page draws those from their rows.
 """
 
 from __future__ import annotations
 
 import traceback
 import warnings
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,20 +14,14 @@ from typing import Any
 from tune.analysis.advice import advice_on
 from tune.analysis.importance import importance_of, ranked_configs
 from tune.analysis.report import answer, listings, parameters, population, progress
+from tune.analysis.report.following import SMALL, Follower
 from tune.analysis.report.panels import HeaderPanel, Panel, TrialsPanel
-from tune.analysis.report.rows import FATES, MOST_COLUMNS, MOST_OBJECTIVES, Rows, fate
+from tune.analysis.report.rows import FATES, MOST_COLUMNS, MOST_OBJECTIVES
 from tune.core.errors import ConfigError
-from tune.core.ranking import Objective, dominates
-from tune.core.result import reported_values
-from tune.core.trial import Trial
+from tune.core.ranking import Objective
 from tune.storage.files import StorageError
-from tune.views.experiment import ExperimentView
+from tune.views.rows import Summary
 from tune.views.text import LONGEST_VALUE, counted, duration, short
-
-_SMALL = 500
-"""With no more trials than this, every change begins a round."""
-_GROWTH = 1.02
-_MOST_METRICS = 1000
 
 
 def _or_excuse(name: str, make: Callable[[], Panel | None]) -> Panel | None:
@@ -46,82 +37,18 @@ def _or_excuse(name: str, make: Callable[[], Panel | None]) -> Panel | None:
 
 
 class Composer:
-    """Follows a view whose first run has begun. Call `catch_up` after the view has changed."""
+    """Its panels are as new as the follower's last `catch_up`."""
 
-    def __init__(self, view: ExperimentView) -> None:
-        self.view = view
-        self.rows = Rows(view)
-        self.metrics: dict[str, bool] = {}
-        """What the trials have reported, each with whether it has been a number."""
-        self.round = 0
-        self.phase: tuple[Any, ...] = ()
-        """Differs once a run has begun, paused or ended."""
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self.view = follower.view
         self.studied = 0
         """The round of the last study."""
-        self._version = -1
-        self._size = 0
-        self._fates: dict[str, str] = {}
-        self._counts: Counter[str] = Counter()
-        self._failures = 0
-        self._upsets = 0
-        """These two count the changes that may bear on the failures, and on the answer."""
-        self._front: dict[int, list[float]] = {}
-        self._kept: dict[str, tuple[Any, Any]] = {}
         self._advice: list[str] = []
         self._studies: dict[str, Panel | None] = {}
-        self.catch_up()
-
-    def catch_up(self) -> None:
-        """Takes in the trials that have changed."""
-        view = self.view
-        if view.version == self._version:
-            return
-        for trial_id in reversed(view.changed_since(self._version)):
-            self._take(view.state[trial_id])
-        self._version = view.version
-        phase = (
-            view.run,
-            [*view.state.further_ranges],
-            view.is_live,
-            view.state.ended,
-            view.state.steering.is_paused,
-        )
-        if self.phase[:2] != phase[:2]:
-            self.rows = Rows(view)
-        if phase != self.phase or len(view.state.trials) <= _SMALL or view.reader.size > _GROWTH * self._size:
-            self.round += 1
-            self.phase = phase
-            self._size = view.reader.size
-
-    def _take(self, trial: Trial) -> None:
-        state = self.view.state
-        before = self._fates.get(trial.trial_id)
-        after = self._fates[trial.trial_id] = fate(self.view, trial)
-        self._counts[after] += 1
-        self._counts.subtract(filter(None, [before]))
-        self._failures += before != after and "failed" in (before, after)
-        is_baseline = trial.config_id == state.baselines.config_id
-        self._upsets += trial.role != "search" or is_baseline or self._may_move_front(trial)
-        if len(self.metrics) < _MOST_METRICS:
-            for name, value in reported_values(trial.progress.latest).items():
-                self.metrics[name] = self.metrics.get(name, False) or isinstance(value, int | float)
-
-    def _may_move_front(self, trial: Trial) -> bool:
-        if len(objectives := self.view.state.objectives) < 2 or not trial.is_finished:
-            return False
-        losses = [goal.loss(trial.progress.scored) for goal in objectives]
-        return trial.config_id in self._front or not any(
-            dominates(each, losses) for each in self._front.values()
-        )
-
-    def kept(self, name: str, cause: Any, make: Callable[[], Any]) -> Any:
-        """What `make` gave, until the round or the cause is another."""
-        if name not in self._kept or self._kept[name][0] != (self.round, cause):
-            self._kept[name] = (self.round, cause), make()
-        return self._kept[name][1]
 
     def _panel(self, name: str, cause: Any, make: Callable[[], Panel | None]) -> Panel | None:
-        panel: Panel | None = self.kept(name, cause, partial(_or_excuse, name, make))
+        panel: Panel | None = self._follower.kept(name, cause, partial(_or_excuse, name, make))
         return panel
 
     def study(self) -> None:
@@ -129,7 +56,7 @@ class Composer:
         self._advice = []
         self._studies = {}
         self._studies["analysis"] = _or_excuse("analysis", self._study)
-        self.studied = self.round
+        self.studied = self._follower.round
 
     def _study(self) -> None:
         view = self.view
@@ -165,17 +92,16 @@ class Composer:
             if any(curve.values for curve in curves[objective.metric].values())
         ]
 
-    def header(self, seconds: float) -> HeaderPanel:
+    def header(self, summary: Summary, seconds: float) -> HeaderPanel:
         """`seconds` is how long the experiment has run."""
         view = self.view
+        counts = self._follower.counts
         is_late = view.state.ended is not None and view.state.ended.reason == "time_budget"
         return HeaderPanel(
             view.reader.folder.name,
             f"{counted(len(view.state.trials), 'trial')} in {duration(seconds)}" + ", out of time" * is_late,
-            state=view.summary().state,
-            fates=[
-                (key, f"{self._counts[key]:,} {words}") for key, words in FATES.items() if self._counts[key]
-            ],
+            state=summary.state,
+            fates=[(key, f"{counts[key]:,} {words}") for key, words in FATES.items() if counts[key]],
             data={"clock": round(seconds, 3)},
         )
 
@@ -183,7 +109,7 @@ class Composer:
         """By name, in the page's order, without the header."""
         view = self.view
         state = view.state
-        lead = (view.winner, self._upsets)
+        lead = (view.winner, self._follower.upsets)
         timed = (lead, view.timeline.busy_s > 0 and progress.clock(view.timeline.seconds))
         panels = {
             "notices": self._panel(
@@ -193,7 +119,7 @@ class Composer:
             "baseline": self._panel("baseline", lead, self._baseline),
         }
         scored = self._scored()
-        recent = min(self._failures, _SMALL)  # Further ones wait for the next round.
+        recent = min(self._follower.failures, SMALL)  # Further ones wait for the next round.
         failures = self._panel("failures", recent, partial(listings.failures_panel, state.trials))
         if not scored:  # Then they are the news.
             panels["failures"] = failures
@@ -223,7 +149,8 @@ class Composer:
         return Panel("What mattered", "This is being worked out.", is_wide=False)
 
     def _answer(self) -> Panel:
-        self._front = {row[0].trials[0].config_id: [each.loss for each in row] for row in self.view.front}
+        front = {row[0].trials[0].config_id: [each.loss for each in row] for row in self.view.front}
+        self._follower.front = front
         return answer.answer_panel(self.view, self._advice)
 
     def _baseline(self) -> Panel | None:
@@ -233,6 +160,6 @@ class Composer:
     def _table(self) -> Panel:
         objectives = [short(goal.metric, LONGEST_VALUE) for goal in self.view.state.objectives]
         caption = "Click a heading to sort. Tick trials to pick them out in the plots."
-        if max(len(self.metrics), len(self.view.state.trials[0].config)) > MOST_COLUMNS:
+        if max(len(self._follower.metrics), len(self.view.state.trials[0].config)) > MOST_COLUMNS:
             caption += f" Each trial shows its first {MOST_COLUMNS} parameters and results."
         return TrialsPanel("Trials", caption, data={"objectives": objectives, "fates": FATES})

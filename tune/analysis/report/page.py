@@ -10,6 +10,7 @@ import re
 import msgspec
 
 from tune.analysis.report.composing import Composer
+from tune.analysis.report.following import Follower
 from tune.analysis.report.panels import Part
 from tune.core.errors import ConfigError, TuneError
 from tune.storage.files import write_atomically
@@ -46,12 +47,13 @@ def write_report(view: ExperimentView, path: str | os.PathLike[str] | None) -> s
 def _page(view: ExperimentView, library: str) -> str:
     if view.state.run is None:
         raise TuneError(f"The experiment in {view.state.path} has not started yet. Try again in a moment.")
-    composer = Composer(view)
+    follower = Follower(view)
+    composer = Composer(follower)
     composer.study()
-    panels = {"header": composer.header(view.timeline.seconds), **composer.panels()}
+    panels = {"header": composer.header(view.summary(), view.timeline.seconds), **composer.panels()}
     parts = {name: panel.part for name, panel in panels.items()}
     room = _room(library, parts)
-    rows = [as_json(composer.rows.of(trial)) for trial in view.best_first()]
+    rows = [as_json(follower.rows.of(trial)) for trial in view.best_first()]
     fitting = bisect.bisect(list(itertools.accumulate(len(row.encode()) + 1 for row in rows)), room)
     data = {
         "data": {name: part.data for name, part in parts.items()},
