@@ -249,6 +249,8 @@ def test_only_a_way_to_confirm_that_works_is_advised(tmp_path, executor, way):
     with pytest.raises(tune.TuneError, match="no verdict") as caught:
         _ = analysis.verdict
     page = Path(analysis.report()).read_text()
+    assert ("<code>tune confirm DIR</code>" in page) == (executor == "local")
+    page = page.replace("<code>", "`").replace("</code>", "`")
     for text in (analysis.gain_over_baseline["summary"], str(caught.value), page):
         assert way in text
         assert ("tune confirm" in text) == (executor == "local")

@@ -270,6 +270,11 @@ def test_a_panel_renders_by_itself_and_escapes_all_that_it_is_given(panel):
     assert html.count(escaped) == repr(panel).count(repr(TEXT))
 
 
+def test_what_stands_between_backticks_is_shown_as_code_and_stays_escaped():
+    html = panels.Panel("title", "Run `tune <b>` or `not").part.html
+    assert "Run <code>tune &lt;b&gt;</code> or `not" in html
+
+
 def test_a_template_that_lacks_a_value_fails():
     with pytest.raises(jinja2.UndefinedError, match="tally"):
         render("notebook.html", name="study")

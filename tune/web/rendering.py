@@ -11,18 +11,25 @@ from typing import Any
 
 import jinja2
 import msgspec
+from markupsafe import Markup, escape
 
 from tune.core.errors import needing
 from tune.views.text import counted, printable
 
 ASSETS = resources.files("tune.web") / "static"
 
+_CODE = re.compile(r"`([^`\n]+)`")
 _ADDS_MAP_STYLE = re.compile(r'!document\.getElementById\("[0-9a-f]{64}"\)')
 """The test by which plotly adds a style sheet for maps. A page's policy would refuse that, with an error."""
 
 
 def _printable(value: Any) -> Any:
     return value if hasattr(value, "__html__") else printable(str(value))
+
+
+def _with_code(text: str) -> Markup:
+    """Sentences are written for a terminal too, where a command stands between backticks."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(printable(text)))))
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -36,6 +43,7 @@ _ENVIRONMENT = jinja2.Environment(
 )
 _ENVIRONMENT.filters["counted"] = counted
 _ENVIRONMENT.filters["as_attribute"] = json.dumps
+_ENVIRONMENT.filters["with_code"] = _with_code
 
 
 def render(template: str, **values: Any) -> str:

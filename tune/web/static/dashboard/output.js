@@ -35,7 +35,7 @@ export async function readOutput(path, signal) {
   output.file ||= files.value;
   if (output.text && !part.text) return;
   const wasAtEnd = isAtEnd();
-  const text = (part.size > KEPT ? "The start is left out. `tune logs` prints all.\n" : "") +
+  const text = (part.size > KEPT ? "The start is left out. “tune logs” prints all.\n" : "") +
     asShown(output.text);
   if (pre.firstChild && text.startsWith(pre.firstChild.data)) {
     pre.firstChild.appendData(text.slice(pre.firstChild.length));
