@@ -596,3 +596,9 @@ def test_the_manuals_code_runs(empty_place):
 def test_the_example_runs(empty_place, capsys):
     runpy.run_path(str(ROOT / "examples/sklearn_search.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.97
+
+
+def test_a_search_that_is_kept_leaves_no_temporary_folder_to_the_collector(tmp_path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        TuneSearchCV(Ridge(), ALPHAS, n_iter=2, cv=2, storage_path=tmp_path).fit(X, y)
+    assert not [each for each in caught if each.category is ResourceWarning]

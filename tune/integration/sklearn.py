@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, NoReturn, Self
 
 from tune.analysis.experiment import ExperimentAnalysis
@@ -144,9 +144,9 @@ class TuneSearchCV(RandomizedSearchCV):  # type: ignore[misc]
             "error_score": self.error_score,
         }
         folds = _Folds(clone(self.estimator), X, y, splits, given)
-        temporary = tempfile.TemporaryDirectory(prefix="tune_")
-        with temporary if self.storage_path is None else nullcontext(self.storage_path) as storage_path:
-            self._take_results(self._search(candidates, folds, storage_path), candidates, folds)
+        is_kept = self.storage_path is not None
+        with nullcontext(self.storage_path) if is_kept else TemporaryDirectory(prefix="tune_") as place:
+            self._take_results(self._search(candidates, folds, place), candidates, folds)
         self.scorer_ = getattr(scorers, "_scorers", scorers)
         if self.refit:
             self._refit(X, y, routed.estimator.fit)
