@@ -158,9 +158,10 @@ class Searcher(SearchAlgorithm):
     def __complete(self, trial: Trial) -> None:
         ended = self.__ended.setdefault(trial.config_id, {})
         ended[trial.replicate] = trial
-        if len(ended) < self.__seeds_per_config:
+        if len(ended) < self.__seeds_per_config and trial.origin != "added":  # That gets no further seeds.
             return
-        first = self.__ended.pop(trial.config_id)[0]
+        del self.__ended[trial.config_id]
+        first = ended[min(ended)]
         metrics = listed(self.metric)
         scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]
         is_lost = not scored or any(_has_failed(each, metrics) for each in ended.values())

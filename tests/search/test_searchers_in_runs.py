@@ -451,3 +451,23 @@ def test_the_notice_counts_the_configs_outside_the_space(run_here, capsys, lowes
     for first in (0, lowest):
         run_here(lambda config: config["x"], config={"x": tune.randint(first, 3)}, num_samples=3, **options)
     assert f"{words} outside the search space" in capsys.readouterr().err
+
+
+class Copying(tune.search.Searcher):
+    """Suggests the last config that it has heard of from elsewhere."""
+
+    x = 0.0
+
+    def suggest(self, trial_id):
+        return {"x": self.x}
+
+    def add_evaluated_point(self, parameters, value, **kwargs):
+        self.x = parameters["x"]
+
+
+def test_a_users_searcher_hears_of_an_added_result_however_many_seeds_a_config_has(tmp_path):
+    search = {"config": {"x": tune.uniform(0, 1)}, "metric": "loss", "mode": "min", "loggers": []}
+    experiment = tune.open_experiment(tmp_path / "added", search_alg=Copying(), seeds_per_config=3, **search)
+    experiment.add({"x": 0.25}, 1.0)
+    experiment.add({"x": 0.25}, 2.0)
+    assert experiment.ask().config == {"x": 0.25}
