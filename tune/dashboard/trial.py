@@ -186,10 +186,8 @@ def _config(view: ExperimentView, trial: Trial) -> TablePanel:
     )
 
     def cell(config: dict[str, object], key: str) -> tuple[str, bool]:
-        identities = [identity_of(each[key]) if key in each else None for each in (config, own)]
-        return label(config[key])[:LONGEST_VALUE] if key in config else "not used", identities[
-            0
-        ] != identities[1]
+        theirs, ours = (identity_of(each[key]) if key in each else None for each in (config, own))
+        return label(config[key])[:LONGEST_VALUE] if key in config else "not used", theirs != ours
 
     rows = [[(key, False), *(cell(config, key) for config in (own, *configs))] for key in keys]
     differences = [
@@ -231,10 +229,8 @@ def _curve(view: ExperimentView, trial: Trial, objective: Objective, results: Se
         if (value := objective.value(result)) is not None:
             curve.add(index, result, value)
     drawn = [(curve, plots.BLUE, "this trial")]
-    if view.best not in (None, trial) and view.best and objective.metric in view.timeline.curves:
-        drawn.insert(
-            0, (view.timeline.curves[objective.metric][view.best.trial_id], plots.ORANGE, "the best")
-        )
+    if (best := view.best) and best != trial and objective.metric in view.timeline.curves:
+        drawn.insert(0, (view.timeline.curves[objective.metric][best.trial_id], plots.ORANGE, "the best"))
     traces = [
         plots.lines([zip(*path_of(each, _MOST_STEPS), strict=True)], colour, name, width=2)
         | {"mode": "lines+markers" if len(each.steps) <= 40 else "lines", "hoverinfo": "x+y"}

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 import os
 import secrets
-import signal
 import site
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +16,7 @@ import ray
 from ray._private import ray_constants
 
 from tune.core.environment import variables_set
+from tune.executors._ray.connection import keeping_sigterm
 
 _OBJECT_STORE_VARIABLE = "TUNE_RLLIB_OBJECT_STORE_BYTES"
 _OBJECT_STORE_BYTES = 1 << 29
@@ -35,7 +34,7 @@ def private_ray(resources: Mapping[str, float]) -> Iterator[None]:
         home = os.path.expanduser("~")
         _forget_token()
         try:
-            with _not_calling_out(folder), _keeping_sigterm():
+            with _not_calling_out(folder), keeping_sigterm():
                 ray.init(
                     address="local",
                     num_cpus=math.ceil(resources.get("CPU", 1)),
@@ -57,17 +56,6 @@ def _forget_token() -> None:
     """Ray keeps the first access token that it reads, and this Ray's is its own."""
     if loader := getattr(ray._raylet, "AuthenticationTokenLoader", None):
         loader.instance().reset_cache()
-
-
-@contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """Ray's handler exits at once, where the trial's unwinds it."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -20,14 +20,13 @@ from tune.spec.data import SEARCH_OPTIONS, decoded_options
 from tune.spec.kinds import REFERENCE
 from tune.spec.options import OPTIONS
 from tune.specfile.nodes import Mistakes, Node, Source, node_of
-from tune.specfile.values import COMPUTED, ValueReader, domain_key
+from tune.specfile.values import COMPUTED, SPACES, ValueReader, domain_key
 
 OPTIONS_EXAMPLE = {"config": {"lr": {"loguniform": [1e-4, 1e-1]}}, "metric": "loss", "mode": "min"}
 
 _PLUG_INS = ("search_alg", "scheduler", "stop")
-_SPACES = ("hyperparam_mutations", "space")
 _OF_THE_USERS_SCALE = (
-    *(*_SPACES, "hyperparam_bounds", "points_to_evaluate", "evaluated_rewards", "metric_threshold", "std"),
+    *(*SPACES, "hyperparam_bounds", "points_to_evaluate", "evaluated_rewards", "metric_threshold", "std"),
     *("seed", "random_state", "random_state_seed"),
 )
 _LENGTHS_OF_TRAINING = (
@@ -77,8 +76,8 @@ def _with_domains(name: str, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if name in _PLUG_INS:
-        return {key: _with_domains(key, item) if key in _SPACES else item for key, item in value.items()}
-    if name not in ("config", *_SPACES):
+        return {key: _with_domains(key, item) if key in SPACES else item for key, item in value.items()}
+    if name not in ("config", *SPACES):
         return value
     node = _spelt(node_of(value, Source(name, "", is_python=True)))
     if (key := domain_key(node)) and node.value[key].is_list:

@@ -17,10 +17,9 @@ from tune.spec.named import construct, load_reference, reference_for, refuse_unk
 from tune.spec.options import STOPPERS, parse_option
 from tune.specfile import references
 from tune.specfile.nodes import Node
-from tune.specfile.values import NotLoaded, ValueReader
+from tune.specfile.values import SPACES, NotLoaded, ValueReader
 from tune.stopper import CombinedStopper, FunctionStopper
 
-_SPACES = ("hyperparam_mutations", "space")
 _ADAPTERS = ("bayesopt", "hyperopt", "nevergrad", "optuna", "skopt")
 _NOT_BUILT_IN_A_DRY_RUN = {
     *(EXECUTORS[name] for name in ("local", "inline", "ray")),
@@ -90,7 +89,7 @@ def _argument(reader: ValueReader, node: Node, name: str, annotation: str | None
     if annotation is None or node.value is None:
         return reader.fixed(node)
     wanted = set(re.findall(r"\w+", annotation.replace("[str,", "[")))  # A mapping's keys aside.
-    if name in _SPACES and node.is_mapping:
+    if name in SPACES and node.is_mapping:
         return reader.parameters(node)
     if "SearchAlgorithm" in wanted:
         return read_object(reader, node, "search_alg", SEARCHERS)

@@ -23,6 +23,8 @@ from tune.specfile.scalars import as_flag, as_number
 COMPUTED = ("eval", "sample_from")
 LISTED = ("choice", "grid_search")
 PLUG_INS = ("scheduler", "search_alg", "executor")
+SPACES = ("hyperparam_mutations", "space")
+"""The arguments of plug-ins that are written as a config is."""
 
 _SQUEEZED = {name.replace("_", ""): name for name in CONSTRUCTORS} | {"grid": "grid_search"}
 del _SQUEEZED["rounded"]  # It is a plain word, and close to others that constants are called by.

@@ -16,7 +16,7 @@ _TAGS = {"!", "!literal", "!!map", "!!seq", "!!python/tuple", "!!merge", "!!null
 
 
 def documents_in(text: str, source: Source, mistakes: Mistakes) -> list[Node]:
-    """Those that are not empty. None, and a mistake, if the text cannot be read to its end."""
+    """Those that are not empty. A text that cannot be read to its end gives a mistake, and no document."""
     try:
         documents = map(_Converter(source, mistakes).node, composed(text))
     except UnreadableError as error:

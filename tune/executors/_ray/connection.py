@@ -8,7 +8,8 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import ray
 
@@ -80,18 +81,25 @@ def _join(address: str, source: str) -> None:
         raise TuneError(
             f"No Ray cluster answers at {address} (from {source}): {error.strerror or error}. {_HOW_TO_START}"
         ) from None
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address=address, logging_level=logging.ERROR)
+        with keeping_sigterm():
+            ray.init(address=address, logging_level=logging.ERROR)
     except Exception as error:
         raise TuneError(
             f"Cannot join the Ray cluster at {address}: {error}\n"
             "The driver must run on one of its nodes, with the same versions of Ray and Python."
         ) from error
+
+
+@contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """Around `ray.init`. Ray's handler exits at once, where a run's or a trial's stops in order."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
     finally:
-        # Ray's handler exits at once, where the run's would stop in order.
-        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_sigterm)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _is_same(given: str, current: str) -> bool:

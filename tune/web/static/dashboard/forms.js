@@ -66,7 +66,8 @@ function bodyOf(form) {
   return body;
 }
 
-function shaped(action, { config = {}, metrics = {}, ...rest }, body) {
+function shaped(action, body) {
+  const { config = {}, metrics = {}, ...rest } = body;
   if (action === "add") return { rows: [{ config, results: [metrics] }], ...rest };
   return action === "enqueue" ? { config, ...rest } : body;
 }
@@ -84,7 +85,7 @@ async function send(holder, body) {
   if (!keys.has(holder)) keys.set(holder, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   try {
     const url = `${experimentPath(address().get("experiment"))}/${path}`;
-    const answer = await post(url, shaped(action, body, body), keys.get(holder));
+    const answer = await post(url, shaped(action, body), keys.get(holder));
     keys.delete(holder);
     if (!["done", "trial"].includes(answer.status)) return answer.text || "No trial is to be had just now.";
     if (action === "ask") location.hash = addressWith({ trial: Number(answer.trial.trial_id.match(/\d+$/)) });
