@@ -173,10 +173,9 @@ function listenTo(holder, plot) {
   });
 }
 
-addEventListener(
-  "beforeprint",
-  () => [...plots].forEach(([holder, plot]) => plot.isStale && draw(holder, plot)),
-);
+addEventListener("beforeprint", () => {
+  if (globalThis.Plotly) [...plots].forEach(([holder, plot]) => plot.isStale && draw(holder, plot));
+});
 
 // Drawing anew would end a drag.
 addEventListener("pointerdown", (event) => isPressed = Boolean(event.target.closest("figure")), true);
