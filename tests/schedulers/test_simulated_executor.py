@@ -121,3 +121,13 @@ def test_real_trainables_and_simulated_ones_do_not_mix(tmp_path):
         tune.run(lambda config: 1, executor=SimulatedExecutor(), **options)
     with pytest.raises(tune.TuneError, match="only a simulation"):
         tune.run(SimulatedTrainable(lambda config, step, previous: None), executor="inline", **options)
+
+
+def test_a_simulation_that_lasts_shows_other_hosts_that_it_is_alive(tmp_path, wait_for):
+    def model(config, step, previous):
+        (claim,) = (tmp_path / "run" / ".claims").iterdir()
+        staked = claim.read_bytes()
+        wait_for(lambda: claim.read_bytes() != staked)
+        return {"loss": 0, "done": True}
+
+    assert simulate(tmp_path, None, model).steps == [1]

@@ -66,7 +66,8 @@ def drive(
     if resumes is not None:
         objects.prefer(plan.context.space.tree)
     with ExitStack() as cleanup:
-        lock = cleanup.enter_context(DriverLock(folder, notify, interrupts.sleep))
+        is_simulated = not executor.has_files
+        lock = cleanup.enter_context(DriverLock(folder, notify, interrupts.sleep, is_brief=is_simulated))
         folder = lock.folder
         reader = JournalReader(folder, objects.load)
 
@@ -80,7 +81,7 @@ def drive(
         cleanup.push(delete_if_unused)
         mirror = cleanup.enter_context(uploading.mirror(folder, interrupts, is_unused))
         keep_private(folder.bundle, folder.objects)
-        store = NoStore() if not executor.has_files else mirror.store if mirror else FolderStore(folder)
+        store = NoStore() if is_simulated else mirror.store if mirror else FolderStore(folder)
         follower = Follower(reader, plan)
         past = replayed(reader, follower.past(), store, resumes)
         runner = TrialRunner(plan, reader.state, past, executor, store.exists, store.is_here)

@@ -70,6 +70,7 @@ class DriverLock:
         notify: Told when there is a wait for a silent driver's claim to lapse.
         sleep: Does the waiting. It can raise to end the wait.
         is_stand_in: Whether it is only for answering commands. Any other lock waits a little for such a one.
+        is_brief: Whether it may well be gone in a moment, and runs no training that could hold the GIL.
     """
 
     def __init__(
@@ -79,11 +80,12 @@ class DriverLock:
         sleep: Callable[[float], None] = time.sleep,
         *,
         is_stand_in: bool = False,
+        is_brief: bool = False,
     ) -> None:
         self._shared = ExperimentFolder(folder.path)
         self._notify = notify
         self._sleep = sleep
-        self._claim = OwnClaim(self._shared, is_stand_in=is_stand_in)
+        self._claim = OwnClaim(self._shared, is_stand_in=is_stand_in, is_brief=is_brief)
         self._is_stand_in = is_stand_in
         self.follows_crash = False
         """Whether the driver before it died."""
