@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
+from scipy.special import ndtr
 
 from tune.models.acquisition import log_expected_improvement
 from tune.models.arrays import Array, Indices
@@ -83,7 +83,8 @@ def outlook_of(
     # To be on the front, it has to beat each rival by some objective.
     chances = 1 - ndtr((means[0] - targets) / sds[0]).prod(axis=1)
     order = np.lexsort((targets.sum(axis=1), chances))[passed_over:]
-    now, before = logsumexp(log_expected_improvement(means, sds, targets[order]), axis=2).min(axis=1)
+    improvements = log_expected_improvement(means, sds, targets[order])
+    now, before = np.logaddexp.reduce(improvements, axis=2).min(axis=1)
     return Outlook(data.observations[rivals[order[0]]], float(chances[order[0]]), float(now - before))
 
 

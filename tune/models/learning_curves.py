@@ -9,6 +9,7 @@ All of it is in closed form: nothing is iterated.
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,8 +67,9 @@ class LossScale:
         above = latest[latest > self._best]
         if len(above) < 3:
             above = losses[losses > self._best]
-        gap = np.quantile(above, _SHIFT_QUANTILE, method="lower") - self._best if len(above) else 1.0
-        least = _LEAST_SHIFT * float(np.median(first) - first.min())
+        # On so few values, numpy's quantile and median would take longer than all the rest.
+        gap = np.sort(above)[int(_SHIFT_QUANTILE * (len(above) - 1))] - self._best if len(above) else 1.0
+        least = _LEAST_SHIFT * float(statistics.median(first.tolist()) - first.min())
         self._shift = max(_SHIFT_FACTOR * float(gap), least, 1e-200)
         self._spread = max(float(self._logs(losses).std()), 0.1)
 
@@ -111,10 +113,11 @@ def _unexplained(curves: Array) -> float:
     """The share of the variance within levels that is left once each curve's level before is taken off."""
 
     def squares(columns: Array) -> float:
-        counts = np.maximum(np.isfinite(columns).sum(axis=0), 1)
-        return float(np.nansum((columns - np.nansum(columns, axis=0) / counts) ** 2)) + 1e-9
+        is_known = np.isfinite(columns)
+        means = np.where(is_known, columns, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
+        return float((np.where(is_known, columns - means, 0) ** 2).sum()) + 1e-9
 
-    return squares(np.diff(curves)) / squares(curves[:, 1:])
+    return squares(curves[:, 1:] - curves[:, :-1]) / squares(curves[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,7 @@ class CurveModel:
         self._x = x
         self._ordered = ordered
         self._basis = slopes_and_bowl(x, ordered)
-        kernel = self._kernel(x)[0]
+        kernel = self._kernel(x, self._basis)
         widths = np.clip(np.diff(np.log2(steps), prepend=-np.inf), 0.25, 3)
         padded = np.column_stack([np.zeros((len(x), 2)), curves])
         self._levels: list[_Level] = []
@@ -165,19 +168,23 @@ class CurveModel:
 
     def ends(self, x: Array, curves: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of where these curves end. One may be all NaN."""
-        cross, own = self._kernel(x)
+        basis = slopes_and_bowl(x, self._ordered)
+        cross = self._kernel(x, basis)
+        own = 1 + (basis * basis).sum(axis=1)
         # The belief about the latest two levels.
         last, before, last_variance, before_variance, covariance = np.zeros((5, len(x)))
         for level, known in zip(self._levels, curves.T, strict=True):
             mean = known.copy()
             variance = np.zeros(len(x))
-            rows = np.flatnonzero(np.isnan(known))
+            rows = np.isnan(known).nonzero()[0]
             terms = _terms(before[rows], last[rows]) - level.centre
             shared = level.signal * cross[rows][:, level.members] + (terms * level.variances) @ level.terms.T
             mean[rows] = terms @ level.weights + shared @ level.residuals
             unknown = level.signal * own[rows] + (terms * terms) @ level.variances
             unknown -= ((shared @ level.precision) * shared).sum(axis=1)
-            _, lasting, momentum = level.weights + level.variances * (level.residuals @ level.terms)
+            _, lasting, momentum = (
+                level.weights + level.variances * (level.residuals @ level.terms)
+            ).tolist()
             on_last = lasting + momentum
             carried = on_last * (on_last * last_variance - 2 * momentum * covariance)
             carried += momentum**2 * before_variance
@@ -189,8 +196,8 @@ class CurveModel:
             last_variance = variance
         return last, np.sqrt(np.maximum(last_variance, 1e-12))
 
-    def _kernel(self, x: Array) -> tuple[Array, Array]:
-        """Between these rows and the data's, and of each row with itself.
+    def _kernel(self, x: Array, basis: Array) -> Array:
+        """Between these rows and the data's.
 
         One length scale serves all parameters, so the cost hardly grows with their number.
         """
@@ -198,18 +205,20 @@ class CurveModel:
         if not self._ordered.all():
             squares += _OTHER_OPTION * (x[:, None, ~self._ordered] != self._x[:, ~self._ordered]).sum(axis=2)
         distances = np.sqrt(squares * (3 / _LENGTH**2 / max(x.shape[1], 1)))
-        basis = slopes_and_bowl(x, self._ordered)
         matern = (1 + distances) * np.exp(-distances)
-        return matern + basis @ self._basis.T, 1 + (basis * basis).sum(axis=1)
+        return np.asarray(matern + basis @ self._basis.T)
 
 
 def _terms(before: Array, last: Array) -> Array:
-    return np.column_stack([np.ones(len(last)), last, last - before])
+    terms = np.ones((len(last), 3))
+    terms[:, 1] = last
+    terms[:, 2] = last - before
+    return terms
 
 
 def _fitted(kernel: Array, columns: Array, place: int, width: float, momentum: float) -> _Level:
     """`columns` has the losses at the two levels before, and at this one."""
-    members = np.flatnonzero(~np.isnan(columns[:, 2]))
+    members = (~np.isnan(columns[:, 2])).nonzero()[0]
     before, last, losses = columns[members].T
     terms = _terms(before, last)
     signal, noise = (_SIGNAL * width, _NOISE * width) if place else (_FIRST_SIGNAL, _FIRST_NOISE)
@@ -217,13 +226,14 @@ def _fitted(kernel: Array, columns: Array, place: int, width: float, momentum: f
     centre = np.zeros(3)
     variances = np.zeros(3)
     if len(members):
-        weights = np.array([losses.mean(), 1.0, momentum])
-        centre[1:] = terms[:, 1:].mean(axis=0)
+        weights = np.array([losses.sum() / len(members), 1.0, momentum])
+        centre[1:] = terms[:, 1:].sum(axis=0) / len(members)
         variances = _WEIGHT_VARIANCES * [place > 0, place > 0, place > 1]
         variances[1] = min(variances[1] * len(members), _MOST_LEAD_VARIANCE)
     terms -= centre
     covariances = signal * kernel[members][:, members] + (terms * variances) @ terms.T
-    precision = np.asarray(np.linalg.inv(covariances + noise * np.eye(len(members))), dtype=float)
+    covariances.flat[:: len(members) + 1] += noise
+    precision = np.asarray(np.linalg.inv(covariances), dtype=float)
     misses = losses - terms @ weights
     residuals = precision @ misses
     surprise = (_PRIOR_CURVES + float(misses @ residuals)) / (_PRIOR_CURVES + max(len(members) - 1, 0))

@@ -12,7 +12,6 @@ magnify what matters only there. They are replaced by the ranks that the model g
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -86,7 +85,7 @@ def sensitivity(inputs: Sequence[Input], x: Array, y: Array, grids: Sequence[Arr
     """`x` has a row for each rank in `y`, which must vary, and NaN where an input was off."""
     generator = np.random.default_rng(0)
     chain = _Chain(inputs, x, y, generator)
-    reference = _Reference(inputs, generator)
+    reference = _Reference(inputs, len(y), generator)
     for _ in range(_RERANKINGS):
         population = np.concatenate([chain.draw_values(reference) for _ in chain.sweeps(_WARM_UP)])
         ranks = np.searchsorted(np.sort(population), chain.y) / len(population)
@@ -146,8 +145,10 @@ class _Chain:
             settings = self._moved(index, slice(None))
             kernel = self._kernel(index, settings)
             interaction = math.exp(settings[-1, 0])
-            change = (1 + interaction * kernel) / (1 + interaction * self._kernels[index])
-            if self._accept(self._product * change, settings):
+            product = kernel + 1 / interaction
+            product /= self._kernels[index] + 1 / interaction
+            product *= self._product
+            if self._accept(product, settings):
                 self._kernels[index] = kernel
         settings = self._moved(-1, slice(0, 1))
         self._accept(self._product_at(settings), settings)
@@ -180,8 +181,11 @@ class _Chain:
     def _product_at(self, settings: Array) -> Array:
         interaction = math.exp(settings[-1, 0])
         product = np.full_like(self._kernels[0], 1 / interaction)
+        factor = np.empty_like(product)
         for kernel in self._kernels:
-            product *= 1 + interaction * kernel
+            np.multiply(kernel, interaction, out=factor)
+            factor += 1
+            product *= factor
         return product
 
     def _judge(self, product: Array, settings: Array) -> tuple[float, Array]:
@@ -193,7 +197,7 @@ class _Chain:
             return -math.inf, factor
         whitened = lapack.dtrtrs(factor, self.y, lower=1)[0]
         z = (settings - self._priors[:, :, 0]) / self._priors[:, :, 1]
-        return float(-np.log(factor.diagonal()).sum() - (whitened @ whitened + np.sum(z * z)) / 2), factor
+        return float(-np.log(factor.diagonal()).sum() - (whitened @ whitened + (z * z).sum()) / 2), factor
 
     def held_out(self) -> tuple[Array, Array]:
         """Each value's error and log density when it is left out (Rasmussen and Williams, equation 5.12)."""
@@ -231,7 +235,7 @@ def _noise(settings: Array) -> float:
 class _Reference:
     """Random points, and for each input the same points with only that one drawn again."""
 
-    def __init__(self, inputs: Sequence[Input], generator: np.random.Generator) -> None:
+    def __init__(self, inputs: Sequence[Input], data_rows: int, generator: np.random.Generator) -> None:
         self._inputs = inputs
         units = iter(qmc.Sobol(2 * len(inputs), seed=generator).random(_REFERENCE_POINTS).T)
         drawn, redrawn = (
@@ -240,6 +244,8 @@ class _Reference:
         base = self._switched(drawn)
         self._is_on = [~np.isnan(column) for column in base]
         self._base = [each.features(column) for each, column in zip(inputs, base, strict=True)]
+        self._work = np.empty((len(inputs) + 2, _REFERENCE_POINTS, _PRIOR_FUNCTIONS + data_rows))
+        """The factors, their product, and that without one factor. New memory would cost more to get."""
         self._changes = [
             {
                 other: inputs[other].features(column)
@@ -260,25 +266,34 @@ class _Reference:
 
     def values(self, loadings: list[Array], weights: Array) -> Array:
         """The function at each point."""
-        return np.asarray(functools.reduce(np.multiply, self._factors(loadings)) @ weights)
+        return np.asarray(self._factors(loadings)[1] @ weights)
 
-    def _factors(self, loadings: list[Array]) -> list[Array]:
-        return [1 + features @ loading for features, loading in zip(self._base, loadings, strict=True)]
+    def _factors(self, loadings: list[Array]) -> tuple[Array, Array]:
+        """Each input's, and their product. The next call overwrites both."""
+        factors = self._work[:-2]
+        product = self._work[-2]
+        product.fill(1)
+        for features, loading, factor in zip(self._base, loadings, factors, strict=True):
+            np.matmul(features, loading, out=factor)
+            factor += 1
+            product *= factor
+        return factors, product
 
     def measure(self, loadings: list[Array], weights: Array, grids: list[Array]) -> tuple[Array, list[Array]]:
         """Each input's total effect (Jansen, 1999), and the function's mean along its grid."""
-        factors = self._factors(loadings)
-        product = functools.reduce(np.multiply, factors)
+        factors, product = self._factors(loadings)
         values = product @ weights
         totals = []
         effects = []
         for index, changes in enumerate(self._changes):
-            rest = product / factors[index]
+            rest = np.divide(product, factors[index], out=self._work[-1])
             rows = self._is_on[index] if self._is_on[index].any() else ~self._is_on[index]
             effects.append((1 + grids[index] @ loadings[index]) @ (weights * (rows @ rest) / rows.sum()))
-            for other, features in changes.items():
-                rest *= 1 + features @ loadings[other]
-                if other != index:
-                    rest /= factors[other]
-            totals.append(np.mean((rest @ weights - values) ** 2))
+            for other in sorted(changes.keys() - {index}):
+                rest *= 1 + changes[other] @ loadings[other]
+                rest /= factors[other]
+            # The function is linear in this input's features, so its new factor need not be formed.
+            slopes = rest @ (loadings[index] * weights).T
+            changed = rest @ weights + np.einsum("ij,ij->i", changes[index], slopes)
+            totals.append(np.mean((changed - values) ** 2))
         return np.array(totals), effects
