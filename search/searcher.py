@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.core.errors import TuneError
-from tune.core.events import Event, Reported, RunStarted, TrialCreated, TrialEnded
+from tune.core.events import Event, Reported, RunStarted, TrialCreated, TrialEnded, TrialReopened
 from tune.core.policy import RunContext, listed, unlisted
 from tune.core.result import editable, lookup
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
@@ -93,6 +93,7 @@ class Searcher(SearchAlgorithm):
         self.__resuming = True
         self.__seeds_per_config = 1
         self.__ended: dict[int, dict[int, Trial]] = {}
+        """By config and seed. They stay, since a retry of one seed completes its config again."""
         self.__completed: set[str] = set()
         self.set_search_properties(self.metric, self.mode, copy_containers(context.space.tree))
 
@@ -105,7 +106,7 @@ class Searcher(SearchAlgorithm):
             self.__suggest_again(event, trial)
         elif isinstance(event, TrialCreated):
             self.__take_as_own(event)
-        elif isinstance(event, Reported | TrialEnded):
+        elif isinstance(event, Reported | TrialEnded | TrialReopened):
             self.__undelivered.append((event, trial))
             if not self.__resuming:
                 self.__deliver()
@@ -149,6 +150,9 @@ class Searcher(SearchAlgorithm):
     def __deliver(self, until: int | None = None) -> None:
         while self.__undelivered and (until is None or self.__delivered < until):
             event, trial = self.__undelivered.popleft()
+            if isinstance(event, TrialReopened):
+                self.__ended.get(trial.config_id, {}).pop(trial.replicate, None)
+                continue
             self.__delivered += 1
             if isinstance(event, TrialEnded):
                 self.__complete(trial)
@@ -156,11 +160,11 @@ class Searcher(SearchAlgorithm):
                 self.on_trial_result(self.__own[trial.trial_id], _with_flat_keys(trial.last_result))
 
     def __complete(self, trial: Trial) -> None:
-        ended = self.__ended.setdefault(trial.config_id, {})
+        is_added = trial.origin == "added"  # That gets no further seeds.
+        ended = {} if is_added else self.__ended.setdefault(trial.config_id, {})
         ended[trial.replicate] = trial
-        if len(ended) < self.__seeds_per_config and trial.origin != "added":  # That gets no further seeds.
+        if len(ended) < self.__seeds_per_config and not is_added:
             return
-        del self.__ended[trial.config_id]
         first = ended[min(ended)]
         metrics = listed(self.metric)
         scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]

@@ -471,3 +471,16 @@ def test_a_users_searcher_hears_of_an_added_result_however_many_seeds_a_config_h
     experiment.add({"x": 0.25}, 1.0)
     experiment.add({"x": 0.25}, 2.0)
     assert experiment.ask().config == {"x": 0.25}
+
+
+def test_a_users_searcher_hears_of_a_config_again_when_one_of_its_seeds_is_corrected(tmp_path):
+    class Echoing(Copying):
+        def add_evaluated_point(self, parameters, value, **kwargs):
+            self.x = value
+
+    search = {"config": {"x": tune.uniform(0, 1)}, "metric": "loss", "mode": "min", "loggers": []}
+    experiment = tune.open_experiment(tmp_path / "told", search_alg=Echoing(), seeds_per_config=2, **search)
+    for loss in (0.25, 0.5):
+        experiment.tell(trial := experiment.ask(), loss)
+    experiment.tell(trial, 0.75, correct=True)
+    assert experiment.ask().config == {"x": 0.5}
