@@ -13,6 +13,7 @@ import tune
 from tune.analysis.report import page as report_page
 from tune.analysis.report import panels
 from tune.cli import findings
+from tune.cli.main import commands
 from tune.web.rendering import render
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -322,6 +323,8 @@ def test_what_stands_in_a_reports_way_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     with pytest.raises(tune.TuneError, match="pip install plotly"):
         analysis.report()
+    done = CliRunner().invoke(commands, ["report", analysis.experiment_path])
+    assert done.exit_code == 1 and "pip install plotly" in done.output
 
 
 def test_a_notebook_shows_the_verdict_and_the_best_few(tmp_path):

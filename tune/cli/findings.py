@@ -14,7 +14,7 @@ from tune.analysis.experiment import ExperimentAnalysis
 from tune.cli.lookup import folder_argument, own_folder_argument, refuse_if_open
 from tune.cli.output import complain, json_option, output_to_stderr, print_json, say
 from tune.cli.records import best_record
-from tune.core.errors import ConfigError, TuneError
+from tune.core.errors import ConfigError, MissingLibraryError, TuneError
 from tune.core.ranking import Objective, parse_mode
 from tune.core.result import ITERATION, RETURNED_NUMBER, reported_values
 from tune.space.values import flatten, label
@@ -131,7 +131,10 @@ def report(
     view = ExperimentView.open(folder.path)
     if metric or mode:
         chosen_objective(view, metric, mode)
-    path = ExperimentAnalysis(view, metric, mode).report(output)
+    try:
+        path = ExperimentAnalysis(view, metric, mode).report(output)
+    except MissingLibraryError as error:  # No argument is to blame, so the exit code is 1.
+        raise TuneError(str(error)) from None
     click.echo(json.dumps({"path": path, "bytes": os.path.getsize(path)}) if as_json else path)
 
 
