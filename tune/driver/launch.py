@@ -12,7 +12,6 @@ from tune.analysis.summary import closing_summary, failure_summary
 from tune.core.errors import ConfigError, TuneError, about
 from tune.core.events import RESUMABLE
 from tune.core.logger import Logger
-from tune.driver.following import Follower
 from tune.driver.interrupts import Interrupts
 from tune.driver.notices import Notices
 from tune.driver.opening import drive
@@ -20,6 +19,7 @@ from tune.driver.packing import Package
 from tune.driver.resuming import Earlier
 from tune.driver.starting import folder_to_resume, start_confirmation, start_search
 from tune.driver.uploading import Uploading
+from tune.driver.view_keeper import ViewKeeper
 from tune.executors.base import Job
 from tune.fingerprint.outputs import OutputWatch
 from tune.loggers.callbacks import Callbacks
@@ -132,18 +132,18 @@ class Launch:
             )
         return folder
 
-    def _prepare(self, follower: Follower) -> tuple[Job, list[Logger]]:
-        folder = follower.view().reader.folder
+    def _prepare(self, keeper: ViewKeeper) -> tuple[Job, list[Logger]]:
+        folder = keeper.view().reader.folder
         self._package.write(folder)
         plan = self._start.plan
         metrics = tuple(objective.metric for objective in plan.context.objectives)
         job = job_for(self._spec, folder, plan.resources, metrics, self._notify)
-        return job, self._loggers(follower)
+        return job, self._loggers(keeper)
 
-    def _loggers(self, follower: Follower) -> list[Logger]:
+    def _loggers(self, keeper: ViewKeeper) -> list[Logger]:
         """In the order in which they hear of an event: files first, so that a callback finds them written."""
         spec = self._spec
-        reader = follower.view().reader
+        reader = keeper.view().reader
         fingerprint = self._start.contents.fingerprint
         loggers: list[Logger] = []
         if spec.executor.has_files:
@@ -162,9 +162,7 @@ class Launch:
             )
             reporter = spec.progress_reporter or ProgressReporter()
             loggers.append(
-                Progress(
-                    follower.view, self._printer, reporter, self._start.capacity.reason, may_draw=may_draw
-                )
+                Progress(keeper.view, self._printer, reporter, self._start.capacity.reason, may_draw=may_draw)
             )
         return loggers
 

@@ -15,9 +15,9 @@ from tune.core.messages import Message, Reply
 from tune.core.searcher import SearchAlgorithm
 from tune.driver.background import Background, SideThreads
 from tune.driver.calls import Calls
-from tune.driver.following import Follower
 from tune.driver.interrupts import Interrupts
 from tune.driver.notices import Notices
+from tune.driver.view_keeper import ViewKeeper
 from tune.executors.base import Executor, Job
 from tune.runner import instructions as do
 from tune.runner.runner import TrialRunner
@@ -57,7 +57,7 @@ class Driver:
     inbox: Inbox
     calls: Calls = field(default_factory=Calls)
     loggers: Logger
-    follower: Follower
+    keeper: ViewKeeper
     notices: Notices
     check_claim: Callable[[], None]
     look_around_s: float = LOOK_AROUND_S
@@ -127,7 +127,7 @@ class Driver:
             self._keep_cache()
 
     def _keep_cache(self) -> None:
-        if (write := self.follower.due_write()) is not None:
+        if (write := self.keeper.due_write()) is not None:
             self._searching.submit("searcher", write)
 
     def _look_for_notices(self) -> None:
@@ -193,7 +193,7 @@ class Driver:
         self.journal.append(event)
         if type(event) is ev.Notice:
             self.notices.show(event.text)
-        self.follower.observe(event, record.trial)
+        self.keeper.observe(event, record.trial)
         self.loggers.observe(event, record.trial)
 
     def _propose(self, number: int) -> Proposed:

@@ -12,12 +12,12 @@ from tune.core.errors import ConfigError, TuneError
 from tune.core.logger import Logger
 from tune.core.state import ExperimentState
 from tune.core.trial import Trial
-from tune.driver.following import Events, Follower
 from tune.driver.interrupts import Interrupts
 from tune.driver.logger_group import LoggerGroup
 from tune.driver.loop import Driver
 from tune.driver.notices import Notices
 from tune.driver.uploading import Uploading
+from tune.driver.view_keeper import Events, ViewKeeper
 from tune.executors.base import Executor, Job
 from tune.loggers.callbacks import THREAD_PREFIX
 from tune.runner.plan import Plan
@@ -53,7 +53,7 @@ def drive(
     notify: Notices,
     *,
     resumes: dict[str, str] | None,
-    prepare: Callable[[Follower], tuple[Job, list[Logger]]],
+    prepare: Callable[[ViewKeeper], tuple[Job, list[Logger]]],
     uploading: Uploading,
 ) -> ExperimentView:
     """Runs the plan to its end, and returns the view that has followed the journal.
@@ -82,14 +82,14 @@ def drive(
         mirror = cleanup.enter_context(uploading.mirror(folder, interrupts, is_unused))
         keep_private(folder.bundle, folder.objects)
         store = NoStore() if is_simulated else mirror.store if mirror else FolderStore(folder)
-        follower = Follower(reader, plan)
-        past = replayed(reader, follower.past(), store, resumes)
+        keeper = ViewKeeper(reader, plan)
+        past = replayed(reader, keeper.past(), store, resumes)
         runner = TrialRunner(plan, reader.state, past, executor, store.exists, store.is_here)
         journal = Journal(reader, objects)
         cleanup.callback(journal.close)
         if journal.torn_bytes:
             notify("The journal's last record had been cut short by a crash, and was removed.")
-        job, loggers = prepare(follower)
+        job, loggers = prepare(keeper)
         if mirror:
             uploading.begin(mirror)
         driver = Driver(
@@ -100,7 +100,7 @@ def drive(
             store=store,
             inbox=Inbox(folder),
             loggers=LoggerGroup(loggers, notify),
-            follower=follower,
+            keeper=keeper,
             notices=notify,
             check_claim=mirror.check if mirror else folder.check_claim,
         )
@@ -110,7 +110,7 @@ def drive(
         cleanup.callback(_driven_here.pop, place, None)
         driver.run(job, interrupts)
     reader.folder = ExperimentFolder(folder.path)  # Without the claim, since an analysis may be pickled.
-    return follower.view()
+    return keeper.view()
 
 
 def _is_unused(state: ExperimentState, failure: BaseException) -> bool:

@@ -10,7 +10,6 @@ from functools import cache
 from msgspec.structs import replace
 
 from tune.driver.calls import Calls, NoTrials
-from tune.driver.following import Follower, SpoiltPlanError
 from tune.driver.logger_group import LoggerGroup
 from tune.driver.loop import LOOK_AROUND_S
 from tune.driver.notices import Notices
@@ -18,6 +17,7 @@ from tune.driver.open_runs import checked_spec, open_plan, read_only, stored_opt
 from tune.driver.opening import replayed
 from tune.driver.resuming import Earlier
 from tune.driver.serving import ServingDriver
+from tune.driver.view_keeper import SpoiltPlanError, ViewKeeper
 from tune.loggers.trial_files import TrialFiles
 from tune.runner.plan import Plan
 from tune.runner.runner import TrialRunner
@@ -180,8 +180,8 @@ class StandIn:
         reader = JournalReader(lock.folder, None if self.is_server else objects.load)
         store = self._store
         executor = NoTrials(self._calls, is_concurrent=self.is_server)
-        follower = Follower(reader, plan)
-        past = replayed(reader, follower.past(may_skip=may_skip), store, None)
+        keeper = ViewKeeper(reader, plan)
+        past = replayed(reader, keeper.past(may_skip=may_skip), store, None)
         runner = TrialRunner(plan, reader.state, past, executor, store.exists)
         notify.is_muted = False
         notify.pass_over(notice.text for notice in reader.state.notices if not plan.begins_run)
@@ -196,7 +196,7 @@ class StandIn:
             inbox=self._inbox,
             calls=self._calls,
             loggers=LoggerGroup([files], notify),
-            follower=follower,
+            keeper=keeper,
             notices=notify,
             check_claim=lock.folder.check_claim,
             look_around_s=slower * LOOK_AROUND_S,

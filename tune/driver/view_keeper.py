@@ -27,7 +27,7 @@ class SpoiltPlanError(Exception):
     """The cache failed after the policies had heard of its outline, so they must be made anew."""
 
 
-class Follower:
+class ViewKeeper:
     """Takes every event of the journal. The plan's policies must have been set up, and know of none yet."""
 
     def __init__(self, reader: JournalReader, plan: Plan) -> None:
