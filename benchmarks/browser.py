@@ -14,7 +14,6 @@ import urllib.request
 from pathlib import Path
 
 FLAGS = [
-    "--headless",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -41,10 +40,11 @@ class Browser:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
         options = {
-            "binary": shutil.which("chromium"),
+            "binary": shutil.which("chromium-headless-shell"),
             "args": [*FLAGS, *as_root, f"--user-data-dir={profile}"],
         }
         wanted = {
+            "browserName": "chrome-headless-shell",
             "goog:chromeOptions": options,
             "goog:loggingPrefs": {"browser": "ALL"},
             "timeouts": {"script": 120_000, "implicit": 60_000},

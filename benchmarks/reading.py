@@ -2,7 +2,7 @@
 
 python benchmarks/reading.py [--keep FOLDER] [--rounds 5] [--no-browser]
 
-The dashboard needs chromium and chromedriver. A kept folder serves later runs too.
+The dashboard needs chromium-headless-shell and chromedriver. A kept folder serves later runs too.
 """
 
 import argparse

@@ -9,6 +9,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -25,6 +26,9 @@ os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 # Ray lowers its workers' priority so far that they would starve beside other tests.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
+IMPORTED = ("findings", "integrations", "macos", "runner", "schedulers", "search", "space")
+"""Trials import these folders' tests, as they do a user's modules."""
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -40,6 +44,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """A test's trainable is sent whole, as a script's is. Or each run would import pytest for its trials."""
+    for module in {item.module for item in items}:
+        if Path(module.__file__).parent.name not in IMPORTED:
+            cloudpickle.register_pickle_by_value(module)
 
 
 @pytest.fixture(scope="session")
@@ -63,7 +74,8 @@ def s3_server():
 
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory, require):
-    require(shutil.which("chromium") and shutil.which("chromedriver"), "chromium and chromedriver on PATH")
+    programs = ("chromium-headless-shell", "chromedriver")
+    require(all(map(shutil.which, programs)), " and ".join(programs))
     start = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/browser.py"))["chromium"]
     with start(tmp_path_factory.mktemp("profile")) as opened:
         yield opened

@@ -2,7 +2,7 @@
 
     python tests/project/tutorial.py    # writes the real output into the page, and remakes its pictures
 
-The pictures need chromium and chromedriver.
+The pictures need chromium-headless-shell and chromedriver.
 """
 
 import contextlib

@@ -15,9 +15,6 @@ from tune.core.ranking import Objective
 from tune.core.standings import by_config
 from tune.core.trial import STOPPED_EARLY, Status, Trial
 from tune.models.crossing import Course
-from tune.models.sensitivity import Input, sensitivity
-from tune.models.switches import switched_as_seen
-from tune.models.threads import one_blas_thread
 from tune.models.trend import earned_ranks
 from tune.space.paths import has_path
 from tune.space.space import Space
@@ -171,6 +168,11 @@ def importance_of(view: ExperimentView, objective: Objective, configs: RankedCon
 
 
 def _fit(found: Importance, merits: Array, rows: list[int]) -> None:
+    # They load SciPy, which takes longer than all the rest of a server's start.
+    from tune.models.sensitivity import Input, sensitivity
+    from tune.models.switches import switched_as_seen
+    from tune.models.threads import one_blas_thread
+
     numbers = {axis.name: number for number, axis in enumerate(found.axes)}
     x = np.column_stack([_coded(axis, axis.places[rows]) for axis in found.axes])
     inputs: list[Input] = []

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+import cloudpickle
+
 from tune.shipping.introspection import globals_in
 
 Place = tuple[str, str]
@@ -123,14 +125,18 @@ def own_modules() -> list[str]:
 
 
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The installed modules and the user's own among `modules` and all that the user's own refer to."""
+    """The installed modules and the user's own among `modules` and all that the user's own refer to.
+
+    A module that is sent whole is like the script: no trial imports it, so its other imports do not count.
+    """
+    sent_whole = cloudpickle.list_registry_pickle_by_value()
     found = set()
     pending = list(modules)
     while pending:
         name = pending.pop()
         if name not in found and name not in ("__main__", "tune") and source_file(name):
             found.add(name)
-            if not is_installed(name):
+            if not is_installed(name) and name not in sent_whole:
                 pending += _modules_of(list(namespace_of(name).values()))
     installed = [name for name in list(sys.modules) if name in found and is_installed(name)]
     return [name for name in installed if not _DRIVER_ONLY.match(name)], sorted(found.difference(installed))
