@@ -11,6 +11,7 @@ import pytest
 import tutorial
 
 ROOT = Path(__file__).parents[2]
+RECORDS_OF_PIP = ("RECORD", "direct_url.json")
 
 SMALLER = {
     "EPOCHS = 20": "EPOCHS = 4",
@@ -39,29 +40,32 @@ def from_git(folder):
     return "tune-hpo[demo,serve] @ git+" + ROOT.as_uri().replace("file://", "file://localhost")
 
 
+@pytest.fixture(scope="module")
+def proven():
+    """The installed code that has passed. On a clean clone, both sources give the same, byte for byte."""
+    return []
+
+
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_the_tutorial_works_outside_the_checkout(tmp_path, source, require):
+def test_the_tutorial_works_outside_the_checkout(tmp_path, source, require, proven):
     if source is from_git:
         require(shutil.which("git") and (ROOT / ".git").exists(), "git and a git checkout")
     site = tmp_path / "site-packages"
-    call(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-index",
-        "--target",
-        site,
-        source(tmp_path / "dist"),
-    )
+    alone = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
+    call(sys.executable, "-m", "pip", "install", *alone, "--target", site, source(tmp_path / "dist"))
     folders = {path.name for path in site.iterdir() if not path.name.endswith(".dist-info")}
     assert folders == {"bin", "hydra_plugins", "tune"}
     # With an __init__.py there, Hydra would find no other package's plug-ins.
     assert [path.name for path in site.glob("hydra_plugins/*.py")] == ["tune_sweeper.py"]
+    files = [path for path in site.rglob("*") if path.is_file() and path.name not in RECORDS_OF_PIP]
+    code = {path.relative_to(site): (path.stat().st_mode, path.read_bytes()) for path in files}
+    if code not in proven:
+        call(sys.executable, "-m", "compileall", "-q", site)
+        follow_the_tutorial(site, tmp_path / "work")
+        proven.append(code)
 
-    folder = tmp_path / "work"
+
+def follow_the_tutorial(site, folder):
     folder.mkdir()
     programs = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     reader = tutorial.Reader(folder, {**os.environ, "PYTHONPATH": str(site), "PATH": programs})
