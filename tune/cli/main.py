@@ -14,6 +14,7 @@ import click
 import tune
 from tune.cli.output import FAILED, MISTAKE, complain
 from tune.core.errors import ConfigError, TuneError, did_you_mean
+from tune.core.garbage import rarely_collecting
 from tune.space.errors import SpaceError
 
 _GROUPS = {
@@ -54,7 +55,8 @@ class _Commands(click.Group):
             is_file = cmd_name.endswith((".yaml", ".yml", ".json"))
             hint = f" Did you mean 'tune run {cmd_name}'?" if is_file else did_you_mean(cmd_name, _HOMES)
             ctx.fail(f"There is no command {cmd_name!r}.{hint}")
-        found = vars(importlib.import_module(f"tune.cli.{_HOMES[cmd_name]}")).values()
+        with rarely_collecting():
+            found = vars(importlib.import_module(f"tune.cli.{_HOMES[cmd_name]}")).values()
         return next(each for each in found if isinstance(each, click.Command) and each.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

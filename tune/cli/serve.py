@@ -14,6 +14,7 @@ import click
 from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import complain, json_option, print_json, say
 from tune.core.errors import ConfigError, needing
+from tune.core.garbage import rarely_collecting
 from tune.server.limits import REQUESTS_PER_S
 from tune.server.tokens import LOOK_EVERY_S, TokenFile
 from tune.storage.folder import ExperimentFolder
@@ -73,8 +74,9 @@ def serve(
         for library in _LIBRARIES:
             if importlib.util.find_spec(library) is None:  # To import plotly would slow the start.
                 raise ModuleNotFoundError(f"No module named {library!r}")
-    from tune.server.running import Listening, run_server
-    from tune.service.client_http import is_loopback
+    with rarely_collecting():
+        from tune.server.running import Listening, run_server
+        from tune.service.client_http import is_loopback
 
     if tls_key and not tls_cert:
         raise ConfigError("--tls-key needs its certificate too, as --tls-cert.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import sys
@@ -13,6 +14,7 @@ from tune.cli.output import complain, set_option
 from tune.core.answers import RefusedError
 from tune.core.commands import LONGEST_TERM_S
 from tune.core.errors import ConfigError, first_few, near_miss_hint
+from tune.core.garbage import rarely_collecting
 
 if TYPE_CHECKING:
     from tune.specfile.experiments import Reading
@@ -58,12 +60,15 @@ def worker(
 
     It creates the experiment there, or joins it. Ctrl-C hands the worker's trials back to others.
     """
-    from tune.api import checked_spec
-    from tune.service.client import ServerLink
-    from tune.service.protocol import TOKEN_VARIABLE
-    from tune.service.worker.joining import Joining, briefing_on
-    from tune.specfile.experiments import read_file
-    from tune.specfile.overrides import parse_override
+    with rarely_collecting():
+        from tune.api import checked_spec
+        from tune.service.client import ServerLink
+        from tune.service.protocol import TOKEN_VARIABLE
+        from tune.service.worker.joining import Joining, briefing_on
+        from tune.specfile.experiments import read_file
+        from tune.specfile.overrides import parse_override
+
+        gc.freeze()  # As in `tune run`.
 
     if math.isnan(lease_s):
         raise ConfigError("--lease must be a number of seconds.")

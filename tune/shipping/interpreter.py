@@ -16,7 +16,8 @@ def import_path() -> list[str]:
 
 def python_command(module: str, function: str, descriptor: int, remark: str = "") -> list[str]:
     """Calls `function(descriptor)` with this Python's `sys.path`. `remark` shows in the list of processes."""
-    code = f"import sys; sys.path[:] = sys.argv[2:]; import {module}; {module}.{function}(int(sys.argv[1]))"
+    loading = f"gc.disable(); import {module}; gc.freeze(); gc.enable()"  # It makes no garbage worth a look.
+    code = f"import gc, sys; sys.path[:] = sys.argv[2:]; {loading}; {module}.{function}(int(sys.argv[1]))"
     flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
     return [
         sys.executable,
