@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.15
 export DENO_NO_UPDATE_CHECK = 1
 
-.PHONY: demo docs test lint test-integrations test-newest test-lowest test-macos lint-macos environments clean
+.PHONY: demo docs test test-core lint test-integrations test-newest test-lowest test-macos lint-macos environments clean
 
 demo: .venv-demo/installed
 	rm -rf tune_results/demo
@@ -16,8 +16,11 @@ docs: .venv/installed
 	.venv/bin/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . site
 	cp site/README.html site/index.html
 
+test: .venv/installed
+	$(MAKE) --no-print-directory -j 2 lint test-core
+
 # Tests start thousands of processes. Where Python may not write bytecode, each would compile tune again.
-test: lint
+test-core: .venv/installed
 	.venv/bin/python -m compileall -q tune tune/schedulers tune/search
 	.venv/bin/python tests/in_parts.py
 

@@ -18,10 +18,13 @@ APART = ("integrations", "macos")
 BY_FILE = ("cluster", "integrations")
 """Their files each start a cluster or load a framework."""
 WAITING = ("test_slurm_endings", "test_slurm_executor")
-"""They mostly wait, so further parts run beside them."""
-FIRST = (*WAITING, "test_ray_executor", "service", "search", "running", "findings", "schedulers")
-FIRST += ("test_same_as_ray_tune", "test_rllib_algorithms", "test_data_parallel", "test_mlflow_registry")
-"""The longest, so that none is left running alone at the end."""
+"""They mostly wait, so they run beside the others."""
+FIRST = ("test_ray_executor", "service", "running", "search", "findings", "schedulers", "cli", "storage")
+FIRST += ("reliability", "test_workers", "test_with_workers", "compat", "project", "test_ray_nodes")
+FIRST += ("test_rllib_algorithms", "test_data_parallel", "test_mlflow_registry", "test_same_as_ray_tune")
+FIRST += ("test_mlflow_logger", "test_framework_examples", "test_transformers", "test_lightning_ranks")
+FIRST += ("test_object_storage", "test_search_cv")
+"""The longest, in order, so that none is left running alone at the end."""
 
 
 def parts_in(path):
@@ -40,18 +43,23 @@ def run(part, options):
 
 def main(words):
     end = words.index("--") if "--" in words else len(words)
+    options = words[end + 1 :]
     parts = [part for path in words[:end] or [TESTS] for part in parts_in(Path(path).resolve())]
     parts.sort(key=lambda part: FIRST.index(part.stem) if part.stem in FIRST else len(FIRST))
     failed = []
-    pool = ThreadPoolExecutor((os.cpu_count() or 1) + 1 + sum(part.stem in WAITING for part in parts))
+    busy = ThreadPoolExecutor(
+        (os.cpu_count() or 1) + 2
+    )  # Each part waits for a disk or a timer now and then.
+    waiting = ThreadPoolExecutor(len(WAITING))
     try:
-        for future in as_completed([pool.submit(run, part, words[end + 1 :]) for part in parts]):
+        futures = [(waiting if part.stem in WAITING else busy).submit(run, part, options) for part in parts]
+        for future in as_completed(futures):
             done = future.result()
             print(f"== {done.args[2]}\n{done.stdout}", flush=True)
             if done.returncode:
                 failed.append(done.args[2])
     finally:
-        pool.shutdown(cancel_futures=True)  # After Ctrl-C, no further part starts.
+        busy.shutdown(cancel_futures=True)  # After Ctrl-C, no further part starts.
     print(f"Failed: {', '.join(failed)}" if failed else f"All {len(parts)} parts passed.")
     return bool(failed)
 
