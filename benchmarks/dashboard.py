@@ -2,7 +2,8 @@
 
 python benchmarks/dashboard.py [--only first-view|updates] [--trials 10000] [--rounds 1]
 
-It needs chromium-headless-shell and chromedriver. Both servers have their default settings, and listen on loopback.
+It needs chromium-headless-shell and chromedriver. Both servers have their default settings, and listen
+on loopback.
 """
 
 import argparse

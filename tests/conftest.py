@@ -23,6 +23,9 @@ _S3["confine_clients"](f"http://127.0.0.1:{_NO_STORE.getsockname()[1]}")
 
 # Idle threads of BLAS and OpenMP would otherwise spin, on cores that other tests need.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
+# A make that a test calls is no part of the one that runs the tests.
+for _name in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL"):
+    os.environ.pop(_name, None)
 # Ray lowers its workers' priority so far that they would starve beside other tests.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
@@ -43,7 +46,13 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)
         gc.enable()
+
+
+def pytest_sessionfinish():
+    """pytest and then Python would go through it all several times more."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

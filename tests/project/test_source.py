@@ -8,6 +8,8 @@ from pathlib import Path
 
 import grimp
 
+from tune.core.garbage import rarely_collecting
+
 ROOT = Path(__file__).parents[2]
 DEFINITIONS = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -15,7 +17,8 @@ DEFINITIONS = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 @functools.cache
 def parsed(*folders):
     files = {path.resolve() for folder in folders for path in (ROOT / folder).rglob("*.py")}
-    return {path.relative_to(ROOT.resolve()): ast.parse(path.read_text()) for path in sorted(files)}
+    with rarely_collecting():
+        return {path.relative_to(ROOT.resolve()): ast.parse(path.read_text()) for path in sorted(files)}
 
 
 def source():

@@ -1,6 +1,7 @@
 """The dashboard in a real browser, with a real server and real runs."""
 
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -22,6 +23,8 @@ def train(config):
         if x < 3 and step >= 3:
             return
         time.sleep(0.3)
+        while step >= 3 and not pathlib.Path(sys.argv[1], "news").exists():
+            time.sleep(0.1)
 
 space = {"x": tune.grid_search(range(6)), "rate": tune.loguniform(1e-4, 1)}
 tune.run(
@@ -73,10 +76,18 @@ def named(number):
 
 @pytest.fixture
 def live(start_server, start_script):
-    """Trials 0 to 2 end, the last of them badly. The others go on for ever."""
+    """Trials 0 to 2 end, the last of them badly. The others never do, and go on whenever `news` is asked for."""
     server = start_server()
     server.run = start_script(RUN, server.folder)
     return server
+
+
+@contextmanager
+def news(live):
+    """Only where a test needs it, since the page redraws its plots for each."""
+    (live.folder / "news").touch()
+    yield
+    (live.folder / "news").unlink()
 
 
 def test_a_run_is_followed_without_disturbing_the_person(browser, live):
@@ -104,8 +115,9 @@ def test_a_run_is_followed_without_disturbing_the_person(browser, live):
     browser.click("main [data-action=enqueue] [data-act]")
     fill(browser, "[data-action=enqueue]", rate="0.0")
     longest = "Math.max(...kept.data.flatMap((trace) => trace.x))"
-    browser.until(f"{longest} > arguments[0] + 5", browser.run(f"return {longest}"))
-    browser.press("2", "5")
+    with news(live):
+        browser.until(f"{longest} > arguments[0] + 5", browser.run(f"return {longest}"))
+        browser.press("2", "5")
     assert browser.run("return document.activeElement.value") == "0.025"
     assert browser.run(f"return kept === {curves} && kept.layout.xaxis.range") == zoom
     assert browser.run(
@@ -124,7 +136,8 @@ def test_a_run_is_followed_without_disturbing_the_person(browser, live):
     steps = (
         "Math.max(...[...document.querySelectorAll('#trials td:nth-child(4)')].map((e) => +e.textContent))"
     )
-    browser.until(f"{steps} > arguments[0]", browser.run(f"return {steps}"))
+    with news(live):
+        browser.until(f"{steps} > arguments[0]", browser.run(f"return {steps}"))
 
     live.run.send_signal(signal.SIGKILL)
     browser.sees(".activity", f"tune resume {live.folder}/live")
@@ -145,20 +158,24 @@ def test_a_trial_is_read_and_a_run_is_steered(browser, live):
 
     browser.click(named(4))
     browser.sees("#output pre", "drawn over 2")
-    browser.until("output.textContent.length > arguments[0]", len(browser.texts("#output")[0]))
+    shown = len(browser.texts("#output")[0])
+    with news(live):
+        browser.until("output.textContent.length > arguments[0]", shown)
     assert "step" not in browser.texts("#output pre")[0] and "[1m" not in browser.texts("#output pre")[0]
     browser.until("document.querySelectorAll('#trial figure .js-line').length >= 2")
     browser.click("#trial [data-action=stop] [data-act]")
     browser.press("Enter")  # It asks first, and the default is no.
     assert not browser.run("return document.querySelector('#trial dialog[open]')")
     assert live.request("GET", "live/trials/4")[1]["status"] == "RUNNING"
-    act(browser, "stop", "#trial")
-    browser.sees("#trial .state", "stopped on request")
+    with news(live):
+        act(browser, "stop", "#trial")
+        browser.sees("#trial .state", "stopped on request")
     browser.click("#trial > nav [data-close]")
     browser.until("!document.querySelector('[data-fate=failed]')")
 
-    act(browser, "pause")
-    browser.sees(".activity", "It is paused")
+    with news(live):
+        act(browser, "pause")
+        browser.sees(".activity", "It is paused")
     act(browser, "enqueue", x="0", rate=0.125)
     browser.sees(".activity", "waiting for the pause to end")
     act(browser, "set", max_concurrent_trials=4)
@@ -166,9 +183,10 @@ def test_a_trial_is_read_and_a_run_is_steered(browser, live):
     act(browser, "resume")
     browser.fill("#filter", "rate=0.125 status=done")
     browser.sees("#shown", "1 to 1 of 1")
-    act(browser, "stop")
-    browser.sees(".activity", "stopped on request")
-    live.run.wait()
+    with news(live):
+        act(browser, "stop")
+        browser.sees(".activity", "stopped on request")
+        live.run.wait()
     settings = live.request("GET", "live/settings")[1]["options"]
     assert (settings["max_concurrent_trials"], settings["num_samples"]) == (4, 1)
 

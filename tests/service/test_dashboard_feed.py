@@ -203,7 +203,7 @@ def test_the_first_view_and_an_update_do_not_grow_with_the_experiment(tmp_path, 
         ]
         experiment._link.send(Add(rows))
 
-    experiment = tune.open_experiment(tmp_path / "large", config=SPACE, metric="loss", mode="min")
+    experiment = tune.open_experiment(tmp_path / "large", config=SPACE, metric="loss", mode="min", loggers=[])
     add(experiment, 3000)
     watcher = Watcher(tmp_path / "large")
     first, *others = watcher.catch_up()
