@@ -26,7 +26,9 @@ def wide(tmp_path_factory):
     space = {f"p{number}": tune.uniform(0, 1) for number in range(10)}
     space |= {"lr": tune.loguniform(1e-4, 1), "kind": tune.choice(["a", "b", None])}
     analysis = simulate(tmp_path_factory.mktemp("wide"), model, space, num_samples=400, scheduler=ASHA)
-    return analysis, analysis.report()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tune.analysis.importance._MOST_CONFIGS", 80)  # The fit only puts the plots in order.
+        return analysis, analysis.report()
 
 
 def count_of(browser):
