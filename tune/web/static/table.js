@@ -92,7 +92,7 @@ export function drawTable({ listed, note }, isNews) {
   const line = (row) =>
     element(
       "tr",
-      { "data-key": row.n, class: row.breaks && "breaks" },
+      { "data-key": row.n, class: row.breaks && "breaks", "data-ticked": selection.ticked.has(row.n) },
       nameCell(row),
       all.slice(1).map((column) => cellOf(row, column)),
     );
