@@ -59,9 +59,9 @@ def grip(key):
     return f"#parallel [data-key='{key}'] .grip"
 
 
-def test_ranges_on_several_axes_combine_and_every_panel_follows(browser, wide):
+def test_ranges_on_several_axes_combine_and_every_panel_follows(browser, show, wide):
     analysis, page = wide
-    browser.open(page)
+    show(page)
     assert browser.texts("#parallel .title title") == [*analysis.trials[0].config, "steps", "loss"]
     browser.drag(grip("axis/lr"), (0.5, 0.2), (0.5, 0.5))
     browser.settle()
@@ -83,9 +83,9 @@ def test_ranges_on_several_axes_combine_and_every_panel_follows(browser, wide):
     assert count_of(browser) == 400 and browser.run("return location.hash") == ""
 
 
-def test_a_box_or_a_click_in_a_plot_selects_and_so_does_a_tick(browser, wide):
+def test_a_box_or_a_click_in_a_plot_selects_and_so_does_a_tick(browser, show, wide):
     analysis, page = wide
-    browser.open(page)
+    show(page)
     brought_out(browser, "effects0")
     assert browser.texts("[data-part=effects0] .xtitle")[0] == "p0"
     browser.drag("[data-part=effects0] .nsewdrag", (0.01, 0.01), (0.27, 0.99))
@@ -98,6 +98,7 @@ def test_a_box_or_a_click_in_a_plot_selects_and_so_does_a_tick(browser, wide):
 
     browser.click("#trials tbody tr:nth-child(4) input")
     ticked = int(browser.texts("#trials [data-open]")[3][-5:])
+    browser.sees("#trials tbody tr:nth-child(4)[data-ticked]")
     assert brought_out(browser, "curves0") == lines_of(browser) == {ticked} and count_of(browser) == len(
         chosen
     )
@@ -110,9 +111,9 @@ def test_a_box_or_a_click_in_a_plot_selects_and_so_does_a_tick(browser, wide):
     assert browser.texts("#selection dt") == [*analysis.trials[0].config] and name in browser.texts(".one")[0]
 
 
-def test_the_filter_takes_words_and_tests(browser, wide):
+def test_the_filter_takes_words_and_tests(browser, show, wide):
     analysis, page = wide
-    browser.open(page)
+    show(page)
     for text, test in {
         "p0<0.3 lr >= 1e-2": lambda trial: trial.config["p0"] < 0.3 and trial.config["lr"] >= 0.01,
         "kind=none status!=stopped": lambda trial: trial.config["kind"] is None and trial.is_trained_in_full,
@@ -125,7 +126,7 @@ def test_the_filter_takes_words_and_tests(browser, wide):
     assert "No column is called p00" in browser.texts("#filter-note")[0]
 
 
-def test_the_table_neither_misleads_nor_drops_a_value(browser, tmp_path):
+def test_the_table_neither_misleads_nor_drops_a_value(browser, show, tmp_path):
     def train(config):
         if config["x"] > 2:
             raise ValueError(f"cause of {config['x']}")
@@ -133,7 +134,7 @@ def test_the_table_neither_misleads_nor_drops_a_value(browser, tmp_path):
 
     space = {"x": tune.grid_search(range(20)), "lr": tune.choice([None])}
     space["model"] = tune.sample_from(lambda config: LONG + "ab"[config["x"] % 2])
-    browser.open(run(tmp_path, train, space, raise_on_failed_trial=False).report())
+    show(run(tmp_path, train, space, raise_on_failed_trial=False).report())
     best = dict(
         zip(browser.texts("#trials thead th"), browser.texts("#trials tbody tr:first-child > *"), strict=True)
     )
@@ -156,24 +157,24 @@ def test_two_labels_that_differ_still_do_when_they_are_cut(labels):
     assert len(set(cut)) == len(labels) and all(len(each) <= 27 for each in cut)
 
 
-def test_a_parameter_in_a_list_and_trials_beside_an_axis_can_be_selected(browser, tmp_path):
+def test_a_parameter_in_a_list_and_trials_beside_an_axis_can_be_selected(browser, show, tmp_path):
     space = {"layers": [tune.grid_search([1, 2, 3]), 8]}
     analysis = run(tmp_path, lambda config: {"loss": float("nan") if config["layers"][0] == 2 else 1}, space)
-    browser.open(analysis.report())
+    show(analysis.report())
     browser.fill("#filter", "layers/0>1")
     assert count_of(browser) == 2
     browser.drag(grip("score/0"), (0.5, 0.9), (0.5, 0.99))
     assert count_of(browser) == 1 and lines_of(browser) == {1}
 
 
-def test_a_constraint_is_named_and_those_that_break_it_are_marked(browser, tmp_path):
+def test_a_constraint_is_named_and_those_that_break_it_are_marked(browser, show, tmp_path):
     analysis = run(tmp_path, lambda c: {"loss": -c["x"], "size": c["x"]}, three(), constraints=["size <= 2"])
-    browser.open(analysis.report())
+    show(analysis.report())
     assert browser.texts(".answer h2") == ["trial_00001 is the best trial within size <= 2"]
     assert browser.texts("#trials tbody td:nth-child(2)") == ["done", "done", "done, breaks size <= 2"]
 
 
-def test_a_front_of_means_lists_all_its_configs_with_one_labelled_score(browser, tmp_path):
+def test_a_front_of_means_lists_all_its_configs_with_one_labelled_score(browser, show, tmp_path):
     analysis = run(
         tmp_path,
         lambda config: {"loss": config["x"] + 0.1 * noise(config["x"]), "size": -config["x"]},
@@ -182,7 +183,7 @@ def test_a_front_of_means_lists_all_its_configs_with_one_labelled_score(browser,
         mode=["min", "min"],
         seeds_per_config=2,
     )
-    browser.open(analysis.report())
+    show(analysis.report())
     assert browser.texts(".front th") == ["trial", "mean loss", "mean size", "x"]
     assert browser.texts(".front td:last-child") == [str(x) for x in range(33)]
     mean = sum(trial.last_result["loss"] for trial in analysis.trials if trial.config["x"] == 16) / 2
@@ -196,11 +197,11 @@ def test_a_front_of_means_lists_all_its_configs_with_one_labelled_score(browser,
     assert "mean of 2 seeds" in browser.texts(".one p")[0]
 
 
-def test_many_short_trials_fill_the_workers_plot_as_its_caption_says(browser, tmp_path):
+def test_many_short_trials_fill_the_workers_plot_as_its_caption_says(browser, show, tmp_path):
     generator = random.Random(0)
     trainable = tune.testing.SimulatedTrainable(lambda *_: {"loss": generator.random(), "done": True})
     executor = tune.testing.SimulatedExecutor(cpus=2)
-    browser.open(run(tmp_path, trainable, {}, num_samples=3000, executor=executor).report())
+    show(run(tmp_path, trainable, {}, num_samples=3000, executor=executor).report())
     busy = int(re.search(r"busy (\d+)%", browser.texts("[data-part=workers] .caption")[0])[1])
     brought_out(browser, "workers")
     box = browser.box("[data-part=workers] .nsewdrag")

@@ -130,8 +130,8 @@ def two_objectives(tmp_path):
 @pytest.mark.parametrize(
     ("make", "title"), [(population, "Family tree"), (two_objectives, "The Pareto front has 2 trials")]
 )
-def test_other_kinds_of_experiment_draw(browser, tmp_path, make, title):
-    browser.open(make(tmp_path).report())
+def test_other_kinds_of_experiment_draw(browser, show, tmp_path, make, title):
+    show(make(tmp_path).report())
     browser.run("dispatchEvent(new Event('beforeprint'))")
     assert len(browser.texts("figure .plot-container")) == len(browser.texts("figure")) > 3
     assert title in browser.texts("h2") and browser.complaints() == []
@@ -145,13 +145,13 @@ def test_the_family_tree_follows_the_winners_schedule(tmp_path):
     assert ancestors["x"][-2::-2] == [step + 1 for step in schedule["step"]]
 
 
-def test_the_front_is_drawn_apart_from_what_breaks_a_constraint(browser, tmp_path):
-    browser.open(two_objectives(tmp_path).report())
+def test_the_front_is_drawn_apart_from_what_breaks_a_constraint(browser, show, tmp_path):
+    show(two_objectives(tmp_path).report())
     assert drawn(browser, "answer", "Pareto front")[0]["x"] == [1, 2]
     assert drawn(browser, "answer", "breaks a constraint")[0]["x"] == [3]
 
 
-def test_curves_end_where_trials_were_stopped_and_skip_superseded_steps(browser, tmp_path):
+def test_curves_end_where_trials_were_stopped_and_skip_superseded_steps(browser, show, tmp_path):
     def train(config):
         for step in range(1, 10):
             is_first_try = step == 3 and not (tmp_path / "failed").exists()
@@ -161,7 +161,7 @@ def test_curves_end_where_trials_were_stopped_and_skip_superseded_steps(browser,
                 raise OSError
 
     analysis = run(tmp_path, train, three(), scheduler=ASHA, max_failures=1)
-    browser.open(analysis.report())
+    show(analysis.report())
     assert drawn(browser, "curves0", "trial_00000")[0]["x"] == [*range(1, 10), None]
     _, crosses = drawn(browser, "curves0", "stopped early")
     assert crosses["marker"]["symbol"] == "x"
@@ -203,11 +203,11 @@ def test_a_running_experiment_is_reported_as_it_stood_when_opened(tmp_path):
         ),
     ],
 )
-def test_odd_experiments_get_a_report_and_a_notebook_table(browser, tmp_path, train, options):
+def test_odd_experiments_get_a_report_and_a_notebook_table(browser, show, tmp_path, train, options):
     analysis = run(tmp_path, train, three(), num_samples=2, **options)
     assert len(data_in(page_of(analysis))["rows"]) == len(analysis.trials)
     assert analysis._repr_html_().count("<tr>") == 6
-    browser.open(analysis.report())
+    show(analysis.report())
     assert len(browser.texts("#trials tbody tr")) == min(len(analysis.trials), 15)
 
 
@@ -240,11 +240,11 @@ def test_ten_thousand_trials_stay_under_15_mb(tmp_path, monkeypatch):
     assert os.path.getsize(tmp_path / "study" / "report.html") < 15e6
 
 
-def test_a_table_that_would_not_fit_keeps_its_best_rows(browser, tmp_path, monkeypatch):
+def test_a_table_that_would_not_fit_keeps_its_best_rows(browser, show, tmp_path, monkeypatch):
     analysis = simulate(tmp_path, lambda config, *_: {"loss": -config["x"], "done": True}, three())
     whole = page_of(analysis)
     monkeypatch.setattr(report_page, "_room", lambda *_: len(json.dumps(data_in(whole)["rows"][:2])))
-    browser.open(analysis.report())
+    show(analysis.report())
     assert browser.texts("#trials [data-open]") == ["trial_00002", "trial_00001"]
     assert browser.texts("#shown") == ["1 to 2 of 2. This page holds 2 of the 3 trials."]
 
