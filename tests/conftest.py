@@ -29,7 +29,7 @@ for _name in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL"):
 # Ray lowers its workers' priority so far that they would starve beside other tests.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
-IMPORTED = ("findings", "integrations", "macos", "runner", "schedulers", "search", "space")
+IMPORTED = ("integrations", "macos")
 """Trials import these folders' tests, as they do a user's modules."""
 
 settings.register_profile(
