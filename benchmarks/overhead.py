@@ -120,8 +120,9 @@ def new(rounds):
 
 
 def reused(rounds):
-    """Trials a second with reused processes and all logs, against Optuna."""
-    compare("Trials, reused processes", trial_rate, {"tune, reuse": 4000, "Optuna": 1000}, rounds)
+    """Trials a second with reused processes, with all logs and with none, against Optuna."""
+    sizes = {"tune, reuse": 4000, "Optuna": 1000, "tune, reuse, no logs": 4000}
+    compare("Trials, reused processes", trial_rate, sizes, rounds)
 
 
 def results(rounds):
@@ -130,9 +131,9 @@ def results(rounds):
 
 
 def variants(rounds):
-    """Trials a second with scikit-learn imported and without logs. The floor, and Rustuna if it is there."""
+    """Trials a second with scikit-learn imported. The floor, and Rustuna if it is there."""
     compare("Trials, a new process each", trial_rate, {"tune": 1000, "tune, scikit-learn": 500}, rounds)
-    sizes = {"tune, reuse": 4000, "tune, reuse, no logs": 10_000, "floor": 40_000}
+    sizes = {"tune, reuse": 4000, "floor": 40_000}
     if importlib.util.find_spec("rustuna"):
         sizes["Rustuna"] = 2000
     compare("Trials, reused processes", trial_rate, sizes, rounds)

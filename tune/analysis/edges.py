@@ -104,8 +104,6 @@ def _lasts(space: Space, edge: _Edge, thinning: Thinning) -> bool:
 
 def _improves_to_edge(space: Space, edge: _Edge, scores: list[tuple[Point, float]], edges: int) -> bool:
     """Whether scores get better towards that edge, beyond chance, and still do in the half next to it."""
-    from statistics import NormalDist
-
     from tune.models.rank_correlation import falling_trend
 
     parameter = edge.parameter
@@ -121,8 +119,9 @@ def _improves_to_edge(space: Space, edge: _Edge, scores: list[tuple[Point, float
     def outer(column: list[float]) -> list[float]:
         return [value for value, nearness in zip(column, outward, strict=True) if nearness >= 0.5]
 
+    by_chance = math.erfc(falling_trend(outward, losses, others) / math.sqrt(2)) / 2
     return (
-        falling_trend(outward, losses, others) > NormalDist().inv_cdf(1 - _FALSE_ALARMS / edges)
+        by_chance < _FALSE_ALARMS / edges
         and falling_trend(outer(outward), outer(losses), [*map(outer, others)]) > _LEAST_OUTER_TREND
     )
 

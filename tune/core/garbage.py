@@ -18,5 +18,8 @@ def rarely_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Together these make all objects old, with no pass over them.
+            gc.freeze()
+            gc.unfreeze()
         if gc.get_threshold()[0] == _OBJECTS:
             gc.set_threshold(usual)

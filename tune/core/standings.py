@@ -6,7 +6,8 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from tune.core.curves import Curves
 from tune.core.ranking import Constraint, Objective
@@ -14,8 +15,7 @@ from tune.core.state import ExperimentState
 from tune.core.trial import STOPPED_EARLY, Role, Status, Trial
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
+class Standing(msgspec.Struct, frozen=True):
     """One config's score: a single trial's, or the mean of its replicates on several seeds."""
 
     trials: list[Trial]
@@ -82,8 +82,7 @@ def finishes(replicates: Iterable[Trial]) -> list[Trial]:
     return [then for trial in replicates if (then := trial.earlier or trial).is_trained_in_full]
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(msgspec.Struct, frozen=True):
     finished: Standing | None
     """By the replicates that were trained in full, if it could win by them."""
     so_far: Standing

@@ -67,7 +67,8 @@ def drive(
         objects.prefer(plan.context.space.tree)
     with ExitStack() as cleanup:
         is_simulated = not executor.has_files
-        lock = cleanup.enter_context(DriverLock(folder, notify, interrupts.sleep, is_brief=is_simulated))
+        trains_here = not (is_simulated or executor.is_concurrent)
+        lock = cleanup.enter_context(DriverLock(folder, notify, interrupts.sleep, beats_at_once=trains_here))
         folder = lock.folder
         reader = JournalReader(folder, objects.load)
 

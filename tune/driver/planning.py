@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from random import SystemRandom
 from typing import Any
 
 from tune.core.conditions import conditions_of
@@ -90,7 +90,7 @@ def make_plan(
         space=Space(spec.config),
         objectives=objectives,
         constraints=tuple(spec.constraints or ()),
-        seed=spec.seed if spec.seed is not None else past.seed if past else secrets.randbelow(10**6),
+        seed=spec.seed if spec.seed is not None else past.seed if past else SystemRandom().randrange(10**6),
         num_samples=None if spec.num_samples == UNTIL_THE_BUDGET_ENDS else spec.num_samples,
         parallelism=capacity.trials,
         time_budget_s=spec.time_budget_s,

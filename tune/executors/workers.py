@@ -32,7 +32,7 @@ from tune.worker.restarts import searches
 
 _CLOSING_GRACE_S = 3.0
 _HOLD_S = 1.0
-_MOST_ROUNDS = 8
+_MOST_READS = 64
 
 
 def worker_setup(job: Job, context: ScriptContext, node_id: str, snapshot: str = "") -> Setup:
@@ -163,12 +163,14 @@ class WorkerProcesses:
             else:
                 timeout = min(timeout, left)
         running = len(self._by_trial)
-        for _ in range(_MOST_ROUNDS):  # While only results come, the caller has nothing new to hand out.
-            for key, _ in (ready := self._selector.select(timeout)):
-                key.data(handle)
-            if not ready or len(self._by_trial) != running:
+        reads = 0
+        # While only results come, the caller has nothing new to hand out.
+        while reads < _MOST_READS and len(self._by_trial) == running:
+            if not (ready := self._selector.select(0 if reads else timeout)):
                 break
-            timeout = 0
+            reads += len(ready)
+            for key, _ in ready:
+                key.data(handle)
 
     def _hear(self, worker: _Worker, handle: Handler) -> None:
         if not worker.is_listening:

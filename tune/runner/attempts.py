@@ -240,23 +240,24 @@ class Attempts:
             trial.progress.results,
             report.metrics,
             report.seconds,
+            checkpoint=checkpoint,
             worker=report.worker,
             key=key,
         )
-        result = full_result(trial, event)
-        decision, reason = self._referee.judge(trial, result, report)
-        if decision is Decision.STOP:
-            if report.has_unread_checkpoint and self._restarts(attempt):
+        if self._referee.must_judge(report) or trial.decision is Decision.PAUSE:
+            result = full_result(trial, event)
+            decision, reason = self._referee.judge(trial, result, report)
+            if decision is Decision.STOP and report.has_unread_checkpoint and self._restarts(attempt):
                 self._send(trial, _STOP)
                 return
-            if reason is StopReason.SCHEDULER:
-                event = replace(event, explanation=self._referee.explanation(trial, result))
-        trial = ledger.record(replace(event, decision=decision, stop_reason=reason, checkpoint=checkpoint))
+            why = self._referee.explanation(trial, result) if reason is StopReason.SCHEDULER else None
+            event = replace(event, decision=decision, stop_reason=reason, explanation=why)
+        trial = ledger.record(event)
         if checkpoint:
             ledger.trim_checkpoints(trial)
         if not trial.progress.scored:
             attempt.reported_keys.update(dict.fromkeys(flatten(report.metrics)))
-        if decision is Decision.CONTINUE and not (report.can_save or attempt.is_interrupted):
+        if event.decision is Decision.CONTINUE and not (report.can_save or attempt.is_interrupted):
             self._send(trial, _GO_ON)  # The usual case, quickly. It stays in its phase.
         else:
             self._reply(trial, attempt, can_save=report.can_save)

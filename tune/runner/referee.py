@@ -11,6 +11,7 @@ from tune.core.errors import TuneError, did_you_mean, near_miss_hint
 from tune.core.messages import Report
 from tune.core.policy import listed
 from tune.core.result import RETURNED_NUMBER, Result, lookup, reported_values
+from tune.core.scheduler import TrialScheduler
 from tune.core.stopper import reaches
 from tune.core.trial import FULLY_TRAINED, Decision, StopReason, Trial
 from tune.runner.plan import Plan
@@ -33,6 +34,10 @@ def stopper_ends(plan: Plan, trial_id: str, result: Result) -> bool:
         return False
 
 
+def _is_last(report: Report) -> bool:
+    return report.is_last or report.metrics.get("done") is True
+
+
 class Referee:
     """Applies the run's limits and asks the scheduler. `notify` takes its warnings."""
 
@@ -42,6 +47,8 @@ class Referee:
         self._max_t = dict(plan.scheduler.limits())
         takes_limit = hasattr(plan.scheduler, "max_t")
         self._has_no_limit = takes_limit and not plan.context.limits and plan.stopper is None
+        decides = getattr(plan.scheduler.decide, "__func__", None) is not TrialScheduler.decide
+        self._has_rules = bool(decides or takes_limit or self._max_t or plan.stop or plan.stopper is not None)
         self._metrics = [objective.metric for objective in plan.context.objectives]
         score = plan.retention.score if plan.retention else None
         keys_by_user: dict[str, list[object]] = {
@@ -70,6 +77,10 @@ class Referee:
                 )
         return None
 
+    def must_judge(self, report: Report) -> bool:
+        """False if `judge` would let the trial go on without a look at its result, which is slow to make."""
+        return self._has_rules or bool(self._unseen) or _is_last(report)
+
     def judge(self, trial: Trial, result: Result, report: Report) -> tuple[Decision, StopReason | None]:
         """What the trial does after this result, and why if it stops."""
         plan = self._plan
@@ -77,7 +88,7 @@ class Referee:
             self._look_for_keys(result)
         # The stopper sees every result, also one that ends the trial anyway.
         is_stopped = stopper_ends(plan, trial.trial_id, result)
-        if report.is_last or report.metrics.get("done") is True:
+        if _is_last(report):
             return Decision.STOP, StopReason.COMPLETED
         if is_stopped or (plan.stop and reaches(result, plan.stop)):
             return Decision.STOP, StopReason.STOP

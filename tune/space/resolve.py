@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -42,8 +41,7 @@ _WITH_OPTIONS = ("choice", "grid_search")
 """The kinds whose one argument lists options."""
 
 
-@dataclass(frozen=True, slots=True)
-class ComputedGrid:
+class ComputedGrid(msgspec.Struct, frozen=True):
     """What a function returned. It would do so again while the first `picks` grids keep their options."""
 
     grid: Placeholder

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -130,11 +129,10 @@ def _unfixed(pinned: dict[str, Any], tree: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-@dataclass
-class _Filler:
+class _Filler(msgspec.Struct):
     """Puts given values in place of a space's parts. What has no value stays as it is."""
 
-    unknown: dict[str, list[str]] = field(default_factory=dict)
+    unknown: dict[str, list[str]] = msgspec.field(default_factory=dict)
     """The given names that the space lacks, each with the names that it has there."""
 
     def filled(self, part: Any, value: Any, path: Path) -> Any:

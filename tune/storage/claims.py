@@ -196,10 +196,10 @@ os.register_at_fork(after_in_child=_heartbeat.forget)
 class OwnClaim:
     """This driver's claim."""
 
-    def __init__(self, folder: ExperimentFolder, *, is_stand_in: bool, is_brief: bool) -> None:
+    def __init__(self, folder: ExperimentFolder, *, is_stand_in: bool, beats_at_once: bool) -> None:
         self._folder = folder
         self._is_stand_in = is_stand_in
-        self._is_brief = is_brief or is_stand_in
+        self._beats_at_once = beats_at_once and not is_stand_in
         self.name = os.urandom(8).hex()
         self._path = os.path.join(folder.claims, self.name)
         self._late_start: threading.Timer | None = None
@@ -221,12 +221,12 @@ class OwnClaim:
             holder = Holder(self.description, this_machine(), os.getpid(), *place, self._is_stand_in)
             file.write(b"%*d %s\n" % (heartbeat.COUNT_WIDTH, 0, msgspec.json.encode(holder)))
         os.rename(partial, self._path)
-        if self._is_brief:  # Most are gone before a process could start.
+        if self._beats_at_once:
+            self._begin_to_beat()
+        else:
             self._late_start = threading.Timer(BEAT_S / 2, self._begin_to_beat)
             self._late_start.daemon = True
             self._late_start.start()
-        else:
-            self._begin_to_beat()
 
     def _begin_to_beat(self) -> None:
         with self._turn:

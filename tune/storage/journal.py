@@ -31,6 +31,7 @@ class Journal:
         self._descriptor = os.open(reader.folder.journal, os.O_WRONLY | os.O_APPEND)
         self._may_be_older = reader.size > 0 and reader.format != FORMAT
         self._synced = -1
+        self._is_new = reader.size == 0
         self._sync_error: OSError | None = None
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._sync_regularly, name="tune-journal", daemon=True)
@@ -43,7 +44,6 @@ class Journal:
             if reader.size == 0:
                 self._write(header_line())
                 reader.pass_over(None, header_line())
-                fsync_path(reader.folder.path)
         except BaseException:
             self.close()
             raise
@@ -81,6 +81,8 @@ class Journal:
 
     def _sync_regularly(self) -> None:
         try:
+            if self._is_new:
+                fsync_path(self._reader.folder.path)
             # All journals at the same moment, so that they share one commit. Appends stall during each.
             while not self._closing.wait(_SYNC_EVERY_S - time.monotonic() % _SYNC_EVERY_S):
                 self._sync()

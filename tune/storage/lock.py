@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import os
-import secrets
+import random
 import shutil
 import sys
 import time
@@ -70,7 +70,8 @@ class DriverLock:
         notify: Told when there is a wait for a silent driver's claim to lapse.
         sleep: Does the waiting. It can raise to end the wait.
         is_stand_in: Whether it is only for answering commands. Any other lock waits a little for such a one.
-        is_brief: Whether it may well be gone in a moment, and runs no training that could hold the GIL.
+        beats_at_once: False starts the heartbeat's process only if the lock lasts. A timer does that, so it
+            is for a process that runs no training, which could hold the GIL.
     """
 
     def __init__(
@@ -80,12 +81,12 @@ class DriverLock:
         sleep: Callable[[float], None] = time.sleep,
         *,
         is_stand_in: bool = False,
-        is_brief: bool = False,
+        beats_at_once: bool = True,
     ) -> None:
         self._shared = ExperimentFolder(folder.path)
         self._notify = notify
         self._sleep = sleep
-        self._claim = OwnClaim(self._shared, is_stand_in=is_stand_in, is_brief=is_brief)
+        self._claim = OwnClaim(self._shared, is_stand_in=is_stand_in, beats_at_once=beats_at_once)
         self._is_stand_in = is_stand_in
         self.follows_crash = False
         """Whether the driver before it died."""
@@ -136,7 +137,7 @@ class DriverLock:
                 break
             self._claim.give_up()
             self._drop_flock()
-            self._sleep(secrets.randbelow(200) / 1000)
+            self._sleep(random.SystemRandom().uniform(0, 0.2))
         os.pwrite(self._descriptor, self._claim.description.ljust(200).encode(), 0)
         self.follows_crash = bool(left)
         for claim in left:
@@ -194,7 +195,7 @@ class DriverLock:
             staging = os.path.join(self._shared.staging, claim.name)
             while not os.path.isfile(staging):
                 with suppress(FileNotFoundError):
-                    os.rename(staging, os.path.join(self._shared.staging, secrets.token_hex(4)))
+                    os.rename(staging, os.path.join(self._shared.staging, os.urandom(4).hex()))
                 with suppress(FileExistsError, IsADirectoryError):  # A trial has made it again.
                     os.close(os.open(staging, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
 

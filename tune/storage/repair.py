@@ -45,7 +45,7 @@ class RepairReport:
 
 def repair(folder: ExperimentFolder, notify: Callable[[str], None] = lambda _: None) -> RepairReport:
     """`notify` hears of a wait for a dead driver's claim."""
-    with DriverLock(folder, notify, is_brief=True) as lock:
+    with DriverLock(folder, notify, beats_at_once=False) as lock:
         folder = lock.folder
         mender = _Mender(folder)
         with open(folder.journal, "rb") as file:
