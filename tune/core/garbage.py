@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _OBJECTS = 100_000
+_MANY = 5000
 
 
 @contextmanager
@@ -18,8 +19,8 @@ def rarely_collecting() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # Together these make all objects old, with no pass over them.
-            gc.freeze()
+        if gc.get_count()[0] > _MANY and not gc.get_freeze_count():  # The second walks through them all.
+            gc.freeze()  # With the next line, this makes all objects old without a pass over them.
             gc.unfreeze()
         if gc.get_threshold()[0] == _OBJECTS:
             gc.set_threshold(usual)
