@@ -47,9 +47,8 @@ def main(words):
     parts = [part for path in words[:end] or [TESTS] for part in parts_in(Path(path).resolve())]
     parts.sort(key=lambda part: FIRST.index(part.stem) if part.stem in FIRST else len(FIRST))
     failed = []
-    busy = ThreadPoolExecutor(
-        (os.cpu_count() or 1) + 2
-    )  # Each part waits for a disk or a timer now and then.
+    # Each part waits for a disk or a timer now and then.
+    busy = ThreadPoolExecutor((os.cpu_count() or 1) + 2)
     waiting = ThreadPoolExecutor(len(WAITING))
     try:
         futures = [(waiting if part.stem in WAITING else busy).submit(run, part, options) for part in parts]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -91,6 +92,8 @@ def _device_variable() -> str:
 
 
 def _nvidia_devices() -> list[str]:
+    if not shutil.which("nvidia-smi"):  # Quicker than a start that fails.
+        return []
     try:
         listing = subprocess.run(
             ["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30, check=True

@@ -17,7 +17,6 @@ from tune.fingerprint.syntax import FOR_THE_CONFIG, digest_of
 from tune.fingerprint.values import Digests, sampled_digest, without_inherited
 from tune.shipping.libraries import is_own_path
 from tune.shipping.sources import is_code, is_settings
-from tune.worker.program.line import filled, placeholders
 
 _SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
 SCRIPTS = (*_SHELL_SCRIPTS, ".r", ".jl", ".rb", ".pl")
@@ -68,6 +67,8 @@ class NamedFiles:
         self._suffix = FOR_THE_CONFIG
         values = {name.replace("/", "."): each for name, each in values.items()}
         for word in words:
+            from tune.worker.program.line import filled, placeholders  # Only a command has words.
+
             names = list({name.replace("/", "."): None for name in placeholders([word])})
             choices = itertools.product(*(values.get(name) or [0] for name in names))
             before = set(self.paths)
