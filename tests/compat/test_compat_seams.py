@@ -172,12 +172,13 @@ def test_compat_and_the_launcher_change_none_of_our_classes_or_modules(run_scrip
 
         def definitions():
             found = {}
+            caches = ("__slotnames__", "__msgspec_cache__")  # pickle's and msgspec's, made at first use.
             for name, module in list(sys.modules.items()):
                 for key, value in list(vars(module).items()) if name.split(".")[0] == "tune" else ():
                     if isinstance(value, type | types.FunctionType):
                         found[name, key] = value
                     if isinstance(value, type) and value.__module__ == name:
-                        found[name, key, "members"] = {k: v for k, v in vars(value).items() if k != "__slotnames__"}
+                        found[name, key, "members"] = {k: v for k, v in vars(value).items() if k not in caches}
             return found
 
         assert "tune.compat" not in sys.modules
