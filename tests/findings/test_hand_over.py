@@ -111,6 +111,31 @@ def read(folder, name):
     return json.loads((folder / f"{name}.json").read_text())
 
 
+def test_the_commit_is_noted_without_a_write_to_the_repository(tmp_path, monkeypatch):
+    """A write takes git's lock, which would block the user's own commands, or stay after a kill."""
+
+    def git(*words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "core.hooksPath=none"]
+        return subprocess.check_output(["git", *identity, *words], text=True).strip()
+
+    def noted():
+        analysis = tune.run(lambda config: 1, executor="inline", verbose=0, storage_path=tmp_path / "results")
+        return analysis.view.run.environment.get("git_commit")
+
+    monkeypatch.chdir(tmp_path)
+    git("init", "-q")
+    (code := tmp_path / "größe.py").write_text("1")
+    git("add", code.name)
+    assert noted() is None
+    git("commit", "-qm", "first")
+    index = (tmp_path / ".git/index").read_bytes()
+    os.utime(code, (0, 0))
+    assert noted() == git("rev-parse", "HEAD")
+    code.write_text("2")
+    assert noted() == git("rev-parse", "HEAD") + "-dirty"
+    assert (tmp_path / ".git/index").read_bytes() == index
+
+
 def test_the_export_follows_the_verdict_and_stands_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     identity = ["-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "core.hooksPath=none"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -138,16 +139,19 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 @contextmanager
 def asking_git() -> Iterator[Callable[[], dict[str, str]]]:
     """Gives a function for the `git_commit`, if there is one. git works meanwhile, as it reads many files."""
-    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    # Not `describe --dirty`: that locks the index despite this flag, and leaves the lock if it is killed.
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     try:
-        git = subprocess.Popen(command, stdin=DEVNULL, stdout=subprocess.PIPE, stderr=DEVNULL, text=True)
+        git = subprocess.Popen(command, stdin=DEVNULL, stdout=subprocess.PIPE, stderr=DEVNULL)
     except OSError:
         git = None
 
     def answer() -> dict[str, str]:
         with suppress(subprocess.TimeoutExpired):
-            if git and (described := git.communicate(timeout=2)[0].strip()):
-                return {"git_commit": described}
+            status = git.communicate(timeout=2)[0] if git else b""
+            if commit := re.match(rb"# branch.oid (\w+)", status):
+                is_dirty = any(not line.startswith(b"#") for line in status.splitlines())
+                return {"git_commit": commit[1].decode() + "-dirty" * is_dirty}
         return {}
 
     with git or nullcontext():
