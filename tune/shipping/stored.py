@@ -140,7 +140,7 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 def asking_git() -> Iterator[Callable[[], dict[str, str]]]:
     """Gives a function for the `git_commit`, if there is one. git works meanwhile, as it reads many files."""
     # Not `describe --dirty`: that locks the index despite this flag, and leaves the lock if it is killed.
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "-uno", "-b", "--no-ahead-behind"]
     try:
         git = subprocess.Popen(command, stdin=DEVNULL, stdout=subprocess.PIPE, stderr=DEVNULL)
     except OSError:
