@@ -14,7 +14,7 @@ from tune.core.result import editable, lookup
 from tune.core.searcher import NoSuggestion, SearchAlgorithm, Suggestion
 from tune.core.seeds import derive_seed
 from tune.core.state import trial_id_for
-from tune.core.trial import FULLY_TRAINED, Status, Trial
+from tune.core.trial import FULLY_TRAINED, TAKEN_UP, Status, Trial
 from tune.space.global_random import seeded_globals
 from tune.space.space import Space
 from tune.space.values import copy_containers, flatten, identity_of, merged
@@ -165,6 +165,9 @@ class Searcher(SearchAlgorithm):
         ended[trial.replicate] = trial
         if len(ended) < self.__seeds_per_config and not is_added:
             return
+        if not is_added:  # A trial that was cut short goes on with no word to a searcher.
+            kept = {seed: each for seed, each in ended.items() if each.stop_reason not in TAKEN_UP}
+            self.__ended[trial.config_id] = kept
         first = ended[min(ended)]
         metrics = listed(self.metric)
         scored = [each for _, each in sorted(ended.items()) if _has_scores(each, metrics)]

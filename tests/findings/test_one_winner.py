@@ -18,9 +18,11 @@ import tune
 from tune.analysis.summary import closing_summary
 from tune.cli.main import commands
 from tune.core import events as ev
+from tune.core.curves import Curves
 from tune.core.finalists import unconfirmed_leaders
 from tune.core.ranking import Objective
 from tune.core.standings import Leaderboard
+from tune.core.state import ExperimentState
 from tune.storage.folder import create_folder
 from tune.storage.journal import Journal
 from tune.storage.objects import ObjectStore
@@ -365,3 +367,22 @@ def test_an_average_is_not_compared_with_a_single_value(tmp_path):
     author = Author(tmp_path, 1, False)
     author.tell([Story([9, 2, 2, 2], "completed", False, None), Story([4, 1], "timeout", False, None)])
     assert tune.ExperimentAnalysis(author.reader.folder.path).get_best_config(scope="avg") == {"x": 1}
+
+
+def test_a_lead_follows_further_results_at_the_same_step():
+    state = ExperimentState(objectives=[goal := Objective("loss", "min")])
+    results = {"trial_00000": [], "trial_00001": []}
+    for number, name in enumerate(results):
+        state.apply(ev.TrialCreated(0, name, {}, 0, number, {}))
+
+    def report(name, step, loss):
+        event = ev.Reported(0, name, 1, len(results[name]), {"loss": loss, "training_iteration": step}, 1)
+        results[name].append(state.apply(event).last_result)
+
+    curves = Curves(lambda trial: results[trial.trial_id])
+    report("trial_00000", 1, 5)
+    report("trial_00000", 2, 4)
+    for loss, lead in ((3, 2), (7, -2)):
+        report("trial_00001", 1, loss)
+        assert curves.lead(state["trial_00001"], state["trial_00000"], goal) == lead
+        assert curves.lead(state["trial_00000"], state["trial_00001"], goal) == -lead

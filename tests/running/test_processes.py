@@ -216,6 +216,20 @@ def test_a_module_loaded_from_off_the_path_is_sent_whole(run_here, tmp_path, mon
     assert last(run_here(sys.modules["faraway"].train), "_metric") == [5]
 
 
+@pytest.mark.linux
+def test_the_libraries_of_a_module_from_off_the_path_are_loaded_though_it_never_names_them(
+    run_here, tmp_path, monkeypatch
+):
+    (tmp_path / "distant.py").write_text(
+        "import sortedcontainers, sys\ndef train(config):\n    return int('sortedcontainers' in sys.modules)\n"
+    )
+    spec = importlib.util.spec_from_file_location("distant", tmp_path / "distant.py")
+    monkeypatch.setitem(sys.modules, "distant", importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(sys.modules["distant"])
+    for name in ("first", "second"):
+        assert last(run_here(sys.modules["distant"].train, name=name), "_metric") == [1]
+
+
 def test_trials_do_not_hang_after_an_openmp_fit_in_the_driver(run_script):
     output = run_script(
         """

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import tune
+from tune.core import events as ev
 from tune.core.errors import ConfigError
+from tune.core.policy import RunContext
+from tune.core.ranking import Objective
+from tune.core.state import ExperimentState
 from tune.executors.simulated import SimulatedTrainable
 from tune.plugins import RunStarted, TrialEnded, TrialPaused, TrialStarted
 from tune.schedulers import ASHAScheduler, HyperBandForBOHB
@@ -25,6 +29,7 @@ from tune.search import (
     TPESearch,
     TuneBOHB,
 )
+from tune.space.space import Space
 from tune.testing import SimulatedExecutor, check_invariants, read_events
 
 SQUARE = {"x": tune.uniform(0, 1), "y": tune.uniform(0, 1)}
@@ -484,3 +489,27 @@ def test_a_users_searcher_hears_of_a_config_again_when_one_of_its_seeds_is_corre
         experiment.tell(trial := experiment.ask(), loss)
     experiment.tell(trial, 0.75, correct=True)
     assert experiment.ask().config == {"x": 0.5}
+
+
+def test_a_users_searcher_gets_no_mean_with_a_seed_that_was_cut_short_and_has_gone_on():
+    heard = []
+
+    class Listening(Copying):
+        def add_evaluated_point(self, parameters, value, **kwargs):
+            heard.append(value)
+
+    searcher = Listening()
+    searcher.setup(RunContext(space=Space({"x": tune.uniform(0, 1)}), objectives=(Objective("loss", "min"),)))
+    searcher.observe(ev.RunStarted(0, 0, [], {}, {"seeds_per_config": 2}, None, 2), None)
+    searcher.caught_up()
+    state = ExperimentState()
+    names = ["trial_00000", "trial_00001"]
+    for seed, name in enumerate(names):
+        state.apply(ev.TrialCreated(0, name, {"x": 0.5}, seed, 0, {}, seed))
+    for index, (loss, reason) in enumerate(
+        [(9, tune.StopReason.TIME_BUDGET), (1, tune.StopReason.COMPLETED)]
+    ):
+        for name in names:
+            state.apply(ev.Reported(0, name, 1, index, {"loss": loss}, 1))
+            searcher.observe(ended := ev.TrialEnded(0, name, reason), state.apply(ended))
+    assert heard == [9, 1]

@@ -158,7 +158,7 @@ def test_without_the_extra_it_says_what_to_install_and_the_client_works(server, 
     print(experiment.analysis().best_result["loss"])
     main()
     """
-    output = run_script(script, "serve", server.url, environment={"TUNE_TOKEN": server.token}, code=2)
+    output = run_script(script, "serve", server.url, environment={"TUNE_TOKEN": server.token}, code=1)
     assert "0.5\n" in output and "pip install 'tune-hpo[serve]'" in output
 
 

@@ -13,7 +13,7 @@ import click
 
 from tune.cli.lookup import DEFAULT_STORAGE
 from tune.cli.output import complain, json_option, print_json, say
-from tune.core.errors import ConfigError, needing
+from tune.core.errors import ConfigError, TuneError
 from tune.core.garbage import rarely_collecting
 from tune.server.limits import REQUESTS_PER_S
 from tune.server.tokens import LOOK_EVERY_S, TokenFile
@@ -70,10 +70,9 @@ def serve(
 
     It runs none of their code. Every request needs a token, which `tune token` prints.
     """
-    with needing("tune serve", "the serve extra", "'tune-hpo[serve]'"):
-        for library in _LIBRARIES:
-            if importlib.util.find_spec(library) is None:  # To import plotly would slow the start.
-                raise ModuleNotFoundError(f"No module named {library!r}")
+    for library in _LIBRARIES:
+        if importlib.util.find_spec(library) is None:  # To import plotly would slow the start.
+            raise TuneError(f"tune serve needs {library}. Install it with: pip install 'tune-hpo[serve]'")
     with rarely_collecting():
         from tune.server.running import Listening, run_server
         from tune.service.client_http import is_loopback

@@ -23,12 +23,15 @@ class Curves:
     def lead(self, trial: Trial, other: Trial, objective: Objective) -> float:
         """How much lower its loss was than the other's at their last shared step. NaN if they share none."""
         step = exact_step(trial.progress.scored)
+        other_step = exact_step(other.progress.scored)
         # Once one has passed the other's last step, its further results change nothing.
         question = (
             trial.attempt,
             other.trial_id,
             other.attempt,
-            min(step, exact_step(other.progress.scored)),
+            min(step, other_step),
+            trial.progress.results if step <= other_step else None,
+            other.progress.results if other_step <= step else None,
         )
         asked, lead = self._leads.get((trial.trial_id, objective), (None, math.nan))
         if asked != question:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.machinery
-import os
 import re
 import sys
 import types
@@ -19,7 +17,7 @@ from tune.shipping import log_setup
 from tune.shipping.context import CONTEXT_FILE, ScriptContext
 from tune.shipping.imported import Evidence, ImportedObjects
 from tune.shipping.introspection import closure_of, defaults_of, globals_in
-from tune.shipping.libraries import Place, classify, source_file
+from tune.shipping.libraries import Place, classify, is_importable
 from tune.shipping.packing import PARAMETERS_FILE, TRAINABLE_FILE, Parcel, StandIn, pack
 from tune.shipping.sources import named_paths, needed
 from tune.shipping.wrappers import Wrapped, imported_names, name_of
@@ -60,7 +58,7 @@ def bundle(trainable: Wrapped, space: Space, read: _Reads, writes: Evidence) -> 
     libraries, own = classify(module for parcel in parcels for module in parcel.modules)
     # A module that was loaded from a file off the path cannot be imported by a worker, so it is sent whole.
     registered = cloudpickle.list_registry_pickle_by_value()
-    if unreachable := [name for name in own if name not in registered and not _is_importable(name)]:
+    if unreachable := [name for name in own if name not in registered and not is_importable(name)]:
         for name in unreachable:
             cloudpickle.register_pickle_by_value(sys.modules[name])
         return bundle(trainable, space, read, writes)
@@ -78,7 +76,7 @@ def bundle(trainable: Wrapped, space: Space, read: _Reads, writes: Evidence) -> 
 
 def _packed_trainable(trainable: Wrapped, imported: ImportedObjects, read: _Reads) -> Parcel:
     parcel = _packed(trainable.target, name_of(trainable), imported.find)
-    importable = set(filter(_is_importable, {module for module, _ in read}))
+    importable = set(filter(is_importable, {module for module, _ in read}))
     imported.compare(parcel, {place: ways for place, ways in read.items() if place[0] in importable})
     if not imported.found and not imported.changes:
         return parcel
@@ -102,20 +100,6 @@ def _values_in(tree: Any) -> Any:
     return (
         {key: _values_in(item) for key, item in children(tree)} if type(tree) in (dict, list, tuple) else tree
     )
-
-
-def _is_importable(name: str) -> bool:
-    top = name.partition(".")[0]
-    finders: list[Any] = [
-        importlib.machinery.PathFinder,
-        *(finder for finder in sys.meta_path if "editable" in repr(finder).lower()),
-    ]
-    specs = (finder.find_spec(top, None) for finder in finders)
-    return any(spec is not None and _same_file(spec.origin, source_file(top)) for spec in specs)
-
-
-def _same_file(first: str | None, second: str | None) -> bool:
-    return (first and os.path.realpath(first)) == (second and os.path.realpath(second))
 
 
 def _packed(

@@ -7,7 +7,7 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import cloudpickle
@@ -124,10 +124,26 @@ def own_modules() -> list[str]:
     return [name for name in own_files() if namespace_of(name) is not script and not name.endswith("main__")]
 
 
+def is_importable(name: str) -> bool:
+    """Whether a worker that imports a loaded module by its name would get the same file."""
+    top = name.partition(".")[0]
+    finders: list[Any] = [
+        PathFinder,
+        *(finder for finder in sys.meta_path if "editable" in repr(finder).lower()),
+    ]
+    specs = (finder.find_spec(top, None) for finder in finders)
+    return any(spec is not None and _same_file(spec.origin, source_file(top)) for spec in specs)
+
+
+def _same_file(first: str | None, second: str | None) -> bool:
+    return (first and os.path.realpath(first)) == (second and os.path.realpath(second))
+
+
 def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
     """The installed modules and the user's own among `modules` and all that the user's own refer to.
 
-    A module that is sent whole is like the script: no trial imports it, so its other imports do not count.
+    No trial imports a module that the user has cloudpickle send whole, so its other imports do not count.
+    They do for one that tune sends whole, since an import may be there for its side effect.
     """
     sent_whole = cloudpickle.list_registry_pickle_by_value()
     found = set()
@@ -136,7 +152,7 @@ def classify(modules: Iterable[str]) -> tuple[list[str], list[str]]:
         name = pending.pop()
         if name not in found and name not in ("__main__", "tune") and source_file(name):
             found.add(name)
-            if not is_installed(name) and name not in sent_whole:
+            if not is_installed(name) and not (name in sent_whole and is_importable(name)):
                 pending += _modules_of(list(namespace_of(name).values()))
     installed = [name for name in list(sys.modules) if name in found and is_installed(name)]
     return [name for name in installed if not _DRIVER_ONLY.match(name)], sorted(found.difference(installed))
