@@ -158,6 +158,11 @@ def test_the_summary_names_the_checkpoint_of_an_earlier_peak(tmp_path, capsys):
     assert f"Its loss was lowest at step 2, with 1. That checkpoint: {peak.path}" in capsys.readouterr().out
 
 
+def test_a_checkpoint_that_only_ties_with_the_peak_is_named_with_its_own_step(tmp_path, capsys):
+    run(tmp_path, *following({"a": [1, 3, 1, 2]}), verbose=1, keep_checkpoints_num=1)
+    assert "lowest at step 1, with 1. Its best checkpoint, with 1 at step 3: " in capsys.readouterr().out
+
+
 def test_equal_scores_are_called_equal(tmp_path, capsys):
     run(tmp_path, lambda config: 1.0, {"x": tune.uniform(0, 1)}, num_samples=12, verbose=1)
     assert "All 12 configs have the same score" in capsys.readouterr().out

@@ -51,6 +51,7 @@ def test_stored_options_still_drive_a_run(file, tmp_path):
     assert len(analysis.trials) >= 3 and 0 <= analysis.best_config["x"] <= 1
 
 
+@pytest.mark.ray
 def test_stored_executors_have_their_settings():
     local, ray, slurm = unpack((FIXTURES / "pickles_0_2_0/executors.pkl").read_bytes())
     assert local.capacity({"cpu": 1}).trials == 3 and ray.address == "head:6379"

@@ -46,15 +46,16 @@ def _peak(view: ExperimentView, best: Trial, objective: Objective) -> str:
     if least >= float(last):
         return ""
     peak = objective.sign * least
+    step = curve.steps[curve.values.index(peak)]
     text = (
         f"Its {short(objective.metric)} was {'lowest' if objective.mode == 'min' else 'highest'} "
-        f"at step {short(curve.steps[curve.values.index(peak)])}, with {short(peak)}."
+        f"at step {short(step)}, with {short(peak)}."
     )
     point = best_scored_checkpoint(state, best, objective)
     if point is None or objective.loss(point.metrics) >= last or why_gone(state, point):
         return text
     path = where_it_is(state, point)
-    if objective.loss(point.metrics) == least:
+    if objective.loss(point.metrics) == least and point.metrics[ITERATION] == step:
         return f"{text} That checkpoint: {path}"
     score = short(objective.value(point.metrics))
     return f"{text} Its best checkpoint, with {score} at step {short(point.metrics[ITERATION])}: {path}"
