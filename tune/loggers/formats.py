@@ -140,7 +140,7 @@ def _header(*names: str) -> bytes:
 
 
 def _lines(columns: list[list[Any]]) -> bytes:
-    """As the csv module would write them, which takes five times as long, mostly over the floats."""
+    """As the csv module would write them, which takes three times as long, mostly over the floats."""
     return b"\r\n".join(map(b",".join, zip(*map(_cells, columns), strict=True))) + b"\r\n"
 
 
